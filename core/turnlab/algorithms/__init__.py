@@ -1,0 +1,12 @@
+"""Advantages and losses. A new algorithm is a subclass of `Algorithm` and a line in `ALGORITHMS`.
+
+These modules use only the methods of tensors, so their settings can be checked without importing torch.
+"""
+
+from turnlab.algorithms.base import Algorithm
+from turnlab.algorithms.grpo import GRPO
+from turnlab.algorithms.mm_grpo import MMGRPO
+from turnlab.algorithms.ppo import PPO
+from turnlab.algorithms.rloo import RLOO
+
+ALGORITHMS: dict[str, type[Algorithm]] = {"ppo": PPO, "grpo": GRPO, "rloo": RLOO, "mm_grpo": MMGRPO}

@@ -1,0 +1,91 @@
+"""What an algorithm is given, what it must say, and the settings that all of them have."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from turnlab.algorithms.losses import clipped_surrogate
+from turnlab.settings import setting
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+
+@dataclass(eq=False)
+class Trajectory:
+    """An episode as numbers. Every tensor is [tokens], over action tokens only: observations take no part."""
+
+    turn_lengths: list[int]
+    turn_rewards: list[float]
+    logprobs: Tensor  # the sampler's
+    reference: Tensor  # the start policy's
+    values: Tensor = field(init=False)  # the critic's, where there is one
+    targets: Tensor = field(init=False)  # for the critic, set by `assess`
+    advantages: Tensor = field(init=False)  # set by `assess`
+
+    @property
+    def reward(self) -> float:
+        """Rounded, so that equal returns reached by different sums are equal."""
+        return round(sum(self.turn_rewards), 9)
+
+    def token_rewards(self) -> Tensor:
+        """Each turn's reward sits on the last token of its action."""
+        turns = zip(self.turn_lengths, self.turn_rewards, strict=True)
+        return self.logprobs.new_tensor([value for length, paid in turns for value in [0.0] * (length - 1) + [paid]])
+
+
+@dataclass
+class Algorithm(ABC):
+    name: str = ""
+    lr: float = setting(1e-4, min=0)
+    temperature: float = setting(0.7, above=0)
+    group_size: int = setting(8, min=1)
+    epochs: int = setting(1, min=1)
+    minibatches: int = setting(1, min=1)
+    clip_low: float | None = setting(0.2, min=0, max=1)
+    clip_high: float | None = setting(0.2, min=0)
+    max_grad_norm: float = setting(1.0, above=0)
+
+    @abstractmethod
+    def assess(self, groups: Sequence[Sequence[Trajectory]]) -> None:
+        """Set the advantages of every trajectory in a batch."""
+
+    def loss(self, logprobs: Tensor, old: Tensor, reference: Tensor, advantages: Tensor) -> tuple[Tensor, Tensor]:
+        """Each token's loss, and whether it was clipped."""
+        return clipped_surrogate(logprobs, old, advantages, self.clip_low, self.clip_high)
+
+    def weights(self, trajectory: Trajectory) -> Tensor:
+        """What each token's loss is multiplied by in the sum."""
+        return trajectory.logprobs.new_ones(len(trajectory.logprobs))
+
+    def denominator(self, trajectories: Sequence[Trajectory]) -> int:
+        """What the sum over an optimiser step's trajectories is divided by, however they are split into passes."""
+        return sum(len(trajectory.logprobs) for trajectory in trajectories)
+
+
+@dataclass
+class GroupAlgorithm(Algorithm):
+    """Compares the episodes of one task, and gives all the tokens of an episode one advantage."""
+
+    group_size: int = setting(8, min=2)  # a lone episode has no baseline
+
+    @abstractmethod
+    def compare(self, returns: Tensor) -> Tensor:
+        """From the returns of a group to its advantages: both [members]."""
+
+    def episode_return(self, trajectory: Trajectory) -> float:
+        return trajectory.reward
+
+    def assess(self, groups: Sequence[Sequence[Trajectory]]) -> None:
+        for group in groups:
+            returns = group[0].logprobs.new_tensor([self.episode_return(member) for member in group])
+            # No baseline minds a shift, and this one makes equal returns exactly 0. Faults can leave a lone member.
+            returns = returns - returns[0]
+            for member, advantage in zip(group, self.compare(returns) if len(group) > 1 else returns, strict=True):
+                member.advantages = advantage.expand_as(member.logprobs)
+
+    def denominator(self, trajectories: Sequence[Trajectory]) -> int:
+        return len(trajectories)

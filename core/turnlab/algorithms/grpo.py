@@ -1,0 +1,36 @@
+"""GRPO: returns standardised within a group, a clipped loss with a KL term, and the mean over tokens."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from turnlab.algorithms.base import Algorithm, GroupAlgorithm, Trajectory
+from turnlab.algorithms.losses import kl_estimate
+from turnlab.settings import setting
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+
+def standardise(returns: Tensor, epsilon: float) -> Tensor:
+    """In units of the sample standard deviation."""
+    return (returns - returns.mean()) / (returns.std() + epsilon)
+
+
+@dataclass
+class GRPO(GroupAlgorithm):
+    name: str = "grpo"
+    kl: float = setting(0.001, min=0)
+
+    def compare(self, returns: Tensor) -> Tensor:
+        return standardise(returns, 1e-4)
+
+    def loss(self, logprobs: Tensor, old: Tensor, reference: Tensor, advantages: Tensor) -> tuple[Tensor, Tensor]:
+        surrogate, clipped = super().loss(logprobs, old, reference, advantages)
+        # As in TRL, the ratio makes this the gradient of KL(policy ‖ reference); without it, it is that of the reverse.
+        return surrogate + self.kl * kl_estimate(logprobs, reference) * (logprobs - old).exp(), clipped
+
+    def denominator(self, trajectories: Sequence[Trajectory]) -> int:
+        return Algorithm.denominator(self, trajectories)

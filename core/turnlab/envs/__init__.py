@@ -1,0 +1,6 @@
+"""Environments. A new one is a subclass of `EnvConfig` and a line in `ENVS`."""
+
+from turnlab.envs.base import EnvConfig
+from turnlab.envs.textworld import TextWorldConfig
+
+ENVS: dict[str, type[EnvConfig]] = {"textworld": TextWorldConfig}

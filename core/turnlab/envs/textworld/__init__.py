@@ -1,0 +1,70 @@
+"""Microsoft's TextWorld: generated quests, and the tw-simple challenge."""
+
+import re
+from dataclasses import dataclass
+from typing import Any
+
+from turnlab.envs.base import EnvConfig
+from turnlab.settings import InputError, setting, unknown
+from turnlab.types import Env, Task
+
+SIMPLE = "tw-simple"
+SIZE = re.compile(r"w(\d+)-o(\d+)-q(\d+)")
+PRETRAINING_MIX = {
+    "w2-o3-q4": 0.7,
+    "w8-o3-q4": 0.05,
+    "w2-o12-q4": 0.05,
+    "w8-o12-q4": 0.05,
+    "w4-o6-q8": 0.125,
+    SIMPLE: 0.025,
+}
+
+
+@dataclass
+class TextWorldConfig(EnvConfig):
+    name: str = "textworld"
+    task: str = "w2-o3-q4"
+    # Each replaces its part of `task`.
+    rooms: int | None = setting(None, min=1, identity=False)
+    objects: int | None = setting(None, min=1, identity=False)
+    quest_length: int | None = setting(None, min=1, identity=False)
+    engine: str = setting("logic", choices=("logic", "zmachine"))
+
+    def settle(self) -> None:
+        parts = (self.rooms, self.objects, self.quest_length)
+        if size := SIZE.fullmatch(self.task):
+            rooms, objects, length = (part or int(named) for part, named in zip(parts, size.groups(), strict=True))
+            if 0 in (rooms, objects, length):
+                raise InputError(f"env.task '{self.task}' needs at least one room, one object and one step.")
+            self.task, limit = f"w{rooms}-o{objects}-q{length}", 3 * length
+        elif self.task != SIMPLE:
+            raise InputError(f"{unknown('env.task', self.task, PRETRAINING_MIX)} Any other wW-oO-qQ works too.")
+        elif any(parts):
+            raise InputError(f"{SIMPLE} has a fixed map: env.rooms, env.objects and env.quest_length do not apply.")
+        else:
+            limit = 24
+        self.max_steps = self.max_steps or limit
+
+    def task_settings(self) -> dict[str, Any]:
+        return {"name": self.name, "task": self.task}
+
+    def make_task(self, seed: int) -> Task:
+        from turnlab.envs.textworld import games
+
+        size = SIZE.fullmatch(self.task)
+        game = games.custom(seed, *map(int, size.groups())) if size else games.simple(seed)
+        return Task(f"{self.task}/{seed}", game.objective, {"game": games.dump(game), "simple": not size})
+
+    def open(self) -> Env:
+        if self.engine == "zmachine":
+            from turnlab.envs.textworld.zmachine import ZMachineEnv
+
+            return ZMachineEnv()
+        from turnlab.envs.textworld.logic import LogicEnv
+
+        return LogicEnv()
+
+    def pretraining_mix(self) -> list[tuple[EnvConfig, float]]:
+        if self.task not in PRETRAINING_MIX:
+            return super().pretraining_mix()
+        return [(TextWorldConfig(task=task, engine=self.engine), share) for task, share in PRETRAINING_MIX.items()]

@@ -1,0 +1,31 @@
+"""Merges turns whose contexts nest into one sequence, so that the model reads an episode once."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from turnlab.types import Action
+
+
+@dataclass
+class TokenSequence:
+    ids: list[int]
+    targets: list[int]  # the positions in `ids` that hold action tokens
+
+    def labels(self) -> list[int]:
+        """The ids, with the -100 that losses ignore wherever the policy did not choose."""
+        chosen = set(self.targets)
+        return [token if position in chosen else -100 for position, token in enumerate(self.ids)]
+
+
+def merge(actions: Iterable[Action]) -> list[TokenSequence]:
+    """Sequences whose targets, read in order, are the actions' tokens, each after exactly the context it had."""
+    sequences: list[TokenSequence] = []
+    for action in actions:
+        ids = [*action.context, *action.tokens]
+        targets = list(range(len(action.context), len(ids)))
+        last = sequences[-1] if sequences else None
+        if last and len(last.ids) <= len(action.context) and ids[: len(last.ids)] == last.ids:
+            last.ids, last.targets = ids, last.targets + targets
+        else:
+            sequences.append(TokenSequence(ids, targets))
+    return sequences

@@ -1,0 +1,51 @@
+"""Finds a policy's files, and names them by their contents."""
+
+import difflib
+from pathlib import Path
+
+from turnlab.policies import POLICIES
+from turnlab.settings import InputError, unknown
+
+TINY = Path(__file__).parent / "tiny"
+MODEL_FILES = ["*.safetensors", "*.json", "*.jinja", "*.model", "merges.txt", "vocab.txt"]
+
+
+def locate(name: str, download: bool) -> Path | None:
+    """The folder of `tiny`, a local model or a Hugging Face id; None if it would have to be downloaded."""
+    folder = TINY if name == "tiny" else Path(name).expanduser()
+    if name != "tiny" and not folder.exists():
+        if name.startswith((".", "/", "~")) or name.count("/") > 1:
+            raise InputError(f"policy '{name}': no such folder.")
+        if not name or difflib.get_close_matches(name.lower(), POLICIES, cutoff=0.7):
+            raise unknown("policy", name, POLICIES)
+        if (fetched := _from_hub(name, download)) is None:
+            return None
+        folder = fetched
+    if not (folder / "config.json").is_file() or not any(folder.glob("*.safetensors")):
+        raise InputError(f"policy '{name}' is not a saved model: {folder} needs config.json and .safetensors weights.")
+    return folder.resolve()
+
+
+def model_files(folder: Path) -> list[Path]:
+    return sorted({path for pattern in MODEL_FILES for path in folder.glob(pattern)})
+
+
+def _from_hub(name: str, download: bool) -> Path | None:
+    """A copy in the local cache wins, so a new upload cannot change the base halfway through a study."""
+    from huggingface_hub import snapshot_download
+
+    for local in (True, False)[: 1 + download]:
+        try:
+            folder = Path(
+                snapshot_download(name, allow_patterns=MODEL_FILES, ignore_patterns=["*/*"], local_files_only=local)
+            )
+        except Exception as error:  # the hub's client raises its own errors, its HTTP library's, and the system's
+            if not local:
+                raise InputError(
+                    f"{unknown('policy', name, POLICIES)} It is no folder either, and fetching it from Hugging Face "
+                    f"failed: {str(error).strip().splitlines()[0]}"
+                ) from error
+        else:
+            if not local or any(folder.glob("*.safetensors")):
+                return folder
+    return None

@@ -1,0 +1,80 @@
+"""What every part's config shares: declared limits, helpful errors, and identity for the cache."""
+
+import codecs
+import dataclasses
+import difflib
+import math
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+
+class InputError(Exception):
+    """Something the user gave is wrong. The command prints the message and exits with status 2."""
+
+
+def unknown(what: str, given: object, valid: Iterable[object]) -> InputError:
+    """The error for a name that is not among `valid`, with the nearest one that is."""
+    names = [str(name) for name in valid]
+    typed = str(given).lower()
+
+    def likeness(name: str) -> float:
+        whole = difflib.SequenceMatcher(None, typed, name.lower()).ratio()
+        return whole + (name.lower().rpartition(".")[2] == typed.rpartition(".")[2])  # `lr` for `algo.lr`
+
+    message = f"unknown {what} '{given}'."
+    if names:
+        message += f" Did you mean '{max(names, key=likeness)}'?"
+    if 1 < len(names) <= 12:
+        message += f" Valid: {', '.join(names)}."
+    return InputError(message)
+
+
+def read_text(path: Path) -> str:
+    """A file that a user wrote, as UTF-8 or, with a byte-order mark, UTF-16."""
+    try:
+        data = path.read_bytes()
+        text = data.decode("utf-16" if data[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE) else "utf-8-sig")
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}.") from error
+    except UnicodeError as error:
+        raise InputError(f"{path} is not UTF-8 text. Save it with that encoding.") from error
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def setting(default: Any, **rules: Any) -> Any:
+    """A config field with rules.
+
+    For its value: `choices`, `min`, `max`, `above`. For the ids of stages: `identity=False` if it cannot change a
+    result, or `legacy=VALUE` for a setting added after a release, where VALUE gives the behaviour from before.
+    """
+    return dataclasses.field(default=default, metadata=rules)
+
+
+def check(config: Any, section: str) -> None:
+    """Hold each field of a config to its rules."""
+    for field in dataclasses.fields(config):
+        key, value, rules = f"{section}.{field.name}", getattr(config, field.name), field.metadata
+        if value is None:
+            continue
+        if isinstance(value, float) and not math.isfinite(value):
+            raise InputError(f"{key} must be a finite number, not {value}.")
+        if "choices" in rules and value not in rules["choices"]:
+            raise unknown(key, value, rules["choices"])
+        if "min" in rules and value < rules["min"]:
+            raise InputError(f"{key} must be at least {rules['min']}, not {value}.")
+        if "max" in rules and value > rules["max"]:
+            raise InputError(f"{key} must be at most {rules['max']}, not {value}.")
+        if "above" in rules and value <= rules["above"]:
+            raise InputError(f"{key} must be above {rules['above']}, not {value}.")
+
+
+def identity(config: Any) -> dict[str, Any]:
+    """The fields of a config that go into a stage's id."""
+    values = dataclasses.asdict(config)
+    return {
+        field.name: values[field.name]
+        for field in dataclasses.fields(config)
+        if field.metadata.get("identity", True)
+        and not ("legacy" in field.metadata and values[field.name] == field.metadata["legacy"])
+    }

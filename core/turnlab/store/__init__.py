@@ -1,0 +1,3 @@
+"""The on-disk format of runs. docs/results.md describes it."""
+
+FORMAT = 1

@@ -1,0 +1,68 @@
+"""Files that are written whole or not at all."""
+
+import gzip
+import hashlib
+import json
+import os
+import shutil
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from turnlab.settings import InputError
+from turnlab.store import FORMAT
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """A scratch path to write a file or folder to, which takes the place of `path` if all goes well."""
+    scratch = path.with_name(f".{path.name}.{os.getpid()}")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        yield scratch
+        if scratch.is_dir() and path.is_dir():
+            shutil.rmtree(path)
+        scratch.replace(path)
+    finally:
+        shutil.rmtree(scratch) if scratch.is_dir() else scratch.unlink(missing_ok=True)
+
+
+def write_json(path: Path, data: dict[str, Any], indent: int | None = 1) -> None:
+    with replacing(path) as scratch:
+        text = json.dumps({"format": FORMAT, **data}, indent=indent, separators=None if indent else (",", ":"))
+        scratch.write_text(text + "\n")
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    try:
+        data: dict[str, Any] = json.loads(path.read_text())
+        version = data.pop("format")
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
+        raise InputError(f"{path} is damaged ({error!r}). Remove it, and it will be made again.") from error
+    if version > FORMAT:
+        raise InputError(f"{path} has format {version}, and this turnlab reads up to {FORMAT}. Upgrade turnlab.")
+    return data
+
+
+def write_lines(path: Path, rows: Iterable[dict[str, Any]]) -> None:
+    """JSONL, compressed if the name ends in .gz."""
+    data = "".join(json.dumps(row) + "\n" for row in rows).encode()
+    with replacing(path) as scratch:
+        scratch.write_bytes(gzip.compress(data, 6, mtime=0) if path.suffix == ".gz" else data)
+
+
+def read_lines(path: Path) -> list[dict[str, Any]]:
+    """All whole lines: a running job may be halfway through the last."""
+    data = gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()
+    return [json.loads(line) for line in data.split(b"\n")[:-1]]
+
+
+def sha256(paths: Iterable[Path]) -> str:
+    """Of the files' contents, one after another."""
+    digest = hashlib.sha256()
+    for path in paths:
+        with path.open("rb") as file:
+            while block := file.read(1 << 20):
+                digest.update(block)
+    return digest.hexdigest()

@@ -1,0 +1,63 @@
+"""How many runs this machine can hold at once."""
+
+import os
+import shutil
+import subprocess
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+
+from turnlab.settings import setting
+
+
+@dataclass
+class LauncherConfig:
+    name: str = setting("local", choices=("local",))
+    workers: int | None = setting(None, min=1)
+    threads: int = setting(1, min=1)
+    memory_gb: float = setting(2.0, above=0)
+
+
+def slots(config: LauncherConfig) -> list[dict[str, str]]:
+    """The environment variables of each worker: as many as cores, memory and GPUs allow."""
+    devices = gpus()
+    fitting = min(cores() // config.threads, int(memory_gb() // config.memory_gb), len(devices) or cores())
+    shared = {
+        "OMP_NUM_THREADS": str(config.threads),
+        "MKL_NUM_THREADS": str(config.threads),
+        "OPENBLAS_NUM_THREADS": "1",
+        "TOKENIZERS_PARALLELISM": "false",
+        "HF_HUB_DISABLE_PROGRESS_BARS": "1",
+        "HF_HUB_DISABLE_TELEMETRY": "1",
+    }
+    return [
+        shared | ({"CUDA_VISIBLE_DEVICES": devices[index % len(devices)]} if devices else {})
+        for index in range(config.workers or max(1, fitting))
+    ]
+
+
+def cores() -> int:
+    count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    quota = _container_limit("cpu.max")
+    return min(count, max(1, quota[0] // quota[1])) if quota else count
+
+
+def memory_gb() -> float:
+    return float(min([psutil.virtual_memory().available, *_container_limit("memory.max")])) / 2**30
+
+
+def gpus() -> list[str]:
+    if not shutil.which("nvidia-smi"):
+        return []
+    if (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
+        return [device for device in visible.split(",") if device not in ("", "-1")]
+    listed = subprocess.run(["nvidia-smi", "--query-gpu=uuid", "--format=csv,noheader"], capture_output=True, text=True)
+    return listed.stdout.split() if listed.returncode == 0 else []
+
+
+def _container_limit(name: str) -> list[int]:
+    try:
+        return [int(word) for word in (Path("/sys/fs/cgroup") / name).read_text().split()]
+    except (OSError, ValueError):  # no such control group, or the word "max"
+        return []

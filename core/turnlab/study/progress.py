@@ -1,0 +1,80 @@
+"""What the launcher shows: a line for each stage that ends, and the time left."""
+
+import time
+from collections import defaultdict
+from pathlib import Path
+
+from rich.console import Console
+from rich.progress import BarColumn, TextColumn
+from rich.progress import Progress as Bar
+
+from turnlab.store.jobs import LOG, Job
+from turnlab.study.stages import Stage
+
+QUIET_SECONDS = 60  # without a terminal, the longest time between two lines
+
+
+def duration(seconds: float) -> str:
+    if seconds < 90:
+        return f"{seconds:.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"
+
+
+class Progress:
+    def __init__(self, stages: list[Stage], planned: int, workers: int, root: Path) -> None:
+        self.left = {stage.id: stage for stage in stages}
+        self.total, self.workers, self.root = len(stages), workers, root
+        self.running: dict[str, float] = {}  # when each began
+        self.spent: dict[str, list[tuple[float, float]]] = defaultdict(list)  # by kind: (seconds, size)
+        self.console = Console(stderr=True, markup=False, highlight=False, soft_wrap=True, emoji=False)
+        columns = BarColumn(), TextColumn("{task.description}")
+        self.bar = Bar(*columns, console=self.console, transient=True, disable=not self.console.is_terminal)
+        self.task = self.bar.add_task("", total=self.total)
+        cached = f"{planned - self.total} of {planned} stages are cached"
+        self._say(f"{cached}; running {self.total} on {workers} worker(s)." if stages else f"{cached}; nothing to run.")
+
+    def __enter__(self) -> "Progress":
+        self.bar.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if not self.bar.disable:
+            self.bar.stop()
+
+    def started(self, stage: Stage) -> None:
+        self.running[stage.id] = time.monotonic()
+
+    def ended(self, stage: Stage) -> None:
+        job, seconds = Job(self.root / stage.id), time.monotonic() - self.running.pop(stage.id)
+        del self.left[stage.id]
+        if job.done:
+            self.spent[stage.kind].append((seconds, stage.size))
+            outcome = f"{'DIVERGED' if job.result().get('diverged') else 'done'} in {duration(seconds)}"
+        else:
+            outcome = f"FAILED: {job.failure()} (log: {job.path / LOG})"
+            lost = {stage.id}
+            for other in list(self.left.values()):  # parents come first, so one pass finds all that depends on it
+                if not lost.isdisjoint(other.parents):
+                    lost.add(self.left.pop(other.id).id)
+        self._say(f"{self._status()} {stage.kind} {stage.label}: {outcome}")
+
+    def refresh(self) -> None:
+        self.bar.update(self.task, completed=self.total - len(self.left), description=self._status())
+        if self.bar.disable and time.monotonic() - self._said > QUIET_SECONDS:
+            shares = (f"{self.left[name].kind} {Job(self.root / name).progress():.0%}" for name in self.running)
+            self._say(f"{self._status()} running: {', '.join(shares)}")
+
+    def _status(self) -> str:
+        shares = {name: Job(self.root / name).progress() for name in self.running}
+        seen = defaultdict(list, {kind: list(pairs) for kind, pairs in self.spent.items()})
+        for name, share in shares.items():
+            if share > 0.05:
+                seen[self.left[name].kind].append((time.monotonic() - self.running[name], share * self.left[name].size))
+        pace = {kind: sum(s for s, _ in pairs) / sum(size for _, size in pairs) for kind, pairs in seen.items()}
+        needs = [stage.size * (1 - shares.get(name, 0)) * pace.get(stage.kind, 1) for name, stage in self.left.items()]
+        left = max([sum(needs) / self.workers, *needs])
+        return f"[{self.total - len(self.left)}/{self.total}, about {duration(left)} left]"
+
+    def _say(self, text: str) -> None:
+        self.console.print(text)
+        self._said = time.monotonic()

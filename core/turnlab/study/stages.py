@@ -1,0 +1,143 @@
+"""The graph of stages behind a run: task sets → demonstrations → warm start → RL → evaluations.
+
+A stage's id hashes the settings that it reads, its parents' ids, and the contents of base weights and data. It never
+hashes a study's name, the launcher or a path, so whatever two runs have in common is done once.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import hashlib
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from turnlab.envs import EnvConfig
+from turnlab.envs.base import split_seeds
+from turnlab.policies import SCRIPTED_NOISE
+from turnlab.policies.weights import locate, model_files
+from turnlab.settings import identity
+from turnlab.store.files import sha256
+from turnlab.training.config import PLAY_NOISE, RunConfig
+from turnlab.training.demonstrations import read_chats
+
+SHARD = 100  # tasks to a stage: few files, yet enough stages to fill the cores
+SKILL_MIX = {"expert": 0.6, "careless": 0.3, "aimless": 0.1}
+
+
+@dataclass(frozen=True)
+class Stage:
+    id: str
+    spec: dict[str, Any]  # becomes job.json
+    label: str
+    size: float  # a guess at its seconds, which the launcher corrects as stages of its kind finish
+
+    @property
+    def kind(self) -> str:
+        return str(self.spec["kind"])
+
+    @property
+    def parents(self) -> list[str]:
+        return [parent for parents in self.spec["parents"].values() for parent in parents]
+
+
+class Graph:
+    """Stages in an order that can be run. Each method adds what is missing, and returns ids."""
+
+    def __init__(self, download: bool = True) -> None:
+        self.stages: dict[str, Stage] = {}
+        self._download = download
+        self._bases: dict[str, dict[str, Any]] = {}
+        self._data: dict[str, str] = {}
+
+    def _add(
+        self, kind: str, sections: dict[str, Any], args: dict[str, Any], label: str, size: float, **parents: list[str]
+    ) -> str:
+        """A section is a config, or a dictionary of just those of its fields that the stage reads."""
+        hashed = {name: part if isinstance(part, dict) else identity(part) for name, part in sections.items()}
+        stored = {name: part if isinstance(part, dict) else dataclasses.asdict(part) for name, part in sections.items()}
+        parents = {role: ids for role, ids in parents.items() if ids}
+        facts = [hashed, {name: value for name, value in args.items() if name != "base_folder"}, parents]
+        name = f"{kind}-{hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()[:16]}"
+        spec = {"kind": kind, "config": stored, "args": args, "parents": parents}
+        return self.stages.setdefault(name, Stage(name, spec, label, size)).id
+
+    def _start(self, config: RunConfig, model: list[str]) -> dict[str, Any]:
+        """The arguments that name the base model, unless an earlier stage provides the weights."""
+        name = config.policy.name
+        if model:
+            return {}
+        if name in SCRIPTED_NOISE:
+            return {"noise": SCRIPTED_NOISE[name]}
+        if name not in self._bases:
+            folder = locate(name, self._download)
+            self._bases[name] = {"base": sha256(model_files(folder)) if folder else name, "base_folder": str(folder)}
+        return self._bases[name]
+
+    def tasks(self, env: EnvConfig, seeds: Sequence[int]) -> list[str]:
+        shards = (list(seeds[start : start + SHARD]) for start in range(0, len(seeds), SHARD))
+        return [
+            self._add("tasks", {"env": env.task_settings()}, {"seeds": shard}, f"from seed {shard[0]}", len(shard) / 10)
+            for shard in shards
+        ]
+
+    def demos(self, env: EnvConfig, seeds: Sequence[int], play: str = "expert") -> list[str]:
+        args = {"noise": PLAY_NOISE[play], "seed": 0}
+        return [self._add("demos", {"env": env}, args, f"{play} play", 2, tasks=[t]) for t in self.tasks(env, seeds)]
+
+    def warm_start(self, config: RunConfig, seed: int) -> list[str]:
+        """No stage where there is nothing to imitate."""
+        sft, args = config.sft, dict[str, Any](seed=seed)
+        if not sft.demos and not sft.data:
+            return []
+        if sft.data:
+            if sft.data not in self._data:
+                self._data[sft.data] = hashlib.sha256(json.dumps(read_chats(Path(sft.data))).encode()).hexdigest()
+            args["data"] = self._data[sft.data]
+        demos = self.demos(config.env, split_seeds("demos", sft.demos))
+        sections = {"context": config.context, "sft": sft}
+        return [self._add("sft", sections, args | self._start(config, []), f"seed {seed}", 5, demos=demos)]
+
+    def rl(self, config: RunConfig, seed: int, model: list[str], label: str) -> str:
+        train = config.train
+        return self._add(
+            "rl",
+            {name: getattr(config, name) for name in ("env", "policy", "context", "reward", "algo", "train", "eval")},
+            {"seed": seed} | self._start(config, model),
+            label,
+            1 + train.updates * train.batch_size / 40,
+            model=model,
+            tasks=self.tasks(config.env, split_seeds("train", train.tasks if train.updates else 0)),
+            validation=self.tasks(config.env, split_seeds("validation", train.validation_tasks)),
+        )
+
+    def evaluation(self, config: RunConfig, seed: int, model: list[str], seeds: Sequence[int], label: str) -> str:
+        sections = {name: getattr(config, name) for name in ("env", "policy", "context", "eval")}
+        args = {"seed": seed} | self._start(config, model)
+        return self._add("eval", sections, args, label, len(seeds) / 60, model=model, tasks=self.tasks(config.env, seeds))
+
+    def pretraining(self, config: RunConfig, seed: int) -> str:
+        """Two stages, so that the short second one can be redone alone."""
+        settings, skip = config.pretrain, 0
+        plays: dict[str, list[str]] = {play: [] for play in PLAY_NOISE}
+        for env, share in config.env.pretraining_mix():
+            env.settle()
+            seeds = split_seeds("pretrain", max(1, round(share * settings.tasks)), skip)
+            skip += len(seeds)
+            for play, stages in plays.items():
+                stages += self.demos(env, seeds, play)
+
+        shape = {"pretrain": {name: getattr(settings, name) for name in ("vocabulary", "heads", "layers")}}
+        rest = 1 - settings.habit_aimless
+        habit_mix = {"expert": rest * 2 / 3, "careless": rest / 3, "aimless": settings.habit_aimless}
+        model: list[str] = []
+        for label, mix, updates, lr in (
+            ("skill", SKILL_MIX, settings.updates, settings.lr),
+            ("habit", habit_mix, settings.habit_updates, settings.habit_lr),
+        ):
+            if updates:
+                args = {"mix": mix, "updates": updates, "lr": lr, "batch_size": settings.batch_size, "seed": seed}
+                model = [self._add("pretrain", shape, args, label, updates / 3, model=model, **plays)]
+        return model[0]

@@ -1,0 +1,36 @@
+"""Plays each task once, and says how it went."""
+
+from collections.abc import Sequence
+from statistics import fmean
+from typing import Any
+
+from turnlab.training.config import RunConfig
+from turnlab.training.rollouts import play
+from turnlab.types import End, Episode, Policy, Task, generator
+
+
+def evaluate(policy: Policy, config: RunConfig, tasks: Sequence[Task], seed: int) -> list[Episode]:
+    """A task's generator depends on the seed alone, so scores before and after training are paired."""
+    games = [(task, generator(seed, "eval", task.id)) for task in tasks]
+    return play(policy, config.env, games, config.eval.temperature, config.policy.batch_episodes)
+
+
+def success_rate(episodes: Sequence[Episode]) -> float:
+    """Among the episodes that no fault of the environment cut short."""
+    sound = [episode for episode in episodes if episode.end is not End.ENV_FAULT]
+    if not sound:
+        raise RuntimeError(f"the environment failed in all {len(episodes)} episodes: {episodes[0].fault}")
+    return fmean(episode.success for episode in sound)
+
+
+def record(episode: Episode) -> dict[str, Any]:
+    """A line of `episodes.jsonl`."""
+    return {
+        "task": episode.task.id,
+        "goal": episode.task.goal,
+        "end": episode.end,
+        "success": episode.success,
+        "steps": len(episode.turns),
+        "fault": episode.fault,
+        "messages": episode.chat(),
+    }

@@ -1,0 +1,114 @@
+"""What each kind of stage does, given its folder. Heavy libraries are imported by the stages that need them."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from turnlab.policies.scripted import ScriptedPolicy
+from turnlab.store.files import read_lines, replacing, sha256, write_lines
+from turnlab.store.jobs import EPISODES, MODEL, TASKS, Job
+from turnlab.training.config import RunConfig
+from turnlab.training.demonstrations import read_chats
+from turnlab.training.evaluation import evaluate, record, success_rate
+from turnlab.types import Chat, Policy, Task
+
+if TYPE_CHECKING:
+    from turnlab.policies.language import LanguagePolicy
+
+Args = dict[str, Any]
+
+
+def run(job: Job) -> dict[str, Any]:
+    spec = job.spec()
+    return KINDS[spec["kind"]](job, RunConfig.from_sections(spec["config"]), spec["args"])
+
+
+def _make_tasks(job: Job, config: RunConfig, args: Args) -> dict[str, Any]:
+    write_lines(job.path / TASKS, (dataclasses.asdict(config.env.make_task(seed)) for seed in args["seeds"]))
+    return {"tasks": len(args["seeds"])}
+
+
+def _play(job: Job, config: RunConfig, args: Args) -> dict[str, Any]:
+    policy: Policy = ScriptedPolicy(args["noise"]) if "noise" in args else _load(job, config, args)
+    episodes = evaluate(policy, config, _tasks(job, "tasks"), args["seed"])
+    write_lines(job.path / EPISODES, map(record, episodes))
+    return {"success": success_rate(episodes), "episodes": len(episodes)}
+
+
+def _sft(job: Job, config: RunConfig, args: Args) -> dict[str, Any]:
+    from turnlab.training.warm_start import warm_start
+
+    chats = _chats(job, "demos", wins_only=True) + (read_chats(Path(config.sft.data)) if config.sft.data else [])
+    if not chats:
+        raise RuntimeError("the expert won none of the demonstration tasks. Raise env.max_steps.")
+    policy = _load(job, config, args)
+    loss = warm_start(policy, chats, config.sft, args["seed"])
+    return {"loss": loss, "demonstrations": len(chats), **_save(job, policy)}
+
+
+def _rl(job: Job, config: RunConfig, args: Args) -> dict[str, Any]:
+    from turnlab.training.loop import CHECKPOINT, train
+
+    policy = _load(job, config, args)
+    tasks, validation = _tasks(job, "tasks"), _tasks(job, "validation")
+
+    def on_update(update: int) -> None:
+        job.report_progress(update / config.train.updates)
+
+    result = train(policy, config, tasks, validation, args["seed"], job.path, on_update) | _save(job, policy)
+    (job.path / CHECKPOINT).unlink(missing_ok=True)
+    return result
+
+
+def _pretrain(job: Job, config: RunConfig, args: Args) -> dict[str, Any]:
+    from turnlab.training.pretrain import blank_policy, imitate
+
+    plays = [(_chats(job, kind), share) for kind, share in sorted(args["mix"].items())]
+    if job.parents("model"):
+        policy = _load(job, config, args)
+    else:
+        policy = blank_policy([chat for chats, _ in plays for chat in chats], config.pretrain, args["seed"])
+
+    def on_update(update: int, loss: float) -> None:
+        job.report_progress(update / args["updates"])
+        print(f"update {update}: loss {loss:.4f}", flush=True)
+
+    phase = {name: args[name] for name in ("updates", "lr", "batch_size", "seed")}
+    imitate(policy, plays, **phase, on_update=on_update)
+    return _save(job, policy)
+
+
+KINDS: dict[str, Callable[[Job, RunConfig, Args], dict[str, Any]]] = {
+    "tasks": _make_tasks,
+    "demos": _play,
+    "eval": _play,
+    "sft": _sft,
+    "rl": _rl,
+    "pretrain": _pretrain,
+}
+
+
+def _tasks(job: Job, role: str) -> list[Task]:
+    return [Task(**row) for parent in job.parents(role) for row in read_lines(parent.path / TASKS)]
+
+
+def _chats(job: Job, role: str, wins_only: bool = False) -> list[Chat]:
+    rows = (row for parent in job.parents(role) for row in read_lines(parent.path / EPISODES))
+    return [row["messages"] for row in rows if row["steps"] and (row["success"] or not wins_only)]
+
+
+def _load(job: Job, config: RunConfig, args: Args) -> LanguagePolicy:
+    from turnlab.policies.language import LanguagePolicy
+
+    trained = job.parents("model")
+    folder = trained[0].path / MODEL if trained else Path(args["base_folder"])
+    return LanguagePolicy.load(folder, config.policy, config.context)
+
+
+def _save(job: Job, policy: LanguagePolicy) -> dict[str, Any]:
+    with replacing(job.path / MODEL) as scratch:
+        policy.save(scratch)
+    return {"weights_sha256": sha256(sorted((job.path / MODEL).glob("*.safetensors")))}

@@ -1,0 +1,90 @@
+"""The one RL loop: draw tasks, play, reward, learn, validate, checkpoint. It never asks which algorithm it runs."""
+
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+from turnlab.rewards import pay
+from turnlab.training.checkpoints import Checkpoint
+from turnlab.training.config import RunConfig
+from turnlab.training.evaluation import evaluate, success_rate
+from turnlab.training.log import MetricLog, describe
+from turnlab.training.rollouts import play
+from turnlab.training.tasks import ShuffledTasks
+from turnlab.training.updates import Updater
+from turnlab.types import End, Episode, Group, Learner, Task, generator
+
+CHECKPOINT = "checkpoint.pt"
+PATIENCE = 3  # updates in a row with a non-finite gradient, after which a run has diverged
+
+
+def train(
+    policy: Learner,
+    config: RunConfig,
+    tasks: Sequence[Task],
+    validation: Sequence[Task],
+    seed: int,
+    folder: Path,
+    on_update: Callable[[int], None] = lambda update: None,
+) -> dict[str, Any]:
+    """Train `policy` in place, from the checkpoint in `folder` if there is one. Returns a summary."""
+    source = ShuffledTasks(tasks, seed)
+    updater = Updater(policy, config.algo, config.policy.batch_tokens)
+    log = MetricLog(folder)
+    parts = {"source": source, "updater": updater, "log": log}
+    checkpoint = Checkpoint(folder / CHECKPOINT, parts, config.train.checkpoint_seconds)
+    checkpoint.restore()
+    started = time.monotonic() - (log.rows[-1]["seconds"] if log.rows else 0)
+
+    def record(update: int, episodes: int, metrics: dict[str, float]) -> None:
+        if validation and (update % config.train.validate_every == 0 or update == config.train.updates):
+            metrics["validation_success"] = success_rate(evaluate(policy, config, validation, seed))
+        log.add({"update": update, "episodes": episodes, "seconds": time.monotonic() - started, **metrics})
+
+    with log:
+        if not log.rows:
+            record(0, 0, {})
+        while (update := len(log.rows)) <= config.train.updates and not _diverged(log.rows):
+            drawn = source.draw(config.train.batch_size // config.algo.group_size)
+            played, groups = collect(policy, config, drawn, seed, update)
+            pay([episode for group in groups for episode in group], config.reward, generator(seed, "reward", update))
+            metrics = describe(played, groups) | updater.learn(groups, generator(seed, "minibatches", update))
+            record(update, log.rows[-1]["episodes"] + len(played), metrics)
+            checkpoint.save_if_due()
+            on_update(update)
+
+    return {
+        "diverged": _diverged(log.rows) or _skipped(log.rows[-1]),
+        "episodes": log.rows[-1]["episodes"],
+        "seconds": log.rows[-1]["seconds"],
+    }
+
+
+def collect(
+    policy: Learner, config: RunConfig, tasks: Sequence[Task], seed: int, update: int
+) -> tuple[list[Episode], list[Group]]:
+    """Every episode that was played, and by task those that can be learned from."""
+    size = config.algo.group_size
+    games = [
+        (task, generator(seed, update, slot, task.id, member))  # a small set may put one task in two slots
+        for slot, task in enumerate(tasks)
+        for member in range(size)
+    ]
+    played = play(policy, config.env, games, config.algo.temperature, config.policy.batch_episodes)
+    groups = [
+        [episode for episode in played[start : start + size] if episode.turns and episode.end is not End.ENV_FAULT]
+        for start in range(0, len(played), size)
+    ]
+    if not any(groups):
+        cause = played[0].fault or "the first prompt is longer than the model's context"
+        raise RuntimeError(f"no episode of update {update} can be trained on: {cause}")
+    return played, [group for group in groups if group]
+
+
+def _skipped(row: dict[str, Any]) -> bool:
+    return bool(row.get("skipped_share") or row.get("critic_skipped_share"))
+
+
+def _diverged(rows: list[dict[str, Any]]) -> bool:
+    return len(rows) > PATIENCE and all(map(_skipped, rows[-PATIENCE:]))

@@ -1,0 +1,57 @@
+"""Pre-training of a stand-in base model: first the skill, then a poor habit that RL can undo.
+
+Whole episodes are expert, careless or aimless. Noise on single steps would not do: the likeliest action would still
+be the expert's, so greedy decoding would start at the ceiling.
+"""
+
+from collections.abc import Callable, Sequence
+
+import torch
+
+from turnlab.policies import ContextConfig, PolicyConfig
+from turnlab.policies.language import LanguagePolicy
+from turnlab.policies.scratch import new_model, new_tokenizer
+from turnlab.training.config import PretrainConfig
+from turnlab.types import Chat, generator
+
+WARM_UP = 0.03  # of a phase's updates
+
+
+def blank_policy(chats: Sequence[Chat], config: PretrainConfig, seed: int) -> LanguagePolicy:
+    tokenizer = new_tokenizer((message["content"] for chat in chats for message in chat), config.vocabulary)
+    torch.manual_seed(seed)
+    return LanguagePolicy(new_model(tokenizer, config.heads, config.layers), tokenizer, PolicyConfig(), ContextConfig())
+
+
+def imitate(
+    policy: LanguagePolicy,
+    plays: Sequence[tuple[Sequence[Chat], float]],
+    *,
+    updates: int,
+    lr: float,
+    batch_size: int,
+    seed: int,
+    on_update: Callable[[int, float], None],
+) -> None:
+    """Train on the actions of episodes, drawn from each kind of play by its share."""
+    pools = [[policy.sequences(chat) for chat in chats] for chats, _ in plays]
+    shares = [share for _, share in plays]
+    rng = generator(seed, "pretrain", shares)
+
+    # Muon for the layers' matrices, which is all that it is meant for; Adam for embeddings and norms.
+    named = dict(policy.model.named_parameters())
+    matrices = [named.pop(name) for name in list(named) if "proj" in name]
+    optimisers = [
+        torch.optim.Muon(matrices, lr=lr, weight_decay=0.1, adjust_lr_fn="match_rms_adamw"),
+        torch.optim.AdamW(named.values(), lr=lr, betas=(0.9, 0.98), weight_decay=0.0),
+    ]
+    for update in range(updates):
+        batch = [sequence for pool in rng.choices(pools, shares, k=batch_size) for sequence in rng.choice(pool)]
+        loss = -policy.score_sequences(batch, 1.0)[0].mean()
+        loss.backward()
+        torch.nn.utils.clip_grad_norm_(policy.model.parameters(), 1.0, error_if_nonfinite=True)
+        for optimiser in optimisers:
+            optimiser.param_groups[0]["lr"] = lr * min((update + 1) / (WARM_UP * updates), 1 - update / updates)
+            optimiser.step()
+            optimiser.zero_grad()
+        on_update(update + 1, loss.item())

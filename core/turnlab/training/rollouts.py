@@ -1,0 +1,59 @@
+"""Plays episodes in lockstep: the policy acts for all of them, then their environments step side by side."""
+
+import asyncio
+import inspect
+import random
+from collections.abc import Sequence
+from typing import Any
+
+from turnlab.envs import EnvConfig
+from turnlab.types import Action, End, EnvFault, Episode, Policy, Seat, Step, Task, Turn
+
+
+def play(
+    policy: Policy, env: EnvConfig, games: Sequence[tuple[Task, random.Random]], temperature: float, at_once: int
+) -> list[Episode]:
+    """One episode for each task and generator, in that order, whichever ends first."""
+    episodes: list[Episode] = []
+    for start in range(0, len(games), at_once):
+        seats = [Seat(Episode(task), env.open(), rng) for task, rng in games[start : start + at_once]]
+        asyncio.run(_play(policy, seats, env.max_steps, temperature))
+        episodes += [seat.episode for seat in seats]
+    return episodes
+
+
+async def _play(policy: Policy, seats: list[Seat], max_steps: int | None, temperature: float) -> None:
+    try:
+        await asyncio.gather(*(_reset(seat) for seat in seats))
+        while live := [seat for seat in seats if seat.episode.end is None]:
+            actions = policy.act(live, temperature)
+            await asyncio.gather(*(_step(seat, action, max_steps) for seat, action in zip(live, actions, strict=True)))
+    finally:
+        policy.release()
+        for seat in seats:
+            if close := getattr(seat.env, "close", None):
+                await _result(close())
+
+
+async def _reset(seat: Seat) -> None:
+    try:
+        seat.observation = await _result(seat.env.reset(seat.episode.task))
+        seat.episode.instructions = getattr(seat.env, "instructions", "")
+    except EnvFault as fault:
+        seat.episode.end, seat.episode.fault = End.ENV_FAULT, str(fault)
+
+
+async def _step(seat: Seat, action: Action, max_steps: int | None) -> None:
+    episode = seat.episode
+    try:
+        step = Step(seat.observation, end=action.end) if action.end else await _result(seat.env.step(action.text))
+    except EnvFault as fault:
+        step, episode.fault = Step(seat.observation, end=End.ENV_FAULT), str(fault)
+    if action.tokens or not action.end:  # a full context leaves no room for a turn
+        episode.turns.append(Turn(seat.observation, action, step))
+    seat.observation = step.observation
+    episode.end = step.end or (End.OUT_OF_STEPS if len(episode.turns) == max_steps else None)
+
+
+async def _result(value: Any) -> Any:
+    return await value if inspect.isawaitable(value) else value

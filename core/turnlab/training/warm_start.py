@@ -1,0 +1,54 @@
+"""Supervised fine-tuning through TRL, on the same token layout that RL will sample with."""
+
+import math
+import tempfile
+from collections.abc import Sequence
+
+import trl
+from datasets import Dataset
+
+from turnlab.policies.language import LanguagePolicy
+from turnlab.settings import InputError
+from turnlab.training.config import SFTConfig
+from turnlab.types import Chat
+
+
+def warm_start(policy: LanguagePolicy, chats: Sequence[Chat], config: SFTConfig, seed: int) -> float:
+    """Train `policy` in place on the assistant's messages. Returns the mean loss."""
+    rows = []
+    for number, chat in enumerate(chats, 1):
+        for sequence in policy.sequences(chat):
+            if len(sequence.ids) > policy.limit:
+                raise InputError(
+                    f"demonstration {number} has {len(sequence.ids)} tokens, and the model reads {policy.limit}. "
+                    "Shorten it, or set context.k."
+                )
+            rows.append({"input_ids": sequence.ids, "labels": sequence.labels()})
+
+    tokenizer = policy.format.tokenizer
+    tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
+    used_cache = policy.model.config.use_cache
+    with tempfile.TemporaryDirectory() as scratch:
+        arguments = trl.SFTConfig(
+            output_dir=scratch,
+            num_train_epochs=config.epochs,
+            learning_rate=config.lr,
+            per_device_train_batch_size=config.batch_size,
+            seed=seed,
+            max_length=None,
+            dataset_kwargs={"skip_prepare_dataset": True},
+            bf16=False,
+            gradient_checkpointing=False,
+            use_cpu=policy.model.device.type == "cpu",
+            save_strategy="no",
+            report_to="none",
+            disable_tqdm=True,
+        )
+        trainer = trl.SFTTrainer(
+            policy.model, arguments, train_dataset=Dataset.from_list(rows), processing_class=tokenizer
+        )
+        loss = float(trainer.train().training_loss)
+    policy.model.eval().config.use_cache = used_cache  # the trainer turns it off, and it would be saved so
+    if not math.isfinite(loss) or not all(weights.isfinite().all() for weights in policy.model.parameters()):
+        raise RuntimeError("the warm start diverged. Lower sft.lr.")
+    return loss

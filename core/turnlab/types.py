@@ -1,0 +1,160 @@
+"""The data that passes between environments, policies and the trainer."""
+
+from __future__ import annotations
+
+import hashlib
+import random
+from collections.abc import Awaitable, Sequence
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import TYPE_CHECKING, Any, Protocol
+
+if TYPE_CHECKING:
+    from torch import Tensor, nn
+
+Chat = list[dict[str, str]]  # messages, each with a role and content
+
+
+class End(StrEnum):
+    """Why an episode stopped. Only `WON` is a success."""
+
+    WON = "won"
+    LOST = "lost"
+    SUBMITTED = "submitted"  # for a judge to score
+    OUT_OF_STEPS = "out_of_steps"
+    OUT_OF_TOKENS = "out_of_tokens"
+    UNPARSEABLE = "unparseable"
+    ENV_FAULT = "env_fault"  # says nothing about the policy, so it is neither trained on nor scored
+
+
+@dataclass(frozen=True)
+class Task:
+    """One problem, as JSON data from which its environment can set it up."""
+
+    id: str
+    goal: str
+    data: dict[str, Any] = field(default_factory=dict, repr=False)
+
+
+@dataclass(frozen=True)
+class Observation:
+    text: str
+    images: tuple[Any, ...] = ()
+    elements: tuple[Any, ...] = ()
+
+
+@dataclass(frozen=True)
+class Step:
+    """The facts that followed an action. `rewards` turns them into numbers."""
+
+    observation: Observation
+    progress: float | None = None  # from 0 to 1
+    end: End | None = None
+    native_reward: float | None = None
+    metrics: dict[str, float] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Action:
+    """What a policy did, with all that is needed to score it again exactly."""
+
+    text: str
+    context: Sequence[int] = ()  # the ids it was sampled after
+    tokens: Sequence[int] = ()  # the ids that were sampled, stop token included
+    logprobs: Sequence[float] = ()
+    version: int = 0  # updates the policy had had
+    end: End | None = None  # set where there is no action to give the environment
+
+
+@dataclass
+class Turn:
+    observation: Observation
+    action: Action
+    step: Step
+    reward: float = 0.0
+
+
+@dataclass
+class Episode:
+    task: Task
+    instructions: str = ""
+    turns: list[Turn] = field(default_factory=list)
+    end: End | None = None
+    fault: str | None = None
+
+    @property
+    def success(self) -> bool:
+        return self.end is End.WON
+
+    @property
+    def reward(self) -> float:
+        return sum(turn.reward for turn in self.turns)
+
+    def chat(self) -> Chat:
+        """The goal as the system message, then each observation and the action that answered it."""
+        messages = [{"role": "system", "content": f"{self.instructions}\n{self.task.goal}".strip()}]
+        for turn in self.turns:
+            messages.append({"role": "user", "content": turn.observation.text})
+            messages.append({"role": "assistant", "content": turn.action.text})
+        return messages
+
+
+Group = list[Episode]  # episodes of one task
+
+
+class Env(Protocol):
+    """Plays one episode. Either method may be async.
+
+    Optional: `instructions` (text for the policy), `expert()` (the best next action), `actions()` (the valid ones)
+    and `close()`.
+    """
+
+    def reset(self, task: Task) -> Observation | Awaitable[Observation]: ...
+
+    def step(self, action: str) -> Step | Awaitable[Step]: ...
+
+
+class EnvFault(Exception):
+    """Raised by an environment that broke through no doing of the policy. Any other exception fails the run."""
+
+
+@dataclass(eq=False)
+class Seat:
+    """An episode in play, as a policy sees it."""
+
+    episode: Episode
+    env: Env
+    rng: random.Random
+    observation: Observation = Observation("")
+
+
+class Policy(Protocol):
+    def act(self, seats: Sequence[Seat], temperature: float) -> list[Action]:
+        """One action for each seat, drawing only on that seat's generator."""
+
+    def release(self) -> None:
+        """Drop whatever was kept between turns: the episodes are over."""
+
+
+class Learner(Policy, Protocol):
+    """A policy that can be trained."""
+
+    model: nn.Module
+    version: int
+
+    def score(self, actions: Sequence[Action], temperature: float) -> tuple[Tensor, Tensor]:
+        """Log-probability and entropy at every token of the actions, in order: two of [tokens]."""
+
+    def cost(self, actions: Sequence[Action]) -> int:
+        """How many tokens scoring these actions puts through the model, at most."""
+
+    def frozen(self) -> Learner:
+        """A copy that no update changes."""
+
+    def critic(self) -> nn.Module:
+        """A new module that maps actions to a value before each of their tokens: [tokens]."""
+
+
+def generator(*key: object) -> random.Random:
+    """The random stream named by `key`; the same in every process, whatever else has been drawn."""
+    return random.Random(hashlib.sha256(repr(key).encode()).digest())
