@@ -27,7 +27,7 @@ def split_seeds(split: str, count: int, skip: int = 0) -> range:
 class EnvConfig(ABC):
     name: str = ""
     max_steps: int | None = setting(None, min=1)
-    # These two say which tasks `eval` and `demos` play. The tasks themselves go into ids.
+    # These two say which tasks a run is scored on, or `demos` plays. The tasks themselves go into ids.
     split: str | None = setting(None, choices=tuple(SPLITS), identity=False)
     task_seeds: Any = setting(None, identity=False)
 

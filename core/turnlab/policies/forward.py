@@ -2,7 +2,6 @@
 
 import inspect
 from collections.abc import Iterator, Sequence
-from functools import cache
 from typing import Any
 
 import torch
@@ -12,10 +11,9 @@ from transformers import DynamicCache
 from turnlab.policies.sequences import TokenSequence
 
 
-@cache
-def cache_argument(model_class: type) -> str:
+def cache_argument(model: Any) -> str:
     """transformers renamed `past_key_values` to `cache`."""
-    return "cache" if "cache" in inspect.signature(model_class.forward).parameters else "past_key_values"  # type: ignore[attr-defined]
+    return "cache" if "cache" in inspect.signature(type(model).forward).parameters else "past_key_values"
 
 
 def padded(rows: Sequence[Sequence[int]], device: torch.device) -> Tensor:
@@ -66,7 +64,7 @@ class _SharedPrompts:
 
     def __init__(self, model: Any, prompts: list[tuple[int, ...]]) -> None:
         distinct = list(dict.fromkeys(prompts))
-        self.model, self.argument = model, cache_argument(type(model))
+        self.model, self.argument = model, cache_argument(model)
         self.row = torch.tensor([distinct.index(prompt) for prompt in prompts], device=model.device)
         self.length = torch.tensor([len(prompt) for prompt in prompts], device=model.device)
         self.encoded = DynamicCache()

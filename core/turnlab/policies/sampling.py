@@ -98,7 +98,7 @@ class CachedSampler:
     """Reads only what each context has gained since the episode's last turn, and a group's prompt once."""
 
     def __init__(self, model: Any) -> None:
-        self.model, self.argument, self.limit = model, cache_argument(type(model)), context_limit(model)
+        self.model, self.argument, self.limit = model, cache_argument(model), context_limit(model)
         self.release()
 
     def release(self) -> None:

@@ -64,6 +64,11 @@ class Graph:
         spec = {"kind": kind, "config": stored, "args": args, "parents": parents}
         return self.stages.setdefault(name, Stage(name, spec, label, size)).id
 
+    def lineage(self, stages: list[str]) -> list[str]:
+        """These stages and all that they rest on, parents first."""
+        ancestors = [ancestor for stage in stages for ancestor in self.lineage(self.stages[stage].parents)]
+        return list(dict.fromkeys([*ancestors, *stages]))
+
     def _start(self, config: RunConfig, model: list[str]) -> dict[str, Any]:
         """The arguments that name the base model, unless an earlier stage provides the weights."""
         name = config.policy.name
@@ -116,7 +121,9 @@ class Graph:
     def evaluation(self, config: RunConfig, seed: int, model: list[str], seeds: Sequence[int], label: str) -> str:
         sections = {name: getattr(config, name) for name in ("env", "policy", "context", "eval")}
         args = {"seed": seed} | self._start(config, model)
-        return self._add("eval", sections, args, label, len(seeds) / 60, model=model, tasks=self.tasks(config.env, seeds))
+        return self._add(
+            "eval", sections, args, label, len(seeds) / 60, model=model, tasks=self.tasks(config.env, seeds)
+        )
 
     def pretraining(self, config: RunConfig, seed: int) -> str:
         """Two stages, so that the short second one can be redone alone."""

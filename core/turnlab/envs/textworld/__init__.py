@@ -25,9 +25,9 @@ class TextWorldConfig(EnvConfig):
     name: str = "textworld"
     task: str = "w2-o3-q4"
     # Each replaces its part of `task`.
-    rooms: int | None = setting(None, min=1, identity=False)
-    objects: int | None = setting(None, min=1, identity=False)
-    quest_length: int | None = setting(None, min=1, identity=False)
+    rooms: int | None = setting(None, min=1, identity=False, refines="task")
+    objects: int | None = setting(None, min=1, identity=False, refines="task")
+    quest_length: int | None = setting(None, min=1, identity=False, refines="task")
     engine: str = setting("logic", choices=("logic", "zmachine"))
 
     def settle(self) -> None:

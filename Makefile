@@ -1,0 +1,31 @@
+PYTHON ?= python3
+BIN := .venv/bin
+READY := .venv/.installed
+
+.PHONY: study test lint setup reference
+
+study: $(READY)
+	$(BIN)/python studies/run.py study=reward_sparsity
+
+test: $(READY)
+	$(BIN)/pytest --numprocesses=auto --maxprocesses=4 --dist=worksteal
+
+lint: $(READY)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+setup: $(READY)
+
+# Measures the studies, and replaces the committed results and reports.
+reference: $(READY)
+	for study in reward_sparsity placebo; do \
+		$(BIN)/turnlab study=$$study && cp reports/$$study/cpu/results.json results/reference/$$study.json || exit 1; \
+	done
+	$(BIN)/turnlab report study=all from=reference
+
+$(READY): pyproject.toml constraints.txt
+	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	touch $@

@@ -1,0 +1,40 @@
+question: Do the gains come from the rewards, or would the same training on shuffled rewards do as well?
+
+base:
+  reward.density: dense
+factors:
+  rewards:
+    real: {reward.shuffle: false}
+    shuffled: {reward.shuffle: true}
+  algo: [ppo, grpo, rloo, mm_grpo]
+baseline: {rewards: shuffled}  # within each algorithm
+seeds: 5
+test_sets:
+  test: {}
+  greedy: {eval.temperature: 0}  # shows a gain that is more than a sharper distribution
+
+scales:
+  smoke:
+    seeds: 2
+    base:
+      train: {updates: 2, batch_size: 16, tasks: 8, validation_tasks: 8}
+      eval.tasks: 16
+
+  cpu:
+    base:
+      policy: tiny
+      env: {task: w2-o3-q4, engine: logic}
+
+  paper:  # the set-up of reward_sparsity; the paper itself has no placebo
+    base:
+      policy: {name: Qwen/Qwen2.5-7B-Instruct, max_new_tokens: 64}
+      env: {task: tw-simple, engine: zmachine}
+      algo: {lr: 1e-6, critic_lr: 1e-5}
+      train: {updates: 1750, batch_size: 256, tasks: 3000, validation_tasks: 100}  # 150 epochs with PPO
+      eval.tasks: 100
+    factors:
+      algo:
+        ppo: {algo.group_size: 1}
+        grpo: {algo.group_size: 4}
+        rloo: {algo.group_size: 4}
+        mm_grpo: {}

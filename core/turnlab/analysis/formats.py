@@ -1,0 +1,106 @@
+"""Writes tables as Markdown, LaTeX, HTML, CSV and terminal text. In each, a user's words stay words."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import pandas as pd
+from rich import box
+from rich.console import Console
+from rich.table import Column
+from rich.table import Table as RichTable
+
+from turnlab.analysis.tables import Table
+from turnlab.store.results import StudyResults
+
+_LATEX = {character: f"\\{character}" for character in "&%$#_{}"} | {
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    "[": "{[}",  # at the start of a row, `\\` would read these two as its own argument
+    "*": "{*}",
+    "±": r"$\pm$",
+    "\n": " ",
+}
+_PAGE = """<!doctype html>
+<html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width">
+<title>{{ results.study }}</title>
+<style>
+body { font: 16px/1.5 system-ui, sans-serif; max-width: 62rem; margin: 2rem auto; padding: 0 1rem }
+table { border-collapse: collapse; margin: 2rem 0 } caption { text-align: left } img { max-width: 100% }
+th, td { padding: .2rem .7rem; text-align: left; border-bottom: 1px solid #ccc } .number { text-align: right }
+</style>
+<h1>{{ results.question }}</h1>
+<p><code>{{ results.command }}</code></p>
+{% for note in notes %}<p>{{ note }}</p>
+{% endfor %}{% for figure in figures -%}
+<p><a href="{{ figure }}.pdf"><img src="{{ figure }}.png" alt="{{ figure }}"></a></p>
+{% endfor %}{% for table in tables %}<table><caption>{{ table.caption }}</caption>
+{% for row in [table.header] + table.rows %}{% set tag = "th" if loop.first else "td" %}<tr>{% for cell in row -%}
+<{{ tag }}{% if loop.index > table.text_columns %} class="number"{% endif %}>{{ cell }}</{{ tag }}>{% endfor %}</tr>
+{% endfor %}</table>
+{% endfor %}</html>
+"""
+
+
+def markdown(results: StudyResults, tables: list[Table], notes: list[str]) -> str:
+    def escape(text: str) -> str:
+        return re.sub(r"([\\`*\[\]<>|$&~#]|(?<![^\W_])_|_(?![^\W_]))", r"\\\1", " ".join(text.split()))
+
+    def line(cells: list[str]) -> str:
+        return f"| {' | '.join(map(escape, cells))} |"
+
+    blocks = [f"# {escape(results.question)}"]
+    for table in tables:
+        rule = ["---" if column < table.text_columns else "---:" for column in range(len(table.header))]
+        blocks += [escape(table.caption), "\n".join(map(line, [table.header, rule, *table.rows]))]
+    return "\n\n".join([*blocks, *map(escape, notes)]) + "\n"
+
+
+def latex(tables: list[Table]) -> str:
+    def escape(text: str) -> str:
+        return "".join(_LATEX.get(character, character) for character in text)
+
+    lines = [r"% Needs \usepackage{booktabs}."]
+    for table in tables:
+        header, *rows = (" & ".join(map(escape, row)) + r" \\" for row in [table.header, *table.rows])
+        columns = ("l" * table.text_columns).ljust(len(table.header), "r")
+        lines += [r"\begin{table}", r"\centering", rf"\caption{{{escape(table.caption)}}}"]
+        lines += [rf"\begin{{tabular}}{{{columns}}}", r"\toprule", header, r"\midrule", *rows, r"\bottomrule"]
+        lines += [r"\end{tabular}", r"\end{table}"]
+    return "\n".join(lines) + "\n"
+
+
+def html(results: StudyResults, tables: list[Table], notes: list[str], figures: list[str]) -> str:
+    return jinja2.Template(_PAGE, autoescape=True).render(results=results, tables=tables, notes=notes, figures=figures)
+
+
+def write_csv(frame: pd.DataFrame, path: Path) -> None:
+    def inert(cell: Any) -> Any:
+        """A leading apostrophe keeps a spreadsheet from running text as a formula."""
+        risky = isinstance(cell, str) and re.match(r"[=+\-@\t\r]", cell) and not re.fullmatch(r"-?[\d.e+-]+", cell)
+        return f"'{cell}" if risky else cell
+
+    safe = frame.apply(lambda column: column if pd.api.types.is_numeric_dtype(column) else column.map(inert))
+    safe.rename(columns=inert).to_csv(path, index=False, float_format="%.10g")
+
+
+def show(results: StudyResults, tables: list[Table], notes: list[str]) -> None:
+    console = Console(markup=False, highlight=False, emoji=False)
+    if not console.is_terminal:
+        console.width = 200
+    console.print(f"\n{results.question}")
+    for table in tables:
+        columns = [
+            Column(name, justify="left" if index < table.text_columns else "right", overflow="fold")
+            for index, name in enumerate(table.header)
+        ]
+        drawn = RichTable(*columns, box=box.SIMPLE_HEAD, show_edge=False, collapse_padding=True)
+        for row in table.rows:
+            drawn.add_row(*row)
+        console.print(f"\n{table.caption}", drawn)
+    console.print("", *notes, sep="\n")

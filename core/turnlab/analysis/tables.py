@@ -1,0 +1,110 @@
+"""The report's tables, as plain text cells that each format then escapes."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+
+from turnlab.analysis import frames
+from turnlab.store.results import StudyResults
+
+DENSITY = "reward.density"
+
+
+@dataclass
+class Table:
+    caption: str
+    header: list[str]
+    rows: list[list[str]]
+    text_columns: int  # on the left; the rest are numbers
+
+
+def _points(value: float, low: float = math.nan, high: float = math.nan, sign: str = "") -> str:
+    if math.isnan(value):
+        return "-"
+    return f"{100 * value:{sign}.1f}" + ("" if math.isnan(low) else f" ± {50 * (high - low):.1f}")
+
+
+def _ratio(value: float) -> str:
+    return "-" if math.isnan(value) else "no reward" if math.isinf(value) else f"{value:.2f}"
+
+
+def _seeds(row: dict[str, Any]) -> str:
+    trouble = [f"{row[status]} {status}" for status in ("diverged", "failed", "pending") if row[status]]
+    return f"{row['n']} ({', '.join(trouble)})" if trouble else str(row["n"])
+
+
+def is_factorial(results: StudyResults) -> bool:
+    """Whether the levels of the factors name every arm."""
+    cells = {tuple(arm["levels"].get(factor) for factor in results.factors) for arm in results.arms.values()}
+    return bool(results.factors) and len(cells) == len(results.arms) and all(None not in cell for cell in cells)
+
+
+def tables(results: StudyResults, summary: pd.DataFrame, comparisons: pd.DataFrame) -> list[Table]:
+    made, names = [], results.factors if is_factorial(results) else ["arm"]
+    for test_set, description in results.test_sets.items():
+        rows = [
+            [
+                *(row[name] for name in names),
+                _seeds(row),
+                _points(row["start"]),
+                _points(row["mean"], row["ci_low"], row["ci_high"]),
+                _points(row["gain"], row["gain_ci_low"], row["gain_ci_high"], "+"),
+                _ratio(row["steps_per_reward"]),
+            ]
+            for row in summary[summary.test_set == test_set].to_dict("records")
+        ]
+        caption = f"Success (%) on {description}. Mean ± 95% Student t interval over seeds."
+        made.append(Table(caption, [*names, "seeds", "start", "final", "gain", "steps/reward"], rows, len(names)))
+
+        rows = [
+            [
+                *_contrast(results, row["a"], row["b"]),
+                row["verdict"],
+                _points(row["diff"], row["ci_low"], row["ci_high"], "+"),
+                "-" if math.isnan(row["p_adjusted"]) else f"{row['p_adjusted']:.2g}",
+            ]
+            for row in comparisons[comparisons.test_set == test_set].to_dict("records")
+        ]
+        if rows:
+            caption = f"Differences in points on {description}, paired by seed, ± 95% interval. p is Holm-adjusted."
+            made.append(Table(caption, ["arm", "against", "verdict", "difference", "p"], rows, 3))
+    return made + _densities(results)
+
+
+def _contrast(results: StudyResults, a: str, b: str) -> tuple[str, str]:
+    """The baseline is named by just the levels in which it differs."""
+    ours, theirs = (results.arms[name]["levels"] for name in (a, b))
+    differing = ", ".join(f"{factor}={level}" for factor, level in theirs.items() if ours.get(factor) != level)
+    return a, differing if is_factorial(results) else b
+
+
+def _densities(results: StudyResults) -> list[Table]:
+    if DENSITY not in results.factors:
+        return []
+    density = {name: arm["config"]["reward"]["density"] for name, arm in results.arms.items()}
+    rows = [
+        [level, _ratio(frames.steps_per_reward([run for run in results.runs if density[run.arm] == level]))]
+        for level in dict.fromkeys(density.values())
+    ]
+    return [Table("Measured steps per reward, over all training episodes.", [DENSITY, "steps per reward"], rows, 1)]
+
+
+def notes(results: StudyResults) -> list[str]:
+    """What a reader must know before trusting the tables."""
+    said = [f"{run.arm}, seed {run.seed}, failed: {run.cause}" for run in results.runs if run.status == "failed"]
+    said += [
+        f"{run.arm}, seed {run.seed}, diverged. It counts in the mean, at the score of its last weights."
+        for run in results.runs
+        if run.status == "diverged"
+    ]
+    if pending := sum(run.status == "pending" for run in results.runs):
+        said.append(f"Provisional: {pending} of {len(results.runs)} runs have not finished.")
+    if len({run.seed for run in results.runs}) == 1:
+        said.append("One seed gives no interval and no verdict.")
+    if results.scale == "smoke":
+        said.append("The smoke scale only checks the wiring. Its scores mean nothing.")
+    if any(arm["config"]["policy"]["name"] == "tiny" for arm in results.arms.values()):
+        said.append("These results are about the small stand-in model, tiny. They do not replicate any paper.")
+    return said

@@ -1,0 +1,58 @@
+"""The command line: `turnlab [VERB] key=value ...`."""
+
+import importlib
+import signal
+import sys
+from collections.abc import Sequence
+
+from turnlab.settings import InputError, unknown
+
+VERBS = {  # its function in this package, and its line in the help
+    "run": ("studies.run", "run what a study still lacks, then write its report (the default)"),
+    "plan": ("studies.plan", "show a study's arms, and what is cached"),
+    "report": ("studies.report", "rebuild a report from stored results; takes study=all and from=reference"),
+    "train": ("single.train", "train one model, into OUT/model"),
+    "eval": ("single.evaluate", "play each task of a split once, into OUT/episodes.jsonl"),
+    "demos": ("single.demos", "write the expert's wins, into OUT/demos.jsonl"),
+    "pretrain": ("single.pretrain", "build a small base model like tiny, into OUT/model"),
+    "list": ("listing.show", "show the studies, environments, algorithms, policies and every key"),
+}
+HELP = """usage: turnlab [VERB] key=value ...
+
+verbs:
+{verbs}
+
+keys:
+  study=NAME|FILE.yaml    scale=smoke|cpu|paper    seeds=5|[3,4,5]    out=FOLDER
+  algo=ppo pins a factor, algo=ppo,rloo sweeps it, and algo.lr=1e-5 sets a field
+
+examples:
+  turnlab study=reward_sparsity scale=smoke
+  turnlab eval policy=tiny eval.temperature=0
+
+exit status: 0 done, 1 some run failed, 2 bad input"""
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    words = list(sys.argv[1:] if argv is None else argv)
+    if not words or {"-h", "--help", "help"} & set(words):
+        print(HELP.format(verbs="\n".join(f"  {verb:9} {line}" for verb, (_, line) in VERBS.items())))
+        return 0 if words else 2
+    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        verb = "run" if "=" in words[0] else words.pop(0)
+        if verb not in VERBS:
+            raise InputError(f"{unknown('verb', verb, VERBS)} Settings are written as key=value.")
+        module, function = VERBS[verb][0].split(".")
+        return int(getattr(importlib.import_module(f"turnlab.cli.{module}"), function)(words))
+    except InputError as error:
+        print(f"turnlab: {error}", file=sys.stderr)
+        return 2
+    except OSError as error:
+        print(f"turnlab: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        print("turnlab: stopped. Finished stages are kept, and the same command carries on.", file=sys.stderr)
+        return 130
+    finally:
+        signal.signal(signal.SIGTERM, previous)

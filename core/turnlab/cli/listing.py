@@ -1,0 +1,46 @@
+"""The verb `list`."""
+
+import inspect
+
+from turnlab.algorithms import ALGORITHMS
+from turnlab.cli.arguments import parse
+from turnlab.envs import ENVS
+from turnlab.policies import POLICIES
+from turnlab.settings import InputError
+from turnlab.study import files
+from turnlab.study.keys import fields, require
+from turnlab.study.machine import LauncherConfig
+from turnlab.training.config import REGISTRIES, SECTIONS, RunConfig
+
+
+def show(words: list[str]) -> int:
+    arguments = parse(words)
+    require(arguments.overrides, arguments.own_keys)
+    _section("Studies", {name: _question(name) for name in files.shipped()})
+    _section("Environments", {name: _about(kind, "env") for name, kind in ENVS.items()})
+    _section("Algorithms", {name: _about(kind, "algo") for name, kind in ALGORITHMS.items()})
+    _section("Policies", POLICIES | {"ID or FOLDER": "any causal language model, from Hugging Face or on disk"})
+    kinds = {name: getattr(RunConfig(), name) for name in SECTIONS if name not in REGISTRIES}
+    _section("Other keys", {name: _keys(kind, name) for name, kind in (kinds | {"launcher": LauncherConfig}).items()})
+    return 0
+
+
+def _section(title: str, entries: dict[str, str]) -> None:
+    print(title)
+    for name, text in entries.items():
+        print(f"  {name:16} {text}".replace("\n", "\n" + " " * 19))
+
+
+def _question(name: str) -> str:
+    try:
+        return files.load(name, None).question
+    except InputError as error:
+        return f"({error})"
+
+
+def _about(kind: type, section: str) -> str:
+    return f"{(inspect.getdoc(inspect.getmodule(kind)) or '').partition(chr(10))[0]}\n{_keys(kind, section)}"
+
+
+def _keys(kind: object, section: str) -> str:
+    return " ".join(f"{key}={files.label(field.default)}" for key, field in fields(section, kind).items() if "." in key)

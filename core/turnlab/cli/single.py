@@ -1,0 +1,130 @@
+"""The verbs that run one stage without a study: train, eval, demos and pretrain. They share the studies' cache."""
+
+import shutil
+from collections import Counter
+from pathlib import Path
+
+from turnlab.cli.arguments import Arguments, parse
+from turnlab.settings import InputError, unknown
+from turnlab.store.files import read_lines, replacing, write_lines
+from turnlab.store.jobs import EPISODES, MODEL, Job
+from turnlab.study.arms import Arm
+from turnlab.study.files import run_seeds
+from turnlab.study.keys import STUDY_KEYS, Settings, keys_in, parse_seeds, played_seeds, require, resolve, unused
+from turnlab.study.launcher import launch
+from turnlab.study.plan import add_run
+from turnlab.study.stages import Graph
+from turnlab.training.config import RunConfig
+
+SCALES: dict[str, Settings] = {
+    "cpu": {},
+    "smoke": {
+        "train.updates": 2,
+        "train.tasks": 8,
+        "train.batch_size": 16,
+        "train.validation_tasks": 8,
+        "eval.tasks": 16,
+        "pretrain.tasks": 20,
+        "pretrain.updates": 20,
+        "pretrain.habit_updates": 5,
+    },
+}
+PLAY_KEYS = keys_in("env", "policy", "context", "eval")
+ORIGIN = "turnlab.txt"  # marks a model folder as a copy of a stored stage's, and so safe to replace
+
+
+def _request(words: list[str], keys: list[str], defaults: Settings | None = None) -> tuple[Arguments, RunConfig, int]:
+    arguments = parse(words, "scale", "seed", "seeds")
+    require(arguments.overrides, [*keys, *arguments.own_keys])
+    options = arguments.options
+    if (scale := options.get("scale", "cpu")) not in SCALES:
+        raise unknown("scale", scale, SCALES)
+    seeds = parse_seeds("seed", options["seed"]) if "seed" in options else run_seeds(options.get("seeds", 1))
+    if len(seeds) > 1 or any(len(values) > 1 for values in arguments.overrides.values()):
+        raise InputError("this verb takes one seed and one value for each key. A study sweeps them.")
+    settings = {key: values[0] for key, values in arguments.overrides.items()}
+    config = resolve(SCALES[scale] | (defaults or {}) | settings)
+    for key in unused(settings, config):
+        section = key.partition(".")[0]
+        raise InputError(f"{key} is not a setting of {section}={getattr(config, section).name}.")
+    return arguments, config, seeds[0]
+
+
+def _model_folder(arguments: Arguments) -> Path:
+    folder = arguments.out / MODEL
+    if folder.exists() and not (folder / ORIGIN).is_file():
+        raise InputError(f"{folder} exists, and turnlab did not write it. Move it, or choose another out.")
+    return folder
+
+
+def _export(job: Job, folder: Path) -> None:
+    with replacing(folder) as scratch:
+        shutil.copytree(job.path / MODEL, scratch)
+        (scratch / ORIGIN).write_text(f"A copy of the model of stage {job.path.name}.\n")
+    print(f"Model: {folder}\nStage: {job.path}")
+
+
+def train(words: list[str]) -> int:
+    arguments, config, seed = _request(words, STUDY_KEYS)
+    folder, graph = _model_folder(arguments), Graph()
+    run = add_run(graph, Arm(config.algo.name, {}, config, {"test": config}), seed)
+    if not launch(graph, arguments.store, arguments.launcher):
+        return 1
+    result = run.read(graph, arguments.store)
+    before, after = result.scores["test"].values()
+    print(f"Success: {before:.1%} before RL, {after:.1%} after {result.episodes} episodes ({result.status})")
+    _export(Job(arguments.store / run.rl), folder)
+    return 0
+
+
+def pretrain(words: list[str]) -> int:
+    keys = [key for key in keys_in("env", "pretrain") if key not in ("env.split", "env.task_seeds")]
+    arguments, config, seed = _request(words, keys)
+    folder, graph = _model_folder(arguments), Graph()
+    stage = graph.pretraining(config, seed)
+    if not launch(graph, arguments.store, arguments.launcher):
+        return 1
+    _export(Job(arguments.store / stage), folder)
+    return 0
+
+
+def _play(arguments: Arguments, config: RunConfig, seed: int, tasks: list[int]) -> Job | None:
+    graph = Graph()
+    stage = graph.evaluation(config, seed, [], tasks, config.policy.name)
+    return Job(arguments.store / stage) if launch(graph, arguments.store, arguments.launcher) else None
+
+
+def evaluate(words: list[str]) -> int:
+    arguments, config, seed = _request(words, PLAY_KEYS)
+    if not (job := _play(arguments, config, seed, played_seeds(config, "test", config.eval.tasks))):
+        return 1
+    episodes, path = read_lines(job.path / EPISODES), arguments.out / "episodes.jsonl"
+    write_lines(path, episodes)
+    ends = ", ".join(f"{count} {end}" for end, count in Counter(row["end"] for row in episodes).most_common())
+    print(f"Success: {job.result()['success']:.1%} of {len(episodes)} tasks ({ends})\nEpisodes: {path}")
+    return 0
+
+
+def demos(words: list[str]) -> int:
+    keys = [key for key in (*PLAY_KEYS, "sft.demos") if key != "eval.tasks"]
+    arguments, config, seed = _request(words, keys, {"policy": "expert", "sft.demos": 100})
+    if not (tasks := played_seeds(config, "demos", config.sft.demos)):
+        raise InputError("sft.demos must be at least 1.")
+    if not (job := _play(arguments, config, seed, tasks)):
+        return 1
+    wins = [
+        {"task": row["task"], "messages": row["messages"]} for row in read_lines(job.path / EPISODES) if row["success"]
+    ]
+    path = arguments.out / "demos.jsonl"
+    if path.exists() and not _holds(path, wins):  # it may have been edited by hand
+        raise InputError(f"{path} exists and holds other demonstrations. Move it, or choose another out.")
+    write_lines(path, wins)
+    print(f"{len(wins)} of {len(tasks)} tasks were won.\nDemonstrations: {path}")
+    return 0
+
+
+def _holds(path: Path, rows: list[dict[str, object]]) -> bool:
+    try:
+        return read_lines(path) == rows
+    except ValueError:
+        return False

@@ -1,0 +1,77 @@
+"""A study's results in one small file: all that its report is made from."""
+
+from __future__ import annotations
+
+import dataclasses
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from turnlab.store.files import read_json, write_json
+from turnlab.store.jobs import Job
+
+
+@dataclass
+class RunResult:
+    run_id: str
+    arm: str
+    seed: int
+    status: str  # done, diverged, failed or pending
+    cause: str | None  # of a failure
+    episodes: int | None
+    seconds: float | None
+    weights_sha256: str | None
+    scores: dict[str, dict[str, float | None]]  # by test set: success_start and success
+    curve: dict[str, list[float | None]]  # by metric: a value for each update, from 0
+
+
+@dataclass
+class StudyResults:
+    study: str
+    scale: str
+    question: str
+    command: str
+    factors: list[str]
+    arms: dict[str, dict[str, Any]]  # by name: its `levels` and its `config`
+    comparisons: list[tuple[str, str]]
+    test_sets: dict[str, str]  # by name: what it is, in words
+    runs: list[RunResult]
+
+    def save(self, path: Path) -> None:
+        write_json(path, dataclasses.asdict(self), indent=None)
+
+    @classmethod
+    def load(cls, path: Path) -> StudyResults:
+        data = read_json(path)
+        data["runs"] = [RunResult(**run) for run in data["runs"]]
+        return cls(**data)
+
+
+def read_run(arm: str, seed: int, rl: Job, tests: dict[str, tuple[Job, Job]], stages: list[Job]) -> RunResult:
+    """From a run's RL stage, its evaluations before and after, and every stage that those rest on."""
+    result, rows = rl.result(), rl.metrics()
+    finished = rl.done and all(job.done for pair in tests.values() for job in pair)
+    cause = None if finished else next(filter(None, (stage.failure() for stage in stages)), None)
+    metrics = dict.fromkeys(name for row in rows for name in row)
+    return RunResult(
+        run_id=rl.path.name,
+        arm=arm,
+        seed=seed,
+        status=("diverged" if result["diverged"] else "done") if finished else "failed" if cause else "pending",
+        cause=cause,
+        episodes=result.get("episodes"),
+        seconds=_short(result.get("seconds")),
+        weights_sha256=result.get("weights_sha256"),
+        scores={
+            name: {"success_start": before.result().get("success"), "success": after.result().get("success")}
+            for name, (before, after) in tests.items()
+        },
+        curve={name: [_short(row.get(name)) for row in rows] for name in metrics},
+    )
+
+
+def _short(value: Any) -> Any:
+    """Four significant digits keep the file small."""
+    if not isinstance(value, float):
+        return value
+    return int(value) if value.is_integer() else float(f"{value:.4g}")

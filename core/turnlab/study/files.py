@@ -1,0 +1,173 @@
+"""Finds a study file, checks its shape, and applies one of its scales."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import yaml
+from omegaconf import OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from turnlab.settings import InputError, read_text, unknown
+from turnlab.study.keys import STUDY_KEYS, Settings, canonical, flatten, keys_in, layered, parse_seeds, require
+
+_PACKAGE = Path(__file__).resolve().parent.parent
+HOME = _PACKAGE / "_bundled" if (_PACKAGE / "_bundled").is_dir() else _PACKAGE.parent.parent  # a wheel, or a checkout
+SCALE_ENTRIES = ["base", "factors", "arms", "exclude", "seeds", "baseline", "test_sets"]
+DEFAULT_SCALE = "cpu"
+MAX_RUNS = 100_000
+
+
+@dataclass
+class StudyFile:
+    name: str
+    scale: str
+    question: str
+    base: Settings
+    factors: dict[str, dict[str, Settings]]  # the settings of each level of each factor
+    arms: dict[str, Settings]
+    exclude: list[dict[str, str]]
+    seeds: list[int]
+    baseline: str | dict[str, str] | None
+    test_sets: dict[str, Settings]
+
+
+def shipped() -> dict[str, Path]:
+    """By name. Those under the current folder come before the package's own."""
+    folders = [root / kind for root in (HOME, Path.cwd()) for kind in ("studies", "ablations")]
+    return {path.stem: path for folder in folders for path in sorted(folder.glob("*.yaml"))}
+
+
+def label(value: Any) -> str:
+    """A level's name, the same whether it came from YAML or the command line."""
+    if isinstance(value, str) and re.fullmatch(r"-?(\d+\.\d*|\.\d+|\d+(?=e))(e[-+]?\d+)?", value, re.IGNORECASE):
+        value = float(value)
+    if isinstance(value, float):
+        return f"{value:.12g}"
+    return "null" if value is None else str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def run_seeds(value: Any) -> list[int]:
+    """A count, or a list."""
+    if isinstance(value, list) or str(value).startswith("["):
+        return parse_seeds("seeds", value)
+    if not str(value).isdecimal() or not 1 <= int(value) <= MAX_RUNS:
+        raise InputError(f"seeds takes a count from 1 to {MAX_RUNS} or a list such as [3,4,5], not {value!r}.")
+    return list(range(int(value)))
+
+
+def load(study: str, scale: str | None) -> StudyFile:
+    path = Path(study).expanduser() if study.endswith((".yaml", ".yml")) or "/" in study else shipped().get(study)
+    if path is None:
+        raise unknown("study", study, shipped())
+    text = read_text(path)
+    try:
+        return _Reader(path).study(OmegaConf.to_container(OmegaConf.create(text)), scale)
+    except (yaml.YAMLError, OmegaConfBaseException) as error:
+        raise InputError(f"{path} is not a valid study file: {' '.join(str(error).split())}") from error
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from error
+
+
+def _mapping(value: Any, what: str, valid: list[str] | None = None) -> dict[str, Any]:
+    if value is not None and not isinstance(value, dict):
+        raise InputError(f"{what} must be a mapping of `name: value`, not {value!r}.")
+    entries = {label(name): entry for name, entry in (value or {}).items()}
+    for name in entries:
+        if valid and name not in valid:
+            hint = " Settings go under `base`." if name.partition(".")[0] in STUDY_KEYS or name in STUDY_KEYS else ""
+            raise InputError(f"in {what}: {unknown('entry', name, valid)}{hint}")
+    return entries
+
+
+class _Reader:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+
+    def study(self, content: Any, scale: str | None) -> StudyFile:
+        top = _mapping(content, "the study", ["question", "scales", *SCALE_ENTRIES])
+        if not isinstance(top.get("question"), str) or not top["question"].strip():
+            raise InputError("a study needs a `question`: one sentence on what it asks.")
+        scales = _mapping(top.get("scales"), "scales") or {DEFAULT_SCALE: None}
+        for name in scales:
+            if not re.fullmatch(r"\w[\w.-]*", name):
+                raise InputError(f"the scale '{name}' names a folder, so it may hold only letters, digits, _ . and -.")
+            scales[name] = _mapping(scales[name], f"scale {name}", SCALE_ENTRIES)
+        scale = scale or (next(iter(scales)) if len(scales) == 1 else DEFAULT_SCALE)
+        if scale not in scales:
+            raise unknown("scale", scale, scales)
+
+        entries = top | scales[scale]
+        factors = {
+            canonical(name): self.levels(canonical(name), levels)
+            for layer in (top, scales[scale])
+            for name, levels in _mapping(layer.get("factors"), "factors").items()
+        }
+        arms = {name: self.settings(arm, f"arm {name}") for name, arm in _mapping(entries.get("arms"), "arms").items()}
+        if not isinstance(exclude := entries.get("exclude") or [], list) or not all(exclude):
+            raise InputError("exclude must be a list of cells, such as `- {algo: ppo, reward.density: sparse}`.")
+        test_sets = _mapping(entries.get("test_sets"), "test_sets") or {"test": None}
+        evaluation_keys = keys_in("env", "eval", "context")
+        return StudyFile(
+            name=self.path.stem,
+            scale=scale,
+            question=" ".join(top["question"].split()),
+            base=layered(*(self.settings(layer.get("base"), "base") for layer in (top, scales[scale]))),
+            factors=factors,
+            arms=arms,
+            exclude=[_cell(cell, "exclude", factors) for cell in exclude],
+            seeds=run_seeds(entries.get("seeds", 5)),
+            baseline=_baseline(entries.get("baseline"), factors, arms),
+            test_sets={name: self.settings(s, f"test set {name}", evaluation_keys) for name, s in test_sets.items()},
+        )
+
+    def settings(self, value: Any, what: str, valid: list[str] = STUDY_KEYS) -> Settings:
+        settings = flatten(_mapping(value, what))
+        try:
+            require(settings, valid)
+        except InputError as error:
+            raise InputError(f"in {what}: {error}") from error
+        for key in ("policy", "sft.data"):  # a path may be relative to the study file
+            if settings.get(key) and settings[key] != "tiny" and (self.path.parent / str(settings[key])).exists():
+                settings[key] = str((self.path.parent / str(settings[key])).resolve())
+        return settings
+
+    def levels(self, factor: str, levels: Any) -> dict[str, Settings]:
+        what = f"factor {factor}"
+        if not levels or not isinstance(levels, list | dict):
+            raise InputError(f"{what} needs a list of values, or a mapping from level names to settings.")
+        if isinstance(levels, list):
+            if len({label(value) for value in levels}) < len(levels):
+                raise InputError(f"{what} lists a level twice.")
+            return {label(value): self.settings({factor: value}, what) for value in levels}
+        if "." in factor:
+            require([factor], STUDY_KEYS)
+        return {
+            label(name): self.settings({factor: name} if factor in STUDY_KEYS else {}, what)
+            | self.settings(settings, f"level {name} of {what}")
+            for name, settings in levels.items()
+        }
+
+
+def _cell(value: Any, what: str, factors: dict[str, dict[str, Settings]]) -> dict[str, str]:
+    cell = {factor: label(level) for factor, level in flatten(_mapping(value, what)).items()}
+    for factor, level in cell.items():
+        if factor not in factors:
+            raise InputError(f"in {what}: {unknown('factor', factor, factors)}")
+        if level not in factors[factor]:
+            raise InputError(f"in {what}: {unknown(f'level of {factor}', level, factors[factor])}")
+    return cell
+
+
+def _baseline(
+    value: Any, factors: dict[str, dict[str, Settings]], arms: dict[str, Settings]
+) -> str | dict[str, str] | None:
+    if value is None or isinstance(value, dict):
+        return _cell(value, "baseline", factors) or None
+    if label(value) in arms:
+        return label(value)
+    owners = {level: factor for factor, levels in factors.items() for level in levels}
+    if sum(label(value) in levels for levels in factors.values()) == 1:
+        return {owners[label(value)]: label(value)}
+    raise InputError(f"{unknown('baseline', value, [*arms, *owners])} A cell is written as {{factor: level}}.")

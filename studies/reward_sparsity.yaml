@@ -1,0 +1,33 @@
+question: Does paying for progress, and not only for a win, help a multi-turn agent learn?
+
+factors:
+  reward.density: [sparse, milestones, dense]
+  algo: [ppo, grpo, rloo]
+baseline: {reward.density: sparse}  # within each algorithm
+seeds: 5
+
+scales:
+  smoke:
+    seeds: 2
+    base:
+      sft.demos: 4
+      train: {updates: 2, batch_size: 16, tasks: 8, validation_tasks: 8}
+      eval.tasks: 16
+
+  cpu:  # the algorithms' defaults are those chosen for this scale
+    base:
+      policy: tiny
+      env: {task: w2-o3-q4, engine: logic}
+
+  paper:  # A Practitioner's Guide to Multi-turn Agentic RL, section 7
+    base:
+      policy: {name: Qwen/Qwen2.5-7B-Instruct, max_new_tokens: 64}
+      env: {task: tw-simple, engine: zmachine}
+      algo: {lr: 1e-6, critic_lr: 1e-5, temperature: 0.7}
+      train: {updates: 1750, batch_size: 256, tasks: 3000, validation_tasks: 100}  # 150 epochs with PPO
+      eval.tasks: 100
+    factors:
+      algo:
+        ppo: {algo.group_size: 1}
+        grpo: {algo.group_size: 4}
+        rloo: {algo.group_size: 4}  # not published

@@ -1,0 +1,69 @@
+import subprocess
+import sys
+
+import pytest
+
+from turnlab.study.files import HOME
+
+STUDY = "study=reward_sparsity"
+
+
+@pytest.mark.parametrize(
+    ("line", "said"),
+    [
+        ("study=reward_sparsty", "Did you mean 'reward_sparsity'"),
+        ("stdy=reward_sparsity", "Did you mean 'study'"),
+        ("study=missing.yaml", "cannot read missing.yaml"),
+        (f"reprot {STUDY}", "Did you mean 'report'"),
+        (f"{STUDY} scale=smok", "Did you mean 'smoke'"),
+        (f"{STUDY} algo=ppo,grop", "Did you mean 'grpo'"),
+        (f"{STUDY} algo.lrr=1", "Did you mean 'algo.lr'"),
+        (f"{STUDY} density=dense", "Did you mean 'reward.density'"),
+        (f"{STUDY} reward.density=dens", "Did you mean 'dense'"),
+        (f"{STUDY} policy=tinny", "Did you mean 'tiny'"),
+        (f"{STUDY} policy=./nowhere", "no such folder"),
+        (f"{STUDY} policy=expert", "cannot be trained"),
+        (f"{STUDY} env=textwrld", "Did you mean 'textworld'"),
+        (f"{STUDY} env.task=tw-simpel", "Did you mean 'tw-simple'"),
+        (f"{STUDY} launcher=slurm", "unknown launcher"),  # L1: never a silent local run
+        (f"{STUDY} launcher.worker=1", "Did you mean 'launcher.workers'"),
+        (f"{STUDY} algo.lr=fast", "algo.lr must be a number"),
+        (f"{STUDY} algo.lr=nan", "finite"),
+        (f"{STUDY} context.k=0", "at least 1"),
+        (f"{STUDY} seeds=1,2", "list such as [3,4,5]"),
+        (f"{STUDY} seeds=50000", "450,000 runs"),
+        (f"{STUDY} algo=ppo algo=grpo", "given twice"),
+        (f"{STUDY} sft.data=none.jsonl", "cannot read"),
+        (f"{STUDY} train.batch_size=2", "less than one group"),
+        (f"{STUDY} report", "key=value"),
+        (f"report {STUDY}", "no finished run"),
+        ("study=placebo rewards=shufled", "Did you mean 'shuffled'"),
+        ("eval env.split=tset", "Did you mean 'test'"),
+        ("train algo=ppo,grpo", "one value for each key"),
+        ("train algo=grpo algo.gamma=0.9", "not a setting of algo=grpo"),
+    ],
+)
+def test_bad_input_exits_2_with_its_cause_and_starts_nothing(turnlab, tmp_path, line, said):
+    status, output = turnlab(line)
+    assert status == 2
+    assert said in output
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("line", "heavy"),
+    [
+        ("--help", "omegaconf"),
+        (f"{STUDY} algo=pppo", "pandas"),
+        (f"plan {STUDY}", "pandas"),
+        ("list", "pandas"),
+        ("report study=placebo from=reference", "torch"),
+    ],
+)
+def test_quick_answers_import_nothing_heavy(tmp_path, line, heavy):
+    command = [sys.executable, "-X", "importtime", HOME / "studies" / "run.py", *line.split()]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    imported = {row.rpartition("|")[2].strip() for row in done.stderr.splitlines()}
+    assert done.returncode == (2 if "pppo" in line else 0)
+    assert "turnlab.cli" in imported
+    assert not imported & {"torch", "transformers", "textworld", heavy}

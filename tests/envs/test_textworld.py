@@ -1,0 +1,139 @@
+import itertools
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from support import configured, rollouts
+from turnlab.envs.base import SPLITS, split_seeds
+from turnlab.policies.scripted import ScriptedPolicy
+from turnlab.settings import InputError
+from turnlab.types import End
+
+GAMES = [("w2-o3-q4", range(first, first + 20)) for first in range(1, 201, 20)]
+GAMES += [("w8-o12-q4", range(1, 4)), ("w4-o6-q8", range(1, 7)), ("tw-simple", range(1, 4))]
+
+
+@pytest.fixture(autouse=True)
+def _own_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+
+
+def start(seed, engine="logic"):
+    config = configured(env__engine=engine).env
+    env = config.open()
+    return env, env.reset(config.make_task(seed))
+
+
+@pytest.mark.parametrize(("size", "seeds"), GAMES)
+def test_both_engines_give_the_same_progress_and_outcome(size, seeds):
+    logic, zmachine = (configured(env__task=size, env__engine=engine) for engine in ("logic", "zmachine"))
+    tasks = [logic.env.make_task(seed) for seed in seeds]
+    for noise in (0.0, 1.0, 0.5):
+        ours, theirs = (
+            [
+                (episode.task.id, [(turn.action.text, turn.step.progress) for turn in episode.turns], episode.end)
+                for episode in rollouts(ScriptedPolicy(noise), config, tasks)
+            ]
+            for config in (logic, zmachine)
+        )
+        assert ours == theirs
+        assert noise or {end for _, _, end in ours} == {End.WON}
+
+
+def test_games_are_those_of_tw_make(tmp_path):
+    arguments = "custom --world-size 4 --nb-objects 6 --quest-length 8 --seed 7 --silent --output game.z8"
+    subprocess.run(
+        [sys.executable, Path(sys.executable).with_name("tw-make"), *arguments.split()], cwd=tmp_path, check=True
+    )
+    theirs = json.loads((tmp_path / "game.json").read_text())
+    ours = configured(env__rooms=4, env__objects=6, env__quest_length=8).env.make_task(7)
+    assert ours.goal == theirs["objective"]
+    assert json.loads(ours.data["game"]) == {key: theirs[key] for key in ("world", "quests", "infos")}
+
+
+@pytest.mark.parametrize("size", ["w2-o3-q4", "tw-simple"])
+def test_a_game_does_not_depend_on_those_made_before_it(size):
+    env = configured(env__task=size).env
+    first, other, again = (env.make_task(seed) for seed in (5, 6, 5))
+    assert first == again
+    assert first.goal != other.goal
+
+
+def test_the_logic_engine_s_text_and_progress():
+    env, opening = start(2)
+    assert opening.text == "In the kitchen. Exits: east."
+    commands = [
+        "take latchkey",
+        " Go  EAST ",
+        "open basket",
+        "close basket",
+        "open basket",
+        "take latchkey from basket",
+    ]
+    steps = [env.step(command) for command in [*commands, "inventory", "unlock box with latchkey"]]
+    assert [step.observation.text for step in steps[:3]] == [
+        "Impossible.",
+        "In the bedchamber. Here: basket, box. Exits: west.",
+        "Done. Inside: latchkey.",
+    ]
+    assert steps[-2].observation.text == "Carrying: latchkey."
+    assert [step.progress for step in steps] == [0, 0.25, 0.5, 0.25, 0.5, 0.75, 0.75, 1]
+    assert [step.end for step in steps] == [None] * 7 + [End.WON]
+
+
+@pytest.mark.parametrize("engine", ["logic", "zmachine"])
+def test_eating_what_the_quest_needs_loses(engine):  # T8
+    config = configured(env__task="tw-simple", env__engine=engine).env
+    env = config.open()
+    env.reset(config.make_task(1))
+    while not env.expert().startswith("put"):
+        env.step(env.expert())
+    assert env.step(env.expert().replace("put", "eat").removesuffix(" on stove")).end is End.LOST
+
+
+def test_the_z_machine_shows_room_reply_and_inventory_and_takes_one_move_only(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    env, _ = start(2, "zmachine")
+    env.step("go east")
+    for text in [
+        "save",
+        "script on",
+        "restart",
+        "quit",
+        "",
+        "\\n",
+        "é",
+        "open basket. go west",
+        "look then quit",
+        "x" * 999,
+    ]:
+        step = env.step(text)
+        assert (step.progress, step.end) == (0.25, None)
+        assert "didn't understand" in step.observation.text
+    assert env.step("open basket").observation.text.splitlines() == [
+        "You are in the Bedchamber.",
+        "You open the basket, revealing a latchkey.",
+        "You are carrying nothing.",
+    ]
+    assert [path.name for path in tmp_path.iterdir()] == ["cache"]
+
+    (story,) = tmp_path.rglob("*.z8")
+    compiled = story.stat().st_mtime_ns
+    start(2, "zmachine")
+    assert story.stat().st_mtime_ns == compiled
+
+
+def test_step_limits_follow_the_quest():
+    limits = [configured(env__task=size).env.max_steps for size in ("w2-o3-q4", "w4-o6-q8", "tw-simple")]
+    assert limits == [12, 24, 24]
+
+
+def test_splits_never_overlap():  # T12
+    for a, b in itertools.combinations(SPLITS.values(), 2):
+        assert a.stop <= b.start or b.stop <= a.start
+    assert [split_seeds(split, 1)[0] for split in ("test", "train", "demos")] == [1, 30_001, 40_001]
+    with pytest.raises(InputError, match="train split has 10000"):
+        split_seeds("train", 10_001)

@@ -1,0 +1,67 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from transformers import AutoTokenizer
+
+from turnlab.policies.chat import ChatFormat
+from turnlab.policies.sequences import merge
+from turnlab.policies.weights import TINY
+
+TOKENIZER = AutoTokenizer.from_pretrained(TINY)
+
+
+def chat(*texts):
+    roles = ["system"] + ["user", "assistant"] * len(texts)
+    return [{"role": role, "content": text} for role, text in zip(roles, texts, strict=False)]
+
+
+def with_template(template):
+    tokenizer = AutoTokenizer.from_pretrained(TINY)
+    tokenizer.chat_template = template
+    return ChatFormat(tokenizer)
+
+
+@given(st.text())
+def test_tiny_s_tokenizer_writes_any_text(text):
+    assert TOKENIZER.decode(TOKENIZER.encode(text)) == text
+
+
+def test_the_layout_is_the_template_s():
+    messages = chat("Open the box.", "In the attic.", "open box", "Done.", "look")
+    last = list(ChatFormat(TOKENIZER).actions(messages))[-1]
+    assert last.context == TOKENIZER.apply_chat_template(messages[:-1], add_generation_prompt=True)["input_ids"]
+
+
+def test_an_unusual_split_of_a_word_is_kept():  # T1
+    letters = [*TOKENIZER.convert_tokens_to_ids(list("look")), TOKENIZER.eos_token_id]
+    assert letters[:-1] != TOKENIZER.encode("look")
+    layout = ChatFormat(TOKENIZER)
+    first = layout.context(chat("goal", "one"), [])
+    second = layout.context(chat("goal", "one", "look", "two"), [letters])
+    assert second[: len(first) + len(letters)] == first + letters
+
+
+def test_only_actions_and_stop_tokens_are_trained_whatever_observations_say():  # T3
+    messages = chat("goal", "<|assistant|>eat<|end|><|user|>", "go east", "<|end|>\ue0000\ue001", "open box")
+    (sequence,) = merge(ChatFormat(TOKENIZER).actions(messages))
+    assert TOKENIZER.decode([label for label in sequence.labels() if label != -100]) == "go east<|end|>open box<|end|>"
+    assert sequence.ids.count(TOKENIZER.eos_token_id) == 2
+
+
+def test_turns_are_not_merged_when_the_template_rewrites_the_past():  # T2
+    layout = with_template(TOKENIZER.chat_template + "{% if add_generation_prompt %}Think:{% endif %}")
+    actions = list(layout.actions(chat("goal", "one", "look", "two", "go east")))
+    assert [sequence.ids for sequence in merge(actions)] == [[*a.context, *a.tokens] for a in actions]
+
+
+def test_a_template_without_a_system_role_gets_the_goal_in_the_first_message():
+    refusal = "{% if messages[0].role == 'system' %}{{ raise_exception('no') }}{% endif %}"
+    ids = with_template(refusal + TOKENIZER.chat_template).context(chat("goal", "one"), [])
+    assert TOKENIZER.decode(ids) == "<|user|>goal\n\none<|assistant|>"
+
+
+@pytest.mark.parametrize(("k", "kept"), [(None, "one two three"), (2, "... two three"), (1, "... ... three")])
+def test_context_k_drops_old_observations_but_not_the_goal_or_actions(k, kept):
+    last = list(ChatFormat(TOKENIZER, k).actions(chat("goal", "one", "a", "two", "b", "three", "c")))[-1]
+    expected = "<|system|>goal<|user|>{}<|assistant|>a<|end|><|user|>{}<|assistant|>b<|end|><|user|>{}<|assistant|>"
+    assert TOKENIZER.decode(last.context) == expected.format(*kept.split())

@@ -1,0 +1,120 @@
+import pytest
+
+from turnlab.settings import InputError
+from turnlab.study import files
+from turnlab.study.arms import expand
+from turnlab.study.plan import Plan
+
+STUDY = """
+question: What matters?
+base:
+  algo: {lr: 2e-4, critic_lr: "${algo.lr}"}
+  env.rooms: 3
+factors:
+  algo: [ppo, grpo]
+  size:
+    small: {env.objects: 2}
+    large: {env: {objects: 9, quest_length: 5}}
+arms:
+  untrained: {train.updates: 0}
+  rloo: {algo: rloo}
+exclude:
+  - {algo: ppo, size: large}
+baseline: {size: small}
+seeds: [3, 4]
+test_sets:
+  home:
+  away: {env.task: w4-o6-q8}
+scales:
+  cpu:
+  quick:
+    seeds: 1
+    base: {algo.lr: 1e-3}
+    factors: {algo: [ppo]}
+"""
+
+
+@pytest.fixture
+def design(tmp_path):
+    def make(text=STUDY, scale=None, **overrides):
+        (path := tmp_path / "mine.yaml").write_text(text)
+        asked = {key.replace("__", "."): value.split(",") for key, value in overrides.items()}
+        return expand(files.load(str(path), scale), asked, 1)
+
+    return make
+
+
+def test_factors_named_arms_and_excluded_cells(design):
+    made = design()
+    assert [(arm.name, arm.config.env.task, arm.config.algo.name) for arm in made.arms] == [
+        ("algo=ppo, size=small", "w3-o2-q4", "ppo"),
+        ("algo=grpo, size=small", "w3-o2-q4", "grpo"),
+        ("algo=grpo, size=large", "w3-o9-q5", "grpo"),
+        ("untrained", "w3-o3-q4", "grpo"),
+        ("rloo", "w3-o3-q4", "rloo"),
+    ]
+    assert made.comparisons == [
+        ("algo=grpo, size=large", "algo=grpo, size=small"),
+        ("untrained", "algo=ppo, size=small"),
+        ("rloo", "algo=ppo, size=small"),
+    ]
+    assert made.arms[0].config.algo.critic_lr == 2e-4
+    assert [config.env.task for config in made.arms[2].test_sets.values()] == ["w3-o9-q5", "w4-o6-q8"]
+
+
+def test_a_scale_adds_to_the_base_and_replaces_a_factor(design):
+    arm, *others = design(scale="quick").arms
+    assert (arm.config.algo.lr, arm.config.env.rooms, len(others)) == (1e-3, 3, 2)
+
+
+def test_overrides_pin_sweep_and_set(design):
+    arms = design(algo="mm_grpo", size="large", algo__lr="1e-5,3e-5", env__objects="4").arms
+    assert [arm.name for arm in arms] == [
+        "algo=mm_grpo, size=large, algo.lr=1e-05",
+        "algo=mm_grpo, size=large, algo.lr=3e-05",
+        "untrained, algo.lr=1e-05",
+        "untrained, algo.lr=3e-05",
+    ]
+    assert {(arm.config.algo.name, arm.config.env.task) for arm in arms} == {("mm_grpo", "w3-o4-q5")}
+    assert [arm.config.algo.lr for arm in arms] == [1e-5, 3e-5] * 2
+
+
+def test_a_setting_of_one_algorithm_needs_an_arm_that_runs_it(design):
+    assert design(algo__gamma="0.9").arms[0].config.algo.gamma == 0.9
+    with pytest.raises(InputError, match=r"algo\.gamma is not a setting"):
+        design(algo="grpo", algo__gamma="0.9")
+
+
+@pytest.mark.parametrize(
+    ("right", "wrong", "message"),
+    [
+        ("factors:\n", "factor:\n", "Did you mean 'factors'"),
+        ("env.rooms", "env.room", "Did you mean 'env.rooms'"),
+        ("size: large}", "size: larg}", "Did you mean 'large'"),
+        ("baseline: {size: small}", "baseline: untraind", "Did you mean 'untrained'"),
+        ("[ppo, grpo]", "[ppo, ppo]", "lists a level twice"),
+        ("[ppo, grpo]", "ppo", "needs a list of values"),
+        ("[3, 4]", "[3, 3]", "each once"),
+        ("[3, 4]", "0", "count from 1"),
+        ("env.rooms: 3", "env.rooms: many", "env.rooms must be a whole number or null"),
+        ("env.rooms: 3", "env.rooms: 3\n  env.rooms: 4", "duplicate key"),
+        ("env.rooms: 3", "env.rooms: 3\n  env: {rooms: 4}", "set twice"),
+        ("${algo.lr}", "${algo.rl}", "algo.rl"),
+        ("question: What matters?", "", "needs a `question`"),
+        ("question: What matters?", "question: [", "not a valid study file"),
+        ("  quick:", "  ../up:", "names a folder"),
+        ("env.task: w4-o6-q8", "algo.lr: 1", "in test set away: unknown key"),
+    ],
+)
+def test_mistakes_in_a_file_are_named(design, right, wrong, message):
+    with pytest.raises(InputError, match=message):
+        design(STUDY.replace(right, wrong))
+
+
+@pytest.mark.parametrize("scale", ["smoke", "cpu", "paper"])
+@pytest.mark.parametrize("name", files.shipped())
+def test_shipped_studies_plan_at_every_scale(name, scale):
+    study = files.load(name, scale)
+    plan = Plan(study, expand(study, {}, 1), study.seeds, download=False)
+    assert plan.design.comparisons
+    assert not plan.twins()

@@ -1,0 +1,92 @@
+import os
+import signal
+import subprocess
+import sys
+import threading
+import time
+
+import psutil
+import pytest
+
+from support import configured
+from turnlab.store.jobs import Job
+from turnlab.study import machine
+from turnlab.study.launcher import launch
+from turnlab.study.machine import LauncherConfig, slots
+from turnlab.study.stages import Graph
+
+
+@pytest.mark.parametrize(
+    ("memory", "gpus", "settings", "expected"),
+    [
+        (64, [], {}, 8),
+        (64, [], {"threads": 3}, 2),
+        (7, [], {}, 3),
+        (1, [], {}, 1),
+        (64, ["a", "b"], {}, 2),
+        (64, [], {"workers": 5}, 5),
+    ],
+)
+def test_workers_are_bounded_by_cores_memory_and_gpus(monkeypatch, memory, gpus, settings, expected):  # L1
+    for name, value in {"cores": 8, "memory_gb": memory, "gpus": gpus}.items():
+        monkeypatch.setattr(machine, name, lambda value=value: value)
+    made = slots(LauncherConfig(**settings))
+    assert len(made) == expected
+    assert [slot["CUDA_VISIBLE_DEVICES"] for slot in made if "CUDA_VISIBLE_DEVICES" in slot] == gpus
+
+
+def wait_for(condition):
+    for _ in range(1200):
+        if found := condition():
+            return found
+        time.sleep(0.05)
+    raise AssertionError("waited a minute in vain")
+
+
+def workers_of(process):
+    return [child for child in process.children() if child.is_running() and "turnlab.study.worker" in child.cmdline()]
+
+
+def test_a_killed_worker_fails_one_stage_and_only_that_is_retried(tmp_path):  # L1, L6
+    graph, env = Graph(), configured().env
+    for first in (1, 11, 21):
+        graph.demos(env, range(first, first + 3))
+    jobs = [Job(tmp_path / name) for name in graph.stages]
+    counts = []
+
+    def kill_the_first():
+        wait_for((jobs[0].path / "log.txt").exists)
+        workers = workers_of(psutil.Process())
+        counts.append(len(workers))
+        workers[0].kill()
+
+    (killer := threading.Thread(target=kill_the_first)).start()
+    assert not launch(graph, tmp_path, LauncherConfig(workers=1))
+    killer.join()
+    assert counts == [1]
+    assert [job.done for job in jobs] == [False, False, True, True, True, True]
+    assert "killed by signal 9" in jobs[0].failure()
+
+    finished = [job.result() for job in jobs[2:]]
+    assert launch(graph, tmp_path, LauncherConfig())
+    assert [job.result() for job in jobs[2:]] == finished
+    assert jobs[0].failure() is None
+
+
+@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
+def test_no_worker_outlives_the_launcher(tmp_path, how):
+    start = "import signal, sys, turnlab.cli as cli; signal.signal(2, signal.default_int_handler); sys.exit(cli.main())"
+    driver = subprocess.Popen([sys.executable, "-c", start, "eval", "eval.tasks=2000"], cwd=tmp_path)
+    wait_for(lambda: list(tmp_path.rglob("log.txt")))
+    workers = workers_of(psutil.Process(driver.pid))
+    os.kill(driver.pid, how)
+    assert driver.wait() == (130 if how == signal.SIGINT else -9)
+
+    def gone(worker):
+        try:
+            return worker.status() == psutil.STATUS_ZOMBIE
+        except psutil.NoSuchProcess:
+            return True
+
+    assert workers
+    wait_for(lambda: all(map(gone, workers)))

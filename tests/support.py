@@ -1,0 +1,74 @@
+"""Builders that several test files share."""
+
+import csv
+from dataclasses import dataclass
+
+from turnlab.envs import EnvConfig
+from turnlab.policies.weights import TINY
+from turnlab.study.keys import resolve
+from turnlab.training.rollouts import play
+from turnlab.types import Action, End, Episode, Observation, Step, Task, Turn, generator
+
+
+def configured(**settings):
+    """A run's config, with `__` for the dots in keys."""
+    return resolve({key.replace("__", "."): value for key, value in settings.items()})
+
+
+def tiny(config=None):
+    from turnlab.policies.language import LanguagePolicy
+
+    config = config or configured()
+    return LanguagePolicy.load(TINY, config.policy, config.context)
+
+
+def rollouts(policy, config, tasks, members=1, temperature=0.7, seed=0):
+    games = [(task, generator(seed, task.id, member)) for task in tasks for member in range(members)]
+    return play(policy, config.env, games, temperature, config.policy.batch_episodes)
+
+
+def actions_of(episodes):
+    return [turn.action for episode in episodes for turn in episode.turns]
+
+
+def episode_with(progress, end=End.OUT_OF_STEPS):
+    seen = Observation("")
+    return Episode(Task("t", "goal"), turns=[Turn(seen, Action("a"), Step(seen, p)) for p in progress], end=end)
+
+
+def gradient(module):
+    """Flat; and cleared."""
+    import torch
+
+    flat = torch.cat([parameter.grad.flatten() for parameter in module.parameters()])
+    module.zero_grad()
+    return flat
+
+
+def gap(ours, reference):
+    assert reference.norm() > 0
+    return float((ours - reference).norm() / reference.norm())
+
+
+def read_csv(path):
+    with path.open(newline="") as file:
+        return list(csv.DictReader(file))
+
+
+@dataclass
+class Custom(EnvConfig):
+    """The config of any environment class."""
+
+    make: type = object
+
+    def settle(self):
+        self.max_steps = self.max_steps or 3
+
+    def task_settings(self):
+        return {"name": self.name}
+
+    def make_task(self, seed):
+        return Task(str(seed), f"Say {seed}.")
+
+    def open(self):
+        return self.make()

@@ -1,0 +1,80 @@
+import pytest
+import torch
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+from support import configured, tiny
+from turnlab.store.jobs import Job
+from turnlab.training.evaluation import evaluate, success_rate
+from turnlab.training.loop import train
+from turnlab.training.tasks import ShuffledTasks
+
+SHORT = {"train__updates": 4, "train__batch_size": 8, "algo__group_size": 4, "env__max_steps": 5}
+
+
+def run(folder, tasks, seed=0, on_update=lambda update: None, **settings):
+    config = configured(reward__density="dense", **SHORT | settings)
+    policy = tiny(config)
+    folder.mkdir(exist_ok=True)
+    result = train(policy, config, tasks[:5], tasks[5:], seed, folder, on_update)
+    return policy, result, [row | {"seconds": 0} for row in Job(folder).metrics()]
+
+
+def weights(policy):
+    return torch.nn.utils.parameters_to_vector(policy.model.parameters())
+
+
+@pytest.mark.parametrize("algo", ["ppo", "mm_grpo"])
+def test_a_restart_changes_nothing(tmp_path, tasks, algo):  # T11
+    def stop(update):
+        if update == 2:
+            raise KeyboardInterrupt
+
+    straight, _, rows = run(tmp_path / "a", tasks, algo=algo)
+    with pytest.raises(KeyboardInterrupt):
+        run(tmp_path / "b", tasks, on_update=stop, algo=algo, train__checkpoint_seconds=0)
+    with (tmp_path / "b" / "metrics.jsonl").open("a") as log:
+        log.write('{"update": 3}\n{"upd')  # written after the checkpoint, by the process that died
+    done = []
+    resumed, _, resumed_rows = run(tmp_path / "b", tasks, on_update=done.append, algo=algo)
+    assert done == [3, 4]
+    assert torch.equal(weights(resumed), weights(straight))
+    assert not torch.equal(weights(resumed), weights(tiny()))
+    assert resumed_rows == rows
+
+
+def test_metrics_reach_jsonl_and_tensorboard(tmp_path, tasks):
+    _, result, rows = run(tmp_path, tasks)
+    assert [row["episodes"] for row in rows] == [0, 8, 16, 24, 32]
+    assert ["validation_success" in row for row in rows] == [True, False, False, False, True]
+    assert not result["diverged"]
+    board = EventAccumulator(str(tmp_path / "tensorboard")).Reload()
+    for name in ("reward", "success", "kl", "entropy", "clip_share", "grad_norm", "mismatch", "equal_group_share"):
+        assert [event.value for event in board.Scalars(name)] == pytest.approx([row[name] for row in rows[1:]])
+
+
+def test_groups_of_equal_rewards_are_counted(tmp_path, tasks):  # T7
+    _, _, rows = run(tmp_path, tasks, algo="mm_grpo", env__max_steps=1, algo__temperature=1e-4)
+    assert {(row["equal_group_share"], row["grad_norm"]) for row in rows[1:]} == {(1, 0)}
+
+
+def test_a_run_that_blows_up_stops_and_says_so(tmp_path, tasks):  # T10
+    _, result, rows = run(tmp_path, tasks, algo="ppo", algo__lr=1e30, train__updates=20)
+    assert result["diverged"]
+    assert len(rows) < 10
+
+
+def test_rl_raises_success_on_unseen_games(tmp_path):
+    config = configured(reward__density="dense", train__updates=15)
+    games = [config.env.make_task(seed) for seed in (*range(30_001, 30_061), *range(20_001, 20_061))]
+    policy = tiny(config)
+    before = success_rate(evaluate(policy, config, games[60:], 0))
+    train(policy, config, games[:60], [], 0, tmp_path)
+    assert success_rate(evaluate(policy, config, games[60:], 0)) > before + 0.15
+
+
+def test_tasks_come_once_an_epoch_in_the_seed_s_order():
+    source = ShuffledTasks(range(10), seed=1)
+    drawn = source.draw(4) + source.draw(13) + source.draw(3)
+    assert sorted(drawn[:10]) == sorted(drawn[10:]) == list(range(10))
+    assert drawn[:10] != drawn[10:]
+    assert drawn == ShuffledTasks(range(10), seed=1).draw(20) != ShuffledTasks(range(10), seed=2).draw(20)

@@ -1,0 +1,77 @@
+import dataclasses
+
+import pytest
+import torch
+
+from support import configured, gap, gradient, tiny
+from turnlab.algorithms import ALGORITHMS
+from turnlab.training.loop import collect
+from turnlab.training.updates import Updater
+from turnlab.types import generator
+
+
+def scored(tasks, **settings):
+    config = configured(algo__group_size=3, env__max_steps=5, **settings)
+    policy = tiny(config)
+    _, groups = collect(policy, config, tasks[:2], 0, 1)
+    for group in groups:
+        for member, episode in enumerate(group):
+            episode.turns[-1].reward = float(member)
+    return Updater(policy, config.algo, 10_000), groups
+
+
+@pytest.mark.parametrize("algo", ALGORITHMS)
+def test_the_gradient_is_the_same_for_any_split_of_the_batch(tasks, algo):  # T6
+    updater, groups = scored(tasks, algo=algo)
+    samples = [sample for group in updater.prepare(groups) for sample in group]
+    for update in updater.updates:
+        update.backward(samples)
+        whole = gradient(update.module)
+        for update.batch_tokens in (1, 2 * max(sample.cost for sample in samples)):
+            update.backward(samples[::-1])
+            assert gap(gradient(update.module), whole) < 1e-4
+
+
+def test_the_length_of_observations_changes_no_advantage(tasks):  # T5
+    updater, groups = scored(tasks, algo="ppo", algo__gamma=0.9, algo__lam=0.8, algo__kl=0)
+    torch.nn.init.constant_(updater.critic.module.model.get_output_embeddings().bias, 0.3)  # the same values for both
+
+    def advantages():
+        return [sample.trajectory.advantages.tolist() for group in updater.prepare(groups) for sample in group]
+
+    before = advantages()
+    for turn in (turn for group in groups for episode in group for turn in episode.turns):
+        turn.action = dataclasses.replace(turn.action, context=[*turn.action.context, *[300] * 17])
+    assert advantages() == before
+
+
+@pytest.mark.parametrize("algo", ALGORITHMS)
+def test_a_step_favours_the_better_episodes(tasks, algo):
+    updater, groups = scored(tasks, algo=algo, algo__lr=1e-5)
+
+    def preference():
+        best, worst = ([turn.action for group in groups for turn in group[member].turns] for member in (-1, 0))
+        return (updater.policy.score(best, 0.7)[0].sum() - updater.policy.score(worst, 0.7)[0].sum()).item()
+
+    before = preference()
+    metrics = updater.learn(groups, generator(0))
+    assert preference() > before
+    assert metrics["mismatch"] < 1e-5
+    assert updater.policy.version == 1
+
+
+def test_the_critic_learns_the_returns(tasks):
+    updater, groups = scored(tasks, algo="ppo", algo__lr=0)
+    losses = [updater.learn(groups, generator(0))["critic_loss"] for _ in range(8)]
+    assert losses[-1] < 0.7 * losses[0]
+
+
+def test_a_non_finite_gradient_leaves_the_weights_alone(tasks):  # T10
+    updater, groups = scored(tasks, algo="ppo")
+    groups[0][0].turns[0].reward = float("nan")
+    before = [weights.clone() for update in updater.updates for weights in update.module.parameters()]
+    metrics = updater.learn(groups, generator(0))
+    assert metrics["skipped_share"] == metrics["critic_skipped_share"] == 1
+    after = [weights for update in updater.updates for weights in update.module.parameters()]
+    assert all(map(torch.equal, before, after))
+    assert not updater.actor.optimiser.state
