@@ -40,7 +40,10 @@ STUDY = "study=reward_sparsity"
         ("study=placebo rewards=shufled", "Did you mean 'shuffled'"),
         ("eval env.split=tset", "Did you mean 'test'"),
         ("train algo=ppo,grpo", "one value for each key"),
-        ("train algo=grpo algo.gamma=0.9", "not a setting of algo=grpo"),
+        ("train algo=grpo algo.gamma=0.9", "not a setting of the chosen algo"),
+        ("train sft.lr=1e-3", "needs sft.demos or sft.data"),
+        ("eval env.split=validation env.task_seeds=1-5", "outside env.split"),
+        ("report from=nowhere.json", "nowhere.json"),
     ],
 )
 def test_bad_input_exits_2_with_its_cause_and_starts_nothing(turnlab, tmp_path, line, said):

@@ -9,6 +9,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from support import read_csv
 from turnlab.store.files import read_lines
+from turnlab.store.results import COLUMN
 from turnlab.study.arms import expand
 from turnlab.study.files import HOME, load, shipped
 from turnlab.study.plan import Plan
@@ -44,6 +45,13 @@ def test_a_study_is_repeatable_and_cached(turnlab):
     assert "rl stages: 3 to run, 6 cached" in turnlab(f"plan {SMOKE} out=a seeds=3")[1]
     assert turnlab(f"report {SMOKE} out=a")[0] == 0
     assert stamps() == before
+    (report / "table.md").unlink()
+    assert turnlab(f"report from={report}/results.json")[0] == 0
+    assert (report / "table.md").exists()
+    reserved = (
+        read_csv(report / "curves.csv")[0] | read_csv(report / "summary.csv")[0] | read_csv(report / "runs.csv")[0]
+    )
+    assert [name for name in reserved if not COLUMN.fullmatch(name)] == ["reward.density", "algo"]
 
 
 def test_a_failed_run_and_a_diverged_one_stay_in_the_report(turnlab):  # L6, S5, T10
@@ -78,6 +86,12 @@ def test_demonstrations_feed_training_and_the_model_loads(turnlab):
     opening = read_lines(Path("demos.jsonl"))[0]["messages"][:2]
     prompt = tokenizer.apply_chat_template(opening, add_generation_prompt=True, return_tensors="pt")
     assert model.generate(**prompt, max_new_tokens=20)[0, -1] == tokenizer.eos_token_id
+
+    assert "its own base" in turnlab("train scale=smoke policy=model")[1]
+    again = "train scale=smoke algo=mm_grpo sft.data=demos.jsonl context.k=2"
+    assert turnlab(again)[0] == 0
+    Path("model/notes.md").write_text("mine")
+    assert turnlab(again)[0] == 2
 
 
 def test_eval_plays_each_task_once(turnlab):

@@ -50,8 +50,8 @@ def test_factors_named_arms_and_excluded_cells(design):
         ("algo=ppo, size=small", "w3-o2-q4", "ppo"),
         ("algo=grpo, size=small", "w3-o2-q4", "grpo"),
         ("algo=grpo, size=large", "w3-o9-q5", "grpo"),
-        ("untrained", "w3-o3-q4", "grpo"),
-        ("rloo", "w3-o3-q4", "rloo"),
+        ("untrained", "w3-o2-q4", "ppo"),
+        ("rloo", "w3-o2-q4", "rloo"),
     ]
     assert made.comparisons == [
         ("algo=grpo, size=large", "algo=grpo, size=small"),
@@ -64,7 +64,7 @@ def test_factors_named_arms_and_excluded_cells(design):
 
 def test_a_scale_adds_to_the_base_and_replaces_a_factor(design):
     arm, *others = design(scale="quick").arms
-    assert (arm.config.algo.lr, arm.config.env.rooms, len(others)) == (1e-3, 3, 2)
+    assert (arm.config.algo.lr, arm.config.env.task, len(others)) == (1e-3, "w3-o2-q4", 2)
 
 
 def test_overrides_pin_sweep_and_set(design):
@@ -79,9 +79,29 @@ def test_overrides_pin_sweep_and_set(design):
     assert [arm.config.algo.lr for arm in arms] == [1e-5, 3e-5] * 2
 
 
+def test_a_named_baseline_follows_a_sweep(design):
+    made = design(STUDY.replace("{size: small}", "untrained"), algo="grpo,ppo", size="small")
+    assert made.comparisons == [(f"algo={algo}, size=small", f"untrained, algo={algo}") for algo in ("grpo", "ppo")]
+
+
+def test_an_excluded_baseline_is_pointed_out(design):
+    (warning,) = design(STUDY.replace("{size: small}", "{algo: ppo}")).warnings
+    assert warning.startswith("algo=grpo, size=large is compared with nothing")
+
+
+def test_asking_for_validation_tasks_wins_over_the_file_s_test_seeds(design):  # S4
+    env = design(STUDY.replace("env.rooms: 3", "env.task_seeds: 1-100"), env__split="validation").arms[0].config.env
+    assert (env.split, env.task_seeds) == ("validation", None)
+
+
+def test_the_manual_s_example_plans(design):
+    example = (files.HOME / "docs" / "studies.md").read_text().split("```")[1].removeprefix("yaml")
+    assert len(design(example).arms) == 6
+
+
 def test_a_setting_of_one_algorithm_needs_an_arm_that_runs_it(design):
     assert design(algo__gamma="0.9").arms[0].config.algo.gamma == 0.9
-    with pytest.raises(InputError, match=r"algo\.gamma is not a setting"):
+    with pytest.raises(InputError, match=r"algo\.gamma has no effect"):
         design(algo="grpo", algo__gamma="0.9")
 
 
@@ -102,6 +122,11 @@ def test_a_setting_of_one_algorithm_needs_an_arm_that_runs_it(design):
         ("${algo.lr}", "${algo.rl}", "algo.rl"),
         ("question: What matters?", "", "needs a `question`"),
         ("question: What matters?", "question: [", "not a valid study file"),
+        ("  size:\n", "  start:\n", "cannot be named 'start'"),
+        ("{env.objects: 2}", "{algo: rloo}", "both set algo"),
+        ("base: {algo.lr: 1e-3}", "base: {algo.lrr: {}}", "Did you mean 'algo.lr'"),
+        ("[ppo, grpo]", "{lr: [1, 2]}", "write `algo.lr`"),
+        (STUDY, "42", "must be a mapping"),
         ("  quick:", "  ../up:", "names a folder"),
         ("env.task: w4-o6-q8", "algo.lr: 1", "in test set away: unknown key"),
     ],
@@ -117,4 +142,4 @@ def test_shipped_studies_plan_at_every_scale(name, scale):
     study = files.load(name, scale)
     plan = Plan(study, expand(study, {}, 1), study.seeds, download=False)
     assert plan.design.comparisons
-    assert not plan.twins()
+    assert not plan.warnings()

@@ -6,9 +6,11 @@ import pytest
 from support import configured
 from turnlab.policies.weights import TINY
 from turnlab.settings import InputError, identity, setting
+from turnlab.store.jobs import Job
 from turnlab.study.arms import Arm
 from turnlab.study.plan import add_run
 from turnlab.study.stages import Graph
+from turnlab.study.worker import execute
 
 
 def planned(seed=0, name="arm", **settings):
@@ -30,6 +32,7 @@ def redone(**changes):
         ({"train__checkpoint_seconds": 1}, []),
         ({"env__rooms": 2, "env__max_steps": 12}, []),
         ({"pretrain__lr": 1}, []),
+        ({"policy__batch_tokens": 100}, ["rl", "eval"]),
         ({"algo": "ppo"}, ["rl", "eval"]),
         ({"reward__density": "dense"}, ["rl", "eval"]),
         ({"eval__tasks": 300}, ["tasks", "eval", "eval"]),
@@ -56,6 +59,16 @@ def test_ids_follow_the_contents_of_weights_and_data_not_their_paths(tmp_path):
         return list(planned(sft__data=str(tmp_path / name)))
 
     assert with_data("a.jsonl", "look") == with_data("b.jsonl", "look") != with_data("a.jsonl", "eat")
+
+
+def test_data_that_changes_after_planning_is_refused(tmp_path):
+    line = '[{"role": "user", "content": "hi"}, {"role": "assistant", "content": "look"}]\n'
+    (data := tmp_path / "a.jsonl").write_text(line)
+    (stage,) = (stage for stage in planned(sft__demos=0, sft__data=str(data)).values() if stage.kind == "sft")
+    (job := Job(tmp_path / stage.id)).submit(stage.spec)
+    data.write_text(line * 2)
+    execute(job)
+    assert "has changed since" in job.failure()
 
 
 def test_a_new_setting_at_its_legacy_value_renames_nothing():

@@ -99,6 +99,7 @@ def notes(results: StudyResults) -> list[str]:
         for run in results.runs
         if run.status == "diverged"
     ]
+    said += results.warnings
     if pending := sum(run.status == "pending" for run in results.runs):
         said.append(f"Provisional: {pending} of {len(results.runs)} runs have not finished.")
     if len({run.seed for run in results.runs}) == 1:

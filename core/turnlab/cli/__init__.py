@@ -1,6 +1,7 @@
 """The command line: `turnlab [VERB] key=value ...`."""
 
 import importlib
+import io
 import signal
 import sys
 from collections.abc import Sequence
@@ -38,6 +39,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     if not words or {"-h", "--help", "help"} & set(words):
         print(HELP.format(verbs="\n".join(f"  {verb:9} {line}" for verb, (_, line) in VERBS.items())))
         return 0 if words else 2
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")  # an ASCII terminal must not end a study
     previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         verb = "run" if "=" in words[0] else words.pop(0)

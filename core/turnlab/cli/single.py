@@ -1,16 +1,29 @@
 """The verbs that run one stage without a study: train, eval, demos and pretrain. They share the studies' cache."""
 
+import filecmp
 import shutil
+import sys
 from collections import Counter
 from pathlib import Path
 
 from turnlab.cli.arguments import Arguments, parse
 from turnlab.settings import InputError, unknown
-from turnlab.store.files import read_lines, replacing, write_lines
+from turnlab.store.files import as_lines, read_lines, replacing, write_lines
 from turnlab.store.jobs import EPISODES, MODEL, Job
 from turnlab.study.arms import Arm
 from turnlab.study.files import run_seeds
-from turnlab.study.keys import STUDY_KEYS, Settings, keys_in, parse_seeds, played_seeds, require, resolve, unused
+from turnlab.study.keys import (
+    STUDY_KEYS,
+    Settings,
+    keys_in,
+    no_effect,
+    parse_seeds,
+    played_seeds,
+    require,
+    resolve,
+    splits_of,
+    unused,
+)
 from turnlab.study.launcher import launch
 from turnlab.study.plan import add_run
 from turnlab.study.stages import Graph
@@ -30,7 +43,6 @@ SCALES: dict[str, Settings] = {
     },
 }
 PLAY_KEYS = keys_in("env", "policy", "context", "eval")
-ORIGIN = "turnlab.txt"  # marks a model folder as a copy of a stored stage's, and so safe to replace
 
 
 def _request(words: list[str], keys: list[str], defaults: Settings | None = None) -> tuple[Arguments, RunConfig, int]:
@@ -45,28 +57,36 @@ def _request(words: list[str], keys: list[str], defaults: Settings | None = None
     settings = {key: values[0] for key, values in arguments.overrides.items()}
     config = resolve(SCALES[scale] | (defaults or {}) | settings)
     for key in unused(settings, config):
-        section = key.partition(".")[0]
-        raise InputError(f"{key} is not a setting of {section}={getattr(config, section).name}.")
+        raise InputError(no_effect(key))
     return arguments, config, seeds[0]
 
 
-def _model_folder(arguments: Arguments) -> Path:
+def _model_folder(arguments: Arguments, config: RunConfig) -> Path:
+    """It is replaced only while it is an untouched copy of a stored model."""
     folder = arguments.out / MODEL
-    if folder.exists() and not (folder / ORIGIN).is_file():
-        raise InputError(f"{folder} exists, and turnlab did not write it. Move it, or choose another out.")
+    if Path(config.policy.name).expanduser().resolve() == folder.resolve():
+        raise InputError(f"the trained model would replace its own base, {folder}. Choose another out.")
+    if folder.exists():
+        stored = arguments.store.glob(f"*/{MODEL}")
+        if not folder.is_dir() or not any(_same_files(folder, model) for model in stored):
+            raise InputError(f"{folder} exists, and is not just a copy of a stored model. Move it, or set out.")
     return folder
+
+
+def _same_files(a: Path, b: Path) -> bool:
+    names = sorted(path.name for path in a.iterdir())
+    return names == sorted(path.name for path in b.iterdir()) and filecmp.cmpfiles(a, b, names)[0] == names
 
 
 def _export(job: Job, folder: Path) -> None:
     with replacing(folder) as scratch:
         shutil.copytree(job.path / MODEL, scratch)
-        (scratch / ORIGIN).write_text(f"A copy of the model of stage {job.path.name}.\n")
     print(f"Model: {folder}\nStage: {job.path}")
 
 
 def train(words: list[str]) -> int:
     arguments, config, seed = _request(words, STUDY_KEYS)
-    folder, graph = _model_folder(arguments), Graph()
+    folder, graph = _model_folder(arguments, config), Graph()
     run = add_run(graph, Arm(config.algo.name, {}, config, {"test": config}), seed)
     if not launch(graph, arguments.store, arguments.launcher):
         return 1
@@ -80,7 +100,7 @@ def train(words: list[str]) -> int:
 def pretrain(words: list[str]) -> int:
     keys = [key for key in keys_in("env", "pretrain") if key not in ("env.split", "env.task_seeds")]
     arguments, config, seed = _request(words, keys)
-    folder, graph = _model_folder(arguments), Graph()
+    folder, graph = _model_folder(arguments, config), Graph()
     stage = graph.pretraining(config, seed)
     if not launch(graph, arguments.store, arguments.launcher):
         return 1
@@ -116,15 +136,13 @@ def demos(words: list[str]) -> int:
         {"task": row["task"], "messages": row["messages"]} for row in read_lines(job.path / EPISODES) if row["success"]
     ]
     path = arguments.out / "demos.jsonl"
-    if path.exists() and not _holds(path, wins):  # it may have been edited by hand
+    if not wins:
+        print(f"turnlab: {config.policy.name} won none of the {len(tasks)} tasks.", file=sys.stderr)
+        return 1
+    if held_out := {"test", "validation"}.intersection(splits_of(tasks)):
+        print(f"turnlab: warning: these are {min(held_out)} tasks. Do not train on them.", file=sys.stderr)
+    if path.exists() and path.read_bytes() != as_lines(wins):  # it may have been edited by hand
         raise InputError(f"{path} exists and holds other demonstrations. Move it, or choose another out.")
     write_lines(path, wins)
     print(f"{len(wins)} of {len(tasks)} tasks were won.\nDemonstrations: {path}")
     return 0
-
-
-def _holds(path: Path, rows: list[dict[str, object]]) -> bool:
-    try:
-        return read_lines(path) == rows
-    except ValueError:
-        return False

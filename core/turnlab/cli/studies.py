@@ -34,8 +34,8 @@ class _Request:
         changes += [f"seeds={arguments.options['seeds']}"] if seeds != study.seeds else []
         self.command = shlex.join(["turnlab", f"study={name}", f"scale={study.scale}", *changes])
         self.folder = arguments.out / "reports" / study.name / (study.scale + _tag(changes))
-        for twins in self.plan.twins():
-            print(f"turnlab: warning: these arms are the same runs: {'; '.join(twins)}", file=sys.stderr)
+        for warning in self.plan.warnings():
+            print(f"turnlab: warning: {warning}", file=sys.stderr)
 
     def _as_written(self, study: files.StudyFile) -> bool:
         try:
@@ -89,6 +89,8 @@ def plan(words: list[str]) -> int:
     for arm in results.arms:
         states = Counter(run.status for run in results.runs if run.arm == arm)
         print(f"  {arm}: {', '.join(f'{count} {status}' for status, count in states.items())}")
+    for arm, baseline in results.comparisons:
+        print(f"  compares {arm} with {baseline}")
     to_run = Counter(stage.kind for stage in missing(graph, arguments.store))
     for kind, count in Counter(stage.kind for stage in graph.stages.values()).items():
         print(f"{kind} stages: {to_run[kind]} to run, {count - to_run[kind]} cached")
@@ -98,11 +100,14 @@ def plan(words: list[str]) -> int:
 
 def report(words: list[str]) -> int:
     arguments = parse(words, *OPTIONS, "from")
-    name, source = _name(arguments), arguments.options.get("from", "runs")
+    source = arguments.options.get("from", "runs")
+    if source.endswith(".json"):
+        return _from_file(arguments, Path(source).expanduser())
+    name = _name(arguments)
     if source == "reference":
         return _from_reference(arguments, name)
     if source != "runs":
-        raise unknown("from", source, ["runs", "reference"])
+        raise unknown("from", source, ["runs", "reference", "FOLDER/results.json"])
     requests = [_Request(arguments, study) for study in (files.shipped() if name == "all" else [name])]
     started = [request for request in requests if any(run.status != "pending" for run in request.results().runs)]
     if not started:
@@ -112,6 +117,15 @@ def report(words: list[str]) -> int:
         )
     for request in started:
         request.report()
+    return 0
+
+
+def _from_file(arguments: Arguments, path: Path) -> int:
+    if not path.is_file():
+        raise InputError(f"from: there is no file {path}.")
+    if arguments.overrides or len(arguments.options) > 1:
+        raise InputError("from=FILE redraws the report beside that file, so it takes no other keys.")
+    _write(StudyResults.load(path), path.absolute().parent)
     return 0
 
 

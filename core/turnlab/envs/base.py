@@ -29,7 +29,7 @@ class EnvConfig(ABC):
     max_steps: int | None = setting(None, min=1)
     # These two say which tasks a run is scored on, or `demos` plays. The tasks themselves go into ids.
     split: str | None = setting(None, choices=tuple(SPLITS), identity=False)
-    task_seeds: Any = setting(None, identity=False)
+    task_seeds: Any = setting(None, identity=False, refines="split")
 
     @abstractmethod
     def settle(self) -> None:

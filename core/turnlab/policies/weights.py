@@ -14,7 +14,7 @@ def locate(name: str, download: bool) -> Path | None:
     """The folder of `tiny`, a local model or a Hugging Face id; None if it would have to be downloaded."""
     folder = TINY if name == "tiny" else Path(name).expanduser()
     if name != "tiny" and not folder.exists():
-        if name.startswith((".", "/", "~")) or name.count("/") > 1:
+        if name.startswith((".", "/", "~")) or name.count("/") > 1 or ("/" in name and folder.parent.is_dir()):
             raise InputError(f"policy '{name}': no such folder.")
         if not name or difflib.get_close_matches(name.lower(), POLICIES, cutoff=0.7):
             raise unknown("policy", name, POLICIES)

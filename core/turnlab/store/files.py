@@ -45,9 +45,13 @@ def read_json(path: Path) -> dict[str, Any]:
     return data
 
 
+def as_lines(rows: Iterable[dict[str, Any]]) -> bytes:
+    return "".join(json.dumps(row) + "\n" for row in rows).encode()
+
+
 def write_lines(path: Path, rows: Iterable[dict[str, Any]]) -> None:
     """JSONL, compressed if the name ends in .gz."""
-    data = "".join(json.dumps(row) + "\n" for row in rows).encode()
+    data = as_lines(rows)
     with replacing(path) as scratch:
         scratch.write_bytes(gzip.compress(data, 6, mtime=0) if path.suffix == ".gz" else data)
 

@@ -3,12 +3,21 @@
 from __future__ import annotations
 
 import dataclasses
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from turnlab.settings import InputError
 from turnlab.store.files import read_json, write_json
 from turnlab.store.jobs import Job
+
+# Reports have these columns beside those of the factors, so no factor may take their names.
+COLUMN = re.compile(
+    r"arm|run_id|seed|test_set|status|cause|success(_start)?|weights_sha256|n|mean|start|gain|(gain_)?ci_(low|high)"
+    r"|steps_per_reward|diverged|failed|pending|update|episodes|seconds|reward|(paid_)?steps|kl|entropy|mismatch"
+    r"|validation_success|end_\w+|\w+_share|(critic_)?(loss|grad_norm)"
+)
 
 
 @dataclass
@@ -36,6 +45,7 @@ class StudyResults:
     comparisons: list[tuple[str, str]]
     test_sets: dict[str, str]  # by name: what it is, in words
     runs: list[RunResult]
+    warnings: list[str] = dataclasses.field(default_factory=list)  # about the design
 
     def save(self, path: Path) -> None:
         write_json(path, dataclasses.asdict(self), indent=None)
@@ -43,8 +53,11 @@ class StudyResults:
     @classmethod
     def load(cls, path: Path) -> StudyResults:
         data = read_json(path)
-        data["runs"] = [RunResult(**run) for run in data["runs"]]
-        return cls(**data)
+        try:
+            data["runs"] = [RunResult(**run) for run in data["runs"]]
+            return cls(**data)
+        except (KeyError, TypeError) as error:
+            raise InputError(f"{path} is not the results.json of a report.") from error
 
 
 def read_run(arm: str, seed: int, rl: Job, tests: dict[str, tuple[Job, Job]], stages: list[Job]) -> RunResult:

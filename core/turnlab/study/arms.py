@@ -2,21 +2,23 @@
 
 import itertools
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from turnlab.settings import InputError, unknown
 from turnlab.study.files import MAX_RUNS, StudyFile, label
-from turnlab.study.keys import KEYS, STUDY_KEYS, Settings, layered, require, resolve, unused
+from turnlab.study.keys import KEYS, STUDY_KEYS, Settings, layered, no_effect, require, resolve, unused
 from turnlab.training.config import RunConfig
 
 Overrides = dict[str, list[str | None]]  # one value pins a key, several sweep it
 Factors = dict[str, dict[str, Settings]]
+Cell = dict[str, str]  # a level for each factor
 
 
 @dataclass
 class Arm:
     name: str
-    levels: dict[str, str]  # empty for a named arm, but for what the command line sweeps
+    levels: Cell  # an extra arm has only those that the command line gave
     config: RunConfig
     test_sets: dict[str, RunConfig]
 
@@ -26,6 +28,15 @@ class Design:
     factors: list[str]
     arms: list[Arm]
     comparisons: list[tuple[str, str]]  # an arm, and its baseline
+    warnings: list[str]
+
+
+@dataclass(eq=False)
+class _Draft:
+    name: str
+    levels: Cell
+    layers: list[Settings]  # between the base and the command line
+    extra: str | None = None  # its name in the file, if it is an extra arm
 
 
 def expand(study: StudyFile, overrides: Overrides, seeds: int) -> Design:
@@ -33,42 +44,31 @@ def expand(study: StudyFile, overrides: Overrides, seeds: int) -> Design:
     count = (math.prod(map(len, factors.values())) + len(study.arms)) * seeds
     if count > MAX_RUNS:
         raise InputError(f"this study has {count:,} runs, and the limit is {MAX_RUNS:,}.")
-
-    drafts: list[tuple[str, dict[str, str], list[Settings]]] = []
-    if study.factors or not study.arms:
-        for cell in _cells(factors):
-            if not any(rule.items() <= cell.items() for rule in study.exclude):
-                drafts.append((_name(cell) or "base", cell, [factors[factor][cell[factor]] for factor in cell]))
-    for name, settings in study.arms.items():
-        asked = {factor: levels for factor, levels in factors.items() if factor in overrides}
-        if all(label(settings[factor]) in asked[factor] for factor in asked if factor in settings):
-            for cell in _cells({factor: levels for factor, levels in asked.items() if factor not in settings}):
-                swept = _name({factor: level for factor, level in cell.items() if len(asked[factor]) > 1})
-                layers = [*(factors[factor][cell[factor]] for factor in cell), settings]
-                drafts.append((f"{name}, {swept}" if swept else name, cell, layers))
+    drafts = [*_grid(study, factors), *_extras(study, factors, overrides)]
     if not drafts:
         raise InputError("no arm is left: the study excludes every cell that was asked for.")
-    if len({name for name, _, _ in drafts}) < len(drafts):
+    if len({draft.name for draft in drafts}) < len(drafts):
         raise InputError("two arms have the same name. Rename the one under `arms`.")
 
-    arms, idle = [], dict[tuple[int, str], bool]()
-    for name, cell, layers in drafts:
-        swept_here = [factors[factor][cell[factor]] for factor in cell if factor in overrides]
-        on_top = [{key: value for key, value in layer.items() if key in overrides} for layer in swept_here]
-        settings = layered(study.base, *layers, *on_top, pinned)
-        config = resolve(settings)
-        test_sets = {
-            key: resolve(layered(settings, extra)) if extra else config for key, extra in study.test_sets.items()
+    arms, idle = [], dict[int, set[str]]()  # by layer: its keys that no arm has used so far
+    for draft in drafts:
+        asked = {
+            key: factors[key][level][key] for key, level in draft.levels.items() if key in overrides and key in KEYS
         }
-        arms.append(Arm(name, cell, config, test_sets))
-        for layer in (*layers, pinned):  # `base` alone may hold settings for algorithms that no arm runs
-            for key in layer:
-                idle[id(layer), key] = idle.get((id(layer), key), True) and key in unused(layer, config)
-    for (_, key), never_used in idle.items():
-        if never_used:
-            section = key.partition(".")[0]
-            raise InputError(f"{key} is not a setting of any {section} that it is given to.")
-    return Design(list(factors), arms, _comparisons(study, factors, arms))
+        settings = layered(study.base, *draft.layers, asked | pinned)
+        config = resolve(settings)
+        tests = {name: resolve(layered(settings, own)) if own else config for name, own in study.test_sets.items()}
+        arms.append(Arm(draft.name, draft.levels, config, tests))
+        for layer in (study.base, *draft.layers, pinned):
+            idle[id(layer)] = idle.get(id(layer), set(layer)) & unused(layer, config)
+    spare = idle.pop(id(study.base))  # it may hold settings for an algorithm that an override brings in
+    for key in sorted(set().union(*idle.values())):
+        raise InputError(no_effect(key))
+
+    comparisons, warnings = _comparisons(study, factors, drafts)
+    return Design(
+        list(factors), arms, comparisons, warnings + [no_effect(key) for key in sorted(spare) if not overrides]
+    )
 
 
 def _overridden(study: StudyFile, overrides: Overrides) -> tuple[Factors, Settings]:
@@ -88,26 +88,58 @@ def _overridden(study: StudyFile, overrides: Overrides) -> tuple[Factors, Settin
     return factors, pinned
 
 
-def _cells(factors: Factors) -> list[dict[str, str]]:
+def _grid(study: StudyFile, factors: Factors) -> Iterator[_Draft]:
+    for cell in _cells(factors) if study.factors or not study.arms else []:
+        if not any(rule.items() <= cell.items() for rule in study.exclude):
+            yield _Draft(_name(cell) or "base", cell, [factors[factor][cell[factor]] for factor in cell])
+
+
+def _extras(study: StudyFile, factors: Factors, overrides: Overrides) -> Iterator[_Draft]:
+    asked = {factor: levels for factor, levels in factors.items() if factor in overrides}
+    for name, settings in study.arms.items():
+        if any(label(settings[factor]) not in asked[factor] for factor in asked if factor in settings):
+            continue
+        # A factor that nothing else settles takes the level of the arm that this one is compared with.
+        home = [factors[factor][level] for factor, level in _home(study, factors).items() if factor not in asked]
+        inherited = [layer for layer in home if layer.keys().isdisjoint([*study.base, *settings])]
+        for cell in _cells({factor: levels for factor, levels in asked.items() if factor not in settings}):
+            swept = _name({factor: level for factor, level in cell.items() if len(asked[factor]) > 1})
+            layers = [*inherited, *(factors[factor][cell[factor]] for factor in cell), settings]
+            yield _Draft(f"{name}, {swept}" if swept else name, cell, layers, name)
+
+
+def _home(study: StudyFile, factors: Factors) -> Cell:
+    """The baseline's level of each factor, or else the first."""
+    written = study.baseline if isinstance(study.baseline, dict) else {}
+    return {
+        factor: written[factor] if written.get(factor) in levels else next(iter(levels))
+        for factor, levels in factors.items()
+    }
+
+
+def _cells(factors: Factors) -> list[Cell]:
     return [dict(zip(factors, levels, strict=True)) for levels in itertools.product(*factors.values())]
 
 
-def _name(cell: dict[str, str]) -> str:
+def _name(cell: Cell) -> str:
     return ", ".join(f"{factor}={level}" for factor, level in cell.items())
 
 
-def _comparisons(study: StudyFile, factors: Factors, arms: list[Arm]) -> list[tuple[str, str]]:
-    """Each arm against the baseline. One that fixes only some factors is met at the arm's own level of the others.
+def _comparisons(study: StudyFile, factors: Factors, drafts: list[_Draft]) -> tuple[list[tuple[str, str]], list[str]]:
+    """Each arm against its baseline, and a warning for each whose baseline is an excluded cell."""
+    home = _home(study, factors)
+    named = [draft for draft in drafts if draft.extra and draft.extra == study.baseline]
 
-    Where the baseline is absent or the command line left it out, the first arm or level stands in.
-    """
-    by_name = {arm.name: arm for arm in arms}
-    named = by_name.get(study.baseline, arms[0]) if isinstance(study.baseline, str) else arms[0]
-    if not isinstance(study.baseline, dict):
-        return [(arm.name, named.name) for arm in arms if arm is not named]
-    first = {factor: next(iter(levels)) for factor, levels in factors.items()}
-    fixed = {factor: level if level in factors[factor] else first[factor] for factor, level in study.baseline.items()}
-    if all(len(factors[factor]) == 1 for factor in fixed):  # pinned, so it would compare nothing
-        fixed = first
-    pairs = [(arm.name, _name(first | arm.levels | fixed)) for arm in arms]
-    return [(name, baseline) for name, baseline in pairs if baseline != name and baseline in by_name]
+    def baseline(draft: _Draft) -> str:
+        if isinstance(study.baseline, dict):
+            fixed = {factor: home[factor] for factor in study.baseline if len(factors[factor]) > 1}
+            return _name(home | draft.levels | (fixed or home))  # all pinned, it would compare nothing
+        levels = (home | draft.levels).items()
+        return next((other for other in named if other.levels.items() <= levels), drafts[0]).name
+
+    names = {draft.name for draft in drafts}
+    pairs = [(draft.name, other) for draft in drafts if (other := baseline(draft)) != draft.name]
+    return (
+        [(name, other) for name, other in pairs if other in names],
+        [f"{name} is compared with nothing: {other} is excluded." for name, other in pairs if other not in names],
+    )

@@ -10,11 +10,13 @@ from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from turnlab.settings import InputError, read_text, unknown
+from turnlab.store.results import COLUMN
 from turnlab.study.keys import STUDY_KEYS, Settings, canonical, flatten, keys_in, layered, parse_seeds, require
 
 _PACKAGE = Path(__file__).resolve().parent.parent
 HOME = _PACKAGE / "_bundled" if (_PACKAGE / "_bundled").is_dir() else _PACKAGE.parent.parent  # a wheel, or a checkout
 SCALE_ENTRIES = ["base", "factors", "arms", "exclude", "seeds", "baseline", "test_sets"]
+COMMAND_KEYS = ("study", "scale", "seeds", "from", "out", "launcher")
 DEFAULT_SCALE = "cpu"
 MAX_RUNS = 100_000
 
@@ -63,9 +65,11 @@ def load(study: str, scale: str | None) -> StudyFile:
         raise unknown("study", study, shipped())
     text = read_text(path)
     try:
+        _mapping(yaml.safe_load(text), "the study")
         return _Reader(path).study(OmegaConf.to_container(OmegaConf.create(text)), scale)
     except (yaml.YAMLError, OmegaConfBaseException) as error:
-        raise InputError(f"{path} is not a valid study file: {' '.join(str(error).split())}") from error
+        cause = " ".join(str(error).replace('in "<unicode string>", ', "at ").split())
+        raise InputError(f"{path} is not a valid study file: {cause}") from error
     except InputError as error:
         raise InputError(f"{path}: {error}") from error
 
@@ -97,13 +101,21 @@ class _Reader:
         scale = scale or (next(iter(scales)) if len(scales) == 1 else DEFAULT_SCALE)
         if scale not in scales:
             raise unknown("scale", scale, scales)
+        # All are read, so that a smoke run also finds a mistyped key in the scale that runs overnight.
+        return {name: self.at_scale(top, name, entries) for name, entries in scales.items()}[scale]
 
-        entries = top | scales[scale]
+    def at_scale(self, top: dict[str, Any], scale: str, own: dict[str, Any]) -> StudyFile:
+        entries = top | own
         factors = {
             canonical(name): self.levels(canonical(name), levels)
-            for layer in (top, scales[scale])
+            for layer in (top, own)
             for name, levels in _mapping(layer.get("factors"), "factors").items()
         }
+        owners: dict[str, str] = {}
+        for factor, levels in factors.items():
+            for key in (key for settings in levels.values() for key in settings):
+                if owners.setdefault(key, factor) != factor:
+                    raise InputError(f"the factors {owners[key]} and {factor} both set {key}. Make them one factor.")
         arms = {name: self.settings(arm, f"arm {name}") for name, arm in _mapping(entries.get("arms"), "arms").items()}
         if not isinstance(exclude := entries.get("exclude") or [], list) or not all(exclude):
             raise InputError("exclude must be a list of cells, such as `- {algo: ppo, reward.density: sparse}`.")
@@ -113,7 +125,7 @@ class _Reader:
             name=self.path.stem,
             scale=scale,
             question=" ".join(top["question"].split()),
-            base=layered(*(self.settings(layer.get("base"), "base") for layer in (top, scales[scale]))),
+            base=layered(*(self.settings(layer.get("base"), "base") for layer in (top, own))),
             factors=factors,
             arms=arms,
             exclude=[_cell(cell, "exclude", factors) for cell in exclude],
@@ -135,6 +147,10 @@ class _Reader:
 
     def levels(self, factor: str, levels: Any) -> dict[str, Settings]:
         what = f"factor {factor}"
+        if COLUMN.fullmatch(factor) or factor in COMMAND_KEYS:
+            raise InputError(f"a factor cannot be named '{factor}', which reports or the command line already use.")
+        if isinstance(levels, dict) and (nested := [name for name in levels if isinstance(levels[name], list)]):
+            raise InputError(f"in {what}: a level holds settings, not a list. To sweep, write `{factor}.{nested[0]}`.")
         if not levels or not isinstance(levels, list | dict):
             raise InputError(f"{what} needs a list of values, or a mapping from level names to settings.")
         if isinstance(levels, list):

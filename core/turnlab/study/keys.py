@@ -43,7 +43,10 @@ STUDY_KEYS = keys_in(*(section for section in SECTIONS if section != "pretrain")
 def flatten(nested: Mapping[Any, Any], prefix: str = "") -> Settings:
     flat: Settings = {}
     for name, value in nested.items():
-        part = flatten(value, f"{prefix}{name}.") if isinstance(value, Mapping) else {f"{prefix}{name}": value}
+        section = isinstance(value, Mapping) and (value or name in SECTIONS)
+        part = flatten(value, f"{prefix}{name}.") if section else {f"{prefix}{name}": value}
+        if "\0" in str(name) or (isinstance(value, str) and "\0" in value):
+            raise InputError(f"{prefix}{name} holds a NUL character.")
         for key in part:
             if canonical(key) in flat:
                 raise InputError(f"{key} is set twice.")
@@ -109,7 +112,19 @@ def resolve(settings: Settings) -> RunConfig:
 
 
 def unused(settings: Settings, config: RunConfig) -> set[str]:
-    return {key for key in settings if key not in fields(name := key.partition(".")[0], getattr(config, name))}
+    """Keys that would change nothing in this config."""
+    lacking = {key for key in settings if key not in fields(name := key.partition(".")[0], getattr(config, name))}
+    if not config.sft.demos and not config.sft.data:
+        lacking |= {key for key in settings if key.startswith("sft.")} - {"sft.demos", "sft.data"}
+    if config.env.task_seeds is not None:
+        lacking |= {"eval.tasks"} & set(settings)
+    return lacking
+
+
+def no_effect(key: str) -> str:
+    reasons = {"sft": "it needs sft.demos or sft.data", "eval": "env.task_seeds names the tasks"}
+    section = key.partition(".")[0]
+    return f"{key} has no effect: {reasons.get(section, f'it is not a setting of the chosen {section}')}."
 
 
 def parse_seeds(key: str, value: Any) -> list[int]:
@@ -129,7 +144,11 @@ def parse_seeds(key: str, value: Any) -> list[int]:
 def played_seeds(config: RunConfig, split: str, count: int) -> list[int]:
     """The tasks that `env.task_seeds` or `env.split` names, or else the first of `split`."""
     if config.env.task_seeds is not None:
-        return parse_seeds("env.task_seeds", config.env.task_seeds)
+        seeds = parse_seeds("env.task_seeds", config.env.task_seeds)
+        if config.env.split and not all(seed in SPLITS[config.env.split] for seed in seeds):
+            span = SPLITS[config.env.split]
+            raise InputError(f"env.task_seeds lie outside env.split={config.env.split}, {span[0]} to {span[-1]}.")
+        return seeds
     return list(split_seeds(config.env.split or split, count))
 
 

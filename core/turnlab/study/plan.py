@@ -63,15 +63,15 @@ class Plan:
         # Every arm's first seed comes before any second one.
         self.runs = [add_run(self.graph, arm, seed) for seed in seeds for arm in design.arms]
 
-    def twins(self) -> list[list[str]]:
-        """Sets of arms that differ in name only."""
+    def warnings(self) -> list[str]:
         arms = defaultdict(list)
         for run in self.runs[: len(self.design.arms)]:
             arms[run.rl, *run.tests.values()].append(run.arm)
-        return [names for names in arms.values() if len(names) > 1]
+        twins = [f"These arms are the same runs: {'; '.join(names)}." for names in arms.values() if len(names) > 1]
+        return self.design.warnings + twins
 
     def results(self, root: Path, command: str) -> StudyResults:
-        arms = self.design.arms
+        arms, sets = self.design.arms, self.study.test_sets
         order = {arm.name: index for index, arm in enumerate(arms)}
         return StudyResults(
             study=self.study.name,
@@ -81,7 +81,11 @@ class Plan:
             factors=self.design.factors,
             arms={arm.name: {"levels": arm.levels, "config": _settings(arm.config)} for arm in arms},
             comparisons=self.design.comparisons,
-            test_sets={name: _in_words([arm.test_sets[name] for arm in arms]) for name in self.study.test_sets},
+            test_sets={
+                name: _in_words([arm.test_sets[name] for arm in arms]) + (f" ({name})" if len(sets) > 1 else "")
+                for name in sets
+            },
+            warnings=self.warnings(),
             runs=[run.read(self.graph, root) for run in sorted(self.runs, key=lambda run: order[run.arm])],
         )
 

@@ -21,7 +21,7 @@ from turnlab.policies.weights import locate, model_files
 from turnlab.settings import identity
 from turnlab.store.files import sha256
 from turnlab.training.config import PLAY_NOISE, RunConfig
-from turnlab.training.demonstrations import read_chats
+from turnlab.training.demonstrations import fingerprint, read_chats
 
 SHARD = 100  # tasks to a stage: few files, yet enough stages to fill the cores
 SKILL_MIX = {"expert": 0.6, "careless": 0.3, "aimless": 0.1}
@@ -99,7 +99,7 @@ class Graph:
             return []
         if sft.data:
             if sft.data not in self._data:
-                self._data[sft.data] = hashlib.sha256(json.dumps(read_chats(Path(sft.data))).encode()).hexdigest()
+                self._data[sft.data] = fingerprint(read_chats(Path(sft.data)))
             args["data"] = self._data[sft.data]
         demos = self.demos(config.env, split_seeds("demos", sft.demos))
         sections = {"context": config.context, "sft": sft}
@@ -107,9 +107,11 @@ class Graph:
 
     def rl(self, config: RunConfig, seed: int, model: list[str], label: str) -> str:
         train = config.train
+        read = ["env", "policy", "context", "train"]
+        read += ["reward", "algo"] * bool(train.updates) + ["eval"] * bool(train.validation_tasks)
         return self._add(
             "rl",
-            {name: getattr(config, name) for name in ("env", "policy", "context", "reward", "algo", "train", "eval")},
+            {name: getattr(config, name) for name in read},
             {"seed": seed} | self._start(config, model),
             label,
             1 + train.updates * train.batch_size / 40,
@@ -119,7 +121,8 @@ class Graph:
         )
 
     def evaluation(self, config: RunConfig, seed: int, model: list[str], seeds: Sequence[int], label: str) -> str:
-        sections = {name: getattr(config, name) for name in ("env", "policy", "context", "eval")}
+        sections = {name: getattr(config, name) for name in ("env", "context", "eval")}
+        sections["policy"] = {name: value for name, value in identity(config.policy).items() if name != "batch_tokens"}
         args = {"seed": seed} | self._start(config, model)
         return self._add(
             "eval", sections, args, label, len(seeds) / 60, model=model, tasks=self.tasks(config.env, seeds)

@@ -1,5 +1,6 @@
 """Reads a user's demonstrations: JSONL with one conversation a line."""
 
+import hashlib
 import json
 from pathlib import Path
 from typing import Any
@@ -23,6 +24,10 @@ def read_chats(path: Path) -> list[Chat]:
     if not chats:
         raise InputError(f"{path} holds no demonstrations. {SHAPE}")
     return chats
+
+
+def fingerprint(chats: list[Chat]) -> str:
+    return hashlib.sha256(json.dumps(chats).encode()).hexdigest()
 
 
 def _chat(row: Any) -> Chat:

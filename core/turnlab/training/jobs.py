@@ -8,10 +8,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from turnlab.policies.scripted import ScriptedPolicy
+from turnlab.policies.weights import model_files
+from turnlab.settings import InputError
 from turnlab.store.files import read_lines, replacing, sha256, write_lines
 from turnlab.store.jobs import EPISODES, MODEL, TASKS, Job
 from turnlab.training.config import RunConfig
-from turnlab.training.demonstrations import read_chats
+from turnlab.training.demonstrations import fingerprint, read_chats
 from turnlab.training.evaluation import evaluate, record, success_rate
 from turnlab.types import Chat, Policy, Task
 
@@ -41,7 +43,11 @@ def _play(job: Job, config: RunConfig, args: Args) -> dict[str, Any]:
 def _sft(job: Job, config: RunConfig, args: Args) -> dict[str, Any]:
     from turnlab.training.warm_start import warm_start
 
-    chats = _chats(job, "demos", wins_only=True) + (read_chats(Path(config.sft.data)) if config.sft.data else [])
+    chats = _chats(job, "demos", wins_only=True)
+    if config.sft.data:
+        own = read_chats(Path(config.sft.data))
+        _unchanged(config.sft.data, fingerprint(own), args["data"])
+        chats += own
     if not chats:
         raise RuntimeError("the expert won none of the demonstration tasks. Raise env.max_steps.")
     policy = _load(job, config, args)
@@ -105,7 +111,15 @@ def _load(job: Job, config: RunConfig, args: Args) -> LanguagePolicy:
 
     trained = job.parents("model")
     folder = trained[0].path / MODEL if trained else Path(args["base_folder"])
+    if not trained:
+        _unchanged(folder, sha256(model_files(folder)), args["base"])
     return LanguagePolicy.load(folder, config.policy, config.context)
+
+
+def _unchanged(path: str | Path, found: str, planned: str) -> None:
+    """A stage's id names the contents that were planned with, so its result must not come from others."""
+    if found != planned:
+        raise InputError(f"{path} has changed since this command began. Run the command again.")
 
 
 def _save(job: Job, policy: LanguagePolicy) -> dict[str, Any]:

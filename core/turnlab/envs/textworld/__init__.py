@@ -1,7 +1,7 @@
 """Microsoft's TextWorld: generated quests, and the tw-simple challenge."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from turnlab.envs.base import EnvConfig
@@ -36,14 +36,13 @@ class TextWorldConfig(EnvConfig):
             rooms, objects, length = (part or int(named) for part, named in zip(parts, size.groups(), strict=True))
             if 0 in (rooms, objects, length):
                 raise InputError(f"env.task '{self.task}' needs at least one room, one object and one step.")
-            self.task, limit = f"w{rooms}-o{objects}-q{length}", 3 * length
+            self.task = f"w{rooms}-o{objects}-q{length}"
+            self.rooms = self.objects = self.quest_length = None
         elif self.task != SIMPLE:
             raise InputError(f"{unknown('env.task', self.task, PRETRAINING_MIX)} Any other wW-oO-qQ works too.")
         elif any(parts):
             raise InputError(f"{SIMPLE} has a fixed map: env.rooms, env.objects and env.quest_length do not apply.")
-        else:
-            limit = 24
-        self.max_steps = self.max_steps or limit
+        self.max_steps = self.max_steps or self._usual_limit()
 
     def task_settings(self) -> dict[str, Any]:
         return {"name": self.name, "task": self.task}
@@ -67,4 +66,8 @@ class TextWorldConfig(EnvConfig):
     def pretraining_mix(self) -> list[tuple[EnvConfig, float]]:
         if self.task not in PRETRAINING_MIX:
             return super().pretraining_mix()
-        return [(TextWorldConfig(task=task, engine=self.engine), share) for task, share in PRETRAINING_MIX.items()]
+        limit = None if self.max_steps == self._usual_limit() else self.max_steps
+        return [(replace(self, task=task, max_steps=limit), share) for task, share in PRETRAINING_MIX.items()]
+
+    def _usual_limit(self) -> int:
+        return 3 * int(size[3]) if (size := SIZE.fullmatch(self.task)) else 24
