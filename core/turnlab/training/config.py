@@ -50,7 +50,7 @@ class PretrainConfig:
     lr: float = setting(3e-3, above=0)
     habit_updates: int = setting(300, min=0)
     habit_lr: float = setting(5e-4, above=0)
-    habit_aimless: float = setting(0.8, min=0, max=1)
+    habit_aimless: float = setting(0.95, min=0, max=1)
 
 
 @dataclass
