@@ -14,10 +14,12 @@ scales:
       train: {updates: 2, batch_size: 16, tasks: 8, validation_tasks: 8}
       eval.tasks: 16
 
-  cpu:  # the algorithms' defaults are those chosen for this scale
+  cpu:  # chosen on validation games; see docs/measurements.md
     base:
       policy: tiny
       env: {task: w2-o3-q4, engine: logic}
+      algo.lr: 1e-4
+      train: {updates: 10, batch_size: 40, validate_every: 2}  # stops short of the ceiling, where no arm could differ
 
   paper:  # A Practitioner's Guide to Multi-turn Agentic RL, section 7
     base:

@@ -64,7 +64,7 @@ def test_a_run_that_blows_up_stops_and_says_so(tmp_path, tasks):  # T10
 
 
 def test_rl_raises_success_on_unseen_games(tmp_path):
-    config = configured(reward__density="dense", train__updates=15)
+    config = configured(reward__density="dense", train__updates=8)
     games = [config.env.make_task(seed) for seed in (*range(30_001, 30_061), *range(20_001, 20_061))]
     policy = tiny(config)
     before = success_rate(evaluate(policy, config, games[60:], 0))
