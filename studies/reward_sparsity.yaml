@@ -6,6 +6,16 @@ factors:
 baseline: {reward.density: sparse}  # within each algorithm
 seeds: 5
 
+search:
+  per: [algo]
+  at: {reward.density: dense}
+  seeds: [100, 101]
+  score: mean  # over the curve, since the final scores of good settings all sit at the ceiling
+  space:
+    algo.lr: {log: [2e-5, 2e-3]}
+    algo.minibatches: [1, 2, 4]
+    algo.critic_lr: {log: [1e-4, 3e-3]}
+
 scales:
   smoke:
     seeds: 2

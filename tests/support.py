@@ -1,7 +1,10 @@
 """Builders that several test files share."""
 
 import csv
+import sys
+import time
 from dataclasses import dataclass
+from pathlib import Path
 
 from turnlab.envs import EnvConfig
 from turnlab.policies.weights import TINY
@@ -72,3 +75,25 @@ class Custom(EnvConfig):
 
     def open(self):
         return self.make()
+
+
+def wait_for(condition, seconds=240):
+    deadline = time.monotonic() + seconds
+    while not (found := condition()):
+        assert time.monotonic() < deadline, "waited in vain"
+        time.sleep(0.1)
+    return found
+
+
+def column(out, name):
+    """Of the one report under `out`."""
+    (runs,) = Path(out).glob("reports/*/*/runs.csv")
+    return [row[name] for row in read_csv(runs)]
+
+
+COMMAND = [sys.executable, "-c", "import sys, turnlab.cli; sys.exit(turnlab.cli.main())"]
+SMALL = """
+question: Small?
+base: {train: {updates: 2, batch_size: 8, tasks: 2, validation_tasks: 0}, eval.tasks: 2, reward.density: dense}
+seeds: 2
+"""

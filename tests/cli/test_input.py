@@ -25,8 +25,18 @@ STUDY = "study=reward_sparsity"
         (f"{STUDY} policy=expert", "cannot be trained"),
         (f"{STUDY} env=textwrld", "Did you mean 'textworld'"),
         (f"{STUDY} env.task=tw-simpel", "Did you mean 'tw-simple'"),
-        (f"{STUDY} launcher=slurm", "unknown launcher"),  # L1: never a silent local run
+        (f"{STUDY} launcher=slurm", "sbatch is not on the PATH"),  # L1: never a silent local run
         (f"{STUDY} launcher.worker=1", "Did you mean 'launcher.workers'"),
+        (f"{STUDY} launcher.partition=gpu", "needs launcher=slurm"),
+        (f"{STUDY} launcher=slurm launcher.time=2h", "such as 4:00:00"),
+        (f"{STUDY} detach=true", "needs launcher=slurm"),
+        (f"{STUDY} keep=finale", "Did you mean 'final'"),
+        (f"{STUDY} max_hours=-1", "above 0"),
+        (f"{STUDY} code=abc", "unknown code snapshot"),
+        (f"{STUDY} policy.revision=abc", "not a Hugging Face id"),
+        (f"search {STUDY}", "trials=20"),
+        (f"search {STUDY} trials=2 algo.lr=1", "it is searched"),
+        ("search study=placebo trials=2", "no `search` entry"),
         (f"{STUDY} algo.lr=fast", "algo.lr must be a number"),
         (f"{STUDY} algo.lr=nan", "finite"),
         (f"{STUDY} context.k=0", "at least 1"),
@@ -36,7 +46,7 @@ STUDY = "study=reward_sparsity"
         (f"{STUDY} sft.data=none.jsonl", "cannot read"),
         (f"{STUDY} train.batch_size=2", "less than one group"),
         (f"{STUDY} report", "key=value"),
-        (f"report {STUDY}", "no finished run"),
+        (f"report {STUDY}", "holds no run"),
         ("study=placebo rewards=shufled", "Did you mean 'shuffled'"),
         ("eval env.split=tset", "Did you mean 'test'"),
         ("train algo=ppo,grpo", "one value for each key"),
@@ -46,7 +56,8 @@ STUDY = "study=reward_sparsity"
         ("report from=nowhere.json", "nowhere.json"),
     ],
 )
-def test_bad_input_exits_2_with_its_cause_and_starts_nothing(turnlab, tmp_path, line, said):
+def test_bad_input_exits_2_with_its_cause_and_starts_nothing(turnlab, tmp_path, monkeypatch, line, said):
+    monkeypatch.setenv("PATH", str(tmp_path))  # a machine with no SLURM
     status, output = turnlab(line)
     assert status == 2
     assert said in output

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from support import read_csv
+from support import column, read_csv
 from turnlab.store.files import read_lines
 from turnlab.store.results import COLUMN
 from turnlab.study.arms import expand
@@ -15,11 +15,6 @@ from turnlab.study.files import HOME, load, shipped
 from turnlab.study.plan import Plan
 
 SMOKE = "study=reward_sparsity scale=smoke reward.density=dense"
-
-
-def column(folder, name):
-    (runs,) = Path(folder).glob("reports/*/*/runs.csv")
-    return [row[name] for row in read_csv(runs)]
 
 
 def test_a_study_is_repeatable_and_cached(turnlab):
@@ -38,7 +33,7 @@ def test_a_study_is_repeatable_and_cached(turnlab):
         assert column("b", name)[::-1] == column("a", name)[1::2]
 
     def stamps():
-        return {path: path.stat().st_mtime_ns for path in Path("a/results").rglob("*")}
+        return {path: path.stat().st_mtime_ns for path in Path("a/results/runs").glob("*-*/**/*")}
 
     before = stamps()
     assert "nothing to run" in turnlab(f"{SMOKE} out=a")[1]

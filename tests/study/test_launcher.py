@@ -3,16 +3,17 @@ import signal
 import subprocess
 import sys
 import threading
-import time
 
 import psutil
 import pytest
 
-from support import configured
+from support import configured, wait_for
+from turnlab.cli import launching
+from turnlab.cli.arguments import parse
 from turnlab.store.jobs import Job
 from turnlab.study import machine
-from turnlab.study.launcher import launch
-from turnlab.study.machine import LauncherConfig, slots
+from turnlab.study.launchers import LauncherConfig
+from turnlab.study.machine import slots
 from turnlab.study.stages import Graph
 
 
@@ -35,14 +36,6 @@ def test_workers_are_bounded_by_cores_memory_and_gpus(monkeypatch, memory, gpus,
     assert [slot["CUDA_VISIBLE_DEVICES"] for slot in made if "CUDA_VISIBLE_DEVICES" in slot] == gpus
 
 
-def wait_for(condition):
-    for _ in range(1200):
-        if found := condition():
-            return found
-        time.sleep(0.05)
-    raise AssertionError("waited a minute in vain")
-
-
 def workers_of(process):
     return [child for child in process.children() if child.is_running() and "turnlab.study.worker" in child.cmdline()]
 
@@ -51,8 +44,11 @@ def test_a_killed_worker_fails_one_stage_and_only_that_is_retried(tmp_path):  # 
     graph, env = Graph(), configured().env
     for first in (1, 11, 21):
         graph.demos(env, range(first, first + 3))
-    jobs = [Job(tmp_path / name) for name in graph.stages]
+    jobs = [Job(tmp_path / "results/runs" / name) for name in graph.stages]
     counts = []
+
+    def launch(*words):
+        return launching.launch(graph.stages.values(), parse([f"out={tmp_path}", *words]), tmp_path)
 
     def kill_the_first():
         wait_for((jobs[0].path / "log.txt").exists)
@@ -61,14 +57,14 @@ def test_a_killed_worker_fails_one_stage_and_only_that_is_retried(tmp_path):  # 
         workers[0].kill()
 
     (killer := threading.Thread(target=kill_the_first)).start()
-    assert not launch(graph, tmp_path, LauncherConfig(workers=1))
+    assert not launch("launcher.workers=1")
     killer.join()
     assert counts == [1]
     assert [job.done for job in jobs] == [False, False, True, True, True, True]
     assert "killed by signal 9" in jobs[0].failure()
 
     finished = [job.result() for job in jobs[2:]]
-    assert launch(graph, tmp_path, LauncherConfig())
+    assert launch()
     assert [job.result() for job in jobs[2:]] == finished
     assert jobs[0].failure() is None
 

@@ -83,7 +83,8 @@ def test_training_validation_and_pretraining_never_see_test_tasks():  # T12, S4
     graph.pretraining(configured(), 0)
 
     def seeds(stage):
-        return {s for name in graph.lineage([stage]) for s in graph.stages[name].spec["args"].get("seeds", [])}
+        own = graph.stages[stage]
+        return set(own.spec["args"].get("seeds", [])).union(*map(seeds, own.parents))
 
     last = {stage.kind: stage for stage in graph.stages.values()}
     tested = [s for shard in last["eval"].spec["parents"]["tasks"] for s in sorted(seeds(shard))]

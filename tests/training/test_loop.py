@@ -11,11 +11,11 @@ from turnlab.training.tasks import ShuffledTasks
 SHORT = {"train__updates": 4, "train__batch_size": 8, "algo__group_size": 4, "env__max_steps": 5}
 
 
-def run(folder, tasks, seed=0, on_update=lambda update: None, **settings):
+def run(folder, tasks, seed=0, on_update=lambda update: None, resumable=False, **settings):
     config = configured(reward__density="dense", **SHORT | settings)
     policy = tiny(config)
     folder.mkdir(exist_ok=True)
-    result = train(policy, config, tasks[:5], tasks[5:], seed, folder, on_update)
+    result = train(policy, config, tasks[:5], tasks[5:], seed, folder, folder / "checkpoint.pt", on_update, resumable)
     return policy, result, [row | {"seconds": 0} for row in Job(folder).metrics()]
 
 
@@ -40,6 +40,20 @@ def test_a_restart_changes_nothing(tmp_path, tasks, algo):  # T11
     assert torch.equal(weights(resumed), weights(straight))
     assert not torch.equal(weights(resumed), weights(tiny()))
     assert resumed_rows == rows
+
+
+def test_a_kept_run_can_be_lengthened_and_a_damaged_checkpoint_is_passed_over(tmp_path, tasks):  # T11
+    straight, _, rows = run(tmp_path / "a", tasks)
+    run(tmp_path / "b", tasks, resumable=True, train__updates=3)
+    whole, done = (tmp_path / "b" / "checkpoint.pt").read_bytes(), []
+    longer, _, longer_rows = run(tmp_path / "b", tasks, on_update=done.append)
+    assert (done, longer_rows) == ([4], rows)
+    assert torch.equal(weights(longer), weights(straight))
+
+    (tmp_path / "b" / "checkpoint.pt").write_bytes(whole[: len(whole) // 2])
+    again, result, _ = run(tmp_path / "b", tasks)
+    assert "checkpoint was damaged" in result["note"]
+    assert torch.equal(weights(again), weights(straight))
 
 
 def test_metrics_reach_jsonl_and_tensorboard(tmp_path, tasks):
@@ -68,7 +82,7 @@ def test_rl_raises_success_on_unseen_games(tmp_path):
     games = [config.env.make_task(seed) for seed in (*range(30_001, 30_061), *range(20_001, 20_061))]
     policy = tiny(config)
     before = success_rate(evaluate(policy, config, games[60:], 0))
-    train(policy, config, games[:60], [], 0, tmp_path)
+    train(policy, config, games[:60], [], 0, tmp_path, tmp_path / "checkpoint.pt")
     assert success_rate(evaluate(policy, config, games[60:], 0)) > before + 0.15
 
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import matplotlib as mpl
@@ -13,7 +14,7 @@ from matplotlib.ticker import PercentFormatter
 
 from turnlab.analysis.frames import SCORED
 from turnlab.analysis.statistics import interval
-from turnlab.analysis.tables import is_factorial
+from turnlab.analysis.tables import MAX_DRAWN, is_factorial
 from turnlab.store.results import StudyResults
 
 CURVES = {"validation_success": "Validation success", "success": "Training success"}
@@ -41,14 +42,24 @@ class _Layout:
         return f"{self.panel[arm]}, {series}" if self.panel[arm] else series
 
 
+@contextmanager
+def style() -> Iterator[None]:
+    plain = mpl.rc_context({"text.parse_math": False, "pdf.fonttype": 42})
+    with sns.axes_style("whitegrid"), sns.plotting_context("paper"), plain:
+        yield
+
+
+def save(figure: Figure, folder: Path, name: str) -> None:
+    figure.savefig(folder / f"{name}.png", dpi=130, bbox_inches="tight")
+    figure.savefig(folder / f"{name}.pdf", bbox_inches="tight", metadata={"CreationDate": None})
+
+
 def draw(results: StudyResults, runs: pd.DataFrame, curves: pd.DataFrame, folder: Path) -> list[str]:
     """Write each figure that there is data for as PDF and PNG, and return their names."""
     names = []
-    with sns.axes_style("whitegrid"), sns.plotting_context("paper"), mpl.rc_context():
-        mpl.rcParams.update({"text.parse_math": False, "pdf.fonttype": 42})
-        for name, figure in figures(results, runs, curves):
-            figure.savefig(folder / f"{name}.png", dpi=130, bbox_inches="tight")
-            figure.savefig(folder / f"{name}.pdf", bbox_inches="tight", metadata={"CreationDate": None})
+    with style():
+        for name, figure in figures(results, runs, curves) if len(results.arms) <= MAX_DRAWN else []:
+            save(figure, folder, name)
             names.append(name)
     return names
 
@@ -108,6 +119,7 @@ def _curves(layout: _Layout, curves: pd.DataFrame, metrics: list[str]) -> Figure
             if len(data):
                 style = {"hue": "arm", "palette": layout.palette, "err_kws": {"alpha": 0.15, "linewidth": 0}}
                 sns.lineplot(data, x="episodes", y=metric, errorbar=interval, legend=False, ax=axis, **style)
+            axis.set_xlim(left=0)
             axis.set(ylim=(0, 1), title="" if offset else panel, ylabel="" if index % across else CURVES[metric])
             axis.set_xlabel("Training episodes" if offset == len(metrics) - 1 else "")
             axis.yaxis.set_major_formatter(PercentFormatter(1))

@@ -11,7 +11,7 @@ from rich.console import Console
 from rich.table import Column
 from rich.table import Table as RichTable
 
-from turnlab.analysis.tables import Table
+from turnlab.analysis.tables import MAX_DRAWN, Table
 from turnlab.store.results import StudyResults
 
 _LATEX = {character: f"\\{character}" for character in "&%$#_{}"} | {
@@ -89,18 +89,20 @@ def write_csv(frame: pd.DataFrame, path: Path) -> None:
     safe.rename(columns=inert).to_csv(path, index=False, float_format="%.10g")
 
 
-def show(results: StudyResults, tables: list[Table], notes: list[str]) -> None:
+def print_tables(title: str, tables: list[Table], notes: list[str]) -> None:
     console = Console(markup=False, highlight=False, emoji=False)
     if not console.is_terminal:
         console.width = 200
-    console.print(f"\n{results.question}")
+    console.print(f"\n{title}")
     for table in tables:
         columns = [
             Column(name, justify="left" if index < table.text_columns else "right", overflow="fold")
             for index, name in enumerate(table.header)
         ]
         drawn = RichTable(*columns, box=box.SIMPLE_HEAD, show_edge=False, collapse_padding=True)
-        for row in table.rows:
+        for row in table.rows[:MAX_DRAWN]:
             drawn.add_row(*row)
+        if len(table.rows) > MAX_DRAWN:
+            drawn.add_row(f"and {len(table.rows) - MAX_DRAWN} more")
         console.print(f"\n{table.caption}", drawn)
     console.print("", *notes, sep="\n")

@@ -1,6 +1,8 @@
 """A study's results as data frames: the contents of the report's CSV files."""
 
+import itertools
 import math
+from statistics import fmean
 from typing import Any
 
 import pandas as pd
@@ -27,13 +29,16 @@ def runs(results: StudyResults) -> pd.DataFrame:
 
 
 def curves(results: StudyResults) -> pd.DataFrame:
-    rows = [
-        {"run_id": run.run_id, **_identity(results, run.arm), "seed": run.seed}
-        | dict(zip(run.curve, values, strict=True))
-        for run in results.runs
-        for values in zip(*run.curve.values(), strict=True)
-    ]
-    return pd.DataFrame(rows) if rows else pd.DataFrame(columns=["run_id", "arm", "seed", "update", "episodes"])
+    """Built a column at a time: a dictionary for each row would not fit in memory for a large study."""
+    lengths = [len(run.curve.get("episodes", [])) for run in results.runs]
+    owners = pd.DataFrame(
+        [{"run_id": run.run_id, **_identity(results, run.arm), "seed": run.seed} for run in results.runs]
+    )
+    frame = owners.loc[owners.index.repeat(lengths)].reset_index(drop=True)
+    for metric in dict.fromkeys(["update", "episodes", *(metric for run in results.runs for metric in run.curve)]):
+        values = (run.curve.get(metric) or [None] * length for run, length in zip(results.runs, lengths, strict=True))
+        frame[metric] = pd.Series(list(itertools.chain.from_iterable(values)), dtype=float)
+    return frame
 
 
 def steps_per_reward(of: list[RunResult]) -> float:
@@ -42,31 +47,48 @@ def steps_per_reward(of: list[RunResult]) -> float:
     return steps / paid if paid else math.inf if steps else math.nan
 
 
+def _scores(of: list[RunResult], test_set: str, key: str) -> dict[int, float]:
+    """By seed."""
+    return {run.seed: run.scores[test_set][key] or 0.0 for run in of if run.status in SCORED}
+
+
+def _by_arm(results: StudyResults) -> dict[str, list[RunResult]]:
+    arms: dict[str, list[RunResult]] = {arm: [] for arm in results.arms}
+    for run in results.runs:
+        arms[run.arm].append(run)
+    return arms
+
+
+def _mean(values: list[float]) -> float:
+    return fmean(values) if values else math.nan
+
+
 def summary(results: StudyResults) -> pd.DataFrame:
     rows = []
-    for (test_set, arm), all_runs in runs(results).groupby(["test_set", "arm"], sort=False):
-        scored = all_runs[all_runs.status.isin(SCORED)]
-        row = {**_identity(results, arm), "test_set": test_set, "n": len(scored)}
-        for mean, prefix, values in (
-            ("mean", "", scored.success),
-            ("gain", "gain_", scored.success - scored.success_start),
-        ):
+    for (arm, own), test_set in itertools.product(_by_arm(results).items(), results.test_sets):
+        start, final = (list(_scores(own, test_set, key).values()) for key in ("success_start", "success"))
+        gain = [after - before for before, after in zip(start, final, strict=True)]
+        row = {**_identity(results, arm), "test_set": test_set, "n": len(final)}
+        for mean, prefix, values in (("mean", "", final), ("gain", "gain_", gain)):
             low, high = interval(values)
-            row |= {mean: values.mean(), f"{prefix}ci_low": low, f"{prefix}ci_high": high}
-        row["start"] = scored.success_start.mean()
-        row["steps_per_reward"] = steps_per_reward([run for run in results.runs if run.arm == arm])
-        rows.append(row | {status: (all_runs.status == status).sum() for status in ("diverged", "failed", "pending")})
+            row |= {mean: _mean(values), f"{prefix}ci_low": low, f"{prefix}ci_high": high}
+        row |= {"start": _mean(start), "steps_per_reward": steps_per_reward(own)}
+        rows.append(
+            row | {state: sum(run.status == state for run in own) for state in ("diverged", "failed", "pending")}
+        )
     return pd.DataFrame(rows)
 
 
 def comparisons(results: StudyResults) -> pd.DataFrame:
     """`a` less `b`, paired by seed. Holm's correction covers the comparisons of one test set."""
-    frame, rows = runs(results), []
+    rows = []
     for test_set in results.test_sets:
-        scored = frame[(frame.test_set == test_set) & frame.status.isin(SCORED)]
-        scores = scored.pivot(index="seed", columns="arm", values="success").reindex(columns=list(results.arms))
-        differences = [(scores[a] - scores[b]).dropna() for a, b in results.comparisons]
+        scores = {arm: _scores(own, test_set, "success") for arm, own in _by_arm(results).items()}
+        differences = [
+            [score - scores[b][seed] for seed, score in scores[a].items() if seed in scores[b]]
+            for a, b in results.comparisons
+        ]
         adjusted = holm([paired_p(difference) for difference in differences])
         for (a, b), each, p in zip(results.comparisons, differences, adjusted, strict=True):
-            rows.append([a, b, test_set, len(each), each.mean(), *interval(each), p, verdict(each.mean(), p)])
+            rows.append([a, b, test_set, len(each), _mean(each), *interval(each), p, verdict(_mean(each), p)])
     return pd.DataFrame(rows, columns=["a", "b", "test_set", "n", "diff", "ci_low", "ci_high", "p_adjusted", "verdict"])

@@ -20,4 +20,5 @@ def write_report(results: StudyResults, folder: Path) -> None:
     (folder / "table.md").write_text(formats.markdown(results, made, notes), encoding="utf-8")
     (folder / "table.tex").write_text(formats.latex(made), encoding="utf-8")
     (folder / "index.html").write_text(formats.html(results, made, notes, drawn), encoding="utf-8")
-    formats.show(results, made, notes)
+    formats.print_tables(results.question, made, notes)
+    print(f"Report: {folder / 'index.html'}")

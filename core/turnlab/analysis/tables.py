@@ -10,6 +10,7 @@ from turnlab.analysis import frames
 from turnlab.store.results import StudyResults
 
 DENSITY = "reward.density"
+MAX_DRAWN = 64  # arms in a figure, and rows of a table in the terminal
 
 
 @dataclass
@@ -42,7 +43,9 @@ def is_factorial(results: StudyResults) -> bool:
 
 
 def tables(results: StudyResults, summary: pd.DataFrame, comparisons: pd.DataFrame) -> list[Table]:
-    made, names = [], results.factors if is_factorial(results) else ["arm"]
+    made, factorial = [], is_factorial(results)
+    names = results.factors if factorial else ["arm"]
+    mark = "Provisional. " if any(run.status == "pending" for run in results.runs) else ""
     for test_set, description in results.test_sets.items():
         rows = [
             [
@@ -55,12 +58,13 @@ def tables(results: StudyResults, summary: pd.DataFrame, comparisons: pd.DataFra
             ]
             for row in summary[summary.test_set == test_set].to_dict("records")
         ]
-        caption = f"Success (%) on {description}. Mean ± 95% Student t interval over seeds."
+        caption = f"{mark}Success (%) on {description}. Mean ± 95% Student t interval over seeds."
         made.append(Table(caption, [*names, "seeds", "start", "final", "gain", "steps/reward"], rows, len(names)))
 
         rows = [
             [
-                *_contrast(results, row["a"], row["b"]),
+                row["a"],
+                _contrast(results, row["a"], row["b"]) if factorial else row["b"],
                 row["verdict"],
                 _points(row["diff"], row["ci_low"], row["ci_high"], "+"),
                 "-" if math.isnan(row["p_adjusted"]) else f"{row['p_adjusted']:.2g}",
@@ -68,16 +72,17 @@ def tables(results: StudyResults, summary: pd.DataFrame, comparisons: pd.DataFra
             for row in comparisons[comparisons.test_set == test_set].to_dict("records")
         ]
         if rows:
-            caption = f"Differences in points on {description}, paired by seed, ± 95% interval. p is Holm-adjusted."
+            caption = (
+                f"{mark}Differences in points on {description}, paired by seed, ± 95% interval. p is Holm-adjusted."
+            )
             made.append(Table(caption, ["arm", "against", "verdict", "difference", "p"], rows, 3))
     return made + _densities(results)
 
 
-def _contrast(results: StudyResults, a: str, b: str) -> tuple[str, str]:
+def _contrast(results: StudyResults, a: str, b: str) -> str:
     """The baseline is named by just the levels in which it differs."""
     ours, theirs = (results.arms[name]["levels"] for name in (a, b))
-    differing = ", ".join(f"{factor}={level}" for factor, level in theirs.items() if ours.get(factor) != level)
-    return a, differing if is_factorial(results) else b
+    return ", ".join(f"{factor}={level}" for factor, level in theirs.items() if ours.get(factor) != level)
 
 
 def _densities(results: StudyResults) -> list[Table]:
@@ -100,8 +105,10 @@ def notes(results: StudyResults) -> list[str]:
         if run.status == "diverged"
     ]
     said += results.warnings
+    if len(results.arms) > MAX_DRAWN:
+        said.append(f"No figure can show {len(results.arms)} arms. Pin factors to report on {MAX_DRAWN} or fewer.")
     if pending := sum(run.status == "pending" for run in results.runs):
-        said.append(f"Provisional: {pending} of {len(results.runs)} runs have not finished.")
+        said.insert(0, f"Provisional: {pending} of {len(results.runs)} runs have not finished.")
     if len({run.seed for run in results.runs}) == 1:
         said.append("One seed gives no interval and no verdict.")
     if results.scale == "smoke":

@@ -1,5 +1,6 @@
 """The command line: `turnlab [VERB] key=value ...`."""
 
+import errno
 import importlib
 import io
 import signal
@@ -10,8 +11,13 @@ from turnlab.settings import InputError, unknown
 
 VERBS = {  # its function in this package, and its line in the help
     "run": ("studies.run", "run what a study still lacks, then write its report (the default)"),
-    "plan": ("studies.plan", "show a study's arms, and what is cached"),
-    "report": ("studies.report", "rebuild a report from stored results; takes study=all and from=reference"),
+    "plan": ("studies.plan", "show a study's arms, what is cached, and what the rest should cost"),
+    "status": ("watching.status", "show where each run stands"),
+    "cancel": ("watching.cancel", "stop a study's jobs, and no others"),
+    "prepare": ("studies.prepare", "fetch and make all that offline nodes need"),
+    "pilot": ("studies.pilot", "try each arm for two updates, and measure its cost"),
+    "search": ("searching.search", "tune with Optuna on validation tasks; takes trials=N"),
+    "report": ("reporting.report", "rebuild a report from stored results; takes study=all and from=reference"),
     "train": ("single.train", "train one model, into OUT/model"),
     "eval": ("single.evaluate", "play each task of a split once, into OUT/episodes.jsonl"),
     "demos": ("single.demos", "write the expert's wins, into OUT/demos.jsonl"),
@@ -25,6 +31,7 @@ verbs:
 
 keys:
   study=NAME|FILE.yaml    scale=smoke|cpu|paper    seeds=5|[3,4,5]    out=FOLDER
+  launcher=local|slurm    scratch=FOLDER    keep=none|final|resumable    max_hours=N
   algo=ppo pins a factor, algo=ppo,rloo sweeps it, and algo.lr=1e-5 sets a field
 
 examples:
@@ -53,10 +60,14 @@ def main(argv: Sequence[str] | None = None) -> int:
         print(f"turnlab: {error}", file=sys.stderr)
         return 2
     except OSError as error:
-        print(f"turnlab: {error}", file=sys.stderr)
+        full = " Free some space, and run the command again." if error.errno in (errno.ENOSPC, errno.EDQUOT) else ""
+        print(f"turnlab: {error}.{full}" if full else f"turnlab: {error}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
-        print("turnlab: stopped. Finished stages are kept, and the same command carries on.", file=sys.stderr)
+        print(
+            "turnlab: stopped. The same command carries on. SLURM jobs go on meanwhile, until `cancel`.",
+            file=sys.stderr,
+        )
         return 130
     finally:
         signal.signal(signal.SIGTERM, previous)

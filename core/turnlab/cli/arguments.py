@@ -1,20 +1,26 @@
 """Reads `key=value` words."""
 
+import math
 import os
 from dataclasses import dataclass
 from pathlib import Path
 
-from turnlab.settings import InputError
+from turnlab.settings import InputError, unknown
+from turnlab.store import snapshots
+from turnlab.study import launchers
 from turnlab.study.arms import Overrides
-from turnlab.study.keys import build, canonical, fields
-from turnlab.study.machine import LauncherConfig
+from turnlab.study.keys import canonical
+from turnlab.study.launchers import LauncherConfig
+from turnlab.study.schedule import KEEP, Workspace
 
-LAUNCHER_KEYS = list(fields("launcher", LauncherConfig))
+COMMON = ("out", "scratch", "keep", "code", "redo", "max_hours")
+CHOICES = {"keep": KEEP, "redo": ("none", "stale"), "detach": ("false", "true")}
 
 
 @dataclass
 class Arguments:
-    options: dict[str, str]  # the verb's own keys
+    words: list[str]
+    options: dict[str, str]  # the verb's own keys, and those that all verbs have
     overrides: Overrides
     out: Path
     launcher: LauncherConfig
@@ -23,6 +29,30 @@ class Arguments:
     @property
     def store(self) -> Path:
         return self.out / "results" / "runs"
+
+    @property
+    def keep(self) -> str:
+        return self.options.get("keep", "final")
+
+    def number(self, key: str, whole: bool = False) -> float | None:
+        if key not in self.options:
+            return None
+        try:
+            value = (int if whole else float)(self.options[key])
+        except ValueError:
+            value = math.nan
+        if not 0 < value < math.inf:
+            raise InputError(f"{key} must be a {'whole ' * whole}number above 0, not '{self.options[key]}'.")
+        return value
+
+    def workspace(self) -> Workspace:
+        """This is where a command first writes anything: the snapshot of its code."""
+        scratch = self.options.get("scratch") or os.environ.get("TURNLAB_SCRATCH")
+        scratch_folder = _writable("scratch", scratch) if scratch else None
+        code = (
+            snapshots.find(self.store, self.options["code"]) if "code" in self.options else snapshots.take(self.store)
+        )
+        return Workspace(self.store, code, scratch_folder, self.keep, self.number("max_hours"))
 
 
 def parse(words: list[str], *options: str) -> Arguments:
@@ -34,18 +64,31 @@ def parse(words: list[str], *options: str) -> Arguments:
         if given.setdefault(canonical(key), value) != value:
             raise InputError(f"{key} is given twice. To sweep it, write {key}=a,b.")
 
-    out = Path(given.pop("out", ".")).expanduser().absolute()
-    nearest = next(folder for folder in (out, *out.parents) if folder.exists())
-    if not nearest.is_dir() or not os.access(nearest, os.W_OK):
-        raise InputError(f"out: {nearest} is not a folder that can be written to.")
-    launcher = {key: _value(given.pop(key)) for key in LAUNCHER_KEYS if key in given}
-    return Arguments(
-        options={key: given.pop(key) for key in options if key in given},
+    launcher = {key: _value(given.pop(key)) for key in list(given) if key.partition(".")[0] == "launcher"}
+    own = {key: given.pop(key) for key in (*options, *COMMON) if key in given}
+    for key in CHOICES.keys() & own.keys():
+        if own[key] not in CHOICES[key]:
+            raise unknown(key, own[key], CHOICES[key])
+    arguments = Arguments(
+        words=words,
+        options=own,
         overrides={key: _values(key, text) for key, text in given.items()},
-        out=out,
-        launcher=build({"launcher": LauncherConfig}, launcher)["launcher"],
-        own_keys=[*options, "out", *LAUNCHER_KEYS],
+        out=_writable("out", own.get("out", ".")),
+        launcher=launchers.configure(launcher),
+        own_keys=[*options, *COMMON, *launchers.KEYS],
     )
+    arguments.number("max_hours")
+    if own.get("detach") == "true" and arguments.launcher.name != "slurm":
+        raise InputError("detach=true needs launcher=slurm.")
+    return arguments
+
+
+def _writable(key: str, text: str) -> Path:
+    path = Path(text).expanduser().absolute()
+    nearest = next(folder for folder in (path, *path.parents) if folder.exists())
+    if not nearest.is_dir() or not os.access(nearest, os.W_OK):
+        raise InputError(f"{key}: {nearest} is not a folder that can be written to.")
+    return path
 
 
 def _value(text: str) -> str | None:

@@ -1,6 +1,7 @@
 """The verb `list`."""
 
 import inspect
+from dataclasses import MISSING
 
 from turnlab.algorithms import ALGORITHMS
 from turnlab.cli.arguments import parse
@@ -9,7 +10,7 @@ from turnlab.policies import POLICIES
 from turnlab.settings import InputError
 from turnlab.study import files
 from turnlab.study.keys import fields, require
-from turnlab.study.machine import LauncherConfig
+from turnlab.study.launchers import LauncherConfig
 from turnlab.training.config import REGISTRIES, SECTIONS, RunConfig
 
 
@@ -43,4 +44,8 @@ def _about(kind: type, section: str) -> str:
 
 
 def _keys(kind: object, section: str) -> str:
-    return " ".join(f"{key}={files.label(field.default)}" for key, field in fields(section, kind).items() if "." in key)
+    return " ".join(
+        f"{key}={files.label(None if field.default is MISSING else field.default)}"
+        for key, field in fields(section, kind).items()
+        if "." in key
+    )

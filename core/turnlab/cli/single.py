@@ -7,9 +7,10 @@ from collections import Counter
 from pathlib import Path
 
 from turnlab.cli.arguments import Arguments, parse
+from turnlab.cli.launching import launch
 from turnlab.settings import InputError, unknown
 from turnlab.store.files import as_lines, read_lines, replacing, write_lines
-from turnlab.store.jobs import EPISODES, MODEL, Job
+from turnlab.store.jobs import MODEL, Job
 from turnlab.study.arms import Arm
 from turnlab.study.files import run_seeds
 from turnlab.study.keys import (
@@ -24,8 +25,7 @@ from turnlab.study.keys import (
     splits_of,
     unused,
 )
-from turnlab.study.launcher import launch
-from turnlab.study.plan import add_run
+from turnlab.study.plan import Manifest, add_run
 from turnlab.study.stages import Graph
 from turnlab.training.config import RunConfig
 
@@ -61,13 +61,19 @@ def _request(words: list[str], keys: list[str], defaults: Settings | None = None
     return arguments, config, seeds[0]
 
 
+def _make(graph: Graph, stage: str, arguments: Arguments) -> bool:
+    """Run the graph, so that this stage's output is there."""
+    return launch(graph.stages.values(), arguments, arguments.store / "single" / stage, [stage])
+
+
 def _model_folder(arguments: Arguments, config: RunConfig) -> Path:
     """It is replaced only while it is an untouched copy of a stored model."""
     folder = arguments.out / MODEL
     if Path(config.policy.name).expanduser().resolve() == folder.resolve():
         raise InputError(f"the trained model would replace its own base, {folder}. Choose another out.")
     if folder.exists():
-        stored = arguments.store.glob(f"*/{MODEL}")
+        jobs = (Job(path) for kind in ("rl", "pretrain") for path in arguments.store.glob(f"{kind}-*"))
+        stored = (job.output for job in jobs if job.available)
         if not folder.is_dir() or not any(_same_files(folder, model) for model in stored):
             raise InputError(f"{folder} exists, and is not just a copy of a stored model. Move it, or set out.")
     return folder
@@ -80,7 +86,7 @@ def _same_files(a: Path, b: Path) -> bool:
 
 def _export(job: Job, folder: Path) -> None:
     with replacing(folder) as scratch:
-        shutil.copytree(job.path / MODEL, scratch)
+        shutil.copytree(job.output, scratch)
     print(f"Model: {folder}\nStage: {job.path}")
 
 
@@ -88,9 +94,9 @@ def train(words: list[str]) -> int:
     arguments, config, seed = _request(words, STUDY_KEYS)
     folder, graph = _model_folder(arguments, config), Graph()
     run = add_run(graph, Arm(config.algo.name, {}, config, {"test": config}), seed)
-    if not launch(graph, arguments.store, arguments.launcher):
+    if not _make(graph, run.rl, arguments):
         return 1
-    result = run.read(graph, arguments.store)
+    result = Manifest({}, [run], graph.parents(), str(arguments.store), "").read(run)
     before, after = result.scores["test"].values()
     print(f"Success: {before:.1%} before RL, {after:.1%} after {result.episodes} episodes ({result.status})")
     _export(Job(arguments.store / run.rl), folder)
@@ -102,7 +108,7 @@ def pretrain(words: list[str]) -> int:
     arguments, config, seed = _request(words, keys)
     folder, graph = _model_folder(arguments, config), Graph()
     stage = graph.pretraining(config, seed)
-    if not launch(graph, arguments.store, arguments.launcher):
+    if not _make(graph, stage, arguments):
         return 1
     _export(Job(arguments.store / stage), folder)
     return 0
@@ -111,14 +117,14 @@ def pretrain(words: list[str]) -> int:
 def _play(arguments: Arguments, config: RunConfig, seed: int, tasks: list[int]) -> Job | None:
     graph = Graph()
     stage = graph.evaluation(config, seed, [], tasks, config.policy.name)
-    return Job(arguments.store / stage) if launch(graph, arguments.store, arguments.launcher) else None
+    return Job(arguments.store / stage) if _make(graph, stage, arguments) else None
 
 
 def evaluate(words: list[str]) -> int:
     arguments, config, seed = _request(words, PLAY_KEYS)
     if not (job := _play(arguments, config, seed, played_seeds(config, "test", config.eval.tasks))):
         return 1
-    episodes, path = read_lines(job.path / EPISODES), arguments.out / "episodes.jsonl"
+    episodes, path = read_lines(job.output), arguments.out / "episodes.jsonl"
     write_lines(path, episodes)
     ends = ", ".join(f"{count} {end}" for end, count in Counter(row["end"] for row in episodes).most_common())
     print(f"Success: {job.result()['success']:.1%} of {len(episodes)} tasks ({ends})\nEpisodes: {path}")
@@ -132,9 +138,7 @@ def demos(words: list[str]) -> int:
         raise InputError("sft.demos must be at least 1.")
     if not (job := _play(arguments, config, seed, tasks)):
         return 1
-    wins = [
-        {"task": row["task"], "messages": row["messages"]} for row in read_lines(job.path / EPISODES) if row["success"]
-    ]
+    wins = [{"task": row["task"], "messages": row["messages"]} for row in read_lines(job.output) if row["success"]]
     path = arguments.out / "demos.jsonl"
     if not wins:
         print(f"turnlab: {config.policy.name} won none of the {len(tasks)} tasks.", file=sys.stderr)

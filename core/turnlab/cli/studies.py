@@ -1,140 +1,98 @@
-"""The verbs that take a study: run, plan and report."""
+"""The verbs that carry a study out: prepare, pilot, plan and run."""
 
-import hashlib
-import re
-import shlex
+import dataclasses
 import sys
 from collections import Counter
-from pathlib import Path
 
 from turnlab.cli.arguments import Arguments, parse
-from turnlab.settings import InputError, unknown
-from turnlab.store.results import StudyResults
-from turnlab.study import files
-from turnlab.study.arms import expand
-from turnlab.study.keys import STUDY_KEYS, require
-from turnlab.study.launcher import launch, missing
-from turnlab.study.plan import Plan
+from turnlab.cli.launching import check_launcher, launch
+from turnlab.cli.request import OPTIONS, Request
+from turnlab.settings import InputError
+from turnlab.study.pilot import estimate, pilot_of
+from turnlab.study.plan import other_code
+from turnlab.study.schedule import needed
 
-OPTIONS = ("study", "scale", "seeds")
-
-
-class _Request:
-    """A study as the command line asks for it."""
-
-    def __init__(self, arguments: Arguments, name: str, download: bool = False) -> None:
-        self.arguments = arguments
-        study = files.load(name, arguments.options.get("scale"))
-        require(arguments.overrides, [*STUDY_KEYS, *study.factors, *arguments.own_keys])
-        seeds = files.run_seeds(arguments.options["seeds"]) if "seeds" in arguments.options else study.seeds
-        self.plan = Plan(study, expand(study, arguments.overrides, len(seeds)), seeds, download)
-
-        overrides = [f"{key}={','.join(v or 'null' for v in values)}" for key, values in arguments.overrides.items()]
-        changes = sorted(overrides) if overrides and not self._as_written(study) else []
-        changes += [f"seeds={arguments.options['seeds']}"] if seeds != study.seeds else []
-        self.command = shlex.join(["turnlab", f"study={name}", f"scale={study.scale}", *changes])
-        self.folder = arguments.out / "reports" / study.name / (study.scale + _tag(changes))
-        for warning in self.plan.warnings():
-            print(f"turnlab: warning: {warning}", file=sys.stderr)
-
-    def _as_written(self, study: files.StudyFile) -> bool:
-        try:
-            return expand(study, {}, 1) == self.plan.design
-        except InputError:  # the overrides mend the file
-            return False
-
-    def results(self) -> StudyResults:
-        return self.plan.results(self.arguments.store, self.command)
-
-    def report(self) -> None:
-        results = self.results()
-        results.save(self.folder / "results.json")
-        _write(results, self.folder)
-
-
-def _tag(changes: list[str]) -> str:
-    if not changes:
-        return ""
-    readable = re.sub(r"[^A-Za-z0-9.]+", "_", " ".join(changes)).strip("_")[:40]
-    return f"-{readable}-{hashlib.sha256(repr(changes).encode()).hexdigest()[:6]}"
-
-
-def _write(results: StudyResults, folder: Path) -> None:
-    from turnlab.analysis.report import write_report
-
-    write_report(results, folder)
-    print(f"Report: {folder / 'index.html'}")
-
-
-def _name(arguments: Arguments) -> str:
-    if "study" not in arguments.options:
-        require(arguments.overrides, [*STUDY_KEYS, *arguments.own_keys])
-        raise InputError(f"say which study: study=FILE.yaml, or one of {', '.join(files.shipped())}.")
-    return arguments.options["study"]
+LISTED = 60  # arms and comparisons that `plan` prints
 
 
 def run(words: list[str]) -> int:
-    arguments = parse(words, *OPTIONS)
-    request = _Request(arguments, _name(arguments), download=True)
-    complete = launch(request.plan.graph, arguments.store, arguments.launcher)
-    request.report()
+    arguments = parse(words, *OPTIONS, "detach")
+    request = Request(arguments, download=True)
+    check_launcher(arguments)
+    _check_cap(request, arguments)
+    if arguments.launcher.name == "slurm":
+        arguments.workspace()
+        request.manifest.save(request.notes / "manifest.json")
+    complete = launch(request.plan.graph.stages.values(), arguments, request.notes)
+    if not complete and arguments.options.get("detach") == "true":
+        print(f"Submitted. The study goes on by itself, and its report will be in {request.manifest.folder}")
+        return 0
+    request.manifest.report()
     return 0 if complete else 1
 
 
-def plan(words: list[str]) -> int:
+def _check_cap(request: Request, arguments: Arguments) -> None:
+    if cap := arguments.number("max_hours"):
+        stages = request.plan.graph.stages
+        cost = estimate(needed(stages.values(), arguments.store), request.plan, arguments.store, arguments.keep)
+        spent = sum(request.manifest.job(stage).result().get("seconds", 0) for stage in stages) / 3600
+        if cost.measured and cost.hours and spent + cost.hours > cap:
+            raise InputError(
+                f"the pilot predicts {cost.hours:.3g} more hours, after {spent:.3g} spent, and max_hours is {cap:g}. "
+                "Nothing was started."
+            )
+        if not cost.measured:
+            print("turnlab: warning: with no pilot, max_hours can act only once it has been spent.", file=sys.stderr)
+
+
+def prepare(words: list[str]) -> int:
+    """Always on this machine, which is the one with a network."""
     arguments = parse(words, *OPTIONS)
-    request = _Request(arguments, _name(arguments))
-    results, graph = request.results(), request.plan.graph
-    print(f"{results.question}\n{len(results.arms)} arms, {len(results.runs)} runs")
-    for arm in results.arms:
-        states = Counter(run.status for run in results.runs if run.arm == arm)
-        print(f"  {arm}: {', '.join(f'{count} {status}' for status, count in states.items())}")
-    for arm, baseline in results.comparisons:
-        print(f"  compares {arm} with {baseline}")
-    to_run = Counter(stage.kind for stage in missing(graph, arguments.store))
-    for kind, count in Counter(stage.kind for stage in graph.stages.values()).items():
-        print(f"{kind} stages: {to_run[kind]} to run, {count - to_run[kind]} cached")
-    print(f"The report will be in {request.folder}")
+    request = Request(arguments, download=True)
+    local = dataclasses.replace(arguments, launcher=dataclasses.replace(arguments.launcher, name="local"))
+    stages = request.plan.graph.stages.values()
+    tasks = [stage for stage in stages if stage.kind == "tasks"]
+    if not launch(tasks, local, request.notes, [stage.id for stage in tasks]):
+        return 1
+    for folder in sorted({stage.spec["args"].get("base_folder", "") for stage in stages} - {""}):
+        print(f"Model: {folder}")
+    print("Prepared: the study now needs no network.")
     return 0
 
 
-def report(words: list[str]) -> int:
-    arguments = parse(words, *OPTIONS, "from")
-    source = arguments.options.get("from", "runs")
-    if source.endswith(".json"):
-        return _from_file(arguments, Path(source).expanduser())
-    name = _name(arguments)
-    if source == "reference":
-        return _from_reference(arguments, name)
-    if source != "runs":
-        raise unknown("from", source, ["runs", "reference", "FOLDER/results.json"])
-    requests = [_Request(arguments, study) for study in (files.shipped() if name == "all" else [name])]
-    started = [request for request in requests if any(run.status != "pending" for run in request.results().runs)]
-    if not started:
-        raise InputError(
-            f"{arguments.store} holds no finished run of this study, scale and overrides. Run it first, or add "
-            "from=reference for our measured results."
-        )
-    for request in started:
-        request.report()
+def pilot(words: list[str]) -> int:
+    arguments = parse(words, *OPTIONS)
+    request = Request(arguments, download=True)
+    if not launch(pilot_of(request.plan, download=True).graph.stages.values(), arguments, request.notes / "pilot"):
+        return 1
+    _show(request, arguments)
     return 0
 
 
-def _from_file(arguments: Arguments, path: Path) -> int:
-    if not path.is_file():
-        raise InputError(f"from: there is no file {path}.")
-    if arguments.overrides or len(arguments.options) > 1:
-        raise InputError("from=FILE redraws the report beside that file, so it takes no other keys.")
-    _write(StudyResults.load(path), path.absolute().parent)
+def plan(words: list[str]) -> int:
+    arguments = parse(words, *OPTIONS, "detach")
+    _show(Request(arguments), arguments)
     return 0
 
 
-def _from_reference(arguments: Arguments, name: str) -> int:
-    stored = {path.stem: path for path in sorted((files.HOME / "results" / "reference").glob("*.json"))}
-    if name != "all" and name not in stored:
-        raise unknown("reference study", name, stored)
-    if arguments.overrides or "seeds" in arguments.options or arguments.options.get("scale", "cpu") != "cpu":
-        raise InputError("from=reference redraws results as they were measured, so it takes only study and out.")
-    for study in stored if name == "all" else [name]:
-        _write(StudyResults.load(stored[study]), arguments.out / "reports" / "reference" / study)
-    return 0
+def _show(request: Request, arguments: Arguments) -> None:
+    manifest, stages = request.manifest, request.plan.graph.stages.values()
+    left = needed(stages, arguments.store)
+    ids, header = {stage.id for stage in left}, manifest.header
+    to_run = Counter(run.arm for run in manifest.runs if not ids.isdisjoint([run.rl, *sum(run.tests.values(), ())]))
+    print(f"{header['question']}\n{len(header['arms'])} arms, {len(manifest.runs)} runs, {to_run.total()} to run")
+    seeds = len(request.plan.seeds)
+    for lines in (
+        [f"  {arm}: {to_run[arm]} to run, {seeds - to_run[arm]} cached" for arm in header["arms"]],
+        [f"  compares {arm} with {baseline}" for arm, baseline in header["comparisons"]],
+    ):
+        for line in lines[:LISTED] + [f"  and {len(lines) - LISTED} more"] * (len(lines) > LISTED):
+            print(line)
+    missing = Counter(stage.kind for stage in left)
+    for kind, count in Counter(stage.kind for stage in stages).items():
+        print(f"{kind} stages: {missing[kind]} to run, {count - missing[kind]} cached")
+    if left and (cost := estimate(left, request.plan, arguments.store, arguments.keep)).measured:
+        print(f"From the pilot: about {cost.hours:.3g} worker hours, and {cost.bytes / 1e6:,.0f} MB kept.")
+    elif left:
+        print("Hours and bytes are not measured yet: run `pilot` with these keys.")
+    print(*other_code(manifest.origins()[1]), f"The report will be in {manifest.folder}", sep="\n")

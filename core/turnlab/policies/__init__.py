@@ -15,6 +15,7 @@ SCRIPTED_NOISE = {"expert": 0.0, "random": 1.0}
 @dataclass
 class PolicyConfig:
     name: str = setting("tiny", identity=False)  # the contents of the weights go into ids instead
+    revision: str | None = setting(None, identity=False)
     max_new_tokens: int = setting(32, min=1)
     batch_tokens: int = setting(16_384, min=1)
     batch_episodes: int = setting(128, min=1)

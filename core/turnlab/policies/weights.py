@@ -10,7 +10,7 @@ TINY = Path(__file__).parent / "tiny"
 MODEL_FILES = ["*.safetensors", "*.json", "*.jinja", "*.model", "merges.txt", "vocab.txt"]
 
 
-def locate(name: str, download: bool) -> Path | None:
+def locate(name: str, download: bool, revision: str | None = None) -> Path | None:
     """The folder of `tiny`, a local model or a Hugging Face id; None if it would have to be downloaded."""
     folder = TINY if name == "tiny" else Path(name).expanduser()
     if name != "tiny" and not folder.exists():
@@ -18,9 +18,11 @@ def locate(name: str, download: bool) -> Path | None:
             raise InputError(f"policy '{name}': no such folder.")
         if not name or difflib.get_close_matches(name.lower(), POLICIES, cutoff=0.7):
             raise unknown("policy", name, POLICIES)
-        if (fetched := _from_hub(name, download)) is None:
+        if (fetched := _from_hub(name, download, revision)) is None:
             return None
         folder = fetched
+    elif revision:
+        raise InputError(f"policy.revision has no effect: {name} is not a Hugging Face id.")
     if not (folder / "config.json").is_file() or not any(folder.glob("*.safetensors")):
         raise InputError(f"policy '{name}' is not a saved model: {folder} needs config.json and .safetensors weights.")
     return folder.resolve()
@@ -30,14 +32,16 @@ def model_files(folder: Path) -> list[Path]:
     return sorted({path for pattern in MODEL_FILES for path in folder.glob(pattern)})
 
 
-def _from_hub(name: str, download: bool) -> Path | None:
+def _from_hub(name: str, download: bool, revision: str | None) -> Path | None:
     """A copy in the local cache wins, so a new upload cannot change the base halfway through a study."""
     from huggingface_hub import snapshot_download
 
     for local in (True, False)[: 1 + download]:
         try:
             folder = Path(
-                snapshot_download(name, allow_patterns=MODEL_FILES, ignore_patterns=["*/*"], local_files_only=local)
+                snapshot_download(
+                    name, revision=revision, allow_patterns=MODEL_FILES, ignore_patterns=["*/*"], local_files_only=local
+                )
             )
         except Exception as error:  # the hub's client raises its own errors, its HTTP library's, and the system's
             if not local:

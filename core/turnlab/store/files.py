@@ -15,12 +15,16 @@ from turnlab.store import FORMAT
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[Path]:
+def replacing(path: Path, durable: bool = True) -> Iterator[Path]:
     """A scratch path to write a file or folder to, which takes the place of `path` if all goes well."""
     scratch = path.with_name(f".{path.name}.{os.getpid()}")
     path.parent.mkdir(parents=True, exist_ok=True)
     try:
         yield scratch
+        for written in scratch.rglob("*") if scratch.is_dir() else [scratch]:
+            if written.is_file() and durable:  # or a node's crash could leave the new name on an empty file
+                with written.open("rb") as file:
+                    os.fsync(file.fileno())
         if scratch.is_dir() and path.is_dir():
             shutil.rmtree(path)
         scratch.replace(path)

@@ -1,4 +1,4 @@
-"""A stage's folder. It holds all that its job needs, and the job writes nowhere else."""
+"""A stage's folder. It holds all that its job needs, and the job writes only there and in its scratch folder."""
 
 from __future__ import annotations
 
@@ -6,13 +6,18 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from filelock import FileLock, Timeout
+
 from turnlab.store.files import read_json, read_lines, replacing, write_json
 
 TASKS = "tasks.jsonl.gz"
 EPISODES = "episodes.jsonl.gz"
 METRICS = "metrics.jsonl"
 MODEL = "model"
+CHECKPOINT = "checkpoint.pt"
 LOG = "log.txt"
+STOP = "stop"  # asks a running job to give up
+OUTPUTS = {"tasks": TASKS, "demos": EPISODES, "eval": EPISODES, "sft": MODEL, "rl": MODEL, "pretrain": MODEL}
 
 
 @dataclass(frozen=True)
@@ -21,18 +26,50 @@ class Job:
 
     def submit(self, spec: dict[str, Any]) -> None:
         write_json(self.path / "job.json", spec)
-        (self.path / "failed.json").unlink(missing_ok=True)
+        self.forget_failure()
+        (self.path / STOP).unlink(missing_ok=True)
 
     def spec(self) -> dict[str, Any]:
-        """`kind`, `config` (the sections it reads), `args`, and `parents` (ids by role)."""
+        """`kind`, `config` (the sections it reads), `args`, `parents` (ids by role), `scratch` and `keep`."""
         return read_json(self.path / "job.json")
 
     def parents(self, role: str) -> list[Job]:
         return [Job(self.path.parent / name) for name in self.spec()["parents"].get(role, [])]
 
     @property
+    def files(self) -> Path:
+        """Where its bulky files are. They can be made again, so they may be purged."""
+        scratch = self.spec().get("scratch") if (self.path / "job.json").exists() else None
+        return Path(scratch) / self.path.name if scratch else self.path
+
+    @property
+    def output(self) -> Path:
+        return self.files / OUTPUTS[self.path.name.partition("-")[0]]
+
+    @property
     def done(self) -> bool:
         return (self.path / "done.json").exists()
+
+    @property
+    def available(self) -> bool:
+        """Done, with its output still whole. A purge by age may take some of a model's files and leave others."""
+        if not self.done or not self.output.exists():
+            return False
+        return all((self.output / name).exists() for name in self.result().get("model_files", []))
+
+    def lock(self) -> FileLock:
+        """Held while it runs. The system frees it however the process ends."""
+        return FileLock(self.path / "lock")
+
+    @property
+    def running(self) -> bool:
+        if not (self.path / "lock").exists():
+            return False
+        try:
+            with self.lock().acquire(timeout=0):
+                return False
+        except Timeout:
+            return True
 
     def finish(self, result: dict[str, Any]) -> None:
         write_json(self.path / "done.json", result)
@@ -42,21 +79,34 @@ class Job:
         """Empty until the job is done."""
         return read_json(self.path / "done.json") if self.done else {}
 
+    def retire(self) -> None:
+        """Make way for a fresh run. The scores and metrics so far move to `earlier/`."""
+        with self.lock():
+            earlier = self.path / "earlier" / str(len(list(self.path.glob("earlier/*"))))
+            earlier.mkdir(parents=True)
+            (self.files / CHECKPOINT).unlink(missing_ok=True)
+            for name in (METRICS, "done.json"):
+                if (self.path / name).exists():
+                    (self.path / name).rename(earlier / name)
+
     def fail(self, cause: str) -> None:
         write_json(self.path / "failed.json", {"cause": cause})
 
+    def forget_failure(self) -> None:
+        (self.path / "failed.json").unlink(missing_ok=True)
+
     def failure(self) -> str | None:
         path = self.path / "failed.json"
-        return read_json(path)["cause"] if path.exists() and not self.done else None
+        return read_json(path)["cause"] if path.exists() and not self.available else None
 
     def report_progress(self, share: float) -> None:
-        with replacing(self.path / "progress") as scratch:
+        with replacing(self.path / "progress", durable=False) as scratch:
             scratch.write_text(str(share))
 
     def progress(self) -> float:
         try:
             return float((self.path / "progress").read_text())
-        except FileNotFoundError:
+        except (FileNotFoundError, ValueError):
             return 0.0
 
     def metrics(self) -> list[dict[str, Any]]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import re
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -46,9 +47,10 @@ class StudyResults:
     test_sets: dict[str, str]  # by name: what it is, in words
     runs: list[RunResult]
     warnings: list[str] = dataclasses.field(default_factory=list)  # about the design
+    provenance: list[dict[str, Any]] = dataclasses.field(default_factory=list)  # each that the RL stages have
 
     def save(self, path: Path) -> None:
-        write_json(path, dataclasses.asdict(self), indent=None)
+        write_json(path, vars(self) | {"runs": [vars(run) for run in self.runs]}, indent=None)
 
     @classmethod
     def load(cls, path: Path) -> StudyResults:
@@ -60,11 +62,33 @@ class StudyResults:
             raise InputError(f"{path} is not the results.json of a report.") from error
 
 
-def read_run(arm: str, seed: int, rl: Job, tests: dict[str, tuple[Job, Job]], stages: list[Job]) -> RunResult:
+@dataclass
+class SearchResults:
+    study: str
+    arms: dict[str, dict[str, str]]  # by name: its levels
+    seeds: list[int]
+    score: str
+    trials: list[dict[str, Any]]
+    importance: dict[str, dict[str, float]]  # by arm and key
+
+    def save(self, path: Path) -> None:
+        write_json(path, vars(self), indent=None)
+
+    @classmethod
+    def load(cls, path: Path) -> SearchResults:
+        try:
+            return cls(**read_json(path))
+        except TypeError as error:
+            raise InputError(f"{path} is not the search.json of a search.") from error
+
+
+def read_run(
+    arm: str, seed: int, rl: Job, tests: dict[str, tuple[Job, Job]], stages: Callable[[], Iterable[Job]]
+) -> RunResult:
     """From a run's RL stage, its evaluations before and after, and every stage that those rest on."""
     result, rows = rl.result(), rl.metrics()
     finished = rl.done and all(job.done for pair in tests.values() for job in pair)
-    cause = None if finished else next(filter(None, (stage.failure() for stage in stages)), None)
+    cause = None if finished else next(filter(None, (stage.failure() for stage in stages())), None)
     metrics = dict.fromkeys(name for row in rows for name in row)
     return RunResult(
         run_id=rl.path.name,

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from turnlab.settings import InputError, unknown
 from turnlab.study.files import MAX_RUNS, StudyFile, label
 from turnlab.study.keys import KEYS, STUDY_KEYS, Settings, layered, no_effect, require, resolve, unused
+from turnlab.study.space import Tuned
 from turnlab.training.config import RunConfig
 
 Overrides = dict[str, list[str | None]]  # one value pins a key, several sweep it
@@ -39,7 +40,7 @@ class _Draft:
     extra: str | None = None  # its name in the file, if it is an extra arm
 
 
-def expand(study: StudyFile, overrides: Overrides, seeds: int) -> Design:
+def expand(study: StudyFile, overrides: Overrides, seeds: int, tuned: Tuned | None = None) -> Design:
     factors, pinned = _overridden(study, overrides)
     count = (math.prod(map(len, factors.values())) + len(study.arms)) * seeds
     if count > MAX_RUNS:
@@ -56,6 +57,8 @@ def expand(study: StudyFile, overrides: Overrides, seeds: int) -> Design:
             key: factors[key][level][key] for key, level in draft.levels.items() if key in overrides and key in KEYS
         }
         settings = layered(study.base, *draft.layers, asked | pinned)
+        if tuned:
+            settings = layered(study.base, _tuned_for(tuned, draft, settings), *draft.layers, asked | pinned)
         config = resolve(settings)
         tests = {name: resolve(layered(settings, own)) if own else config for name, own in study.test_sets.items()}
         arms.append(Arm(draft.name, draft.levels, config, tests))
@@ -69,6 +72,14 @@ def expand(study: StudyFile, overrides: Overrides, seeds: int) -> Design:
     return Design(
         list(factors), arms, comparisons, warnings + [no_effect(key) for key in sorted(spare) if not overrides]
     )
+
+
+def _tuned_for(tuned: Tuned, draft: _Draft, settings: Settings) -> Settings:
+    known = {"algo": RunConfig().algo.name} | settings | draft.levels
+    for when, chosen in tuned.arms:
+        if all(key in known and label(known[key]) == label(level) for key, level in when.items()):
+            return chosen
+    raise InputError(f"the tuned settings have none for {draft.name}. Arms must be tuned alike, so search it too.")
 
 
 def _overridden(study: StudyFile, overrides: Overrides) -> tuple[Factors, Settings]:
@@ -100,7 +111,7 @@ def _extras(study: StudyFile, factors: Factors, overrides: Overrides) -> Iterato
         if any(label(settings[factor]) not in asked[factor] for factor in asked if factor in settings):
             continue
         # A factor that nothing else settles takes the level of the arm that this one is compared with.
-        home = [factors[factor][level] for factor, level in _home(study, factors).items() if factor not in asked]
+        home = [factors[factor][level] for factor, level in home_levels(study, factors).items() if factor not in asked]
         inherited = [layer for layer in home if layer.keys().isdisjoint([*study.base, *settings])]
         for cell in _cells({factor: levels for factor, levels in asked.items() if factor not in settings}):
             swept = _name({factor: level for factor, level in cell.items() if len(asked[factor]) > 1})
@@ -108,7 +119,7 @@ def _extras(study: StudyFile, factors: Factors, overrides: Overrides) -> Iterato
             yield _Draft(f"{name}, {swept}" if swept else name, cell, layers, name)
 
 
-def _home(study: StudyFile, factors: Factors) -> Cell:
+def home_levels(study: StudyFile, factors: Factors) -> Cell:
     """The baseline's level of each factor, or else the first."""
     written = study.baseline if isinstance(study.baseline, dict) else {}
     return {
@@ -127,7 +138,7 @@ def _name(cell: Cell) -> str:
 
 def _comparisons(study: StudyFile, factors: Factors, drafts: list[_Draft]) -> tuple[list[tuple[str, str]], list[str]]:
     """Each arm against its baseline, and a warning for each whose baseline is an excluded cell."""
-    home = _home(study, factors)
+    home = home_levels(study, factors)
     named = [draft for draft in drafts if draft.extra and draft.extra == study.baseline]
 
     def baseline(draft: _Draft) -> str:

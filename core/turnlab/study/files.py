@@ -11,12 +11,13 @@ from omegaconf.errors import OmegaConfBaseException
 
 from turnlab.settings import InputError, read_text, unknown
 from turnlab.store.results import COLUMN
+from turnlab.store.snapshots import PACKAGE
 from turnlab.study.keys import STUDY_KEYS, Settings, canonical, flatten, keys_in, layered, parse_seeds, require
+from turnlab.study.space import Search, read_search
 
-_PACKAGE = Path(__file__).resolve().parent.parent
-HOME = _PACKAGE / "_bundled" if (_PACKAGE / "_bundled").is_dir() else _PACKAGE.parent.parent  # a wheel, or a checkout
-SCALE_ENTRIES = ["base", "factors", "arms", "exclude", "seeds", "baseline", "test_sets"]
-COMMAND_KEYS = ("study", "scale", "seeds", "from", "out", "launcher")
+HOME = PACKAGE / "_bundled" if (PACKAGE / "_bundled").is_dir() else PACKAGE.parent.parent  # a wheel, or a checkout
+SCALE_ENTRIES = ["base", "factors", "arms", "exclude", "seeds", "baseline", "test_sets", "search", "tuned"]
+COMMAND_KEYS = ("study", "scale", "seeds", "from", "out", "launcher", "tuned", "scratch", "keep", "code", "redo")
 DEFAULT_SCALE = "cpu"
 MAX_RUNS = 100_000
 
@@ -33,6 +34,9 @@ class StudyFile:
     seeds: list[int]
     baseline: str | dict[str, str] | None
     test_sets: dict[str, Settings]
+    search: Search | None
+    tuned: Path | None  # a best.yaml; it need not exist until the search has run
+    path: Path
 
 
 def shipped() -> dict[str, Path]:
@@ -132,7 +136,14 @@ class _Reader:
             seeds=run_seeds(entries.get("seeds", 5)),
             baseline=_baseline(entries.get("baseline"), factors, arms),
             test_sets={name: self.settings(s, f"test set {name}", evaluation_keys) for name, s in test_sets.items()},
+            search=read_search(entries["search"], list(factors)) if entries.get("search") else None,
+            tuned=self.beside(str(entries["tuned"])) if entries.get("tuned") else None,
+            path=self.path.resolve(),
         )
+
+    def beside(self, name: str) -> Path:
+        """A path may be relative to the study file, or else to the current folder."""
+        return (self.path.parent / name).resolve() if (self.path.parent / name).exists() else Path(name).expanduser()
 
     def settings(self, value: Any, what: str, valid: list[str] = STUDY_KEYS) -> Settings:
         settings = flatten(_mapping(value, what))
@@ -140,9 +151,9 @@ class _Reader:
             require(settings, valid)
         except InputError as error:
             raise InputError(f"in {what}: {error}") from error
-        for key in ("policy", "sft.data"):  # a path may be relative to the study file
-            if settings.get(key) and settings[key] != "tiny" and (self.path.parent / str(settings[key])).exists():
-                settings[key] = str((self.path.parent / str(settings[key])).resolve())
+        for key in ("policy", "sft.data"):
+            if settings.get(key) and settings[key] != "tiny" and (path := self.beside(str(settings[key]))).exists():
+                settings[key] = str(path)
         return settings
 
     def levels(self, factor: str, levels: Any) -> dict[str, Settings]:

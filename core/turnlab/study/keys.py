@@ -1,8 +1,11 @@
 """Dotted keys: which exist, how layers of them combine, and how OmegaConf turns them into checked configs."""
 
+import copy
 import dataclasses
+import json
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -95,15 +98,26 @@ def _in_words(annotation: str) -> str:
     return " or ".join(words.get(part, part) for part in annotation.split(" | "))
 
 
+@lru_cache(maxsize=4096)
+def _section(name: str, kind: Hashable, settings: str) -> Any:
+    return build({name: kind}, json.loads(settings))[name]
+
+
 def resolve(settings: Settings) -> RunConfig:
     """Settings that the chosen algorithm or environment lacks are passed over; `unused` names them."""
     defaults = RunConfig()
-    kinds = {section: type(getattr(defaults, section)) for section in SECTIONS}
+    kinds: dict[str, Any] = {section: type(getattr(defaults, section)) for section in SECTIONS}
     for section, registry in REGISTRIES.items():
         if (name := str(settings.get(section, getattr(defaults, section).name))) not in registry:
             raise unknown(section, name, registry)
         kinds[section] = registry[name]
-    config = RunConfig(**build(kinds, settings))
+    if "${" in repr(settings):  # a value may refer to any other
+        config = RunConfig(**build(kinds, settings))
+    else:  # thousands of arms have few distinct sections among them, and OmegaConf is slow
+        parts = {name: {key: settings[key] for key in settings if key.partition(".")[0] == name} for name in kinds}
+        config = RunConfig(
+            **{name: copy.copy(_section(name, kinds[name], json.dumps(parts[name], default=str))) for name in kinds}
+        )
     config.env.settle()
     config.sft.data = str(Path(config.sft.data).expanduser().resolve()) if config.sft.data else None
     if config.train.batch_size < config.algo.group_size:
@@ -153,4 +167,6 @@ def played_seeds(config: RunConfig, split: str, count: int) -> list[int]:
 
 
 def splits_of(seeds: list[int]) -> list[str]:
-    return [split for split, span in SPLITS.items() if any(seed in span for seed in seeds)]
+    low, high = min(seeds), max(seeds)
+    near = {split: span for split, span in SPLITS.items() if low < span.stop and high >= span.start}
+    return [split for split, span in near.items() if any(seed in span for seed in seeds)]

@@ -3,36 +3,19 @@
 import os
 import shutil
 import subprocess
-from dataclasses import dataclass
 from pathlib import Path
 
 import psutil
 
-from turnlab.settings import setting
-
-
-@dataclass
-class LauncherConfig:
-    name: str = setting("local", choices=("local",))
-    workers: int | None = setting(None, min=1)
-    threads: int = setting(1, min=1)
-    memory_gb: float = setting(2.0, above=0)
+from turnlab.study.launchers import LauncherConfig
 
 
 def slots(config: LauncherConfig) -> list[dict[str, str]]:
     """The environment variables of each worker: as many as cores, memory and GPUs allow."""
     devices = gpus()
     fitting = min(cores() // config.threads, int(memory_gb() // config.memory_gb), len(devices) or cores())
-    shared = {
-        "OMP_NUM_THREADS": str(config.threads),
-        "MKL_NUM_THREADS": str(config.threads),
-        "OPENBLAS_NUM_THREADS": "1",
-        "TOKENIZERS_PARALLELISM": "false",
-        "HF_HUB_DISABLE_PROGRESS_BARS": "1",
-        "HF_HUB_DISABLE_TELEMETRY": "1",
-    }
     return [
-        shared | ({"CUDA_VISIBLE_DEVICES": devices[index % len(devices)]} if devices else {})
+        {"CUDA_VISIBLE_DEVICES": devices[index % len(devices)]} if devices else {}
         for index in range(config.workers or max(1, fitting))
     ]
 

@@ -1,12 +1,20 @@
 """Joins a study's arms and seeds to their stages, and reads back what the store has of them."""
 
+from __future__ import annotations
+
 import dataclasses
-from collections import defaultdict
+import json
+from collections import Counter, defaultdict
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
+
+from filelock import FileLock
 
 from turnlab.policies import SCRIPTED_NOISE
 from turnlab.settings import InputError
+from turnlab.store import snapshots
+from turnlab.store.files import read_json, write_json
 from turnlab.store.jobs import Job
 from turnlab.store.results import RunResult, StudyResults, read_run
 from turnlab.study.arms import Arm, Design
@@ -23,17 +31,20 @@ class Run:
     rl: str
     tests: dict[str, tuple[str, str]]  # by test set: the evaluations before and after RL
 
-    def read(self, graph: Graph, root: Path) -> RunResult:
-        tests = {name: (Job(root / before), Job(root / after)) for name, (before, after) in self.tests.items()}
-        stages = graph.lineage([stage for pair in self.tests.values() for stage in pair])
-        return read_run(self.arm, self.seed, Job(root / self.rl), tests, [Job(root / stage) for stage in stages])
+    def stages(self, parents: dict[str, list[str]]) -> list[str]:
+        """All that the run rests on, parents first."""
+
+        def lineage(stage: str) -> list[str]:
+            return [*(earlier for parent in parents[stage] for earlier in lineage(parent)), stage]
+
+        return list(dict.fromkeys(stage for pair in self.tests.values() for last in pair for stage in lineage(last)))
 
 
 def add_run(graph: Graph, arm: Arm, seed: int) -> Run:
     if (policy := arm.config.policy.name) in SCRIPTED_NOISE:
         raise InputError(f"policy={policy} cannot be trained. `eval` and `demos` take it.")
     tasks = {name: _held_out(config) for name, config in arm.test_sets.items()}
-    label = f"{arm.name}, seed {seed}"
+    graph.arm, label = arm.name, f"{arm.name}, seed {seed}"
     start = graph.warm_start(arm.config, seed)
     before = {
         name: graph.evaluation(config, seed, start, tasks[name], f"{name} before RL, seed {seed}")
@@ -57,11 +68,77 @@ def _held_out(config: RunConfig) -> list[int]:
     return seeds
 
 
+@dataclass
+class Manifest:
+    """All that it takes to report on a study from the store, without its file."""
+
+    header: dict[str, Any]  # the fields of `StudyResults` that the plan decides
+    runs: list[Run]
+    parents: dict[str, list[str]]  # of every stage
+    root: str
+    folder: str  # of the report
+
+    def save(self, path: Path) -> None:
+        write_json(path, vars(self) | {"runs": [vars(run) for run in self.runs]}, indent=None)
+
+    @classmethod
+    def load(cls, path: Path) -> Manifest:
+        data = read_json(path)
+        data["runs"] = [Run(**run) for run in data["runs"]]
+        return cls(**data)
+
+    def job(self, stage: str) -> Job:
+        return Job(Path(self.root, stage))
+
+    def read(self, run: Run) -> RunResult:
+        tests = {name: (self.job(before), self.job(after)) for name, (before, after) in run.tests.items()}
+        return read_run(run.arm, run.seed, self.job(run.rl), tests, lambda: map(self.job, run.stages(self.parents)))
+
+    def origins(self) -> tuple[list[dict[str, Any]], dict[str, dict[str, Any]]]:
+        """Each distinct provenance of the finished stages; and by stage, those of other code than this process's."""
+        distinct, other = {}, {}
+        for stage in self.parents:
+            if result := self.job(stage).result():
+                origin = result.get("provenance", {})
+                if stage.startswith("rl-"):
+                    distinct[json.dumps(origin)] = origin
+                if origin.get("source") != snapshots.current().source:
+                    other[stage] = {name: origin.get(name) for name in ("snapshot", "source", "commit")}
+        return list(distinct.values()), other
+
+    def results(self) -> StudyResults:
+        order = {arm: index for index, arm in enumerate(self.header["arms"])}
+        runs = [self.read(run) for run in sorted(self.runs, key=lambda run: order[run.arm])]
+        provenance, other = self.origins()
+        header: dict[str, Any] = self.header | {"warnings": self.header["warnings"] + other_code(other)}
+        return StudyResults(**header, runs=runs, provenance=provenance)
+
+    def report(self) -> None:
+        from turnlab.analysis.report import write_report
+
+        with FileLock(Path(self.root, "report.lock")):  # a driver and a steward may both get here
+            results = self.results()
+            results.save(Path(self.folder, "results.json"))
+            write_report(results, Path(self.folder))
+
+
+def other_code(stages: dict[str, dict[str, Any]]) -> list[str]:
+    counts = Counter((origin["snapshot"], origin["commit"]) for origin in stages.values())
+    return [
+        f"{count} stage(s) come from other code than today's: snapshot {snapshot or 'unknown'}"
+        f"{f', commit {commit[:12]}' if commit else ''}. redo=stale runs them again"
+        f"{f', and code={snapshot} runs new stages on that code' if snapshot else ''}."
+        for (snapshot, commit), count in counts.items()
+    ]
+
+
 class Plan:
     def __init__(self, study: StudyFile, design: Design, seeds: list[int], download: bool) -> None:
-        self.study, self.design, self.graph = study, design, Graph(download)
-        # Every arm's first seed comes before any second one.
-        self.runs = [add_run(self.graph, arm, seed) for seed in seeds for arm in design.arms]
+        self.study, self.design, self.seeds, self.graph = study, design, seeds, Graph(download)
+        self.runs = []
+        for seed in seeds:
+            self.graph.later_seed = seed != seeds[0]
+            self.runs += [add_run(self.graph, arm, seed) for arm in design.arms]
 
     def warnings(self) -> list[str]:
         arms = defaultdict(list)
@@ -70,24 +147,23 @@ class Plan:
         twins = [f"These arms are the same runs: {'; '.join(names)}." for names in arms.values() if len(names) > 1]
         return self.design.warnings + twins
 
-    def results(self, root: Path, command: str) -> StudyResults:
+    def manifest(self, root: Path, folder: Path, command: str) -> Manifest:
         arms, sets = self.design.arms, self.study.test_sets
-        order = {arm.name: index for index, arm in enumerate(arms)}
-        return StudyResults(
-            study=self.study.name,
-            scale=self.study.scale,
-            question=self.study.question,
-            command=command,
-            factors=self.design.factors,
-            arms={arm.name: {"levels": arm.levels, "config": _settings(arm.config)} for arm in arms},
-            comparisons=self.design.comparisons,
-            test_sets={
+        header = {
+            "study": self.study.name,
+            "scale": self.study.scale,
+            "question": self.study.question,
+            "command": command,
+            "factors": self.design.factors,
+            "arms": {arm.name: {"levels": arm.levels, "config": _settings(arm.config)} for arm in arms},
+            "comparisons": self.design.comparisons,
+            "test_sets": {
                 name: _in_words([arm.test_sets[name] for arm in arms]) + (f" ({name})" if len(sets) > 1 else "")
                 for name in sets
             },
-            warnings=self.warnings(),
-            runs=[run.read(self.graph, root) for run in sorted(self.runs, key=lambda run: order[run.arm])],
-        )
+            "warnings": self.warnings(),
+        }
+        return Manifest(header, self.runs, self.graph.parents(), str(root), str(folder))
 
 
 def _settings(config: RunConfig) -> dict[str, object]:

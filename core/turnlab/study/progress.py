@@ -2,13 +2,14 @@
 
 import time
 from collections import defaultdict
+from collections.abc import Iterable
 from pathlib import Path
 
 from rich.console import Console
 from rich.progress import BarColumn, TextColumn
 from rich.progress import Progress as Bar
 
-from turnlab.store.jobs import LOG, Job
+from turnlab.store.jobs import LOG, STOP, Job
 from turnlab.study.stages import Stage
 
 QUIET_SECONDS = 60  # without a terminal, the longest time between two lines
@@ -21,45 +22,53 @@ def duration(seconds: float) -> str:
 
 
 class Progress:
-    def __init__(self, stages: list[Stage], planned: int, workers: int, root: Path) -> None:
-        self.left = {stage.id: stage for stage in stages}
-        self.total, self.workers, self.root = len(stages), workers, root
+    def __init__(self, workers: int, root: Path) -> None:
+        self.left: dict[str, Stage] = {}
+        self.total, self.workers, self.root = 0, workers, root
         self.running: dict[str, float] = {}  # when each began
         self.spent: dict[str, list[tuple[float, float]]] = defaultdict(list)  # by kind: (seconds, size)
         self.console = Console(stderr=True, markup=False, highlight=False, soft_wrap=True, emoji=False)
         columns = BarColumn(), TextColumn("{task.description}")
         self.bar = Bar(*columns, console=self.console, transient=True, disable=not self.console.is_terminal)
-        self.task = self.bar.add_task("", total=self.total)
-        cached = f"{planned - self.total} of {planned} stages are cached"
-        self._say(f"{cached}; running {self.total} on {workers} worker(s)." if stages else f"{cached}; nothing to run.")
-
-    def __enter__(self) -> "Progress":
+        self.task = self.bar.add_task("")
         self.bar.start()
-        return self
+        self._said = 0.0
 
-    def __exit__(self, *_: object) -> None:
+    def close(self) -> None:
         if not self.bar.disable:
             self.bar.stop()
+
+    def expect(self, stages: Iterable[Stage], planned: int) -> None:
+        new = {stage.id: stage for stage in stages if stage.id not in self.left}
+        self.left |= new
+        self.total += len(new)
+        if not self._said:
+            cached = f"{planned - len(new)} of {planned} stages are cached"
+            self._say(
+                f"{cached}; running {len(new)} on {self.workers} worker(s)." if new else f"{cached}; nothing to run."
+            )
+
+    def drop(self, stages: Iterable[str]) -> None:
+        for stage in stages:
+            del self.left[stage]
 
     def started(self, stage: Stage) -> None:
         self.running[stage.id] = time.monotonic()
 
-    def ended(self, stage: Stage) -> None:
+    def ended(self, stage: Stage, cause: str | None) -> None:
         job, seconds = Job(self.root / stage.id), time.monotonic() - self.running.pop(stage.id)
         del self.left[stage.id]
-        if job.done:
-            self.spent[stage.kind].append((seconds, stage.size))
-            outcome = f"{'DIVERGED' if job.result().get('diverged') else 'done'} in {duration(seconds)}"
+        if cause:
+            outcome = "stopped" if (job.path / STOP).exists() else f"FAILED: {cause} (log: {job.path / LOG})"
         else:
-            outcome = f"FAILED: {job.failure()} (log: {job.path / LOG})"
-            lost = {stage.id}
-            for other in list(self.left.values()):  # parents come first, so one pass finds all that depends on it
-                if not lost.isdisjoint(other.parents):
-                    lost.add(self.left.pop(other.id).id)
+            self.spent[stage.kind].append((seconds, stage.size))
+            result = job.result()
+            outcome = f"{'DIVERGED' if result.get('diverged') else 'done'} in {duration(seconds)}"
+            outcome += f"; {result['note']}" if result.get("note") else ""
         self._say(f"{self._status()} {stage.kind} {stage.label}: {outcome}")
 
     def refresh(self) -> None:
-        self.bar.update(self.task, completed=self.total - len(self.left), description=self._status())
+        self.bar.update(self.task, total=self.total, completed=self.total - len(self.left), description=self._status())
         if self.bar.disable and time.monotonic() - self._said > QUIET_SECONDS:
             shares = (f"{self.left[name].kind} {Job(self.root / name).progress():.0%}" for name in self.running)
             self._say(f"{self._status()} running: {', '.join(shares)}")

@@ -9,6 +9,7 @@ from __future__ import annotations
 import dataclasses
 import hashlib
 import json
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -33,6 +34,8 @@ class Stage:
     spec: dict[str, Any]  # becomes job.json
     label: str
     size: float  # a guess at its seconds, which the launcher corrects as stages of its kind finish
+    arm: str = ""  # the first that needs it
+    later_seed: bool = False
 
     @property
     def kind(self) -> str:
@@ -43,31 +46,46 @@ class Stage:
         return [parent for parents in self.spec["parents"].values() for parent in parents]
 
 
+def _digest(facts: Any) -> str:
+    return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()[:16]
+
+
 class Graph:
     """Stages in an order that can be run. Each method adds what is missing, and returns ids."""
 
     def __init__(self, download: bool = True) -> None:
         self.stages: dict[str, Stage] = {}
+        self.arm, self.later_seed = "", False  # what the stages being added are for
         self._download = download
-        self._bases: dict[str, dict[str, Any]] = {}
+        self._sections: dict[int, tuple[Any, dict[str, Any], dict[str, Any]]] = {}
+        self._task_sets: dict[tuple[str, Sequence[int]], list[str]] = {}
+        self._bases: dict[tuple[str, str | None], dict[str, Any]] = {}
         self._data: dict[str, str] = {}
 
     def _add(
         self, kind: str, sections: dict[str, Any], args: dict[str, Any], label: str, size: float, **parents: list[str]
     ) -> str:
         """A section is a config, or a dictionary of just those of its fields that the stage reads."""
-        hashed = {name: part if isinstance(part, dict) else identity(part) for name, part in sections.items()}
-        stored = {name: part if isinstance(part, dict) else dataclasses.asdict(part) for name, part in sections.items()}
+        forms = {name: self._forms(part) for name, part in sections.items()}
+        hashed, stored = ({name: form[which] for name, form in forms.items()} for which in (0, 1))
         parents = {role: ids for role, ids in parents.items() if ids}
-        facts = [hashed, {name: value for name, value in args.items() if name != "base_folder"}, parents]
-        name = f"{kind}-{hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()[:16]}"
+        facts = [{name: value for name, value in args.items() if name != "base_folder"}, parents]
+        name = f"{kind}-{_digest([hashed, *facts])}"
         spec = {"kind": kind, "config": stored, "args": args, "parents": parents}
-        return self.stages.setdefault(name, Stage(name, spec, label, size)).id
+        if kind == "rl":  # runs that differ only in length: a longer one can carry on from a shorter one
+            spec["family"] = _digest([hashed | {"train": hashed["train"] | {"updates": 0}}, *facts])
+        return self.stages.setdefault(name, Stage(name, spec, label, size, self.arm, self.later_seed)).id
 
-    def lineage(self, stages: list[str]) -> list[str]:
-        """These stages and all that they rest on, parents first."""
-        ancestors = [ancestor for stage in stages for ancestor in self.lineage(self.stages[stage].parents)]
-        return list(dict.fromkeys([*ancestors, *stages]))
+    def _forms(self, part: Any) -> tuple[dict[str, Any], dict[str, Any]]:
+        """A section as it is hashed and as it is stored; worked out once, for all seeds."""
+        if isinstance(part, dict):
+            return part, part
+        if id(part) not in self._sections:
+            self._sections[id(part)] = part, identity(part), dataclasses.asdict(part)
+        return self._sections[id(part)][1:]
+
+    def parents(self) -> dict[str, list[str]]:
+        return {name: stage.parents for name, stage in self.stages.items()}
 
     def _start(self, config: RunConfig, model: list[str]) -> dict[str, Any]:
         """The arguments that name the base model, unless an earlier stage provides the weights."""
@@ -76,21 +94,28 @@ class Graph:
             return {}
         if name in SCRIPTED_NOISE:
             return {"noise": SCRIPTED_NOISE[name]}
-        if name not in self._bases:
-            folder = locate(name, self._download)
-            self._bases[name] = {"base": sha256(model_files(folder)) if folder else name, "base_folder": str(folder)}
-        return self._bases[name]
+        if (key := (name, config.policy.revision)) not in self._bases:
+            folder = locate(name, self._download, config.policy.revision)
+            where = "tiny" if name == "tiny" else str(folder)  # a job takes tiny from its snapshot
+            self._bases[key] = {"base": sha256(model_files(folder)) if folder else name, "base_folder": where}
+        return self._bases[key]
 
     def tasks(self, env: EnvConfig, seeds: Sequence[int]) -> list[str]:
-        shards = (list(seeds[start : start + SHARD]) for start in range(0, len(seeds), SHARD))
-        return [
-            self._add("tasks", {"env": env.task_settings()}, {"seeds": shard}, f"from seed {shard[0]}", len(shard) / 10)
-            for shard in shards
-        ]
+        settings = env.task_settings()
+        if (key := (repr(settings), seeds if isinstance(seeds, range) else tuple(seeds))) not in self._task_sets:
+            shards = (list(seeds[start : start + SHARD]) for start in range(0, len(seeds), SHARD))
+            self._task_sets[key] = [
+                self._add("tasks", {"env": settings}, {"seeds": shard}, f"from seed {shard[0]}", len(shard) / 10)
+                for shard in shards
+            ]
+        return self._task_sets[key]
 
     def demos(self, env: EnvConfig, seeds: Sequence[int], play: str = "expert") -> list[str]:
         args = {"noise": PLAY_NOISE[play], "seed": 0}
-        return [self._add("demos", {"env": env}, args, f"{play} play", 2, tasks=[t]) for t in self.tasks(env, seeds)]
+        return [
+            self._add("demos", {"env": env}, args, f"{play} play", self.stages[t].size / 5, tasks=[t])
+            for t in self.tasks(env, seeds)
+        ]
 
     def warm_start(self, config: RunConfig, seed: int) -> list[str]:
         """No stage where there is nothing to imitate."""
@@ -103,10 +128,20 @@ class Graph:
             args["data"] = self._data[sft.data]
         demos = self.demos(config.env, split_seeds("demos", sft.demos))
         sections = {"context": config.context, "sft": sft}
-        return [self._add("sft", sections, args | self._start(config, []), f"seed {seed}", 5, demos=demos)]
+        return [
+            self._add(
+                "sft",
+                sections,
+                args | self._start(config, []),
+                f"seed {seed}",
+                1 + sft.demos * sft.epochs / 30,
+                demos=demos,
+            )
+        ]
 
     def rl(self, config: RunConfig, seed: int, model: list[str], label: str) -> str:
         train = config.train
+        validations = 1 + math.ceil(train.updates / train.validate_every)
         read = ["env", "policy", "context", "train"]
         read += ["reward", "algo"] * bool(train.updates) + ["eval"] * bool(train.validation_tasks)
         return self._add(
@@ -114,7 +149,7 @@ class Graph:
             {name: getattr(config, name) for name in read},
             {"seed": seed} | self._start(config, model),
             label,
-            1 + train.updates * train.batch_size / 40,
+            0.1 + train.updates * train.batch_size / 25 + validations * train.validation_tasks / 25,
             model=model,
             tasks=self.tasks(config.env, split_seeds("train", train.tasks if train.updates else 0)),
             validation=self.tasks(config.env, split_seeds("validation", train.validation_tasks)),
@@ -122,10 +157,12 @@ class Graph:
 
     def evaluation(self, config: RunConfig, seed: int, model: list[str], seeds: Sequence[int], label: str) -> str:
         sections = {name: getattr(config, name) for name in ("env", "context", "eval")}
-        sections["policy"] = {name: value for name, value in identity(config.policy).items() if name != "batch_tokens"}
+        sections["policy"] = {
+            name: value for name, value in self._forms(config.policy)[0].items() if name != "batch_tokens"
+        }
         args = {"seed": seed} | self._start(config, model)
         return self._add(
-            "eval", sections, args, label, len(seeds) / 60, model=model, tasks=self.tasks(config.env, seeds)
+            "eval", sections, args, label, len(seeds) / 25, model=model, tasks=self.tasks(config.env, seeds)
         )
 
     def pretraining(self, config: RunConfig, seed: int) -> str:

@@ -1,55 +1,87 @@
-"""A worker process. It is sent the path of one stage after another, and keeps its imports warm between them."""
+"""Runs stages from their paths. As a process, it is sent one path after another, and keeps its imports warm."""
 
 import os
 import queue
+import shutil
+import signal
 import sys
 import threading
 import time
 import traceback
+from contextlib import suppress
 from pathlib import Path
 
-from filelock import FileLock
-
 from turnlab.settings import InputError
-from turnlab.store.jobs import LOG, Job
+from turnlab.store.jobs import CHECKPOINT, LOG, Job
+from turnlab.store.snapshots import provenance
 from turnlab.training import jobs
 
 
-def execute(job: Job) -> None:
-    """Run a stage, unless another process finishes it first, and record how it ended."""
-    with FileLock(job.path / "lock"):
-        if job.done:
-            return
-        started = time.monotonic()
+def job_variables(code: Path, scratch: Path | None) -> dict[str, str]:
+    """Make a process run a snapshot's code, and keep its caches in the scratch folder."""
+    variables = {"PYTHONPATH": os.pathsep.join(filter(None, [str(code), os.environ.get("PYTHONPATH")]))}
+    return variables | ({"XDG_CACHE_HOME": str(scratch / "cache")} if scratch else {})
+
+
+def execute(job: Job) -> str | None:
+    """Run a stage, unless another process finishes it first. Returns the cause of a failure."""
+    with job.lock():
+        if job.available:
+            return None
         try:
+            job.files.mkdir(parents=True, exist_ok=True)
+            for leftover in {*job.files.glob(".*.[0-9]*"), *job.path.glob(".*.[0-9]*")}:  # of a killed process
+                if not leftover.name.startswith(".job.json"):  # which drivers write, without the lock
+                    shutil.rmtree(leftover) if leftover.is_dir() else leftover.unlink()
+            started = time.monotonic()
             result = jobs.run(job)
+            job.finish({"seconds": time.monotonic() - started} | result | {"provenance": provenance()})
+            if job.spec().get("keep") != "resumable":
+                (job.files / CHECKPOINT).unlink(missing_ok=True)
         except Exception as error:
-            traceback.print_exc()
-            job.fail(str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error}")
-        else:
-            job.finish({"seconds": time.monotonic() - started} | result)
+            cause = _explain(error, job)
+            with suppress(OSError):
+                traceback.print_exc()
+            with suppress(OSError):
+                job.fail(cause)
+            return cause
+    return None
+
+
+def _explain(error: BaseException, job: Job) -> str:
+    chain = "".join(traceback.format_exception(error))  # libraries wrap the system's error in their own
+    if "No space left on device" in chain or "Disk quota exceeded" in chain:
+        return f"the disk is full, or over its quota, at {job.files}. Free some space, or set scratch= or keep=none."
+    return str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
+
+
+def execute_with_log(job: Job) -> str | None:
+    """All that the stage prints goes to its own log."""
+    with suppress(OSError), (job.path / LOG).open("ab") as log:
+        os.dup2(log.fileno(), 1)
+        os.dup2(log.fileno(), 2)
+    cause = execute(job)
+    with suppress(OSError):
+        sys.stdout.flush()
+        sys.stderr.flush()
+    return cause
 
 
 def main() -> None:
     requests, answers = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb", buffering=0)
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(2, 1)
     paths: queue.Queue[Path] = queue.Queue()
 
     def listen() -> None:
         for line in requests:
             paths.put(Path(os.fsdecode(bytes.fromhex(line.decode()))))
-        os._exit(0)  # the launcher has gone, however it went
+        os.killpg(os.getpid(), signal.SIGKILL)  # the launcher has gone, however it went
 
     threading.Thread(target=listen, daemon=True).start()
     while True:
-        job = Job(paths.get())
-        with (job.path / LOG).open("ab") as log:
-            os.dup2(log.fileno(), 1)
-            os.dup2(log.fileno(), 2)
-        execute(job)
-        sys.stdout.flush()
-        sys.stderr.flush()
-        answers.write(b"\n")
+        cause = execute_with_log(Job(paths.get())) or ""
+        answers.write(cause.encode(errors="replace").hex().encode() + b"\n")
 
 
 if __name__ == "__main__":

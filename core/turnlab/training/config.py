@@ -30,7 +30,7 @@ class TrainConfig:
     tasks: int = setting(300, min=1)
     validation_tasks: int = setting(64, min=0)
     validate_every: int = setting(10, min=1)
-    checkpoint_seconds: float = setting(120.0, min=0, identity=False)
+    checkpoint_seconds: float = setting(30.0, min=0, identity=False)
 
 
 @dataclass

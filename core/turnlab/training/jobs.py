@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import dataclasses
+import shutil
+import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from turnlab.policies.scripted import ScriptedPolicy
-from turnlab.policies.weights import model_files
+from turnlab.policies.weights import TINY, model_files
 from turnlab.settings import InputError
 from turnlab.store.files import read_lines, replacing, sha256, write_lines
-from turnlab.store.jobs import EPISODES, MODEL, TASKS, Job
+from turnlab.store.jobs import CHECKPOINT, STOP, Job
 from turnlab.training.config import RunConfig
 from turnlab.training.demonstrations import fingerprint, read_chats
 from turnlab.training.evaluation import evaluate, record, success_rate
@@ -25,19 +27,22 @@ Args = dict[str, Any]
 
 def run(job: Job) -> dict[str, Any]:
     spec = job.spec()
-    return KINDS[spec["kind"]](job, RunConfig.from_sections(spec["config"]), spec["args"])
+    result = KINDS[spec["kind"]](job, RunConfig.from_sections(spec["config"]), spec["args"])
+    written = job.output.iterdir() if job.output.is_dir() else [job.output]
+    return result | {"bytes": sum(path.stat().st_size for path in written)}
 
 
 def _make_tasks(job: Job, config: RunConfig, args: Args) -> dict[str, Any]:
-    write_lines(job.path / TASKS, (dataclasses.asdict(config.env.make_task(seed)) for seed in args["seeds"]))
+    write_lines(job.output, (dataclasses.asdict(config.env.make_task(seed)) for seed in args["seeds"]))
     return {"tasks": len(args["seeds"])}
 
 
 def _play(job: Job, config: RunConfig, args: Args) -> dict[str, Any]:
     policy: Policy = ScriptedPolicy(args["noise"]) if "noise" in args else _load(job, config, args)
+    started = time.monotonic()  # without the first job's imports, which would spoil a pilot's estimate
     episodes = evaluate(policy, config, _tasks(job, "tasks"), args["seed"])
-    write_lines(job.path / EPISODES, map(record, episodes))
-    return {"success": success_rate(episodes), "episodes": len(episodes)}
+    write_lines(job.output, map(record, episodes))
+    return {"success": success_rate(episodes), "episodes": len(episodes), "seconds": time.monotonic() - started}
 
 
 def _sft(job: Job, config: RunConfig, args: Args) -> dict[str, Any]:
@@ -51,22 +56,29 @@ def _sft(job: Job, config: RunConfig, args: Args) -> dict[str, Any]:
     if not chats:
         raise RuntimeError("the expert won none of the demonstration tasks. Raise env.max_steps.")
     policy = _load(job, config, args)
+    started = time.monotonic()
     loss = warm_start(policy, chats, config.sft, args["seed"])
-    return {"loss": loss, "demonstrations": len(chats), **_save(job, policy)}
+    return {"loss": loss, "demonstrations": len(chats), "seconds": time.monotonic() - started, **_save(job, policy)}
 
 
 def _rl(job: Job, config: RunConfig, args: Args) -> dict[str, Any]:
-    from turnlab.training.loop import CHECKPOINT, train
+    from turnlab.training.loop import train
 
     policy = _load(job, config, args)
     tasks, validation = _tasks(job, "tasks"), _tasks(job, "validation")
 
     def on_update(update: int) -> None:
         job.report_progress(update / config.train.updates)
+        if (job.path / STOP).exists():
+            raise InputError("its trial was pruned.")
 
-    result = train(policy, config, tasks, validation, args["seed"], job.path, on_update) | _save(job, policy)
-    (job.path / CHECKPOINT).unlink(missing_ok=True)
-    return result
+    spec, checkpoint = job.spec(), job.files / CHECKPOINT
+    if not checkpoint.exists() and Path(shorter := spec.get("resume_from", checkpoint)).exists():
+        with replacing(checkpoint) as scratch:
+            shutil.copyfile(shorter, scratch)
+    keep = spec.get("keep") == "resumable"
+    result = train(policy, config, tasks, validation, args["seed"], job.path, checkpoint, on_update, keep)
+    return result | _save(job, policy)
 
 
 def _pretrain(job: Job, config: RunConfig, args: Args) -> dict[str, Any]:
@@ -98,11 +110,11 @@ KINDS: dict[str, Callable[[Job, RunConfig, Args], dict[str, Any]]] = {
 
 
 def _tasks(job: Job, role: str) -> list[Task]:
-    return [Task(**row) for parent in job.parents(role) for row in read_lines(parent.path / TASKS)]
+    return [Task(**row) for parent in job.parents(role) for row in read_lines(parent.output)]
 
 
 def _chats(job: Job, role: str, wins_only: bool = False) -> list[Chat]:
-    rows = (row for parent in job.parents(role) for row in read_lines(parent.path / EPISODES))
+    rows = (row for parent in job.parents(role) for row in read_lines(parent.output))
     return [row["messages"] for row in rows if row["steps"] and (row["success"] or not wins_only)]
 
 
@@ -110,7 +122,7 @@ def _load(job: Job, config: RunConfig, args: Args) -> LanguagePolicy:
     from turnlab.policies.language import LanguagePolicy
 
     trained = job.parents("model")
-    folder = trained[0].path / MODEL if trained else Path(args["base_folder"])
+    folder = trained[0].output if trained else TINY if args["base_folder"] == "tiny" else Path(args["base_folder"])
     if not trained:
         _unchanged(folder, sha256(model_files(folder)), args["base"])
     return LanguagePolicy.load(folder, config.policy, config.context)
@@ -123,6 +135,8 @@ def _unchanged(path: str | Path, found: str, planned: str) -> None:
 
 
 def _save(job: Job, policy: LanguagePolicy) -> dict[str, Any]:
-    with replacing(job.path / MODEL) as scratch:
+    with replacing(job.output) as scratch:
         policy.save(scratch)
-    return {"weights_sha256": sha256(sorted((job.path / MODEL).glob("*.safetensors")))}
+    files = sorted(job.output.iterdir())
+    weights = [path for path in files if path.suffix == ".safetensors"]
+    return {"weights_sha256": sha256(weights), "model_files": [path.name for path in files]}

@@ -15,7 +15,6 @@ from turnlab.training.tasks import ShuffledTasks
 from turnlab.training.updates import Updater
 from turnlab.types import End, Episode, Group, Learner, Task, generator
 
-CHECKPOINT = "checkpoint.pt"
 PATIENCE = 3  # updates in a row with a non-finite gradient, after which a run has diverged
 
 
@@ -26,15 +25,19 @@ def train(
     validation: Sequence[Task],
     seed: int,
     folder: Path,
+    checkpoint_path: Path,
     on_update: Callable[[int], None] = lambda update: None,
+    resumable: bool = False,
 ) -> dict[str, Any]:
-    """Train `policy` in place, from the checkpoint in `folder` if there is one. Returns a summary."""
+    """Train `policy` in place, from the checkpoint if there is one, and log to `folder`. Returns a summary."""
     source = ShuffledTasks(tasks, seed)
     updater = Updater(policy, config.algo, config.policy.batch_tokens)
     log = MetricLog(folder)
     parts = {"source": source, "updater": updater, "log": log}
-    checkpoint = Checkpoint(folder / CHECKPOINT, parts, config.train.checkpoint_seconds)
-    checkpoint.restore()
+    checkpoint = Checkpoint(checkpoint_path, parts, config.train.checkpoint_seconds)
+    note = checkpoint.restore()
+    if log.rows and (len(log.rows) - 1) % config.train.validate_every and len(log.rows) <= config.train.updates:
+        log.rows[-1].pop("validation_success", None)  # a shorter run ended here, and this one would not have looked
     started = time.monotonic() - (log.rows[-1]["seconds"] if log.rows else 0)
 
     def record(update: int, episodes: int, metrics: dict[str, float]) -> None:
@@ -53,8 +56,11 @@ def train(
             record(update, log.rows[-1]["episodes"] + len(played), metrics)
             checkpoint.save_if_due()
             on_update(update)
+    if resumable:
+        checkpoint.save()
 
     return {
+        "note": note,
         "diverged": _diverged(log.rows) or _skipped(log.rows[-1]),
         "episodes": log.rows[-1]["episodes"],
         "seconds": log.rows[-1]["seconds"],

@@ -1,0 +1,60 @@
+"""Runs stages on the launcher, and on the terms, that the command line asks for."""
+
+import sys
+from collections.abc import Collection, Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+from turnlab.cli.arguments import Arguments
+from turnlab.store import snapshots
+from turnlab.store.jobs import Job
+from turnlab.study import sbatch
+from turnlab.study.drivers import driving
+from turnlab.study.launchers import Launcher
+from turnlab.study.local import LocalLauncher
+from turnlab.study.schedule import needed
+from turnlab.study.slurm import SlurmLauncher
+from turnlab.study.stages import Stage
+
+
+def check_launcher(arguments: Arguments) -> None:
+    if arguments.launcher.name == "slurm":
+        sbatch.require_slurm()
+        sbatch.max_array_size()  # the controller answers
+
+
+@contextmanager
+def open_launcher(arguments: Arguments, folder: Path) -> Iterator[Launcher]:
+    """`folder` holds the notes by which `status` and `cancel` find this work."""
+    check_launcher(arguments)
+    workspace, config = arguments.workspace(), arguments.launcher
+    launcher = SlurmLauncher(workspace, config, folder) if config.name == "slurm" else LocalLauncher(workspace, config)
+    with driving(folder), closing(launcher):
+        yield launcher
+
+
+def _retire_stale(stages: Collection[Stage], arguments: Arguments) -> None:
+    """Those from other code than will run now, and all that was made from them."""
+    source, stale = snapshots.stored(arguments.workspace().code).source, set[str]()
+    for stage in stages:
+        result = (job := Job(arguments.store / stage.id)).result()
+        if not stale.isdisjoint(stage.parents) or (result and result.get("provenance", {}).get("source") != source):
+            stale.add(stage.id)
+            if job.path.exists():
+                job.retire()
+
+
+def launch(stages: Collection[Stage], arguments: Arguments, folder: Path, wanted: Collection[str] = ()) -> bool:
+    """Returns whether every stage is now done. A failure stops only the stages that depend on it."""
+    with open_launcher(arguments, folder) as launcher:
+        if arguments.options.get("redo") == "stale":
+            _retire_stale(stages, arguments)
+        launcher.add(stages, wanted)
+        while launcher.step() and arguments.options.get("detach") != "true":
+            pass
+    left = needed(stages, arguments.store, wanted)
+    if left and (cap := arguments.number("max_hours")):
+        spent = sum(Job(arguments.store / stage.id).result().get("seconds", 0) for stage in stages) / 3600
+        if spent >= cap:
+            print(f"turnlab: stopped after {spent:.3g} hours, by max_hours={cap:g}.", file=sys.stderr)
+    return not left

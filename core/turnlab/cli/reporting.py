@@ -1,0 +1,70 @@
+"""The verb `report`."""
+
+from pathlib import Path
+
+from turnlab.cli.arguments import Arguments, parse
+from turnlab.cli.request import OPTIONS, Request, study_name
+from turnlab.settings import InputError, unknown
+from turnlab.store.results import SearchResults, StudyResults
+from turnlab.study import files
+
+SEARCH = ".search"  # ends the stem of a search's file among the reference results
+
+
+def report(words: list[str]) -> int:
+    arguments = parse(words, *OPTIONS, "from", "detach")
+    source = arguments.options.get("from", "runs")
+    if source.endswith(".json"):
+        return _from_file(arguments, Path(source).expanduser())
+    name = study_name(arguments)
+    if source == "reference":
+        return _from_reference(arguments, name)
+    if source != "runs":
+        raise unknown("from", source, ["runs", "reference", "FOLDER/results.json"])
+    manifests = [Request(arguments, study).manifest for study in (files.shipped() if name == "all" else [name])]
+    started = [
+        manifest
+        for manifest in manifests
+        if any(manifest.job(run.rl).path.exists() or manifest.read(run).cause for run in manifest.runs)
+    ]
+    if not started:
+        raise InputError(
+            f"{arguments.store} holds no run of this study, scale and overrides. Run it first, or add "
+            "from=reference for our measured results."
+        )
+    for manifest in started:
+        manifest.report()
+    return 0
+
+
+def _draw(path: Path, folder: Path) -> None:
+    from turnlab.analysis.report import write_report
+    from turnlab.analysis.search import write_search
+
+    if path.stem == "search" or path.stem.endswith(SEARCH):
+        write_search(SearchResults.load(path), folder)
+    else:
+        write_report(StudyResults.load(path), folder)
+
+
+def _from_file(arguments: Arguments, path: Path) -> int:
+    if not path.is_file():
+        raise InputError(f"from: there is no file {path}.")
+    if arguments.overrides or len(arguments.options) > 1:
+        raise InputError("from=FILE redraws the report beside that file, so it takes no other keys.")
+    _draw(path, path.absolute().parent)
+    return 0
+
+
+def _from_reference(arguments: Arguments, name: str) -> int:
+    stored = sorted((files.HOME / "results" / "reference").glob("*.json"))
+    studies = {path: path.stem.removesuffix(SEARCH) for path in stored}
+    if name != "all" and name not in studies.values():
+        raise unknown("reference study", name, dict.fromkeys(studies.values()))
+    if arguments.overrides or "seeds" in arguments.options or arguments.options.get("scale", "cpu") != "cpu":
+        raise InputError("from=reference redraws results as they were measured, so it takes only study and out.")
+    for path, study in studies.items():
+        if name in ("all", study):
+            folder = arguments.out / "reports" / "reference" / study
+            _draw(path, folder / "search" if path.stem.endswith(SEARCH) else folder)
+    return 0

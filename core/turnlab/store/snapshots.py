@@ -1,0 +1,117 @@
+"""Copies of turnlab's code inside the store. Jobs run these, so editing the code never reaches a queued job."""
+
+import hashlib
+import json
+import platform
+import shutil
+import subprocess
+import sys
+import tempfile
+from dataclasses import dataclass
+from functools import cache
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+from turnlab.settings import InputError, unknown
+from turnlab.store.files import read_json, sha256, write_json
+
+PACKAGE = Path(__file__).resolve().parent.parent
+NOT_RESULTS = ("analysis", "cli", "study", "store")  # no edit there changes what a stage computes
+LIBRARIES = ("torch", "transformers", "trl", "tokenizers", "textworld", "numpy")
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    name: str  # hashes every file
+    source: str  # hashes the code that results depend on
+    commit: str | None
+
+
+def _files(package: Path) -> list[Path]:
+    found = (path.relative_to(package) for path in package.rglob("*") if path.is_file())
+    return sorted(path for path in found if not {"__pycache__", "_bundled"} & set(path.parts))
+
+
+def _describe(package: Path) -> Snapshot:
+    hashes = {path: sha256([package / path]) for path in _files(package)}
+    source = {path: code for path, code in hashes.items() if path.suffix == ".py" and path.parts[0] not in NOT_RESULTS}
+    name, results = (
+        hashlib.sha256(json.dumps([(path.as_posix(), code) for path, code in part.items()]).encode()).hexdigest()[:12]
+        for part in (hashes, source)
+    )
+    return Snapshot(name, results, _commit())
+
+
+def _commit() -> str | None:
+    checkout = PACKAGE.parent.parent
+    if not (checkout / ".git").exists() or not shutil.which("git"):
+        return None
+    command = ["git", "--no-optional-locks", "-C", str(checkout)]
+    head, changes = (
+        subprocess.run([*command, *words], capture_output=True, text=True).stdout.strip()
+        for words in (["rev-parse", "HEAD"], ["status", "--porcelain", "--", str(PACKAGE)])
+    )
+    return head + ("+edits" if changes else "") or None
+
+
+@cache
+def current() -> Snapshot:
+    """The code that this process runs."""
+    record = PACKAGE.parent / "snapshot.json"
+    return Snapshot(**read_json(record)) if record.exists() else _describe(PACKAGE)
+
+
+def take(root: Path) -> Path:
+    """Copy the current code into the store, unless it is there. Returns the folder to put on Python's path."""
+    folder = root / "code" / current().name
+    if not folder.exists():
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=folder.parent, prefix=".") as scratch:
+            copy = Path(scratch) / "copy"
+            shutil.copytree(PACKAGE, copy / PACKAGE.name, ignore=shutil.ignore_patterns("__pycache__", "_bundled"))
+            if _describe(copy / PACKAGE.name).name != current().name:
+                raise InputError("turnlab's code changed while this command began. Run it again.")
+            write_json(copy / "snapshot.json", vars(current()))
+            try:
+                copy.rename(folder)
+            except OSError:
+                if not folder.exists():  # or else another driver was first
+                    raise
+    return folder
+
+
+def find(root: Path, name: str) -> Path:
+    stored = {path.parent.name: path.parent for path in root.glob("code/*/snapshot.json")}
+    if name not in stored:
+        raise InputError(f"{unknown('code snapshot', name, stored)} `plan` names those behind stored results.")
+    return stored[name]
+
+
+def stored(folder: Path) -> Snapshot:
+    return Snapshot(**read_json(folder / "snapshot.json"))
+
+
+def provenance() -> dict[str, Any]:
+    """What a stage records about the process that ran it."""
+    torch = sys.modules.get("torch")
+    gpu = torch.cuda.get_device_name() if torch and torch.cuda.is_initialized() else None
+    return {
+        "snapshot": current().name,
+        "source": current().source,
+        "commit": current().commit,
+        "packages": _packages(),
+        "hardware": {"cpu": _cpu(), "gpu": gpu, "threads": torch.get_num_threads() if torch else None},
+    }
+
+
+@cache
+def _packages() -> dict[str, str]:
+    return {"python": platform.python_version()} | {name: metadata.version(name) for name in LIBRARIES}
+
+
+@cache
+def _cpu() -> str:
+    lines = Path("/proc/cpuinfo").read_text().splitlines() if Path("/proc/cpuinfo").exists() else []
+    names = [line.partition(":")[2].strip() for line in lines if line.startswith("model name")]
+    return f"{names[0] if names else platform.processor()} ({platform.machine()})"

@@ -1,0 +1,73 @@
+"""A pilot is a study cut down to two updates of each arm. What it cost predicts what the study will."""
+
+import dataclasses
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+from turnlab.store.jobs import Job
+from turnlab.study.keys import played_seeds
+from turnlab.study.plan import Plan
+from turnlab.study.stages import Stage
+from turnlab.training.config import RunConfig
+
+UPDATES = 2
+
+
+def _shrunk(config: RunConfig) -> RunConfig:
+    """Less of everything but the size of batches, which is what runs out of memory."""
+    replace, train, at_once = dataclasses.replace, config.train, config.policy.batch_episodes
+    return replace(
+        config,
+        env=replace(config.env, task_seeds=played_seeds(config, "test", config.eval.tasks)[:at_once]),
+        sft=replace(config.sft, demos=min(config.sft.demos, UPDATES * config.sft.batch_size), epochs=1),
+        train=replace(
+            train,
+            updates=min(train.updates, UPDATES),
+            tasks=min(train.tasks, UPDATES * (train.batch_size // config.algo.group_size)),
+            validation_tasks=0,
+        ),
+    )
+
+
+def pilot_of(plan: Plan, download: bool) -> Plan:
+    arms = [
+        dataclasses.replace(
+            arm, config=_shrunk(arm.config), test_sets={n: _shrunk(c) for n, c in arm.test_sets.items()}
+        )
+        for arm in plan.design.arms
+    ]
+    return Plan(plan.study, dataclasses.replace(plan.design, arms=arms), plan.seeds[:1], download)
+
+
+@dataclass
+class Cost:
+    hours: float  # of one worker
+    bytes: float  # left in the store and the scratch folder
+    measured: bool  # or else some of it is a guess that suits only `tiny`
+
+
+def estimate(stages: Iterable[Stage], plan: Plan, root: Path, keep: str) -> Cost:
+    """Scales each stage by the pilot's stages of its kind, and of its arm where there are any."""
+    measured = defaultdict(list)
+    for stage in pilot_of(plan, download=False).graph.stages.values():
+        if result := Job(root / stage.id).result():
+            for key in ((stage.kind, stage.arm), (stage.kind, None)):
+                measured[key].append((result["seconds"], result.get("bytes", 0), stage.size))
+    totals = {key: ([sum(column) for column in zip(*rows, strict=True)], len(rows)) for key, rows in measured.items()}
+
+    cost = Cost(0.0, 0.0, True)
+    for stage in stages:
+        if not (found := totals.get((stage.kind, stage.arm)) or totals.get((stage.kind, None))):
+            cost.hours, cost.measured = cost.hours + stage.size / 3600, False
+            continue
+        (seconds, size_on_disk, size), count = found
+        cost.hours += stage.size * seconds / size / 3600
+        if stage.kind not in ("sft", "rl"):
+            cost.bytes += stage.size * size_on_disk / size
+        elif keep != "none":
+            # A checkpoint holds weights and two moments: of the actor, and of any critic.
+            networks = 1 + ("critic_lr" in stage.spec["config"].get("algo", {}))
+            cost.bytes += size_on_disk / count * (1 + 3 * networks * (keep == "resumable" and stage.kind == "rl"))
+    return cost

@@ -1,0 +1,130 @@
+import json
+import subprocess
+from pathlib import Path
+
+import optuna
+import pytest
+import yaml
+from optuna.storages.journal import JournalFileBackend, JournalStorage
+
+from support import COMMAND, read_csv, wait_for
+from turnlab.settings import InputError
+from turnlab.store.jobs import METRICS, Job
+from turnlab.study import files
+from turnlab.study.arms import expand
+from turnlab.study.search import Driver, Problem
+from turnlab.study.space import read_tuned
+
+STUDY = """
+question: Tuned?
+base: {train: {updates: 4, batch_size: 8, tasks: 2, validation_tasks: 4, validate_every: 2}, env.max_steps: 5}
+factors: {algo: [ppo, grpo], reward.density: [sparse, dense]}
+seeds: 2
+search:
+  per: [algo]
+  at: {reward.density: dense}
+  seeds: [7, 8]
+  space:
+    algo.lr: {log: [1e-5, 1e-3]}
+    algo.epochs: {int: [1, 2]}
+    algo.clip_high: {choice: [0.2, 0.3], when: {algo.epochs: 2}}
+    algo.critic_lr: {uniform: [1e-4, 1e-3]}
+"""
+
+
+def problem(tmp_path, text=STUDY):
+    (tmp_path / "s.yaml").write_text(text)
+    return Problem(files.load(str(tmp_path / "s.yaml"), None), {}, download=False)
+
+
+class Bowl:
+    """Stands in for training, to test the driver's own rules: scores peak at a learning rate of 1e-4."""
+
+    def __init__(self, root):
+        self.root, self.runs, self.most, self.stopped = root, {}, 0, []
+
+    def add(self, stages):
+        self.runs |= {stage.id: (stage.spec["config"]["algo"]["lr"], []) for stage in stages if stage.kind == "rl"}
+        self.most = max(self.most, len(self.runs))
+
+    def step(self):
+        for name, (lr, rows) in list(self.runs.items()):
+            (job := Job(self.root / name)).path.mkdir(exist_ok=True)
+            rows.append(
+                {"update": 2 * len(rows), "episodes": 16 * len(rows), "validation_success": min(lr / 1e-4, 1e-4 / lr)}
+            )
+            (job.path / METRICS).write_text("".join(json.dumps(row) + "\n" for row in rows))
+            if len(rows) == 3:
+                job.finish({})
+                del self.runs[name]
+        return bool(self.runs)
+
+    def pending(self, stage):
+        return stage in self.runs
+
+    def abandon(self, stage):
+        self.stopped.append(self.runs.pop(stage))
+
+
+def test_the_driver_fills_its_slots_prunes_and_gives_each_arm_the_same_trials(tmp_path):  # L8, S7
+    driver, launcher = Driver(problem(tmp_path), tmp_path / "journal.log", tmp_path), Bowl(tmp_path)
+    driver.run(launcher, trials=16, at_once=3)
+    trials = driver.results().trials
+    assert [sum(trial["arm"] == arm for trial in trials) for arm in ("algo=ppo", "algo=grpo")] == [16, 16]
+    assert launcher.most == 3 * 2
+    pruned = [trial for trial in trials if trial["state"] == "pruned"]
+    assert len(launcher.stopped) == 2 * len(pruned) > 0
+    assert {trial["episodes"] for trial in pruned} == {32}
+    for trial in trials:
+        assert ("algo.critic_lr" in trial["settings"]) == (trial["arm"] == "algo=ppo")
+        assert ("algo.clip_high" in trial["settings"]) == (trial["settings"]["algo.epochs"] == 2)
+    assert max(trial["score"] for trial in trials) > 0.8
+
+
+@pytest.mark.parametrize(
+    ("right", "wrong", "message"),
+    [
+        ("[7, 8]", "[1, 8]", "seeds that the study reports"),  # S4
+        ("algo.epochs: {int", "train.updates: {int", "unknown key"),  # S7
+        ("[1e-5, 1e-3]", "[0, 1e-3]", "above 0"),
+        ("{int: [1, 2]}", "{int: [0, 2]}", "at least 1"),
+        ("when: {algo.epochs", "when: {algo.kl", "neither above it"),
+        ("per: [algo]", "per: [algos]", "Did you mean 'algo'"),
+        ("validation_tasks: 4", "validation_tasks: 0", "validation curves"),
+    ],
+)
+def test_a_bad_search_is_refused(tmp_path, right, wrong, message):
+    with pytest.raises(InputError, match=message):
+        problem(tmp_path, STUDY.replace(right, wrong))
+
+
+def test_a_killed_search_resumes_and_a_study_takes_its_result(turnlab):  # L8, S4
+    Path("s.yaml").write_text(STUDY)
+    line = "search study=s.yaml trials=2 launcher.workers=1"
+    killed = subprocess.Popen([*COMMAND, *line.split()])
+    wait_for(lambda: list(Path("results").rglob("rl-*/done.json")))
+    assert "already has a driver" in turnlab(line)[1]
+    killed.kill()
+    killed.wait()
+    (journal,) = Path("results").rglob("journal.log")
+    with journal.open("a") as file:
+        file.write('{"op_code": 4, "wor')
+
+    assert turnlab(line)[0] == 0
+    assert [row["state"] for row in read_csv(Path("reports/s/search/trials.csv"))] == ["complete"] * 4
+    assert {"history.png", "importance.pdf"} <= {path.name for path in Path("reports/s/search").iterdir()}
+    assert [s.n_trials for s in optuna.get_all_study_summaries(JournalStorage(JournalFileBackend(str(journal))))] == [
+        2,
+        2,
+    ]
+    jobs = [json.loads(path.read_text()) for path in Path("results").rglob("job.json")]
+    assert {job["args"]["seed"] for job in jobs if job["kind"] != "tasks"} == {7, 8}
+    assert min(seed for job in jobs for seed in job["args"].get("seeds", [])) > 20_000
+
+    Path("s.yaml").write_text(STUDY + "tuned: reports/s/search/best.yaml")
+    study = files.load("s.yaml", None)
+    best = {arm["when"]["algo"]: arm["settings"]["algo.lr"] for arm in yaml.safe_load(study.tuned.read_text())["arms"]}
+    arms = expand(study, {}, 1, read_tuned(study.tuned)).arms
+    assert [arm.config.algo.lr for arm in arms] == [best["ppo"]] * 2 + [best["grpo"]] * 2
+    assert "chosen on seeds [7]" in turnlab("plan study=s.yaml seeds=8")[1]
+    assert "tuned alike" in turnlab("plan study=s.yaml algo=rloo")[1]
