@@ -2,13 +2,20 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
 
-.PHONY: study test lint setup reference
+.PHONY: study test test-cluster bench lint setup reference
 
 study: $(READY)
 	$(BIN)/python studies/run.py study=reward_sparsity
 
 test: $(READY)
-	$(BIN)/pytest --numprocesses=auto --maxprocesses=4 --dist=worksteal
+	$(BIN)/pytest --numprocesses=auto --maxprocesses=4 --dist=worksteal --ignore=tests/cluster
+
+# Kills, full disks, no network, and real SLURM; see tests/README.md.
+test-cluster: $(READY)
+	$(BIN)/pytest --numprocesses=2 --dist=worksteal tests/cluster
+
+bench: $(READY)
+	$(BIN)/python tests/benchmarks/store_size.py
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -41,7 +41,8 @@ def test_a_cap_on_hours_stops_submission_across_commands(tmp_path):
 
 def test_a_site_profile_keeps_its_text_and_yields_to_the_command_line(tmp_path):
     (profile := tmp_path / "site.yaml").write_text(
-        "partition: gpu\ntime: 4:00:00\ngpus: 2\nsetup: ['source ${HOME}/env']\nsbatch: {constraint: a100, exclusive: true}"
+        "partition: gpu\ntime: 4:00:00\ngpus: 2\nsetup: ['source ${HOME}/env']\n"
+        "sbatch: {constraint: a100, exclusive: true}"
     )
     config = launchers.configure({"launcher.profile": str(profile), "launcher.gpus": "1"})
     assert (config.name, config.time, config.gpus, config.setup) == ("slurm", "4:00:00", 1, ["source ${HOME}/env"])

@@ -1,0 +1,51 @@
+"""Times plan, status and report on stores of 1,000 and 10,000 runs. The stored runs are copies of one real run."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from turnlab.cli.arguments import parse
+from turnlab.cli.request import OPTIONS, Request
+
+TURNLAB = Path(sys.executable).with_name("turnlab")
+SEEDS = 10
+
+
+def fill(words, real):
+    arguments = parse(words, *OPTIONS)
+    for index, stage in enumerate(Request(arguments).plan.graph.stages.values()):
+        source, folder = next(real.glob(f"results/runs/{stage.kind}-*")), arguments.store / stage.id
+        folder.mkdir(parents=True)
+        result = json.loads((source / "done.json").read_text())
+        (folder / "done.json").write_text(json.dumps(result | {"success": index % 97 / 100}))
+        if stage.kind == "rl":
+            shutil.copy(source / "metrics.jsonl", folder)
+
+
+def measure(words):
+    started = time.monotonic()
+    _, status, usage = os.wait4(subprocess.Popen([TURNLAB, *words], stdout=subprocess.DEVNULL).pid, 0)
+    assert status == 0
+    return time.monotonic() - started, usage.ru_maxrss / 1024
+
+
+def main():
+    with tempfile.TemporaryDirectory() as scratch:
+        real = Path(scratch, "real")
+        measure(["study=reward_sparsity", "algo=ppo", "reward.density=dense", "seeds=1", f"out={real}"])
+        for runs in (1_000, 10_000):
+            rates = ",".join(f"{step}e-6" for step in range(1, runs // SEEDS // 4 + 1))
+            words = ["study=reward_sparsity", "algo=ppo,grpo", "reward.density=sparse,dense", f"algo.lr={rates}"]
+            words += [f"seeds={SEEDS}", f"out={scratch}/{runs}"]
+            fill(words, real)
+            for verb in ("plan", "status", "report"):
+                print("{:6} runs, {:6}: {:5.1f} s, {:4.0f} MB".format(runs, verb, *measure([verb, *words])), flush=True)
+
+
+if __name__ == "__main__":
+    main()

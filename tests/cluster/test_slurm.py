@@ -1,0 +1,129 @@
+"""On a real one-node SLURM, which has MaxArraySize=3 and no sacct."""
+
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from support import COMMAND, column, read_csv, wait_for
+from turnlab.store.snapshots import PACKAGE
+from turnlab.study import sbatch
+from turnlab.study.submission import Submission
+
+pytestmark = pytest.mark.usefixtures("slurm")
+
+
+def state(out="."):
+    (notes,) = Path(out).glob("results/runs/studies/*/*/slurm.json")
+    return Submission(notes.parent).state()
+
+
+def no_jobs_left(out):
+    return not any(
+        sbatch.alive(word) and list(Path(out).rglob(f"slurm/{job}_*")) for job, word in sbatch.states().items()
+    )
+
+
+def test_a_detached_study_survives_a_time_out_a_requeue_a_kill_and_scancel(turnlab):  # L3, L4, L6
+    study = "study=s.yaml seeds=4 train.updates=12 train.checkpoint_seconds=0"
+    assert turnlab(f"{study} launcher=slurm launcher.time=1 detach=true")[0] == 0
+    blows = {
+        "time-out": lambda job: ["scancel", "--full", "--signal=STOP", job],  # so it hangs until its limit
+        "requeue": lambda job: ["scontrol", "requeue", job],
+        "kill": lambda job: ["pkill", "-KILL", "-P", first_process(job)],
+        "scancel": lambda job: ["scancel", job],
+    }
+    hit = {}
+
+    def first_process(job):
+        number = subprocess.check_output(["squeue", "-h", "-j", job, "-o", "%A"], text=True).strip()
+        rows = [
+            row.split() for row in subprocess.check_output(["scontrol", "listpids", number], text=True).splitlines()
+        ]
+        return next(row[0] for row in rows if row[3] == "0")
+
+    def strike():
+        for job, (stage, *_) in state().jobs.items():
+            if blows and stage not in dict(hit.values()) and Path("results/runs", stage, "checkpoint.pt").exists():
+                name, blow = next(iter(blows.items()))
+                subprocess.run(blow(job), check=True)
+                hit[name] = stage, job
+                del blows[name]
+        return not blows
+
+    wait_for(strike)
+    requeued = hit["requeue"][1]
+    wait_for(lambda: sbatch.states()[requeued] == "PENDING")
+    subprocess.run(["scontrol", "update", f"JobId={requeued}", "StartTime=now"], check=True)  # SLURM would wait 2 min
+    wait_for(lambda: list(Path("reports").rglob("index.html")), seconds=600)
+
+    assert sorted(column(".", "status")) == ["done", "done", "done", "failed"]
+    assert "TIME LIMIT" in next(Path().rglob(f"{hit['time-out'][1]}_0_log.out")).read_text()
+    for name in ("time-out", "requeue", "kill"):
+        assert "resumed from" in Path("results/runs", hit[name][0], "log.txt").read_text(), name
+    status, output = turnlab(f"status {study}")
+    assert status == 1
+    assert f"SLURM job {hit['scancel'][1]} was cancelled. (log: " in output
+
+    assert turnlab(f"{study} launcher=slurm")[0] == 0
+    assert turnlab(f"{study} out=local launcher.workers=1")[0] == 0
+    assert column(".", "weights_sha256") == column("local", "weights_sha256")
+
+
+def test_queued_jobs_run_a_snapshot_and_are_fed_in_under_a_limit(turnlab, tmp_path):  # L2, L5
+    # SLURM enforces MaxSubmitJobs only with its database, so this sbatch does, and then calls the real one.
+    (tmp_path / "bin").mkdir()
+    (tmp_path / "bin" / "sbatch").write_text(f"""#!/bin/bash
+        last=$(sed -n 's/^#SBATCH --array=0-\\([0-9]*\\).*/\\1/p' "$1")
+        if (( $(squeue -h -r -o %Z | grep -c {tmp_path}) + ${{last:-0}} + 1 > 3 )); then
+            echo "sbatch: error: QOSMaxSubmitJobPerUserLimit" | tee -a {tmp_path}/refusals >&2; exit 1
+        fi
+        exec {shutil.which("sbatch")} "$@"
+    """)
+    (tmp_path / "bin" / "sbatch").chmod(0o755)
+    Path("site.yaml").write_text(f"partition: main\nsetup: ['touch {tmp_path}/set-up']\nsbatch: {{comment: two words}}")
+    code = shutil.copytree(PACKAGE, tmp_path / "code" / "turnlab")
+    variables = os.environ | {"PYTHONPATH": str(code.parent), "PATH": f"{tmp_path}/bin:{os.environ['PATH']}"}
+    line = "study=s.yaml seeds=2 launcher.profile=site.yaml detach=true keep=none"
+    subprocess.run([*COMMAND, *line.split()], env=variables, check=True)
+    (code / "training" / "loop.py").write_text("raise SystemExit('edited after submission')")
+    Path("s.yaml").unlink()
+
+    wait_for(lambda: list(Path("reports").rglob("index.html")), seconds=600)
+    assert column(".", "status") == ["done"] * 2
+    assert Path("refusals").exists()
+    assert Path("set-up").exists()
+    assert not list(Path().rglob("rl-*/model"))
+    wait_for(lambda: no_jobs_left("."))
+
+
+def test_cancel_stops_only_this_study(turnlab):
+    for out in "ab":
+        assert turnlab(f"study=s.yaml out={out} launcher=slurm launcher.sbatch.begin=now+3600 detach=true")[0] == 0
+    assert "2 runs: 2 queued" in turnlab("status study=s.yaml out=a")[1]
+    assert "and 1 SLURM job" in turnlab("cancel study=s.yaml out=a")[1]
+    wait_for(lambda: no_jobs_left("a"))
+    assert not no_jobs_left("b")
+    turnlab("cancel study=s.yaml out=b")
+    wait_for(lambda: no_jobs_left("b"))
+
+
+def test_a_bad_partition_or_a_job_that_always_dies_is_named(turnlab):  # L3
+    status, output = turnlab("study=s.yaml launcher=slurm launcher.partition=nowhere")
+    assert status == 2
+    assert "partition" in output
+    status, output = turnlab(["eval", "eval.tasks=2", "launcher=slurm", "launcher.retries=1", "launcher.setup=exit 3"])
+    assert status == 1
+    assert "ended as FAILED, and 2 job(s) in a row" in output
+    wait_for(lambda: no_jobs_left("."))
+
+
+def test_a_search_whose_driver_is_a_job(turnlab):  # L8
+    with Path("s.yaml").open("a") as study:
+        study.write("search: {seeds: [9], space: {algo.lr: {log: [1e-5, 1e-3]}}}")
+    assert turnlab("search study=s.yaml trials=2 train.validation_tasks=2 launcher=slurm detach=true")[0] == 0
+    wait_for(Path("reports/s/search/best.yaml").exists, seconds=600)
+    assert [row["state"] for row in read_csv(Path("reports/s/search/trials.csv"))] == ["complete"] * 2
+    wait_for(lambda: no_jobs_left("."))
