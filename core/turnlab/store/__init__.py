@@ -1,3 +1,3 @@
-"""The on-disk format of runs. docs/results.md describes it."""
+"""The on-disk format of runs. docs/store.md describes it."""
 
 FORMAT = 1
