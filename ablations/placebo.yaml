@@ -21,10 +21,10 @@ scales:
       eval.tasks: 16
 
   cpu:
+    tuned: ../studies/tuned/tiny.yaml
     base:
       policy: tiny
       env: {task: w2-o3-q4, engine: logic}
-      algo.lr: 1e-4
       train: {updates: 10, batch_size: 40, validate_every: 2}
 
   paper:  # the set-up of reward_sparsity; the paper itself has no placebo
