@@ -89,6 +89,8 @@ def test_queued_jobs_run_a_snapshot_and_are_fed_in_under_a_limit(turnlab, tmp_pa
     line = "study=s.yaml seeds=2 launcher.profile=site.yaml detach=true keep=none"
     subprocess.run([*COMMAND, *line.split()], env=variables, check=True)
     (code / "training" / "loop.py").write_text("raise SystemExit('edited after submission')")
+    again = subprocess.run([*COMMAND, *line.split()], env=variables, capture_output=True, text=True)
+    assert "the code that it was submitted with" in again.stderr
     Path("s.yaml").unlink()
 
     wait_for(lambda: list(Path("reports").rglob("index.html")), seconds=600)
@@ -103,6 +105,7 @@ def test_cancel_stops_only_this_study(turnlab):
     for out in "ab":
         assert turnlab(f"study=s.yaml out={out} launcher=slurm launcher.sbatch.begin=now+3600 detach=true")[0] == 0
     assert "2 runs: 2 queued" in turnlab("status study=s.yaml out=a")[1]
+    assert turnlab("cancel study=s.yaml out=a trials=2")[0] == turnlab("cancel study=s.yaml out=c")[0] == 2
     assert "and 1 SLURM job" in turnlab("cancel study=s.yaml out=a")[1]
     wait_for(lambda: no_jobs_left("a"))
     assert not no_jobs_left("b")
@@ -117,7 +120,10 @@ def test_a_bad_partition_or_a_job_that_always_dies_is_named(turnlab):  # L3
     status, output = turnlab(["eval", "eval.tasks=2", "launcher=slurm", "launcher.retries=1", "launcher.setup=exit 3"])
     assert status == 1
     assert "ended as FAILED, and 2 job(s) in a row" in output
+    assert turnlab(["study=s.yaml", "launcher=slurm", "launcher.setup=exit 3", "detach=true"])[0] == 0
     wait_for(lambda: no_jobs_left("."))
+    status, output = turnlab("status study=s.yaml")
+    assert (status, output.count("ended, and so did its steward. (log: ")) == (1, 2)
 
 
 def test_a_search_whose_driver_is_a_job(turnlab):  # L8

@@ -128,3 +128,17 @@ def test_a_killed_search_resumes_and_a_study_takes_its_result(turnlab):  # L8, S
     assert [arm.config.algo.lr for arm in arms] == [best["ppo"]] * 2 + [best["grpo"]] * 2
     assert "chosen on seeds [7]" in turnlab("plan study=s.yaml seeds=8")[1]
     assert "tuned alike" in turnlab("plan study=s.yaml algo=rloo")[1]
+
+
+def test_failed_trials_name_their_cause_and_are_tried_again_by_the_next_command(turnlab):  # L8, S7
+    Path("s.yaml").write_text(STUDY)
+    line = "search study=s.yaml algo=grpo trials=2 parallel=1 sft.demos=1 env.max_steps=1 launcher.workers=1"
+    tried = []
+    for numbers in (["0", "1"], ["2", "3"]):
+        assert turnlab(line)[0] == 1
+        rows = read_csv(Path("reports/s/search/trials.csv"))
+        assert [row["trial"] for row in rows] == numbers
+        assert all("the expert won none" in row["cause"] for row in rows)
+        tried.append([row["algo.lr"] for row in rows])
+    assert tried[0] == tried[1]
+    assert not Path("reports/s/search/best.yaml").exists()

@@ -45,12 +45,14 @@ def write_search(results: SearchResults, folder: Path) -> None:
         counts = [str(sum(trial["state"] == state for trial in trials)) for state in STATES]
         episodes = str(sum(trial["episodes"] for trial in trials))
         lines.append([arm, chosen, *counts, episodes, f"{100 * top['score']:.1f}" if top else "-"])
-    (folder / "best.yaml").write_text(yaml.safe_dump({"seeds": results.seeds, "arms": best}, sort_keys=False))
+    if best:
+        (folder / "best.yaml").write_text(yaml.safe_dump({"seeds": results.seeds, "arms": best}, sort_keys=False))
 
     caption = f"Each arm's best trial, by {results.score} validation success (%) over seeds {results.seeds}."
     header = ["arm", "settings", "complete", "pruned", "failed", "episodes", "score"]
     note = "The best of many scores is too high. Report a study on other seeds and on test tasks."
     print_tables(f"Search of {results.study}", [Table(caption, header, lines, 2)], [note])
+    print(f"Best settings: {folder / 'best.yaml'}" if best else "No trial completed, so no best.yaml was written.")
 
 
 def _panels(results: SearchResults) -> tuple[Figure, list[Axes]]:

@@ -1,5 +1,6 @@
 """Runs stages on the launcher, and on the terms, that the command line asks for."""
 
+import dataclasses
 import sys
 from collections.abc import Collection, Iterator
 from contextlib import closing, contextmanager
@@ -15,6 +16,7 @@ from turnlab.study.local import LocalLauncher
 from turnlab.study.schedule import needed
 from turnlab.study.slurm import SlurmLauncher
 from turnlab.study.stages import Stage
+from turnlab.study.submission import Submission
 
 
 def check_launcher(arguments: Arguments) -> None:
@@ -28,6 +30,10 @@ def open_launcher(arguments: Arguments, folder: Path) -> Iterator[Launcher]:
     """`folder` holds the notes by which `status` and `cancel` find this work."""
     check_launcher(arguments)
     workspace, config = arguments.workspace(), arguments.launcher
+    chosen = "code" in arguments.options or arguments.options.get("redo") == "stale"
+    if config.name == "slurm" and not chosen and (code := Submission(folder).code_in_use()) and code != workspace.code:
+        print(f"turnlab: the study goes on with the code that it was submitted with, {code.name}.", file=sys.stderr)
+        workspace = dataclasses.replace(workspace, code=code)
     launcher = SlurmLauncher(workspace, config, folder) if config.name == "slurm" else LocalLauncher(workspace, config)
     with driving(folder), closing(launcher):
         yield launcher
@@ -35,13 +41,18 @@ def open_launcher(arguments: Arguments, folder: Path) -> Iterator[Launcher]:
 
 def _retire_stale(stages: Collection[Stage], arguments: Arguments) -> None:
     """Those from other code than will run now, and all that was made from them."""
-    source, stale = snapshots.stored(arguments.workspace().code).source, set[str]()
+    code, stale = snapshots.stored(arguments.workspace().code), set[str]()
     for stage in stages:
-        result = (job := Job(arguments.store / stage.id)).result()
-        if not stale.isdisjoint(stage.parents) or (result and result.get("provenance", {}).get("source") != source):
+        origin = (job := Job(arguments.store / stage.id)).provenance()
+        if not stale.isdisjoint(stage.parents) or (origin is not None and not code.made(origin)):
             stale.add(stage.id)
             if job.path.exists():
                 job.retire()
+
+
+def detached(arguments: Arguments, folder: Path) -> bool:
+    """Whether the study may be left to itself, which takes a steward."""
+    return arguments.options.get("detach") == "true" and bool(Submission(folder).state().steward)
 
 
 def launch(stages: Collection[Stage], arguments: Arguments, folder: Path, wanted: Collection[str] = ()) -> bool:
@@ -50,7 +61,7 @@ def launch(stages: Collection[Stage], arguments: Arguments, folder: Path, wanted
         if arguments.options.get("redo") == "stale":
             _retire_stale(stages, arguments)
         launcher.add(stages, wanted)
-        while launcher.step() and arguments.options.get("detach") != "true":
+        while launcher.step() and not detached(arguments, folder):
             pass
     left = needed(stages, arguments.store, wanted)
     if left and (cap := arguments.number("max_hours")):

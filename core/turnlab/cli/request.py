@@ -41,6 +41,10 @@ def tag(changes: list[str]) -> str:
     return f"-{readable}-{hashlib.sha256(repr(changes).encode()).hexdigest()[:6]}"
 
 
+def search_notes(arguments: Arguments, study: files.StudyFile) -> Path:
+    return arguments.store / "studies" / study.name / f"search-{study.scale}{tag(written(arguments))}"
+
+
 class Request:
     def __init__(self, arguments: Arguments, name: str | None = None, download: bool = False) -> None:
         name, options = name or study_name(arguments), arguments.options

@@ -3,14 +3,17 @@
 import math
 import os
 import signal
+import sys
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 
 from turnlab.cli.arguments import Arguments, parse
 from turnlab.cli.launching import check_launcher, open_launcher
-from turnlab.cli.request import load_study, tag, written
+from turnlab.cli.request import load_study, search_notes
 from turnlab.settings import InputError
+from turnlab.store import snapshots
+from turnlab.store.jobs import Job
 from turnlab.study import sbatch
 from turnlab.study.files import StudyFile
 from turnlab.study.submission import Submission
@@ -34,7 +37,7 @@ def search(words: list[str]) -> int:
     problem = Problem(study, arguments.overrides, download=True)
     names = [problem.journal_name(arm) for arm in problem.arms]  # fetches the model while there is a network
     check_launcher(arguments)
-    notes = arguments.store / "studies" / study.name / f"search-{study.scale}{tag(written(arguments))}"
+    notes = search_notes(arguments, study)
     if arguments.options.get("detach") == "true":
         return _detach(arguments, study, notes)
 
@@ -52,13 +55,19 @@ def search(words: list[str]) -> int:
     folder = arguments.out / "reports" / study.name / "search"
     results.save(folder / "search.json")
     write_search(results, folder)
-    print(f"Best settings: {folder / 'best.yaml'}\nJournal: {notes / 'journal.log'}")
+    print(f"Journal: {notes / 'journal.log'}")
+    origins = (Job(arguments.store / run).provenance() for trial in results.trials for run in trial["runs"])
+    if other := sum(not snapshots.current().made(origin) for origin in origins if origin):
+        warning = f"{other} of its runs come from other code than today's. A search in another out redoes them."
+        print(f"turnlab: warning: {warning}", file=sys.stderr)
     return 1 if any(trial["state"] == "fail" for trial in results.trials) else 0
 
 
 def _detach(arguments: Arguments, study: StudyFile, notes: Path) -> int:
     """The driver becomes a SLURM job."""
     workspace, submission = arguments.workspace(), Submission(notes)
+    if (driver := submission.state().driver) and sbatch.alive(sbatch.states().get(driver)):
+        raise InputError(f"this search already has a driver, SLURM job {driver}.")
     words = [word for word in arguments.words if word.partition("=")[0] not in ("study", "detach")]
     variables = job_variables(workspace.code, None) | arguments.launcher.variables()
     (job,) = sbatch.submit(

@@ -5,7 +5,7 @@ import sys
 from collections import Counter
 
 from turnlab.cli.arguments import Arguments, parse
-from turnlab.cli.launching import check_launcher, launch
+from turnlab.cli.launching import check_launcher, detached, launch
 from turnlab.cli.request import OPTIONS, Request
 from turnlab.settings import InputError
 from turnlab.study.pilot import estimate, pilot_of
@@ -24,7 +24,7 @@ def run(words: list[str]) -> int:
         arguments.workspace()
         request.manifest.save(request.notes / "manifest.json")
     complete = launch(request.plan.graph.stages.values(), arguments, request.notes)
-    if not complete and arguments.options.get("detach") == "true":
+    if not complete and detached(arguments, request.notes):
         print(f"Submitted. The study goes on by itself, and its report will be in {request.manifest.folder}")
         return 0
     request.manifest.report()

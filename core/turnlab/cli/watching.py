@@ -5,7 +5,8 @@ from functools import cache
 from pathlib import Path
 
 from turnlab.cli.arguments import parse
-from turnlab.cli.request import OPTIONS, Request, load_study
+from turnlab.cli.request import OPTIONS, Request, load_study, search_notes
+from turnlab.settings import InputError
 from turnlab.store.jobs import LOG
 from turnlab.study import sbatch
 from turnlab.study.drivers import stop_drivers
@@ -19,6 +20,12 @@ def status(words: list[str]) -> int:
     queue = sbatch.states() if state.jobs else {}
     in_slurm = {stage: job for job, stages in state.jobs.items() if sbatch.alive(queue.get(job)) for stage in stages}
 
+    stranded: dict[str, str] = {}  # by stage: why nothing will take it further
+    if not in_slurm and not sbatch.alive(queue.get(state.steward or "")):
+        for name, stages in state.jobs.items():
+            log = sbatch.log_of(Submission(request.notes).logs, name)
+            stranded |= dict.fromkeys(stages, f"SLURM job {name} ended, and so did its steward. (log: {log})")
+
     @cache
     def standing(stage: str) -> tuple[str, str] | None:
         job = manifest.job(stage)
@@ -29,6 +36,8 @@ def status(words: list[str]) -> int:
             return "running", f"{stage.partition('-')[0]} {job.progress():.0%}{where}"
         if cause := job.failure():
             return "failed", f"{cause} (log: {job.path / LOG})"
+        if stage in stranded:
+            return "failed", stranded[stage]
         return ("queued", where.removeprefix(", ")) if where else ("pending", "")
 
     def line(run: Run) -> tuple[str, str]:
@@ -54,12 +63,16 @@ def cancel(words: list[str]) -> int:
     """With only the study's name it stops every scale, variant, pilot and search of it."""
     arguments = parse(words, *OPTIONS, "detach", "trials", "parallel")
     study = arguments.options.get("study", "")
-    if study and not arguments.overrides and arguments.options.keys().isdisjoint(OPTIONS[1:]):
+    if "trials" in arguments.options:
+        top = search_notes(arguments, load_study(arguments))
+    elif study and not arguments.overrides and arguments.options.keys().isdisjoint(OPTIONS[1:]):
         top = arguments.store / "studies" / Path(study).name.removesuffix(".yaml").removesuffix(".yml")
         if not top.exists():  # or else the file need not even load
             load_study(arguments)
     else:
         top = Request(arguments).notes
+    if not top.exists():
+        raise InputError(f"nothing with these keys was started in {arguments.out}. Check out, or give only the study.")
     drivers = jobs = 0
     for folder in sorted({note.parent for name in ("driver-*.json", "slurm.json") for note in top.rglob(name)}):
         stopped, elsewhere = stop_drivers(folder)

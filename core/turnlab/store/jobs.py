@@ -15,6 +15,8 @@ EPISODES = "episodes.jsonl.gz"
 METRICS = "metrics.jsonl"
 MODEL = "model"
 CHECKPOINT = "checkpoint.pt"
+BEGUN = "begun.json"
+MACHINE = {"packages", "hardware"}  # of a provenance; known only once the work is done
 LOG = "log.txt"
 STOP = "stop"  # asks a running job to give up
 OUTPUTS = {"tasks": TASKS, "demos": EPISODES, "eval": EPISODES, "sft": MODEL, "rl": MODEL, "pretrain": MODEL}
@@ -25,7 +27,8 @@ class Job:
     path: Path
 
     def submit(self, spec: dict[str, Any]) -> None:
-        write_json(self.path / "job.json", spec)
+        if not self.running and not self.available:  # or else it is another command's, and keeps that one's terms
+            write_json(self.path / "job.json", spec)
         self.forget_failure()
         (self.path / STOP).unlink(missing_ok=True)
 
@@ -71,9 +74,24 @@ class Job:
         except Timeout:
             return True
 
+    def begin(self, provenance: dict[str, Any]) -> None:
+        """Note the code that starts it. A run that resumes on other code still counts as this code's."""
+        if not (self.files / CHECKPOINT).exists() or not (self.path / BEGUN).exists():
+            write_json(self.path / BEGUN, {name: provenance[name] for name in provenance.keys() - MACHINE})
+
+    def provenance(self) -> dict[str, Any] | None:
+        """Of its result, or else of its checkpoint."""
+        if self.done:
+            return dict(self.result().get("provenance", {}))
+        resumes = (self.path / BEGUN).exists() and (self.files / CHECKPOINT).exists()
+        return read_json(self.path / BEGUN) if resumes else None
+
     def finish(self, result: dict[str, Any]) -> None:
+        if (self.path / BEGUN).exists():
+            result = result | {"provenance": result["provenance"] | read_json(self.path / BEGUN)}
         write_json(self.path / "done.json", result)
-        (self.path / "progress").unlink(missing_ok=True)
+        for name in ("progress", BEGUN):
+            (self.path / name).unlink(missing_ok=True)
 
     def result(self) -> dict[str, Any]:
         """Empty until the job is done."""

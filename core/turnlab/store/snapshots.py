@@ -27,6 +27,10 @@ class Snapshot:
     source: str  # hashes the code that results depend on
     commit: str | None
 
+    def made(self, provenance: dict[str, Any]) -> bool:
+        """Whether a stage that recorded this ran the same training code."""
+        return provenance.get("source") == self.source
+
 
 def _files(package: Path) -> list[Path]:
     found = (path.relative_to(package) for path in package.rglob("*") if path.is_file())

@@ -69,7 +69,10 @@ class LocalLauncher:
         self.progress = Progress(self.capacity, workspace.root)
 
     def add(self, stages: Iterable[Stage], wanted: Collection[str] = ()) -> None:
-        self.schedule.add(stages, wanted)
+        self.schedule.add(stages := list(stages), wanted)
+        for stage in self.running.values():
+            if stage in stages:  # it is wanted again
+                (self.schedule.workspace.job(stage.id).path / STOP).unlink(missing_ok=True)
         self.progress.expect(self.schedule.waiting.values(), len(self.schedule.stages))
 
     def step(self) -> bool:

@@ -102,7 +102,7 @@ class Manifest:
                 origin = result.get("provenance", {})
                 if stage.startswith("rl-"):
                     distinct[json.dumps(origin)] = origin
-                if origin.get("source") != snapshots.current().source:
+                if not snapshots.current().made(origin):
                     other[stage] = {name: origin.get(name) for name in ("snapshot", "source", "commit")}
         return list(distinct.values()), other
 

@@ -28,7 +28,8 @@ ENDED = (
     "DEADLINE",
 )
 NO_ROOM = re.compile(r"MaxSubmit|job submit limit|temporarily unavailable|queue is full", re.IGNORECASE)
-LIGHT = {"time": "30", "mem": "2048M", "cpus_per_task": 1, "gpus_per_node": None}  # for a job that trains nothing
+LIGHT = {"time": "15", "mem": "2048M", "cpus_per_task": 1, "gpus_per_node": None}  # for a job that trains nothing
+RESOURCE = re.compile(r"gres|gpu|tres|constraint|exclusive|mem|cpus|ntasks|nodes|nodelist|time|begin")  # nor these
 
 
 class Unreachable(OSError):
@@ -110,6 +111,7 @@ def submit(
     from submitit.core.utils import FailedJobError
 
     executor = SlurmExecutor(folder)
+    further = {key: value for key, value in config.sbatch.items() if not (light and RESOURCE.match(key))}
     executor.update_parameters(
         **{
             "job_name": name,
@@ -124,7 +126,7 @@ def submit(
             "stderr_to_stdout": True,
             "use_srun": False,  # so submitit's warning signal reaches nothing: checkpoints are periodic instead
             "setup": [*config.setup, *(f"export {key}={shlex.quote(value)}" for key, value in variables.items())],
-            "additional_parameters": {"requeue": True, **({} if light else config.sbatch), **options},
+            "additional_parameters": {"requeue": True, **further, **options},
         }
         | (LIGHT if light else {})
     )

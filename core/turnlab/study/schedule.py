@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from turnlab.store import snapshots
 from turnlab.store.files import write_lines
 from turnlab.store.jobs import CHECKPOINT, Job
 from turnlab.study.stages import Stage
@@ -48,6 +49,7 @@ class Schedule:
         self.wanted: set[str] = set()  # stages whose output the caller will read
         self.waiting: dict[str, Stage] = {}
         self.unfinished: set[str] = set()
+        self.abandoned: set[str] = set()
         self.seconds = 0.0  # spent on these stages, by whichever command; counted only under a cap
 
     def add(self, stages: Iterable[Stage], wanted: Collection[str] = ()) -> None:
@@ -61,7 +63,8 @@ class Schedule:
                 for parent in stage.parents:
                     self.children[parent].append(stage.id)
         for stage in needed(stages, self.workspace.root, wanted):
-            if stage.id not in self.unfinished:
+            if stage.id not in self.unfinished or stage.id in self.abandoned:
+                self.abandoned.discard(stage.id)
                 self.stages[stage.id] = self.waiting[stage.id] = self._with_stored_data(stage)
                 self.unfinished.add(stage.id)
 
@@ -107,13 +110,14 @@ class Schedule:
         return job
 
     def _shorter_run(self, stage: Stage) -> dict[str, str]:
-        """The longest kept checkpoint of this same run with fewer updates, to carry on from."""
+        """The longest kept checkpoint of this same run and code with fewer updates, to carry on from."""
         if stage.kind != "rl":
             return {}
         updates = stage.spec["config"]["train"]["updates"]
         notes = (self.workspace.root / "resumable" / stage.spec["family"]).glob("*")
         runs = sorted((int(count), name) for count, _, name in (note.name.partition(".") for note in notes))
-        paths = [self.workspace.job(name).files / CHECKPOINT for count, name in runs if count < updates]
+        jobs, code = [self.workspace.job(name) for count, name in runs if count < updates], self.workspace.code
+        paths = [job.files / CHECKPOINT for job in jobs if snapshots.stored(code).made(job.provenance() or {})]
         return next(({"resume_from": str(path)} for path in paths[::-1] if path.exists()), {})
 
     def finished(self, stage: Stage) -> None:
@@ -143,5 +147,6 @@ class Schedule:
     def abandon(self, stage: str) -> list[str]:
         """Give up on a stage and on all that waits for it. Returns the latter."""
         self.waiting.pop(stage, None)
+        self.abandoned.add(stage)
         blocked = [child for child in self.children[stage] if self.waiting.pop(child, None)]
         return blocked + [later for child in blocked for later in self.abandon(child)]

@@ -17,7 +17,7 @@ from typing import Any
 
 import optuna
 from optuna.storages.journal import JournalFileBackend, JournalStorage
-from optuna.trial import TrialState
+from optuna.trial import FrozenTrial, TrialState
 
 from turnlab.settings import InputError
 from turnlab.store.jobs import Job
@@ -111,6 +111,7 @@ class _Running:
     arm: str
     trial: optuna.Trial
     runs: list[str]
+    stages: list[str]  # all that they rest on
     reported: int = 0  # points of its curve
 
 
@@ -152,8 +153,11 @@ class Driver:
                 self._start(
                     launcher, arm, optuna.Trial(study, self.storage.get_trial_id_from_study_id_trial_number(*number))
                 )
+            for failed in _counted(study):
+                if failed.state is TrialState.FAIL and "runs" in failed.user_attrs:  # perhaps no fault of its settings
+                    study.enqueue_trial(failed.params, {"retries": failed.number})
         while True:
-            counts = {arm: len(study.get_trials(deepcopy=False)) for arm, study in self.studies.items()}
+            counts = {arm: len(_counted(study)) for arm, study in self.studies.items()}
             arm = min(counts, key=counts.__getitem__)
             if counts[arm] < trials and len(self.running) < at_once:
                 # Seeded by the trial's number, so that a restarted driver does not repeat its first draws.
@@ -174,11 +178,11 @@ class Driver:
             graph, runs = self.problem.stages(arm, self.problem.suggest(arm, trial), f"{arm}, trial {trial.number}")
         except InputError as error:  # settings that are each valid, but not together
             trial.set_user_attr("cause", str(error))
-            self._tell(_Running(arm, trial, []), TrialState.FAIL)
+            self._tell(_Running(arm, trial, [], []), TrialState.FAIL)
         else:
             trial.set_user_attr("runs", runs)
             launcher.add(graph.stages.values())
-            self.running.append(_Running(arm, trial, runs))
+            self.running.append(_Running(arm, trial, runs, list(graph.stages)))
 
     def _ended(self, launcher: Launcher, running: _Running) -> bool:
         jobs, trial = [Job(self.root / run) for run in running.runs], running.trial
@@ -197,7 +201,8 @@ class Driver:
         if done:
             state = TrialState.COMPLETE
         elif lost:
-            trial.set_user_attr("cause", lost[0].failure() or "a stage that it needs did not finish")
+            causes = filter(None, (Job(self.root / stage).failure() for stage in running.stages))
+            trial.set_user_attr("cause", next(causes, None) or "a stage that it needs did not finish")
             state = TrialState.FAIL
         elif fresh and trial.should_prune():
             state = TrialState.PRUNED
@@ -230,11 +235,18 @@ class Driver:
             | {"episodes": trial.user_attrs.get("episodes", 0), "settings": trial.params}
             | {"runs": trial.user_attrs.get("runs", []), "cause": trial.user_attrs.get("cause")}
             for arm, study in self.studies.items()
-            for trial in study.trials
+            for trial in _counted(study)
         ]
         importance = {arm: _importance(study) for arm, study in self.studies.items()}
         search = self.problem.search
         return SearchResults(self.problem.study.name, self.problem.arms, search.seeds, search.score, trials, importance)
+
+
+def _counted(study: optuna.Study) -> list[FrozenTrial]:
+    """The trials that use up the budget: all that have begun, but for failures that are being tried again."""
+    trials = study.get_trials(deepcopy=False)
+    retried = {trial.user_attrs.get("retries") for trial in trials}
+    return [trial for trial in trials if trial.state is not TrialState.WAITING and trial.number not in retried]
 
 
 def _importance(study: optuna.Study) -> dict[str, float]:

@@ -21,10 +21,10 @@ class SlurmLauncher:
         self._pause, self._said = 0.0, ""
 
     def add(self, stages: Iterable[Stage], wanted: Collection[str] = ()) -> None:
-        stages = list(stages)
+        stages, first = list(stages), not self.schedule.stages
         self.schedule.add(stages, wanted)
         fresh = {stage.id for stage in needed(stages, self.schedule.workspace.root, wanted)}
-        self.submission.describe(self.schedule, self.config, fresh - self.left)
+        self.submission.describe(self.schedule, self.config, fresh - self.left, first)
         self.left |= fresh
         self._pause = 0.0
 
@@ -36,14 +36,17 @@ class SlurmLauncher:
         except sbatch.Unreachable as error:
             self._say(f"{error} Trying again.")
             return True
+        if (state := self.submission.state()).cancelled:
+            raise KeyboardInterrupt
         if before != self.left:
             self._pause = 1.0
         for job in map(self.schedule.workspace.job, sorted(before - self.left)):
             if cause := job.failure():
                 stage = self.schedule.stages[job.path.name]
                 self._say(f"{stage.kind} {stage.label}: FAILED: {cause} (log: {job.path / LOG})")
-        jobs = len(self.submission.state().jobs)
-        self._say(f"{len(self.left)} of {len(self.schedule.stages)} stages are left; {jobs} SLURM job(s) in the queue.")
+        waits = self.left and not state.jobs and not state.steward
+        queue = "waiting for room under your limit on jobs" if waits else f"{len(state.jobs)} SLURM job(s) in the queue"
+        self._say(f"{len(self.left)} of {len(self.schedule.stages)} stages are left; {queue}.")
         if not self.left:
             self.submission.dismiss_steward()
         return bool(self.left)

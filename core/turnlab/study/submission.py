@@ -63,7 +63,7 @@ class Submission:
     def state(self) -> State:
         return State(**read_json(self.folder / "slurm.json")) if (self.folder / "slurm.json").exists() else State()
 
-    def describe(self, schedule: Schedule, config: LauncherConfig, retry: Collection[str]) -> None:
+    def describe(self, schedule: Schedule, config: LauncherConfig, retry: Collection[str], first: bool) -> None:
         """Say what is to be run, and how. The stages in `retry` get a fresh start if they failed before."""
         workspace = {key: str(v) if isinstance(v, Path) else v for key, v in vars(schedule.workspace).items()}
         stages = [vars(stage) for stage in schedule.stages.values()]
@@ -74,7 +74,8 @@ class Submission:
             for stage in retry:
                 schedule.workspace.job(stage).forget_failure()
                 state.setbacks.pop(stage, None)
-            state.abandoned, state.cancelled = [stage for stage in state.abandoned if stage not in retry], False
+            state.abandoned = [stage for stage in state.abandoned if stage not in retry]
+            state.cancelled &= not first  # only a new command undoes `cancel`
             write_json(self.folder / "order.json", order, indent=None)
 
     def _order(self) -> tuple[Schedule, LauncherConfig]:
@@ -83,6 +84,12 @@ class Submission:
         schedule = Schedule(Workspace(**order["workspace"] | paths))
         schedule.add((Stage(**stage) for stage in order["stages"]), order["wanted"])
         return schedule, LauncherConfig(**order["launcher"])
+
+    def code_in_use(self) -> Path | None:
+        """The snapshot of a study that is still under way."""
+        state, queue = self.state(), sbatch.states()
+        under_way = any(sbatch.alive(queue.get(name)) for name in (*state.jobs, state.steward or ""))
+        return Path(read_json(self.folder / "order.json")["workspace"]["code"]) if under_way else None
 
     def advance(self) -> set[str]:
         """Returns the stages that may yet finish."""
@@ -120,6 +127,8 @@ class Submission:
             if ending == "CANCELLED":
                 for job in left:
                     job.fail(job.failure() or f"SLURM job {name} was cancelled.")
+            elif schedule.over_budget:
+                continue
             elif lost := next((job for job in left if not self._stopped(job.path.name, schedule)), None):
                 checkpoint = lost.files / CHECKPOINT
                 saved = checkpoint.stat().st_mtime_ns if checkpoint.exists() else 0
@@ -249,7 +258,7 @@ def work(argument: tuple[str, list[str]]) -> None:
     for name in argument[1]:
         stage = schedule.stages.get(name)
         due = stage and name in schedule.unfinished and schedule.unfinished.isdisjoint(stage.parents)
-        if stage and due and not execute_with_log(schedule.workspace.job(name)):
+        if stage and due and not schedule.over_budget and not execute_with_log(schedule.workspace.job(name)):
             schedule.finished(stage)
     os.dup2(output, 1)
     os.dup2(output, 2)

@@ -33,6 +33,8 @@ def execute(job: Job) -> str | None:
             for leftover in {*job.files.glob(".*.[0-9]*"), *job.path.glob(".*.[0-9]*")}:  # of a killed process
                 if not leftover.name.startswith(".job.json"):  # which drivers write, without the lock
                     shutil.rmtree(leftover) if leftover.is_dir() else leftover.unlink()
+            if job.spec()["kind"] == "rl":
+                job.begin(provenance())
             started = time.monotonic()
             result = jobs.run(job)
             job.finish({"seconds": time.monotonic() - started} | result | {"provenance": provenance()})
