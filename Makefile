@@ -10,7 +10,7 @@ study: $(READY)
 test: $(READY)
 	$(BIN)/pytest --numprocesses=auto --maxprocesses=4 --dist=worksteal --ignore=tests/cluster
 
-# Kills, full disks, no network, and real SLURM; see tests/README.md.
+# Kills, full disks, no network, and real SLURM and vLLM; see tests/README.md.
 test-cluster: $(READY)
 	$(BIN)/pytest --numprocesses=2 --dist=worksteal tests/cluster
 

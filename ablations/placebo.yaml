@@ -27,9 +27,22 @@ scales:
       env: {task: w2-o3-q4, engine: logic}
       train: {updates: 10, batch_size: 40, validate_every: 2}
 
+  gpu:  # one card; see docs/models.md
+    base:
+      policy: {name: Qwen/Qwen2.5-1.5B-Instruct, dtype: bfloat16, lora_rank: 32, gradient_checkpointing: true}
+      sampler: vllm
+      context.max_tokens: 4096
+      env: {task: w2-o3-q4, engine: zmachine}
+      algo: {lr: 1e-5, critic_lr: 1e-4}
+      train: {updates: 150, batch_size: 120, tasks: 1000, validation_tasks: 100}
+
   paper:  # the set-up of reward_sparsity; the paper itself has no placebo
     base:
-      policy: {name: Qwen/Qwen2.5-7B-Instruct, max_new_tokens: 64}
+      policy: {name: Qwen/Qwen2.5-7B-Instruct, max_new_tokens: 64, dtype: bfloat16, gradient_checkpointing: true}
+      sampler: vllm
+      context.max_tokens: 8192
+      train.processes: 8
+      train.parallel: fsdp
       env: {task: tw-simple, engine: zmachine}
       algo: {lr: 1e-6, critic_lr: 1e-5}
       train: {updates: 1750, batch_size: 256, tasks: 3000, validation_tasks: 100}  # 150 epochs with PPO

@@ -1,7 +1,11 @@
+import importlib
 import os
+import sys
 
 import pytest
 from hypothesis import settings
+
+from turnlab import plugins
 
 os.environ.setdefault("OMP_NUM_THREADS", "1")  # tests run side by side
 settings.register_profile("quick", max_examples=60, deadline=None, derandomize=True, database=None)
@@ -31,8 +35,30 @@ def turnlab(tmp_path, monkeypatch, capfd):
 
     monkeypatch.chdir(tmp_path)
 
+    # Commands run in this process, which must forget one test's modules before the next.
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+
     def run(line):
+        forget_user_code()
         status = main(line.split() if isinstance(line, str) else line)
         return status, "".join(capfd.readouterr())
 
-    return run
+    yield run
+    forget_user_code()
+
+
+def forget_user_code():
+    from turnlab.store import snapshots
+    from turnlab.training.config import REGISTRIES
+
+    for top, folder in plugins.found.items():
+        for path in plugins.sources(top, folder):
+            sys.modules.pop(path.removesuffix(".py").removesuffix("/__init__").replace("/", "."), None)
+    if plugins.found:
+        snapshots._with_modules.cache_clear()
+    for forget in (plugins.found.clear, plugins.sources.cache_clear, importlib.invalidate_caches):
+        forget()
+    for registry in REGISTRIES.values():
+        for name in list(filter(plugins.is_reference, registry)):
+            del registry[name]

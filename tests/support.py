@@ -1,6 +1,7 @@
 """Builders that several test files share."""
 
 import csv
+import re
 import sys
 import time
 from dataclasses import dataclass
@@ -8,6 +9,7 @@ from pathlib import Path
 
 from turnlab.envs import EnvConfig
 from turnlab.policies.weights import TINY
+from turnlab.study.files import HOME
 from turnlab.study.keys import resolve
 from turnlab.training.rollouts import play
 from turnlab.types import Action, End, Episode, Observation, Step, Task, Turn, generator
@@ -22,7 +24,16 @@ def tiny(config=None):
     from turnlab.policies.language import LanguagePolicy
 
     config = config or configured()
-    return LanguagePolicy.load(TINY, config.policy, config.context)
+    policy = LanguagePolicy.load(TINY, config.policy, config.context)
+    policy.ready_to_train(0)
+    return policy
+
+
+def documented(page):
+    """The files that a docs page shows, by the name on their first line; and its commands."""
+    text = (HOME / "docs" / page).read_text()
+    files = dict(re.findall(r"```(?:python|yaml)\n# (\S+)\n(.*?)```", text, re.DOTALL))
+    return files, re.findall(r"^turnlab (.*)", text, re.MULTILINE)
 
 
 def rollouts(policy, config, tasks, members=1, temperature=0.7, seed=0):
@@ -43,7 +54,7 @@ def gradient(module):
     """Flat; and cleared."""
     import torch
 
-    flat = torch.cat([parameter.grad.flatten() for parameter in module.parameters()])
+    flat = torch.cat([parameter.grad.flatten() for parameter in module.parameters() if parameter.requires_grad])
     module.zero_grad()
     return flat
 

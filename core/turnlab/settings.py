@@ -3,8 +3,10 @@
 import codecs
 import dataclasses
 import difflib
+import hashlib
 import math
 from collections.abc import Iterable
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -79,3 +81,22 @@ def identity(config: Any) -> dict[str, Any]:
         if field.metadata.get("identity", True)
         and not ("legacy" in field.metadata and values[field.name] == field.metadata["legacy"])
     }
+
+
+class DataPath(str):
+    """A setting that names a file or folder. Its contents go into ids, in place of the path."""
+
+    def digest(self) -> str:
+        top = Path(self)
+        inside = (
+            path for path in top.rglob("*") if not any(p.startswith((".", "__")) for p in path.relative_to(top).parts)
+        )
+        files = sorted(path for path in (top, *inside) if path.is_file())
+        listing = [(path.relative_to(top).as_posix(), _file_digest(path, path.stat().st_mtime_ns)) for path in files]
+        return hashlib.sha256(repr(listing).encode()).hexdigest()
+
+
+@cache
+def _file_digest(path: Path, changed: int) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -7,6 +7,7 @@ import random
 from collections.abc import Awaitable, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
 if TYPE_CHECKING:
@@ -34,6 +35,7 @@ class Task:
     id: str
     goal: str
     data: dict[str, Any] = field(default_factory=dict, repr=False)
+    tags: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,10 @@ class Observation:
     text: str
     images: tuple[Any, ...] = ()
     elements: tuple[Any, ...] = ()
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.text, str):
+            raise TypeError(f"an observation's text must be a str, not {type(self.text).__name__}")
 
 
 @dataclass(frozen=True)
@@ -53,6 +59,12 @@ class Step:
     native_reward: float | None = None
     metrics: dict[str, float] = field(default_factory=dict)
 
+    def __post_init__(self) -> None:
+        if not isinstance(self.observation, Observation):
+            raise TypeError(f"a Step starts with an Observation, not {type(self.observation).__name__}")
+        if self.end is not None:
+            object.__setattr__(self, "end", End(self.end))  # "won" will do, and True will not
+
 
 @dataclass(frozen=True)
 class Action:
@@ -63,7 +75,8 @@ class Action:
     tokens: Sequence[int] = ()  # the ids that were sampled, stop token included
     logprobs: Sequence[float] = ()
     version: int = 0  # updates the policy had had
-    end: End | None = None  # set where there is no action to give the environment
+    end: End | None = None  # set where there is no action to give the environment; a fault's cause is `text`
+    reasoning: str = ""  # all that it wrote before `text`, which the environment never sees
 
 
 @dataclass
@@ -90,12 +103,17 @@ class Episode:
     def reward(self) -> float:
         return sum(turn.reward for turn in self.turns)
 
+    @property
+    def metrics(self) -> dict[str, float]:
+        """The last value that the environment gave for each."""
+        return {name: float(value) for turn in self.turns for name, value in turn.step.metrics.items()}
+
     def chat(self) -> Chat:
         """The goal as the system message, then each observation and the action that answered it."""
         messages = [{"role": "system", "content": f"{self.instructions}\n{self.task.goal}".strip()}]
         for turn in self.turns:
             messages.append({"role": "user", "content": turn.observation.text})
-            messages.append({"role": "assistant", "content": turn.action.text})
+            messages.append({"role": "assistant", "content": turn.action.reasoning + turn.action.text})
         return messages
 
 
@@ -127,6 +145,9 @@ class Seat:
     rng: random.Random
     observation: Observation = Observation("")
 
+    def chat(self) -> Chat:
+        return [*self.episode.chat(), {"role": "user", "content": self.observation.text}]
+
 
 class Policy(Protocol):
     def act(self, seats: Sequence[Seat], temperature: float) -> list[Action]:
@@ -141,6 +162,8 @@ class Learner(Policy, Protocol):
 
     model: nn.Module
     version: int
+    exact: bool  # its sampler's log-probabilities are those of `score`
+    samples_apart: bool  # its sampler has weights of its own
 
     def score(self, actions: Sequence[Action], temperature: float) -> tuple[Tensor, Tensor]:
         """Log-probability and entropy at every token of the actions, in order: two of [tokens]."""
@@ -151,8 +174,14 @@ class Learner(Policy, Protocol):
     def frozen(self) -> Learner:
         """A copy that no update changes."""
 
-    def critic(self) -> nn.Module:
+    def critic(self, own_model: bool = True) -> nn.Module:
         """A new module that maps actions to a value before each of their tokens: [tokens]."""
+
+    def save(self, folder: Path, trained: dict[str, Tensor] | None = None) -> None:
+        """`trained` stands in for the model's own trainable weights."""
+
+    def sample_from(self, folder: Path) -> None:
+        """Give its sampler these saved weights."""
 
 
 def generator(*key: object) -> random.Random:

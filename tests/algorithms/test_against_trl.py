@@ -26,7 +26,7 @@ def nudge(model, seed):
 def our_batch(config, tasks):
     """Sampled by a policy that has left its reference, so that the KL terms matter."""
     policy = tiny(config)
-    updater = Updater(policy, config.algo, 10_000)
+    updater = Updater(policy, config)
     nudge(policy.model, 0)
     episodes = rollouts(policy, config, tasks[:3], GROUP)
     for episode, reward in zip(episodes, REWARDS, strict=True):

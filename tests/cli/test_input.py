@@ -53,11 +53,21 @@ STUDY = "study=reward_sparsity"
         ("train algo=grpo algo.gamma=0.9", "not a setting of the chosen algo"),
         ("train sft.lr=1e-3", "needs sft.demos or sft.data"),
         ("eval env.split=validation env.task_seeds=1-5", "outside env.split"),
+        ("eval env=nowhere:Env", "unknown module 'nowhere'"),
+        ("eval env=json:JSONDecoder", "not an environment"),
+        ("eval env=gymnasium", "needs env.task"),
+        ("eval policy=endpoint", "needs endpoint.url"),
+        ("eval policy=endpoint endpoint.model=m endpoint.url=http://me:secret@localhost/v1", "no password"),
+        ("eval endpoint.model=m", "needs policy=endpoint"),
+        ("train policy.lora_alpha=4", "needs policy.lora_rank"),
+        ("train reward.density=native", "has no `has_native_reward"),
+        ("train sampler=vllm", "pip install 'turnlab[vllm]'"),
         ("report from=nowhere.json", "nowhere.json"),
     ],
 )
 def test_bad_input_exits_2_with_its_cause_and_starts_nothing(turnlab, tmp_path, monkeypatch, line, said):
     monkeypatch.setenv("PATH", str(tmp_path))  # a machine with no SLURM
+    monkeypatch.delenv("TURNLAB_VLLM_PYTHON", raising=False)
     status, output = turnlab(line)
     assert status == 2
     assert said in output

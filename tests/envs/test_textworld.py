@@ -7,7 +7,8 @@ from pathlib import Path
 import pytest
 
 from support import configured, rollouts
-from turnlab.envs.base import SPLITS, split_seeds
+from turnlab.envs import TextWorldConfig
+from turnlab.envs.base import SPLITS
 from turnlab.policies.scripted import ScriptedPolicy
 from turnlab.settings import InputError
 from turnlab.types import End
@@ -134,6 +135,6 @@ def test_step_limits_follow_the_quest():
 def test_splits_never_overlap():  # T12
     for a, b in itertools.combinations(SPLITS.values(), 2):
         assert a.stop <= b.start or b.stop <= a.start
-    assert [split_seeds(split, 1)[0] for split in ("test", "train", "demos")] == [1, 30_001, 40_001]
+    assert [TextWorldConfig().seeds(split, 1)[0] for split in ("test", "train", "demos")] == [1, 30_001, 40_001]
     with pytest.raises(InputError, match="train split has 10000"):
-        split_seeds("train", 10_001)
+        TextWorldConfig().seeds("train", 10_001)

@@ -23,22 +23,24 @@ def weights(policy):
     return torch.nn.utils.parameters_to_vector(policy.model.parameters())
 
 
-@pytest.mark.parametrize("algo", ["ppo", "mm_grpo"])
-def test_a_restart_changes_nothing(tmp_path, tasks, algo):  # T11
+@pytest.mark.parametrize(
+    "choice", [{"algo": "ppo"}, {"algo": "mm_grpo"}, {"algo": "ppo", "algo__critic": "head", "policy__lora_rank": 2}]
+)
+def test_a_restart_changes_nothing(tmp_path, tasks, choice):  # T11
     def stop(update):
         if update == 2:
             raise KeyboardInterrupt
 
-    straight, _, rows = run(tmp_path / "a", tasks, algo=algo)
+    straight, _, rows = run(tmp_path / "a", tasks, **choice)
     with pytest.raises(KeyboardInterrupt):
-        run(tmp_path / "b", tasks, on_update=stop, algo=algo, train__checkpoint_seconds=0)
+        run(tmp_path / "b", tasks, on_update=stop, train__checkpoint_seconds=0, **choice)
     with (tmp_path / "b" / "metrics.jsonl").open("a") as log:
         log.write('{"update": 3}\n{"upd')  # written after the checkpoint, by the process that died
     done = []
-    resumed, _, resumed_rows = run(tmp_path / "b", tasks, on_update=done.append, algo=algo)
+    resumed, _, resumed_rows = run(tmp_path / "b", tasks, on_update=done.append, **choice)
     assert done == [3, 4]
     assert torch.equal(weights(resumed), weights(straight))
-    assert not torch.equal(weights(resumed), weights(tiny()))
+    assert not torch.equal(weights(resumed), weights(tiny(configured(**choice))))
     assert resumed_rows == rows
 
 
@@ -64,6 +66,14 @@ def test_metrics_reach_jsonl_and_tensorboard(tmp_path, tasks):
     board = EventAccumulator(str(tmp_path / "tensorboard")).Reload()
     for name in ("reward", "success", "kl", "entropy", "clip_share", "grad_norm", "mismatch", "equal_group_share"):
         assert [event.value for event in board.Scalars(name)] == pytest.approx([row[name] for row in rows[1:]])
+
+
+def test_metrics_reach_weights_and_biases(tmp_path, tasks, monkeypatch):
+    monkeypatch.setenv("WANDB_MODE", "offline")
+    monkeypatch.setenv("WANDB_ERROR_REPORTING", "false")
+    run(tmp_path, tasks, train__wandb="my-project", train__updates=1)
+    (stored,) = tmp_path.glob("wandb/offline-run-*/*.wandb")
+    assert all(word in stored.read_bytes() for word in (b"my-project", b"grad_norm", b"validation_success"))
 
 
 def test_groups_of_equal_rewards_are_counted(tmp_path, tasks):  # T7

@@ -17,7 +17,7 @@ def scored(tasks, **settings):
     for group in groups:
         for member, episode in enumerate(group):
             episode.turns[-1].reward = float(member)
-    return Updater(policy, config.algo, 10_000), groups
+    return Updater(policy, config), groups
 
 
 @pytest.mark.parametrize("algo", ALGORITHMS)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, ClassVar
 
 from turnlab.algorithms.losses import clipped_surrogate
 from turnlab.settings import setting
@@ -20,11 +20,15 @@ class Trajectory:
 
     turn_lengths: list[int]
     turn_rewards: list[float]
-    logprobs: Tensor  # the sampler's
+    logprobs: Tensor  # the policy's, before this batch's steps
     reference: Tensor  # the start policy's
+    sampled: Tensor = field(init=False)  # the sampler's, which are not always the same
     values: Tensor = field(init=False)  # the critic's, where there is one
     targets: Tensor = field(init=False)  # for the critic, set by `assess`
     advantages: Tensor = field(init=False)  # set by `assess`
+
+    def __post_init__(self) -> None:
+        self.sampled = self.logprobs
 
     @property
     def reward(self) -> float:
@@ -71,6 +75,7 @@ class GroupAlgorithm(Algorithm):
     """Compares the episodes of one task, and gives all the tokens of an episode one advantage."""
 
     group_size: int = setting(8, min=2)  # a lone episode has no baseline
+    shifts_returns: ClassVar[bool] = True
 
     @abstractmethod
     def compare(self, returns: Tensor) -> Tensor:
@@ -83,8 +88,9 @@ class GroupAlgorithm(Algorithm):
         for group in groups:
             returns = group[0].logprobs.new_tensor([self.episode_return(member) for member in group])
             # No baseline minds a shift, and this one makes equal returns exactly 0. Faults can leave a lone member.
-            returns = returns - returns[0]
-            for member, advantage in zip(group, self.compare(returns) if len(group) > 1 else returns, strict=True):
+            shifted = returns - returns[0]
+            advantages = self.compare(shifted if self.shifts_returns else returns) if len(group) > 1 else shifted
+            for member, advantage in zip(group, advantages, strict=True):
                 member.advantages = advantage.expand_as(member.logprobs)
 
     def denominator(self, trajectories: Sequence[Trajectory]) -> int:

@@ -29,6 +29,7 @@ class PPO(Algorithm):
     kl: float = setting(0.01, min=0)
     gamma: float = setting(1.0, min=0, max=1)
     lam: float = setting(1.0, min=0, max=1)
+    critic: str = setting("model", choices=("model", "head"), legacy="model")
     critic_lr: float = setting(1e-3, min=0)
     value_clip: float = setting(0.5, above=0)
 

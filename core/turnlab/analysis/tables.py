@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 
 from turnlab.analysis import frames
-from turnlab.store.results import StudyResults
+from turnlab.store.results import StudyResults, large_mismatch
 
 DENSITY = "reward.density"
 MAX_DRAWN = 64  # arms in a figure, and rows of a table in the terminal
@@ -103,6 +103,11 @@ def notes(results: StudyResults) -> list[str]:
         f"{run.arm}, seed {run.seed}, diverged. It counts in the mean, at the score of its last weights."
         for run in results.runs
         if run.status == "diverged"
+    ]
+    said += [
+        f"{run.arm}, seed {run.seed}: {warning}."
+        for run in results.runs
+        if run.status == "done" and (warning := large_mismatch(run.curve.get("mismatch", [])))
     ]
     said += results.warnings
     if len(results.arms) > MAX_DRAWN:

@@ -9,7 +9,7 @@ from turnlab.settings import InputError, unknown
 from turnlab.store import snapshots
 from turnlab.study import launchers
 from turnlab.study.arms import Overrides
-from turnlab.study.keys import canonical
+from turnlab.study.keys import canonical, import_named
 from turnlab.study.launchers import LauncherConfig
 from turnlab.study.schedule import KEEP, Workspace
 
@@ -78,6 +78,7 @@ def parse(words: list[str], *options: str) -> Arguments:
         own_keys=[*options, *COMMON, *launchers.KEYS],
     )
     arguments.number("max_hours")
+    import_named(arguments.overrides, Path(own["study"]).expanduser().parent if "study" in own else None)
     if own.get("detach") == "true" and arguments.launcher.name != "slurm":
         raise InputError("detach=true needs launcher=slurm.")
     return arguments
@@ -97,7 +98,8 @@ def _value(text: str) -> str | None:
 
 def _values(key: str, text: str) -> list[str | None]:
     """Commas make a sweep, except in a list of seeds or the name of a file."""
-    whole = text.startswith("[") or key == "env.task_seeds" or (key in ("policy", "sft.data") and Path(text).exists())
+    prose = key in ("env.task_seeds", "env.instructions")
+    whole = text.startswith("[") or prose or (key in ("policy", "sft.data", "env.data") and Path(text).exists())
     parts = [text] if whole else [part.strip() for part in text.split(",")]
     if not all(parts):
         raise InputError(f"{key}={text} has an empty value.")

@@ -7,34 +7,43 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 
 from turnlab.cli.arguments import Arguments
+from turnlab.settings import InputError
 from turnlab.store import snapshots
 from turnlab.store.jobs import Job
-from turnlab.study import sbatch
+from turnlab.study import advice, sbatch
 from turnlab.study.drivers import driving
 from turnlab.study.launchers import Launcher
 from turnlab.study.local import LocalLauncher
+from turnlab.study.ranks import processes_of
 from turnlab.study.schedule import needed
 from turnlab.study.slurm import SlurmLauncher
 from turnlab.study.stages import Stage
 from turnlab.study.submission import Submission
 
 
-def check_launcher(arguments: Arguments) -> None:
+def check_launcher(arguments: Arguments, stages: Collection[Stage]) -> None:
+    advice.require_extras(needed(stages, arguments.store))
     if arguments.launcher.name == "slurm":
         sbatch.require_slurm()
         sbatch.max_array_size()  # the controller answers
+        for count in {processes_of(stage.spec) for stage in stages} - {1}:
+            if count % arguments.launcher.nodes:
+                raise InputError(f"train.processes={count} cannot be spread evenly over launcher.nodes.")
 
 
 @contextmanager
-def open_launcher(arguments: Arguments, folder: Path) -> Iterator[Launcher]:
-    """`folder` holds the notes by which `status` and `cancel` find this work."""
-    check_launcher(arguments)
+def open_launcher(arguments: Arguments, folder: Path, stages: Collection[Stage]) -> Iterator[Launcher]:
+    """For stages like these. `folder` holds the notes by which `status` and `cancel` find this work."""
+    check_launcher(arguments, stages)
+    widest = max((processes_of(stage.spec) for stage in stages), default=1)
     workspace, config = arguments.workspace(), arguments.launcher
     chosen = "code" in arguments.options or arguments.options.get("redo") == "stale"
     if config.name == "slurm" and not chosen and (code := Submission(folder).code_in_use()) and code != workspace.code:
         print(f"turnlab: the study goes on with the code that it was submitted with, {code.name}.", file=sys.stderr)
         workspace = dataclasses.replace(workspace, code=code)
-    launcher = SlurmLauncher(workspace, config, folder) if config.name == "slurm" else LocalLauncher(workspace, config)
+    launcher = (
+        SlurmLauncher(workspace, config, folder) if config.name == "slurm" else LocalLauncher(workspace, config, widest)
+    )
     with driving(folder), closing(launcher):
         yield launcher
 
@@ -57,7 +66,7 @@ def detached(arguments: Arguments, folder: Path) -> bool:
 
 def launch(stages: Collection[Stage], arguments: Arguments, folder: Path, wanted: Collection[str] = ()) -> bool:
     """Returns whether every stage is now done. A failure stops only the stages that depend on it."""
-    with open_launcher(arguments, folder) as launcher:
+    with open_launcher(arguments, folder, stages) as launcher:
         if arguments.options.get("redo") == "stale":
             _retire_stale(stages, arguments)
         launcher.add(stages, wanted)

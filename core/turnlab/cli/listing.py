@@ -40,7 +40,8 @@ def _question(name: str) -> str:
 
 
 def _about(kind: type, section: str) -> str:
-    return f"{(inspect.getdoc(inspect.getmodule(kind)) or '').partition(chr(10))[0]}\n{_keys(kind, section)}"
+    about = inspect.getdoc(getattr(kind, "target", None) or inspect.getmodule(kind)) or ""
+    return about.partition("\n")[0] + "\n" + _keys(kind, section)
 
 
 def _keys(kind: object, section: str) -> str:

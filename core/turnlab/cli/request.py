@@ -10,7 +10,7 @@ from turnlab.cli.arguments import Arguments
 from turnlab.settings import InputError
 from turnlab.study import files
 from turnlab.study.arms import expand
-from turnlab.study.keys import STUDY_KEYS, require
+from turnlab.study.keys import require, study_keys
 from turnlab.study.plan import Plan
 from turnlab.study.space import read_tuned
 
@@ -19,14 +19,14 @@ OPTIONS = ("study", "scale", "seeds", "tuned")
 
 def study_name(arguments: Arguments) -> str:
     if "study" not in arguments.options:
-        require(arguments.overrides, [*STUDY_KEYS, *arguments.own_keys])
+        require(arguments.overrides, [*study_keys(), *arguments.own_keys])
         raise InputError(f"say which study: study=FILE.yaml, or one of {', '.join(files.shipped())}.")
     return arguments.options["study"]
 
 
 def load_study(arguments: Arguments, name: str | None = None) -> files.StudyFile:
     study = files.load(name or study_name(arguments), arguments.options.get("scale"))
-    require(arguments.overrides, [*STUDY_KEYS, *study.factors, *arguments.own_keys])
+    require(arguments.overrides, [*study_keys(), *study.factors, *arguments.own_keys])
     return study
 
 

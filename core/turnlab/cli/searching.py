@@ -35,8 +35,9 @@ def search(words: list[str]) -> int:
     from turnlab.study.search import Driver, Problem
 
     problem = Problem(study, arguments.overrides, download=True)
-    names = [problem.journal_name(arm) for arm in problem.arms]  # fetches the model while there is a network
-    check_launcher(arguments)
+    # This fetches the model, while there is a network.
+    typical = [stage for arm in problem.arms for stage in problem.stages(arm, {}, "")[0].stages.values()]
+    check_launcher(arguments, typical)
     notes = search_notes(arguments, study)
     if arguments.options.get("detach") == "true":
         return _detach(arguments, study, notes)
@@ -46,10 +47,10 @@ def search(words: list[str]) -> int:
         lock = FileLock(notes / "search.lock").acquire(timeout=0)
     except Timeout as error:
         raise InputError(f"this search already has a driver. `cancel study={study.name}` stops it.") from error
-    with lock, open_launcher(arguments, notes) as launcher:
+    with lock, open_launcher(arguments, notes, typical) as launcher:
         filling = math.ceil(launcher.capacity / len(problem.search.seeds)) + 1  # one more, for when some seeds are done
         driver = Driver(problem, notes / "journal.log", arguments.store)
-        driver.run(launcher, int(trials), int(parallel or min(filling, SLURM_TRIALS * len(names))))
+        driver.run(launcher, int(trials), int(parallel or min(filling, SLURM_TRIALS * len(problem.arms))))
         results = driver.results()
 
     folder = arguments.out / "reports" / study.name / "search"

@@ -4,6 +4,7 @@ import filecmp
 import shutil
 import sys
 from collections import Counter
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from turnlab.cli.arguments import Arguments, parse
@@ -11,10 +12,10 @@ from turnlab.cli.launching import launch
 from turnlab.settings import InputError, unknown
 from turnlab.store.files import as_lines, read_lines, replacing, write_lines
 from turnlab.store.jobs import MODEL, Job
+from turnlab.study import advice
 from turnlab.study.arms import Arm
 from turnlab.study.files import run_seeds
 from turnlab.study.keys import (
-    STUDY_KEYS,
     Settings,
     keys_in,
     no_effect,
@@ -22,10 +23,10 @@ from turnlab.study.keys import (
     played_seeds,
     require,
     resolve,
-    splits_of,
+    study_keys,
     unused,
 )
-from turnlab.study.plan import Manifest, add_run
+from turnlab.study.plan import Manifest, add_run, other_code
 from turnlab.study.stages import Graph
 from turnlab.training.config import RunConfig
 
@@ -42,12 +43,20 @@ SCALES: dict[str, Settings] = {
         "pretrain.habit_updates": 5,
     },
 }
-PLAY_KEYS = keys_in("env", "policy", "context", "eval")
+PLAY = ("env", "policy", "context", "sampler", "endpoint", "eval")
+TRAINING_ONLY = ("policy.lora_rank", "policy.lora_alpha", "policy.gradient_checkpointing", "sampler.ratio_cap")
 
 
-def _request(words: list[str], keys: list[str], defaults: Settings | None = None) -> tuple[Arguments, RunConfig, int]:
+def _play_keys() -> list[str]:
+    return [key for key in keys_in(*PLAY) if key not in TRAINING_ONLY]
+
+
+def _request(
+    words: list[str], keys: Callable[[], list[str]], defaults: Settings | None = None
+) -> tuple[Arguments, RunConfig, int]:
+    """`keys` is asked once the user's code, which may add some, has been imported."""
     arguments = parse(words, "scale", "seed", "seeds")
-    require(arguments.overrides, [*keys, *arguments.own_keys])
+    require(arguments.overrides, [*keys(), *arguments.own_keys])
     options = arguments.options
     if (scale := options.get("scale", "cpu")) not in SCALES:
         raise unknown("scale", scale, SCALES)
@@ -63,7 +72,14 @@ def _request(words: list[str], keys: list[str], defaults: Settings | None = None
 
 def _make(graph: Graph, stage: str, arguments: Arguments) -> bool:
     """Run the graph, so that this stage's output is there."""
-    return launch(graph.stages.values(), arguments, arguments.store / "single" / stage, [stage])
+    made = launch(graph.stages.values(), arguments, arguments.store / "single" / stage, [stage])
+    _warn(other_code(Manifest({}, [], graph.parents(), str(arguments.store), "").origins()[1]))
+    return made
+
+
+def _warn(lines: Iterable[str]) -> None:
+    for line in lines:
+        print(f"turnlab: warning: {line}", file=sys.stderr)
 
 
 def _model_folder(arguments: Arguments, config: RunConfig) -> Path:
@@ -72,7 +88,7 @@ def _model_folder(arguments: Arguments, config: RunConfig) -> Path:
     if Path(config.policy.name).expanduser().resolve() == folder.resolve():
         raise InputError(f"the trained model would replace its own base, {folder}. Choose another out.")
     if folder.exists():
-        jobs = (Job(path) for kind in ("rl", "pretrain") for path in arguments.store.glob(f"{kind}-*"))
+        jobs = (Job(path) for kind in ("rl", "merge", "pretrain") for path in arguments.store.glob(f"{kind}-*"))
         stored = (job.output for job in jobs if job.available)
         if not folder.is_dir() or not any(_same_files(folder, model) for model in stored):
             raise InputError(f"{folder} exists, and is not just a copy of a stored model. Move it, or set out.")
@@ -91,21 +107,23 @@ def _export(job: Job, folder: Path) -> None:
 
 
 def train(words: list[str]) -> int:
-    arguments, config, seed = _request(words, STUDY_KEYS)
+    arguments, config, seed = _request(words, study_keys)
     folder, graph = _model_folder(arguments, config), Graph()
     run = add_run(graph, Arm(config.algo.name, {}, config, {"test": config}), seed)
-    if not _make(graph, run.rl, arguments):
+    model = graph.whole_model(config, run.rl)
+    _warn(advice.warnings(config))
+    if not _make(graph, model, arguments):
         return 1
     result = Manifest({}, [run], graph.parents(), str(arguments.store), "").read(run)
     before, after = result.scores["test"].values()
     print(f"Success: {before:.1%} before RL, {after:.1%} after {result.episodes} episodes ({result.status})")
-    _export(Job(arguments.store / run.rl), folder)
+    _export(Job(arguments.store / model), folder)
     return 0
 
 
 def pretrain(words: list[str]) -> int:
-    keys = [key for key in keys_in("env", "pretrain") if key not in ("env.split", "env.task_seeds")]
-    arguments, config, seed = _request(words, keys)
+    scored = ("env.split", "env.task_seeds")
+    arguments, config, seed = _request(words, lambda: [key for key in keys_in("env", "pretrain") if key not in scored])
     folder, graph = _model_folder(arguments, config), Graph()
     stage = graph.pretraining(config, seed)
     if not _make(graph, stage, arguments):
@@ -117,11 +135,12 @@ def pretrain(words: list[str]) -> int:
 def _play(arguments: Arguments, config: RunConfig, seed: int, tasks: list[int]) -> Job | None:
     graph = Graph()
     stage = graph.evaluation(config, seed, [], tasks, config.policy.name)
+    _warn(advice.warnings(config, trains=False))
     return Job(arguments.store / stage) if _make(graph, stage, arguments) else None
 
 
 def evaluate(words: list[str]) -> int:
-    arguments, config, seed = _request(words, PLAY_KEYS)
+    arguments, config, seed = _request(words, _play_keys)
     if not (job := _play(arguments, config, seed, played_seeds(config, "test", config.eval.tasks))):
         return 1
     episodes, path = read_lines(job.output), arguments.out / "episodes.jsonl"
@@ -132,7 +151,9 @@ def evaluate(words: list[str]) -> int:
 
 
 def demos(words: list[str]) -> int:
-    keys = [key for key in (*PLAY_KEYS, "sft.demos") if key != "eval.tasks"]
+    def keys() -> list[str]:
+        return [key for key in (*_play_keys(), "sft.demos") if key != "eval.tasks"]
+
     arguments, config, seed = _request(words, keys, {"policy": "expert", "sft.demos": 100})
     if not (tasks := played_seeds(config, "demos", config.sft.demos)):
         raise InputError("sft.demos must be at least 1.")
@@ -143,7 +164,7 @@ def demos(words: list[str]) -> int:
     if not wins:
         print(f"turnlab: {config.policy.name} won none of the {len(tasks)} tasks.", file=sys.stderr)
         return 1
-    if held_out := {"test", "validation"}.intersection(splits_of(tasks)):
+    if held_out := {"test", "validation"}.intersection(config.env.splits_of(tasks)):
         print(f"turnlab: warning: these are {min(held_out)} tasks. Do not train on them.", file=sys.stderr)
     if path.exists() and path.read_bytes() != as_lines(wins):  # it may have been edited by hand
         raise InputError(f"{path} exists and holds other demonstrations. Move it, or choose another out.")

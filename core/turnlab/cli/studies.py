@@ -18,7 +18,7 @@ LISTED = 60  # arms and comparisons that `plan` prints
 def run(words: list[str]) -> int:
     arguments = parse(words, *OPTIONS, "detach")
     request = Request(arguments, download=True)
-    check_launcher(arguments)
+    check_launcher(arguments, request.plan.graph.stages.values())
     _check_cap(request, arguments)
     if arguments.launcher.name == "slurm":
         arguments.workspace()

@@ -1,6 +1,7 @@
 """Environments. A new one is a subclass of `EnvConfig` and a line in `ENVS`."""
 
 from turnlab.envs.base import EnvConfig
+from turnlab.envs.gym import GymnasiumConfig
 from turnlab.envs.textworld import TextWorldConfig
 
-ENVS: dict[str, type[EnvConfig]] = {"textworld": TextWorldConfig}
+ENVS: dict[str, type[EnvConfig]] = {"textworld": TextWorldConfig, "gymnasium": GymnasiumConfig}

@@ -1,6 +1,7 @@
 """What the trainer needs from an environment's config, and the seed ranges that keep the splits apart."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,13 +15,19 @@ SPLITS = {
     "demos": range(40_001, 100_001),
     "pretrain": range(100_001, 1_000_001),
 }
-
-
-def split_seeds(split: str, count: int, skip: int = 0) -> range:
-    """The first `count` task seeds of a split, after `skip`."""
-    if skip + count > len(SPLITS[split]):
-        raise InputError(f"the {split} split has {len(SPLITS[split])} tasks, and {skip + count} were asked for.")
-    return SPLITS[split][skip : skip + count]
+ABILITIES = {  # what an environment may lack, and what needs it
+    "expert": ("expert() method", "sft.demos, policy=expert and pretrain"),
+    "actions": ("actions() method", "policy=random"),
+    "progress": ("`has_progress = True`", "reward.density=milestones and dense"),
+    "native_reward": ("`has_native_reward = True`", "reward.density=native"),
+}
+COUNTS = {  # the key that says how many tasks of a split are used
+    "test": "eval.tasks",
+    "validation": "train.validation_tasks",
+    "train": "train.tasks",
+    "demos": "sft.demos",
+    "pretrain": "pretrain.tasks",
+}
 
 
 @dataclass
@@ -50,3 +57,27 @@ class EnvConfig(ABC):
     def pretraining_mix(self) -> list[tuple["EnvConfig", float]]:
         """The variants that `pretrain` plays, each with its share of the tasks."""
         return [(self, 1.0)]
+
+    def offers(self, ability: str) -> bool:
+        """One of `ABILITIES`."""
+        return False
+
+    def require(self, ability: str) -> None:
+        if not self.offers(ability):
+            raise InputError("{} has no {}, which rules out {}.".format(self.name, *ABILITIES[ability]))
+
+    def splits(self) -> Mapping[str, Sequence[int]]:
+        return SPLITS
+
+    def seeds(self, split: str, count: int, skip: int = 0, key: str | None = None) -> Sequence[int]:
+        """The first `count` task seeds of a split, after `skip`."""
+        splits, key = self.splits(), key or COUNTS[split]
+        split = "train" if split in ("demos", "pretrain") and split not in splits else split
+        if skip + count > len(seeds := splits.get(split, ())):
+            raise InputError(
+                f"the {split} split has {len(seeds)} tasks, and {skip + count} were asked for. Lower {key}."
+            )
+        return seeds[skip : skip + count]
+
+    def splits_of(self, seeds: Sequence[int]) -> list[str]:
+        return [split for split, own in self.splits().items() if any(seed in own for seed in seeds)]

@@ -1,15 +1,19 @@
 """Policies, and the settings that they share. Nothing here imports torch."""
 
 from dataclasses import dataclass
+from urllib.parse import urlsplit
 
-from turnlab.settings import setting
+from turnlab.settings import InputError, setting
 
 POLICIES = {
     "tiny": "a small language model, shipped in the package",
     "expert": "the environment's own solver; cannot be trained",
     "random": "any valid action; cannot be trained",
+    "endpoint": "a model behind an OpenAI-compatible server; cannot be trained",
 }
 SCRIPTED_NOISE = {"expert": 0.0, "random": 1.0}
+UNTRAINABLE = (*SCRIPTED_NOISE, "endpoint")
+VLLM_PYTHON = "TURNLAB_VLLM_PYTHON"  # names the Python of an environment that has vLLM
 
 
 @dataclass
@@ -19,8 +23,52 @@ class PolicyConfig:
     max_new_tokens: int = setting(32, min=1)
     batch_tokens: int = setting(16_384, min=1)
     batch_episodes: int = setting(128, min=1)
+    dtype: str = setting("float32", choices=("float32", "bfloat16"), legacy="float32")
+    device: str | None = setting(None, choices=("cpu", "cuda", "mps"), identity=False)
+    lora_rank: int | None = setting(None, min=1, max=512, legacy=None)
+    lora_alpha: float | None = setting(None, above=0, legacy=None)
+    gradient_checkpointing: bool = setting(False, legacy=False)
 
 
 @dataclass
 class ContextConfig:
     k: int | None = setting(None, min=1)
+    max_tokens: int | None = setting(None, min=16, legacy=None)
+    reasoning: bool = setting(True, legacy=True)
+    thinking: bool | None = setting(None, legacy=None)
+
+
+@dataclass
+class SamplerConfig:
+    name: str = setting("transformers", choices=("transformers", "vllm"), legacy="transformers")
+    memory_share: float = setting(0.3, above=0, max=1, identity=False)
+    ratio_cap: float = setting(2.0, min=1, legacy=2.0)
+
+
+@dataclass
+class EndpointConfig:
+    url: str | None = None
+    model: str | None = None
+    key_variable: str = setting("TURNLAB_API_KEY", identity=False)
+    timeout: float = setting(120.0, above=0, identity=False)
+    retries: int = setting(4, min=0, max=20, identity=False)
+    concurrency: int = setting(8, min=1, identity=False)
+
+    def settle(self) -> None:
+        """No message repeats a value, which may hold a key."""
+        if not self.url or not self.model:
+            raise InputError(
+                "policy=endpoint needs endpoint.url, such as http://localhost:8000/v1, and endpoint.model."
+            )
+        try:
+            parts = urlsplit(self.url)
+        except ValueError as error:
+            raise InputError("endpoint.url is not an address.") from error
+        if parts.scheme not in ("http", "https") or not parts.hostname:
+            raise InputError("endpoint.url must start with http:// or https://.")
+        if "@" in parts.netloc or parts.query:
+            raise InputError(
+                "endpoint.url is stored, so it may hold no password or query. Put a key in TURNLAB_API_KEY."
+            )
+        if not self.key_variable.isidentifier() or not self.key_variable.isupper():
+            raise InputError("endpoint.key_variable takes the NAME of an environment variable, and not the key itself.")

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from transformers import DynamicCache
 
+from turnlab.policies.models import computing
 from turnlab.policies.sequences import TokenSequence
 
 
@@ -25,7 +26,8 @@ def padded(rows: Sequence[Sequence[int]], device: torch.device) -> Tensor:
 def logits_at(model: Any, rows: Sequence[int], columns: Sequence[int], **inputs: Any) -> Tensor:
     """[len(rows), vocabulary]. Picked just before the head, so any scaling that the model does after it applies."""
     where = (torch.tensor(rows, device=model.device), torch.tensor(columns, device=model.device))
-    with model.get_output_embeddings().register_forward_pre_hook(lambda _, args: (args[0][where][None], *args[1:])):
+    head = model.get_output_embeddings()
+    with computing(model), head.register_forward_pre_hook(lambda _, args: (args[0][where][None], *args[1:])):
         logits: Tensor = model(**inputs).logits[0]
     return logits.float()
 
@@ -33,12 +35,15 @@ def logits_at(model: Any, rows: Sequence[int], columns: Sequence[int], **inputs:
 def target_logits(model: Any, sequences: Sequence[TokenSequence], share_prompts: bool) -> Tensor:
     """The logits that predict each target of each sequence, in order: [targets, vocabulary]."""
     prompts = [tuple(sequence.ids[: sequence.targets[0] - 1]) for sequence in sequences]
+    sharded = hasattr(model, "unshard")  # by FSDP, whose processes must all call the model equally often
+    recomputes = getattr(model, "recomputes", False) and torch.is_grad_enabled()  # which would write a cache twice
+    share_prompts = share_prompts and not sharded and not recomputes
     shared = _SharedPrompts(model, prompts) if share_prompts and len(set(prompts)) < len(prompts) else None
     skip = [len(prompt) if shared else 0 for prompt in prompts]
     rests = [sequence.ids[start:-1] for sequence, start in zip(sequences, skip, strict=True)]
 
     pieces: dict[int, Tensor] = {}
-    for bucket in _similar_lengths([len(rest) for rest in rests]):
+    for bucket in [list(range(len(rests)))] if sharded else _similar_lengths([len(rest) for rest in rests]):
         ids = padded([rests[index] for index in bucket], model.device)
         inputs = shared.continuing(bucket, ids.shape[1]) if shared else {"use_cache": False}
         rows = [row for row, index in enumerate(bucket) for _ in sequences[index].targets]

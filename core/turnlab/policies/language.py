@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-import logging
 import math
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,40 +10,84 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from transformers import AutoModelForCausalLM, AutoTokenizer, DynamicCache, DynamicLayer
+from transformers import AutoTokenizer
 
-from turnlab.policies import ContextConfig, PolicyConfig
-from turnlab.policies.chat import ChatFormat
+from turnlab.policies import ContextConfig, PolicyConfig, SamplerConfig, models
+from turnlab.policies.chat import ChatFormat, split_reasoning
+from turnlab.policies.critics import HeadCritic, ModelCritic
 from turnlab.policies.forward import context_limit, target_logits
-from turnlab.policies.sampling import CachedSampler, PlainSampler, Replies
+from turnlab.policies.sampling import CachedSampler, PlainSampler, Replies, fast_paths_agree
 from turnlab.policies.sequences import TokenSequence, merge
-from turnlab.types import Action, Chat, End, Seat, generator
+from turnlab.policies.vllm_sampler import VLLMSampler
+from turnlab.policies.weights import is_adapter
+from turnlab.types import Action, Chat, End, Seat
 
 
 class LanguagePolicy:
     def __init__(self, model: Any, tokenizer: Any, config: PolicyConfig, context: ContextConfig) -> None:
         self.model = model.eval()  # always: dropout would set the trainer's probabilities apart from the sampler's
         self.config, self.version = config, 0
-        self.format = ChatFormat(tokenizer, context.k)
+        self.format = ChatFormat(tokenizer, context)
         endings = model.generation_config.eos_token_id
         self.stops = self.format.stops | set(endings if isinstance(endings, list) else [endings]) - {None}
-        self.limit = context_limit(model)
-        self.fast = _fast_paths_agree(model)
-        self._sampler = CachedSampler(model) if self.fast else PlainSampler(model)
+        self.limit = min(context_limit(model), context.max_tokens or 2**31)
+        self.fast = fast_paths_agree(model)
+        self.exact, self.samples_apart = not models.is_half(model), False
+        self.peft: Any = None  # its wrapper around `model`, where that has an adapter
+        self._bare: Any = None  # the same weights, with the adapter off
+        self._sampler: Any = self._sampler_of(model)
 
     @classmethod
-    def load(cls, folder: Path, config: PolicyConfig, context: ContextConfig) -> LanguagePolicy:
-        model = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
-        model.to("cuda" if torch.cuda.is_available() else "cpu")
-        return cls(model, AutoTokenizer.from_pretrained(folder), config, context)
+    def load(cls, folder: Path, config: PolicyConfig, context: ContextConfig, train: bool = True) -> LanguagePolicy:
+        return cls(models.load_model(folder, config, train), AutoTokenizer.from_pretrained(folder), config, context)
 
-    def save(self, folder: Path) -> None:
-        self.model.save_pretrained(folder)
+    def _sampler_of(self, model: Any) -> Any:
+        return CachedSampler(model) if self.fast else PlainSampler(model)
+
+    def ready_to_train(self, seed: int) -> None:
+        if self.config.gradient_checkpointing:
+            models.recompute_layers(self.model)
+        if self.config.lora_rank:
+            self._bare = models.twin(self.model.requires_grad_(False))
+            self.peft = models.add_adapter(self.model, self.config, seed)
+
+    def merge_adapter(self) -> None:
+        if self.peft:
+            self.model, self.peft = self.peft.merge_and_unload(), None
+
+    def use_vllm(self, config: SamplerConfig) -> None:
+        self._sampler = VLLMSampler(Path(self.model.name_or_path), self.config, config, self.limit, self.model.device)
+        self.exact, self.samples_apart = False, True
+
+    def sample_from(self, folder: Path) -> None:
+        """Saved weights, or an adapter on those that it started with. For a sampler that is apart from `model`."""
+        if isinstance(self._sampler, VLLMSampler):
+            return self._sampler.load(folder)
+        self._sampler, self.samples_apart = None, True  # frees the last copy first
+        model = models.load_model(Path(self.model.name_or_path) if is_adapter(folder) else folder, self.config, False)
+        if is_adapter(folder):
+            models.load_adapter(model, folder)
+        self._sampler = self._sampler_of(model)
+
+    def save(self, folder: Path, trained: dict[str, Tensor] | None = None) -> None:
+        """The adapter alone, where there is one. `trained` stands in for the model's own trainable weights."""
+        if self.peft:
+            named = trained and {f"base_model.model.{name}": weights for name, weights in trained.items()}
+            self.peft.save_pretrained(folder, state_dict=named, save_embedding_layers=False)
+            (folder / "README.md").unlink(missing_ok=True)
+        else:
+            kept = self.model.state_dict()
+            buffers = {name: buffer for name, buffer in self.model.named_buffers() if name in kept}
+            self.model.save_pretrained(folder, state_dict=trained and buffers | trained)
         self.format.tokenizer.save_pretrained(folder)
+
+    def close(self) -> None:
+        if isinstance(self._sampler, VLLMSampler):
+            self._sampler.close()
 
     @torch.no_grad()
     def act(self, seats: Sequence[Seat], temperature: float) -> list[Action]:
-        contexts = {seat: self._context(seat) for seat in seats}
+        contexts = {s: self.format.context(s.chat(), [turn.action.tokens for turn in s.episode.turns]) for s in seats}
         actions = {seat: Action("", end=End.OUT_OF_TOKENS) for seat in seats}
         if fitting := [seat for seat in seats if len(contexts[seat]) < self.limit]:
             limits = [min(self.config.max_new_tokens, self.limit - len(contexts[seat])) for seat in fitting]
@@ -53,13 +96,9 @@ class LanguagePolicy:
             for seat, tokens, logprobs in zip(fitting, replies.tokens, replies.logprobs, strict=True):
                 stopped = tokens[-1] in self.stops
                 end = End.UNPARSEABLE if math.isnan(sum(logprobs)) else None if stopped else End.OUT_OF_TOKENS
-                text = self.format.tokenizer.decode(tokens[:-1] if stopped else tokens).strip()
-                actions[seat] = Action(text, contexts[seat], tokens, logprobs, self.version, end)
+                reasoning, text = split_reasoning(self.format.tokenizer.decode(tokens[:-1] if stopped else tokens))
+                actions[seat] = Action(text, contexts[seat], tokens, logprobs, self.version, end, reasoning)
         return list(actions.values())
-
-    def _context(self, seat: Seat) -> list[int]:
-        chat = [*seat.episode.chat(), {"role": "user", "content": seat.observation.text}]
-        return self.format.context(chat, [turn.action.tokens for turn in seat.episode.turns])
 
     def release(self) -> None:
         self._sampler.release()
@@ -82,44 +121,9 @@ class LanguagePolicy:
 
     def frozen(self) -> LanguagePolicy:
         twin = copy.copy(self)
-        twin.model = copy.deepcopy(self.model).requires_grad_(False)
-        twin._sampler = type(self._sampler)(twin.model)
+        twin.model = self._bare or models.twin(self.model).requires_grad_(False)
+        twin._sampler = self._sampler_of(twin.model)
         return twin
 
-    def critic(self) -> nn.Module:
-        return _Critic(copy.deepcopy(self.model), self.fast)
-
-
-class _Critic(nn.Module):
-    """The policy's network with a one-number head, which starts at zero."""
-
-    def __init__(self, model: Any, fast: bool) -> None:
-        super().__init__()
-        head = nn.Linear(model.get_output_embeddings().in_features, 1, device=model.device, dtype=model.dtype)
-        nn.init.zeros_(head.weight)
-        nn.init.zeros_(head.bias)
-        model.set_output_embeddings(head)
-        self.model, self.fast = model, fast
-
-    def forward(self, actions: Sequence[Action]) -> Tensor:
-        return target_logits(self.model, merge(actions), self.fast)[:, 0]
-
-
-@torch.no_grad()
-def _fast_paths_agree(model: Any) -> bool:
-    """Whether the cache across turns and the sharing of prompts give this model's own results on a ragged batch."""
-    contexts = [[1, 2, 3, 4, 5, 6, 7], [8, 9, 10], [8, 9, 10]]
-    replies = Replies([generator(row) for row in range(3)], [2, 4, 3], set(), 1.0)
-    try:
-        windowed = getattr(model.config, "window_size", None)  # a short batch cannot show a window
-        if windowed or any(type(layer) is not DynamicLayer for layer in DynamicCache(config=model.config).layers):
-            return False
-        CachedSampler(model).sample(range(3), contexts, replies)
-        sequences = merge(Action("", *pair) for pair in zip(contexts, replies.tokens, strict=True))
-        plain, shared = (target_logits(model, sequences, share).log_softmax(-1) for share in (False, True))
-    except Exception:  # models refuse a custom cache or mask in many ways
-        logging.getLogger(__name__).warning("Using the plain sampler, since the fast one raised:", exc_info=True)
-        return False
-    tokens = torch.tensor([[token] for reply in replies.tokens for token in reply], device=plain.device)
-    sampled = plain.new_tensor([[score] for reply in replies.logprobs for score in reply])
-    return torch.allclose(plain, shared, atol=1e-3) and torch.allclose(plain.gather(1, tokens), sampled, atol=1e-3)
+    def critic(self, own_model: bool = True) -> nn.Module:
+        return (ModelCritic if own_model else HeadCritic)(self.model, self.fast)

@@ -1,14 +1,18 @@
 """Two samplers that give the same replies: a plain one for any model, and one that keeps its KV cache across turns."""
 
+import logging
 import random
 from collections.abc import Hashable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
-from transformers import Cache, GenerationConfig
+from transformers import Cache, DynamicCache, DynamicLayer, GenerationConfig
 
-from turnlab.policies.forward import cache_argument, context_limit, logits_at, padded
+from turnlab.policies.forward import cache_argument, context_limit, logits_at, padded, target_logits
+from turnlab.policies.models import computing, is_half
+from turnlab.policies.sequences import merge
+from turnlab.types import Action, generator
 
 
 class Replies:
@@ -60,7 +64,8 @@ class PlainSampler:
         published = self.model.generation_config  # its repetition penalty and the like would change the logits
         self.model.generation_config = GenerationConfig(max_new_tokens=max(replies.limits), pad_token_id=0)
         try:
-            self.model.generate(ids, attention_mask=mask, logits_processor=[force], stopping_criteria=[finished])
+            with computing(self.model):
+                self.model.generate(ids, attention_mask=mask, logits_processor=[force], stopping_criteria=[finished])
         finally:
             self.model.generation_config = published
 
@@ -150,3 +155,24 @@ def _common(a: list[int], b: list[int]) -> int:
     """The length of the longest common prefix."""
     length = min(len(a), len(b))
     return length if a[:length] == b[:length] else next(index for index in range(length) if a[index] != b[index])
+
+
+@torch.no_grad()
+def fast_paths_agree(model: Any) -> bool:
+    """Whether the cache across turns and the sharing of prompts give this model's own results on a ragged batch."""
+    contexts = [[1, 2, 3, 4, 5, 6, 7], [8, 9, 10], [8, 9, 10]]
+    replies = Replies([generator(row) for row in range(3)], [2, 4, 3], set(), 1.0)
+    try:
+        windowed = getattr(model.config, "window_size", None)  # a short batch cannot show a window
+        if windowed or any(type(layer) is not DynamicLayer for layer in DynamicCache(config=model.config).layers):
+            return False
+        CachedSampler(model).sample(range(3), contexts, replies)
+        sequences = merge(Action("", *pair) for pair in zip(contexts, replies.tokens, strict=True))
+        plain, shared = (target_logits(model, sequences, share).log_softmax(-1) for share in (False, True))
+    except Exception:  # models refuse a custom cache or mask in many ways
+        logging.getLogger(__name__).warning("Using the plain sampler, since the fast one raised:", exc_info=True)
+        return False
+    tokens = torch.tensor([[token] for reply in replies.tokens for token in reply], device=plain.device)
+    sampled = plain.new_tensor([[score] for reply in replies.logprobs for score in reply])
+    gaps = [(plain - shared).abs(), (plain.gather(1, tokens) - sampled).abs()]
+    return all(gap.mean() < 0.25 if is_half(model) else gap.max() < 1e-3 for gap in gaps)

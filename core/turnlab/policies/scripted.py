@@ -1,9 +1,9 @@
 """Players that ask the environment what to do: for demonstrations, pre-training and reference scores."""
 
+import random
 from collections.abc import Sequence
 from typing import Any
 
-from turnlab.settings import InputError
 from turnlab.types import Action, Seat
 
 
@@ -14,16 +14,10 @@ class ScriptedPolicy:
         self.noise = noise
 
     def act(self, seats: Sequence[Seat], temperature: float) -> list[Action]:
-        return [
-            Action(seat.rng.choice(_ask(seat, "actions")) if seat.rng.random() < self.noise else _ask(seat, "expert"))
-            for seat in seats
-        ]
+        return [Action(self._choose(seat.env, seat.rng)) for seat in seats]
+
+    def _choose(self, env: Any, rng: random.Random) -> str:
+        return str(rng.choice(list(env.actions())) if rng.random() < self.noise else env.expert())
 
     def release(self) -> None:
         pass
-
-
-def _ask(seat: Seat, method: str) -> Any:
-    if not hasattr(seat.env, method):
-        raise InputError(f"{type(seat.env).__name__} has no {method}() method, which scripted play needs.")
-    return getattr(seat.env, method)()

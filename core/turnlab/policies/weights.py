@@ -1,6 +1,7 @@
 """Finds a policy's files, and names them by their contents."""
 
 import difflib
+import json
 from pathlib import Path
 
 from turnlab.policies import POLICIES
@@ -23,9 +24,19 @@ def locate(name: str, download: bool, revision: str | None = None) -> Path | Non
         folder = fetched
     elif revision:
         raise InputError(f"policy.revision has no effect: {name} is not a Hugging Face id.")
+    if is_adapter(folder):
+        raise InputError(f"policy '{name}' is only an adapter. Merge it into its base first, as `turnlab train` does.")
     if not (folder / "config.json").is_file() or not any(folder.glob("*.safetensors")):
         raise InputError(f"policy '{name}' is not a saved model: {folder} needs config.json and .safetensors weights.")
     return folder.resolve()
+
+
+def is_adapter(folder: Path) -> bool:
+    return (folder / "adapter_config.json").exists()
+
+
+def adapter_rank(folder: Path) -> int:
+    return int(json.loads((folder / "adapter_config.json").read_text())["r"])
 
 
 def model_files(folder: Path) -> list[Path]:

@@ -1,11 +1,19 @@
 """Turns what an environment reports into a reward for each turn."""
 
+import asyncio
+import inspect
+import math
+import operator
 import random
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
-from turnlab.settings import setting
+from turnlab.settings import InputError, setting
+from turnlab.signatures import bound, config_class
 from turnlab.types import Episode
+
+Share = Callable[[Callable[[Sequence[Episode]], list[Any]], Sequence[Episode]], list[Any]]
 
 # What an episode has earned, besides the 1 for a win, once its best progress is p. None of them passes 1, and a win
 # counts as p = 1, so every win outscores every loss.
@@ -18,22 +26,59 @@ DENSITIES: dict[str, Callable[[float], float]] = {
 
 @dataclass
 class RewardConfig:
-    density: str = setting("sparse", choices=tuple(DENSITIES))
+    density: str = setting("sparse", choices=(*DENSITIES, "native"))
     shuffle: bool = False
+    function: str | None = setting(None, legacy=None)
+
+    def needs(self) -> str | None:
+        """What the environment must report."""
+        return {"sparse": None, "native": "native_reward"}.get(self.density, "progress")
 
 
-def pay(episodes: Sequence[Episode], config: RewardConfig, rng: random.Random) -> None:
-    """Set the reward of every turn in a batch."""
-    earned = DENSITIES[config.density]
+def own_reward(reference: str, target: Any) -> type:
+    if inspect.isclass(target):
+        raise InputError(f"{reference} is a class, and a reward is a function of an episode.")
+    return config_class(RewardConfig, "function", reference, target)
+
+
+def pay(episodes: Sequence[Episode], config: RewardConfig, rng: random.Random, share: Share = operator.call) -> None:
+    """Set the reward of every turn in a batch. Processes `share` a user's function, so all get the same numbers."""
     for episode in episodes:
-        best = 0.0
-        for turn in episode.turns:
-            won = episode.success and turn is episode.turns[-1]
-            reached = 1.0 if won else max(best, min(turn.step.progress or 0.0, 1.0))
-            turn.reward = earned(reached) - earned(best) + won
-            best = reached
+        _pay_density(episode, config.density)
+    if config.function:
+        for episode, rewards in zip(episodes, share(lambda own: asyncio.run(_ask(own, config)), episodes), strict=True):
+            for turn, reward in zip(episode.turns, rewards, strict=True):
+                turn.reward = reward
     if config.shuffle:
         _shuffle(episodes, rng)
+
+
+def _pay_density(episode: Episode, density: str) -> None:
+    best = 0.0
+    for turn in episode.turns:
+        won = episode.success and turn is episode.turns[-1]
+        reached = 1.0 if won else max(best, min(turn.step.progress or 0.0, 1.0))
+        if earned := DENSITIES.get(density):
+            turn.reward = float(earned(reached) - earned(best) + won)
+        else:
+            turn.reward = float(turn.step.native_reward or 0.0)
+        best = reached
+
+
+async def _ask(episodes: Sequence[Episode], config: RewardConfig) -> list[list[float]]:
+    async def one(episode: Episode) -> list[float]:
+        paid = bound(config)(episode)
+        paid = await paid if inspect.isawaitable(paid) else paid
+        try:
+            rewards = list(paid) if isinstance(paid, list | tuple) else [0.0] * (len(episode.turns) - 1) + [paid]
+            sound = len(rewards) == len(episode.turns) and all(map(math.isfinite, rewards))
+        except TypeError:
+            sound = False
+        if not sound:
+            raise InputError(f"{config.function} must give a finite number, or a list of one a turn, not {paid!r}.")
+        return [float(reward) for reward in rewards]
+
+    return await asyncio.gather(*map(one, episodes))
 
 
 def _shuffle(episodes: Sequence[Episode], rng: random.Random) -> None:

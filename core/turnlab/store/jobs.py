@@ -19,7 +19,15 @@ BEGUN = "begun.json"
 MACHINE = {"packages", "hardware"}  # of a provenance; known only once the work is done
 LOG = "log.txt"
 STOP = "stop"  # asks a running job to give up
-OUTPUTS = {"tasks": TASKS, "demos": EPISODES, "eval": EPISODES, "sft": MODEL, "rl": MODEL, "pretrain": MODEL}
+OUTPUTS = {
+    "tasks": TASKS,
+    "demos": EPISODES,
+    "eval": EPISODES,
+    "sft": MODEL,
+    "rl": MODEL,
+    "merge": MODEL,
+    "pretrain": MODEL,
+}
 
 
 @dataclass(frozen=True)

@@ -107,6 +107,14 @@ def read_run(
     )
 
 
+def large_mismatch(curve: Iterable[float | None]) -> str | None:
+    """A warning, where the sampler's policy was too far from the trainer's for the correction to be trusted."""
+    if (worst := max(filter(None, curve), default=0)) <= 0.05:
+        return None
+    advice = "Try policy.dtype=float32, or the other sampler"
+    return f"the sampler's log-probabilities were {worst:.2g} from the trainer's. {advice}"
+
+
 def _short(value: Any) -> Any:
     """Four significant digits keep the file small."""
     if not isinstance(value, float):

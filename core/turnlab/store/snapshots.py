@@ -1,4 +1,4 @@
-"""Copies of turnlab's code inside the store. Jobs run these, so editing the code never reaches a queued job."""
+"""Copies of turnlab's code and the user's, inside the store. Jobs run these, so no edit reaches a queued job."""
 
 import hashlib
 import json
@@ -7,18 +7,19 @@ import shutil
 import subprocess
 import sys
 import tempfile
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cache
 from importlib import metadata
 from pathlib import Path
 from typing import Any
 
+from turnlab import plugins
 from turnlab.settings import InputError, unknown
 from turnlab.store.files import read_json, sha256, write_json
 
 PACKAGE = Path(__file__).resolve().parent.parent
 NOT_RESULTS = ("analysis", "cli", "study", "store")  # no edit there changes what a stage computes
-LIBRARIES = ("torch", "transformers", "trl", "tokenizers", "textworld", "numpy")
+LIBRARIES = ("torch", "transformers", "trl", "tokenizers", "textworld", "numpy", "peft")
 
 
 @dataclass(frozen=True)
@@ -26,10 +27,14 @@ class Snapshot:
     name: str  # hashes every file
     source: str  # hashes the code that results depend on
     commit: str | None
+    modules: dict[str, str] = field(default_factory=dict)  # a hash of each of the user's, with all that it imports
 
     def made(self, provenance: dict[str, Any]) -> bool:
         """Whether a stage that recorded this ran the same training code."""
-        return provenance.get("source") == self.source
+        theirs = provenance.get("modules", {}).items()
+        return provenance.get("source") == self.source and all(
+            self.modules.get(top, code) == code for top, code in theirs
+        )
 
 
 def _files(package: Path) -> list[Path]:
@@ -59,11 +64,35 @@ def _commit() -> str | None:
     return head + ("+edits" if changes else "") or None
 
 
-@cache
 def current() -> Snapshot:
     """The code that this process runs."""
-    record = PACKAGE.parent / "snapshot.json"
-    return Snapshot(**read_json(record)) if record.exists() else _describe(PACKAGE)
+    return _with_modules(tuple(sorted(plugins.found.items())))
+
+
+@cache
+def _with_modules(found: tuple[tuple[str, Path], ...]) -> Snapshot:
+    if (record := PACKAGE.parent / "snapshot.json").exists():
+        return Snapshot(**read_json(record))
+    if not found:
+        return _describe(PACKAGE)
+    modules = {top: _hash(sorted(plugins.sources(top, folder).items())) for top, folder in found}
+    package = _with_modules(())
+    return replace(package, name=_hash([package.name, modules, found]), modules=modules)
+
+
+def _hash(facts: Any) -> str:
+    return hashlib.sha256(repr(facts).encode()).hexdigest()[:12]
+
+
+def _copy_modules(into: Path) -> None:
+    origins = {}
+    for top, folder in plugins.found.items():
+        for name, code in plugins.sources(top, folder).items():
+            (into / name).parent.mkdir(parents=True, exist_ok=True)
+            (into / name).write_bytes(code)
+            origins[name.partition("/")[0].removesuffix(".py")] = str(folder)
+    if origins:
+        (into / plugins.ORIGINS).write_text(json.dumps(origins))
 
 
 def take(root: Path) -> Path:
@@ -74,8 +103,9 @@ def take(root: Path) -> Path:
         with tempfile.TemporaryDirectory(dir=folder.parent, prefix=".") as scratch:
             copy = Path(scratch) / "copy"
             shutil.copytree(PACKAGE, copy / PACKAGE.name, ignore=shutil.ignore_patterns("__pycache__", "_bundled"))
-            if _describe(copy / PACKAGE.name).name != current().name:
+            if _describe(copy / PACKAGE.name).name != _with_modules(()).name:
                 raise InputError("turnlab's code changed while this command began. Run it again.")
+            _copy_modules(copy / plugins.COPIES.name)
             write_json(copy / "snapshot.json", vars(current()))
             try:
                 copy.rename(folder)
@@ -89,6 +119,8 @@ def find(root: Path, name: str) -> Path:
     stored = {path.parent.name: path.parent for path in root.glob("code/*/snapshot.json")}
     if name not in stored:
         raise InputError(f"{unknown('code snapshot', name, stored)} `plan` names those behind stored results.")
+    if lacking := current().modules.keys() - read_json(stored[name] / "snapshot.json").get("modules", {}):
+        raise InputError(f"the code snapshot {name} does not have your module {min(lacking)}.")
     return stored[name]
 
 
@@ -96,13 +128,16 @@ def stored(folder: Path) -> Snapshot:
     return Snapshot(**read_json(folder / "snapshot.json"))
 
 
-def provenance() -> dict[str, Any]:
+def provenance(spec: dict[str, Any]) -> dict[str, Any]:
     """What a stage records about the process that ran it."""
     torch = sys.modules.get("torch")
     gpu = torch.cuda.get_device_name() if torch and torch.cuda.is_initialized() else None
+    values = (value for section in spec["config"].values() for value in section.values())
+    used = {plugins.REFERENCE.sub(r"\1", value) for value in values if plugins.is_reference(value)}
     return {
         "snapshot": current().name,
         "source": current().source,
+        "modules": {top: code for top, code in current().modules.items() if top in used},
         "commit": current().commit,
         "packages": _packages(),
         "hardware": {"cpu": _cpu(), "gpu": gpu, "threads": torch.get_num_threads() if torch else None},

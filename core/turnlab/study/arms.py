@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from turnlab.settings import InputError, unknown
 from turnlab.study.files import MAX_RUNS, StudyFile, label
-from turnlab.study.keys import KEYS, STUDY_KEYS, Settings, layered, no_effect, require, resolve, unused
+from turnlab.study.keys import Settings, all_keys, layered, no_effect, require, resolve, study_keys, unused
 from turnlab.study.space import Tuned
 from turnlab.training.config import RunConfig
 
@@ -54,7 +54,9 @@ def expand(study: StudyFile, overrides: Overrides, seeds: int, tuned: Tuned | No
     arms, idle = [], dict[int, set[str]]()  # by layer: its keys that no arm has used so far
     for draft in drafts:
         asked = {
-            key: factors[key][level][key] for key, level in draft.levels.items() if key in overrides and key in KEYS
+            key: factors[key][level][key]
+            for key, level in draft.levels.items()
+            if key in overrides and key in all_keys()
         }
         settings = layered(study.base, *draft.layers, asked | pinned)
         if tuned:
@@ -84,13 +86,13 @@ def _tuned_for(tuned: Tuned, draft: _Draft, settings: Settings) -> Settings:
 
 def _overridden(study: StudyFile, overrides: Overrides) -> tuple[Factors, Settings]:
     """The factors with the levels that were asked for, and the settings pinned for every arm."""
-    require(overrides, [*STUDY_KEYS, *study.factors])
+    require(overrides, [*study_keys(), *study.factors])
     factors, pinned = dict(study.factors), {}
     for key, values in overrides.items():
         written = study.factors.get(key, {})
         if len({label(value) for value in values}) < len(values):
             raise InputError(f"{key} lists a value twice.")
-        if key not in KEYS and (strange := [value for value in values if label(value) not in written]):
+        if key not in all_keys() and (strange := [value for value in values if label(value) not in written]):
             raise unknown(f"level of {key}", strange[0], written)
         if written or len(values) > 1:
             factors[key] = {label(value): written.get(label(value), {key: value}) for value in values}

@@ -12,7 +12,17 @@ from omegaconf.errors import OmegaConfBaseException
 from turnlab.settings import InputError, read_text, unknown
 from turnlab.store.results import COLUMN
 from turnlab.store.snapshots import PACKAGE
-from turnlab.study.keys import STUDY_KEYS, Settings, canonical, flatten, keys_in, layered, parse_seeds, require
+from turnlab.study.keys import (
+    Settings,
+    canonical,
+    flatten,
+    import_named,
+    keys_in,
+    layered,
+    parse_seeds,
+    require,
+    study_keys,
+)
 from turnlab.study.space import Search, read_search
 
 HOME = PACKAGE / "_bundled" if (PACKAGE / "_bundled").is_dir() else PACKAGE.parent.parent  # a wheel, or a checkout
@@ -69,7 +79,7 @@ def load(study: str, scale: str | None) -> StudyFile:
         raise unknown("study", study, shipped())
     text = read_text(path)
     try:
-        _mapping(yaml.safe_load(text), "the study")
+        import_named(_mapping(yaml.safe_load(text), "the study"), path.parent)
         return _Reader(path).study(OmegaConf.to_container(OmegaConf.create(text)), scale)
     except (yaml.YAMLError, OmegaConfBaseException) as error:
         cause = " ".join(str(error).replace('in "<unicode string>", ', "at ").split())
@@ -84,7 +94,9 @@ def _mapping(value: Any, what: str, valid: list[str] | None = None) -> dict[str,
     entries = {label(name): entry for name, entry in (value or {}).items()}
     for name in entries:
         if valid and name not in valid:
-            hint = " Settings go under `base`." if name.partition(".")[0] in STUDY_KEYS or name in STUDY_KEYS else ""
+            hint = (
+                " Settings go under `base`." if name.partition(".")[0] in study_keys() or name in study_keys() else ""
+            )
             raise InputError(f"in {what}: {unknown('entry', name, valid)}{hint}")
     return entries
 
@@ -145,13 +157,13 @@ class _Reader:
         """A path may be relative to the study file, or else to the current folder."""
         return (self.path.parent / name).resolve() if (self.path.parent / name).exists() else Path(name).expanduser()
 
-    def settings(self, value: Any, what: str, valid: list[str] = STUDY_KEYS) -> Settings:
+    def settings(self, value: Any, what: str, valid: list[str] | None = None) -> Settings:
         settings = flatten(_mapping(value, what))
         try:
-            require(settings, valid)
+            require(settings, valid or study_keys())
         except InputError as error:
             raise InputError(f"in {what}: {error}") from error
-        for key in ("policy", "sft.data"):
+        for key in ("policy", "sft.data", "env.data"):
             if settings.get(key) and settings[key] != "tiny" and (path := self.beside(str(settings[key]))).exists():
                 settings[key] = str(path)
         return settings
@@ -169,9 +181,9 @@ class _Reader:
                 raise InputError(f"{what} lists a level twice.")
             return {label(value): self.settings({factor: value}, what) for value in levels}
         if "." in factor:
-            require([factor], STUDY_KEYS)
+            require([factor], study_keys())
         return {
-            label(name): self.settings({factor: name} if factor in STUDY_KEYS else {}, what)
+            label(name): self.settings({factor: name} if factor in study_keys() else {}, what)
             | self.settings(settings, f"level {name} of {what}")
             for name, settings in levels.items()
         }

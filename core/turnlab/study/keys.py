@@ -9,15 +9,17 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
+import yaml
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from turnlab.envs.base import SPLITS, split_seeds
+from turnlab import plugins
+from turnlab.envs.base import COUNTS
 from turnlab.settings import InputError, check, unknown
-from turnlab.training.config import REGISTRIES, SECTIONS, RunConfig
+from turnlab.training.config import REGISTRIES, SECTIONS, RunConfig, registered
 
 Settings = dict[str, Any]  # by dotted key; `algo` stands for `algo.name`
-NAMED = ("env", "algo", "policy", "launcher")
+NAMED = ("env", "algo", "policy", "sampler", "launcher")
 
 
 def canonical(key: str) -> str:
@@ -28,19 +30,42 @@ def fields(section: str, kind: Any) -> dict[str, dataclasses.Field[Any]]:
     return {canonical(f"{section}.{field.name}"): field for field in dataclasses.fields(kind)}
 
 
-KEYS = {
-    key: field
-    for section in SECTIONS
-    for kind in (REGISTRIES[section].values() if section in REGISTRIES else [getattr(RunConfig(), section)])
-    for key, field in fields(section, kind).items()
-}
+def all_keys() -> dict[str, dataclasses.Field[Any]]:
+    """With those of the user's code that has been named so far."""
+    return _keys_of(tuple((key, kind) for key, registry in REGISTRIES.items() for kind in registry.values()))
+
+
+@lru_cache(maxsize=1)
+def _keys_of(picked: tuple[tuple[str, type], ...]) -> dict[str, dataclasses.Field[Any]]:
+    kinds = [(name, getattr(RunConfig(), name)) for name in SECTIONS] + [
+        (key.partition(".")[0], kind) for key, kind in picked
+    ]
+    return {key: field for section, kind in kinds for key, field in fields(section, kind).items()}
 
 
 def keys_in(*sections: str) -> list[str]:
-    return [key for key in KEYS if key.partition(".")[0] in sections]
+    return [key for key in all_keys() if key.partition(".")[0] in sections]
 
 
-STUDY_KEYS = keys_in(*(section for section in SECTIONS if section != "pretrain"))
+def study_keys() -> list[str]:
+    return keys_in(*(section for section in SECTIONS if section not in ("pretrain", "endpoint")))
+
+
+def import_named(content: Any, folder: Path | None = None, key: str = "") -> None:
+    """Import the user's code wherever settings name it, however they are nested, so that its keys are known."""
+    if isinstance(content, Mapping):
+        for name, value in content.items():
+            import_named(name, folder, key)  # a level's name
+            import_named(value, folder, f"{key}.{name}")
+    elif isinstance(content, list):
+        for value in content:
+            import_named(value, folder, key)
+    elif plugins.is_reference(content):
+        for picker in REGISTRIES:
+            if key.endswith((f".{picker}", f".{picker}.name")):
+                registered(picker, content, folder)
+        if key.endswith(".env.task") and folder and plugins.has(top := content.partition(":")[0], folder):
+            plugins.import_module(top, folder)  # Gymnasium's module:id
 
 
 def flatten(nested: Mapping[Any, Any], prefix: str = "") -> Settings:
@@ -68,7 +93,7 @@ def layered(*layers: Settings) -> Settings:
     merged: Settings = {}
     for layer in layers:
         for key in list(merged):
-            if f"{key.partition('.')[0]}.{KEYS[key].metadata.get('refines')}" in layer:
+            if f"{key.partition('.')[0]}.{all_keys()[key].metadata.get('refines')}" in layer:
                 del merged[key]
         merged |= layer
     return merged
@@ -80,8 +105,10 @@ def build(kinds: dict[str, Any], settings: Settings) -> dict[str, Any]:
     known = {key: field for section, kind in kinds.items() for key, field in fields(section, kind).items()}
     for key in (key for key in settings if key in known):
         try:
-            OmegaConf.update(tree, f"{key.partition('.')[0]}.{known[key].name}", settings[key], merge=False)
-        except OmegaConfBaseException as error:
+            listed = isinstance(settings[key], str) and str(known[key].type).startswith("list[")
+            value = yaml.safe_load(settings[key]) if listed else settings[key]
+            OmegaConf.update(tree, f"{key.partition('.')[0]}.{known[key].name}", value, merge=False)
+        except (OmegaConfBaseException, yaml.YAMLError) as error:
             wanted = getattr(known[key].type, "__name__", known[key].type)
             raise InputError(f"{key} must be {_in_words(str(wanted))}, not {settings[key]!r}.") from error
     try:
@@ -107,10 +134,8 @@ def resolve(settings: Settings) -> RunConfig:
     """Settings that the chosen algorithm or environment lacks are passed over; `unused` names them."""
     defaults = RunConfig()
     kinds: dict[str, Any] = {section: type(getattr(defaults, section)) for section in SECTIONS}
-    for section, registry in REGISTRIES.items():
-        if (name := str(settings.get(section, getattr(defaults, section).name))) not in registry:
-            raise unknown(section, name, registry)
-        kinds[section] = registry[name]
+    for key in REGISTRIES.keys() & settings.keys():
+        kinds[key.partition(".")[0]] = registered(key, settings[key])
     if "${" in repr(settings):  # a value may refer to any other
         config = RunConfig(**build(kinds, settings))
     else:  # thousands of arms have few distinct sections among them, and OmegaConf is slow
@@ -119,6 +144,8 @@ def resolve(settings: Settings) -> RunConfig:
             **{name: copy.copy(_section(name, kinds[name], json.dumps(parts[name], default=str))) for name in kinds}
         )
     config.env.settle()
+    if config.policy.name == "endpoint":
+        config.endpoint.settle()
     config.sft.data = str(Path(config.sft.data).expanduser().resolve()) if config.sft.data else None
     if config.train.batch_size < config.algo.group_size:
         raise InputError(f"train.batch_size ({config.train.batch_size}) is less than one group of algo.group_size.")
@@ -132,11 +159,20 @@ def unused(settings: Settings, config: RunConfig) -> set[str]:
         lacking |= {key for key in settings if key.startswith("sft.")} - {"sft.demos", "sft.data"}
     if config.env.task_seeds is not None:
         lacking |= {"eval.tasks"} & set(settings)
+    if config.policy.name != "endpoint":
+        lacking |= {key for key in settings if key.startswith("endpoint.")}
+    if not config.policy.lora_rank:
+        lacking |= {"policy.lora_alpha"} & set(settings)
     return lacking
 
 
 def no_effect(key: str) -> str:
-    reasons = {"sft": "it needs sft.demos or sft.data", "eval": "env.task_seeds names the tasks"}
+    reasons = {
+        "sft": "it needs sft.demos or sft.data",
+        "eval": "env.task_seeds names the tasks",
+        "endpoint": "it needs policy=endpoint",
+        "policy": "it needs policy.lora_rank",
+    }
     section = key.partition(".")[0]
     return f"{key} has no effect: {reasons.get(section, f'it is not a setting of the chosen {section}')}."
 
@@ -157,16 +193,12 @@ def parse_seeds(key: str, value: Any) -> list[int]:
 
 def played_seeds(config: RunConfig, split: str, count: int) -> list[int]:
     """The tasks that `env.task_seeds` or `env.split` names, or else the first of `split`."""
-    if config.env.task_seeds is not None:
-        seeds = parse_seeds("env.task_seeds", config.env.task_seeds)
-        if config.env.split and not all(seed in SPLITS[config.env.split] for seed in seeds):
-            span = SPLITS[config.env.split]
-            raise InputError(f"env.task_seeds lie outside env.split={config.env.split}, {span[0]} to {span[-1]}.")
-        return seeds
-    return list(split_seeds(config.env.split or split, count))
-
-
-def splits_of(seeds: list[int]) -> list[str]:
-    low, high = min(seeds), max(seeds)
-    near = {split: span for split, span in SPLITS.items() if low < span.stop and high >= span.start}
-    return [split for split, span in near.items() if any(seed in span for seed in seeds)]
+    env = config.env
+    if env.task_seeds is None:
+        return list(env.seeds(env.split or split, count, key=COUNTS[split]))
+    seeds, span = parse_seeds("env.task_seeds", env.task_seeds), env.splits().get(env.split or "", ())
+    if env.split and not all(seed in span for seed in seeds):
+        raise InputError(
+            f"env.task_seeds lie outside env.split={env.split}{f', {span[0]} to {span[-1]}' if span else ''}."
+        )
+    return seeds

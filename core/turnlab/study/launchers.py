@@ -17,6 +17,7 @@ SLURM_ONLY = (
     "account",
     "qos",
     "gpus",
+    "nodes",
     "time",
     "driver_time",
     "array_limit",
@@ -38,6 +39,7 @@ class LauncherConfig:
     account: str | None = None
     qos: str | None = None
     gpus: int = setting(0, min=0)
+    nodes: int = setting(1, min=1)
     time: str = "60"
     driver_time: str = "1-00"
     array_limit: int = setting(256, min=1)

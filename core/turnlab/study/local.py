@@ -9,6 +9,7 @@ from collections.abc import Collection, Iterable
 from contextlib import suppress
 
 from turnlab.store.jobs import STOP, Job
+from turnlab.study.failures import LESS_MEMORY
 from turnlab.study.launchers import LauncherConfig
 from turnlab.study.machine import slots
 from turnlab.study.progress import Progress
@@ -48,7 +49,7 @@ class _Worker:
             return bytes.fromhex(answer.decode()).decode() or None
         status = self.process.wait()
         how = f"was killed by signal {-status}" if status < 0 else f"exited with status {status}"
-        job.fail(cause := f"the worker {how}{', perhaps for lack of memory' if status == -9 else ''}.")
+        job.fail(cause := f"the worker {how}.{f' If memory ran out: {LESS_MEMORY}' if status == -9 else ''}")
         return cause
 
     def stop(self) -> None:
@@ -60,10 +61,10 @@ class _Worker:
 
 
 class LocalLauncher:
-    def __init__(self, workspace: Workspace, config: LauncherConfig) -> None:
+    def __init__(self, workspace: Workspace, config: LauncherConfig, processes: int = 1) -> None:
         self.schedule = Schedule(workspace)
         shared = config.variables() | job_variables(workspace.code, workspace.scratch)
-        self.workers = [_Worker(shared | own) for own in slots(config)]
+        self.workers = [_Worker(shared | own) for own in slots(config, processes)]
         self.capacity = len(self.workers)
         self.running: dict[_Worker, Stage] = {}
         self.progress = Progress(self.capacity, workspace.root)

@@ -10,13 +10,16 @@ import psutil
 from turnlab.study.launchers import LauncherConfig
 
 
-def slots(config: LauncherConfig) -> list[dict[str, str]]:
-    """The environment variables of each worker: as many as cores, memory and GPUs allow."""
+def slots(config: LauncherConfig, processes: int = 1) -> list[dict[str, str]]:
+    """The environment variables of each worker: as many as cores, memory and GPUs allow, for runs of this size."""
     devices = gpus()
     fitting = min(cores() // config.threads, int(memory_gb() // config.memory_gb), len(devices) or cores())
+    width = min(processes, len(devices))
     return [
-        {"CUDA_VISIBLE_DEVICES": devices[index % len(devices)]} if devices else {}
-        for index in range(config.workers or max(1, fitting))
+        {"CUDA_VISIBLE_DEVICES": ",".join(devices[(index * width + place) % len(devices)] for place in range(width))}
+        if devices
+        else {}
+        for index in range(config.workers or max(1, fitting // processes))
     ]
 
 

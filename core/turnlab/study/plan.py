@@ -11,15 +11,16 @@ from typing import Any
 
 from filelock import FileLock
 
-from turnlab.policies import SCRIPTED_NOISE
+from turnlab.policies import UNTRAINABLE
 from turnlab.settings import InputError
 from turnlab.store import snapshots
 from turnlab.store.files import read_json, write_json
 from turnlab.store.jobs import Job
 from turnlab.store.results import RunResult, StudyResults, read_run
+from turnlab.study import advice
 from turnlab.study.arms import Arm, Design
 from turnlab.study.files import StudyFile
-from turnlab.study.keys import played_seeds, splits_of
+from turnlab.study.keys import played_seeds
 from turnlab.study.stages import Graph
 from turnlab.training.config import RunConfig
 
@@ -41,7 +42,7 @@ class Run:
 
 
 def add_run(graph: Graph, arm: Arm, seed: int) -> Run:
-    if (policy := arm.config.policy.name) in SCRIPTED_NOISE:
+    if (policy := arm.config.policy.name) in UNTRAINABLE:
         raise InputError(f"policy={policy} cannot be trained. `eval` and `demos` take it.")
     tasks = {name: _held_out(config) for name, config in arm.test_sets.items()}
     graph.arm, label = arm.name, f"{arm.name}, seed {seed}"
@@ -52,7 +53,7 @@ def add_run(graph: Graph, arm: Arm, seed: int) -> Run:
     }
     rl = graph.rl(arm.config, seed, start, label)
     tests = {
-        name: (before[name], graph.evaluation(config, seed, [rl], tasks[name], f"{name} after {label}"))
+        name: (before[name], graph.evaluation(config, seed, graph.trained(rl), tasks[name], f"{name} after {label}"))
         for name, config in arm.test_sets.items()
     }
     return Run(arm.name, seed, rl, tests)
@@ -60,7 +61,7 @@ def add_run(graph: Graph, arm: Arm, seed: int) -> Run:
 
 def _held_out(config: RunConfig) -> list[int]:
     seeds = played_seeds(config, "test", config.eval.tasks)
-    if trained_on := [split for split in splits_of(seeds) if split not in ("test", "validation")]:
+    if trained_on := [split for split in config.env.splits_of(seeds) if split not in ("test", "validation")]:
         raise InputError(
             f"env.split and env.task_seeds choose the tasks that a run is scored on, and these are in the "
             f"{trained_on[0]} split. Use test or validation."
@@ -145,7 +146,8 @@ class Plan:
         for run in self.runs[: len(self.design.arms)]:
             arms[run.rl, *run.tests.values()].append(run.arm)
         twins = [f"These arms are the same runs: {'; '.join(names)}." for names in arms.values() if len(names) > 1]
-        return self.design.warnings + twins
+        advised = dict.fromkeys(line for arm in self.design.arms for line in advice.warnings(arm.config))
+        return [*self.design.warnings, *twins, *advised]
 
     def manifest(self, root: Path, folder: Path, command: str) -> Manifest:
         arms, sets = self.design.arms, self.study.test_sets
@@ -167,14 +169,19 @@ class Plan:
 
 
 def _settings(config: RunConfig) -> dict[str, object]:
-    return {section: values for section, values in dataclasses.asdict(config).items() if section != "pretrain"}
+    return {
+        section: values
+        for section, values in dataclasses.asdict(config).items()
+        if section not in ("pretrain", "endpoint")
+    }
 
 
 def _in_words(configs: list[RunConfig]) -> str:
     def one(config: RunConfig) -> str:
         seeds, temperature = _held_out(config), config.eval.temperature
-        tasks = " ".join(map(str, config.env.task_settings().values()))
+        named = config.env.task_settings().items()
+        tasks = " ".join(str(value) if key in ("name", "task") else f"{key}={value}" for key, value in named)
         decoding = f"temperature {temperature:g}" if temperature else "greedy"
-        return f"{len(seeds)} {' and '.join(splits_of(seeds)) or 'unseen'} tasks of {tasks}, {decoding}"
+        return f"{len(seeds)} {' and '.join(config.env.splits_of(seeds)) or 'unseen'} tasks of {tasks}, {decoding}"
 
     return "; or ".join(dict.fromkeys(map(one, configs)))

@@ -104,13 +104,15 @@ def submit(
     config: LauncherConfig,
     variables: dict[str, str],
     light: bool = False,
+    processes: int = 1,
     **options: Any,
 ) -> list[str]:
     """One array, with a task for each argument. Returns their ids."""
     from submitit import SlurmExecutor
     from submitit.core.utils import FailedJobError
 
-    executor = SlurmExecutor(folder)
+    executor, nodes = SlurmExecutor(folder), min(config.nodes, processes)
+    per_node = processes // nodes
     further = {key: value for key, value in config.sbatch.items() if not (light and RESOURCE.match(key))}
     executor.update_parameters(
         **{
@@ -119,9 +121,11 @@ def submit(
             "account": config.account,
             "qos": config.qos,
             "time": config.time,
-            "mem": f"{math.ceil(config.memory_gb * 1024)}M",
+            "mem": f"{math.ceil(per_node * config.memory_gb * 1024)}M",
             "cpus_per_task": config.threads,
-            "gpus_per_node": config.gpus or None,
+            "gpus_per_node": per_node * config.gpus or None,
+            "nodes": nodes,
+            "ntasks_per_node": per_node,
             "array_parallelism": len(arguments),
             "stderr_to_stdout": True,
             "use_srun": False,  # so submitit's warning signal reaches nothing: checkpoints are periodic instead

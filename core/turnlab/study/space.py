@@ -9,8 +9,7 @@ import yaml
 from turnlab.settings import InputError, read_text, unknown
 from turnlab.study.keys import Settings, canonical, flatten, keys_in, parse_seeds, require
 
-# What a search may vary. The rest would change the budget, the tasks or how they are scored.
-TUNABLE = [key for key in keys_in("algo", "sft", "context", "reward") if key not in ("algo", "sft.demos", "sft.data")]
+LORA = ["policy.lora_rank", "policy.lora_alpha"]
 RANGES = ("log", "uniform", "int")
 
 
@@ -38,6 +37,12 @@ class Tuned:
     seeds: list[int]
 
 
+def _tunable() -> list[str]:
+    """What a search may vary. The rest would change the budget, the tasks or how they are scored."""
+    fixed = ("algo", "sft.demos", "sft.data", "reward.function")
+    return [key for key in keys_in("algo", "sft", "context", "reward") if key not in fixed] + LORA
+
+
 def _entries(value: Any, what: str, valid: list[str] | None = None) -> dict[str, Any]:
     if not isinstance(value, dict):
         raise InputError(f"{what} must be a mapping of `name: value`, not {value!r}.")
@@ -61,7 +66,7 @@ def read_search(content: Any, factors: list[str]) -> Search:
 
     space: dict[str, Dimension] = {}
     for key, written in _entries(entries.get("space"), "search.space").items():
-        require([key], TUNABLE)
+        require([key], _tunable())
         space[key] = _dimension(key, written, [*space, *per])
     if not space:
         raise InputError("search.space is empty.")
@@ -91,7 +96,7 @@ def read_tuned(path: Path) -> Tuned:
         content = _entries(yaml.safe_load(text), "the file", ["seeds", "arms"])
         arms = [_entries(arm, "an arm", ["when", "settings", "trial", "score"]) for arm in content["arms"]]
         tuned = [(flatten(arm.get("when") or {}), flatten(arm["settings"])) for arm in arms]
-        require([key for _, settings in tuned for key in settings], TUNABLE)
+        require([key for _, settings in tuned for key in settings], _tunable())
         return Tuned(tuned, parse_seeds("seeds", content["seeds"]))
     except (yaml.YAMLError, InputError, KeyError, TypeError, AttributeError) as error:
         raise InputError(f"{path} is not the best.yaml of a search: {' '.join(str(error).split())}") from error

@@ -10,16 +10,16 @@ import dataclasses
 import hashlib
 import json
 import math
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from turnlab.envs import EnvConfig
-from turnlab.envs.base import split_seeds
-from turnlab.policies import SCRIPTED_NOISE
+from turnlab.policies import SCRIPTED_NOISE, PolicyConfig
 from turnlab.policies.weights import locate, model_files
-from turnlab.settings import identity
+from turnlab.settings import DataPath, identity
 from turnlab.store.files import sha256
 from turnlab.training.config import PLAY_NOISE, RunConfig
 from turnlab.training.demonstrations import fingerprint, read_chats
@@ -50,6 +50,15 @@ def _digest(facts: Any) -> str:
     return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()[:16]
 
 
+def _by_contents(values: dict[str, Any]) -> dict[str, Any]:
+    return {name: value.digest() if isinstance(value, DataPath) else value for name, value in values.items()}
+
+
+def _only(policy: PolicyConfig, *names: str) -> PolicyConfig:
+    """The settings that a stage reads, with defaults for the rest."""
+    return PolicyConfig(**{name: getattr(policy, name) for name in ("dtype", "device", *names)})
+
+
 class Graph:
     """Stages in an order that can be run. Each method adds what is missing, and returns ids."""
 
@@ -67,7 +76,8 @@ class Graph:
     ) -> str:
         """A section is a config, or a dictionary of just those of its fields that the stage reads."""
         forms = {name: self._forms(part) for name, part in sections.items()}
-        hashed, stored = ({name: form[which] for name, form in forms.items()} for which in (0, 1))
+        hashed = {name: form for name, (form, _) in forms.items() if form}  # a new section is empty at its old values
+        stored = {name: form for name, (_, form) in forms.items()}
         parents = {role: ids for role, ids in parents.items() if ids}
         facts = [{name: value for name, value in args.items() if name != "base_folder"}, parents]
         name = f"{kind}-{_digest([hashed, *facts])}"
@@ -79,9 +89,9 @@ class Graph:
     def _forms(self, part: Any) -> tuple[dict[str, Any], dict[str, Any]]:
         """A section as it is hashed and as it is stored; worked out once, for all seeds."""
         if isinstance(part, dict):
-            return part, part
+            return _by_contents(part), part
         if id(part) not in self._sections:
-            self._sections[id(part)] = part, identity(part), dataclasses.asdict(part)
+            self._sections[id(part)] = part, _by_contents(identity(part)), dataclasses.asdict(part)
         return self._sections[id(part)][1:]
 
     def parents(self) -> dict[str, list[str]]:
@@ -90,15 +100,32 @@ class Graph:
     def _start(self, config: RunConfig, model: list[str]) -> dict[str, Any]:
         """The arguments that name the base model, unless an earlier stage provides the weights."""
         name = config.policy.name
-        if model:
+        if model and not self._is_adapter(model[0]):
             return {}
+        if name == "endpoint":
+            return {"asked": time.time_ns()}  # never cached: the same address may serve other weights tomorrow
         if name in SCRIPTED_NOISE:
+            config.env.require("actions" if SCRIPTED_NOISE[name] else "expert")
             return {"noise": SCRIPTED_NOISE[name]}
         if (key := (name, config.policy.revision)) not in self._bases:
             folder = locate(name, self._download, config.policy.revision)
             where = "tiny" if name == "tiny" else str(folder)  # a job takes tiny from its snapshot
             self._bases[key] = {"base": sha256(model_files(folder)) if folder else name, "base_folder": where}
         return self._bases[key]
+
+    def _is_adapter(self, stage: str) -> bool:
+        return self.stages[stage].kind == "rl" and bool(self.stages[stage].spec["config"]["policy"]["lora_rank"])
+
+    def trained(self, rl: str) -> list[str]:
+        """The stages that hold a run's final policy: an adapter needs the warm start under it."""
+        return [*(self.stages[rl].spec["parents"].get("model", []) if self._is_adapter(rl) else []), rl]
+
+    def whole_model(self, config: RunConfig, rl: str) -> str:
+        """With any adapter merged in, in fp32."""
+        if not self._is_adapter(rl):
+            return rl
+        model = self.trained(rl)
+        return self._add("merge", {}, self._start(config, model), "adapter", 1, model=model)
 
     def tasks(self, env: EnvConfig, seeds: Sequence[int]) -> list[str]:
         settings = env.task_settings()
@@ -111,6 +138,8 @@ class Graph:
         return self._task_sets[key]
 
     def demos(self, env: EnvConfig, seeds: Sequence[int], play: str = "expert") -> list[str]:
+        if seeds:
+            env.require("expert")
         args = {"noise": PLAY_NOISE[play], "seed": 0}
         return [
             self._add("demos", {"env": env}, args, f"{play} play", self.stages[t].size / 5, tasks=[t])
@@ -126,8 +155,9 @@ class Graph:
             if sft.data not in self._data:
                 self._data[sft.data] = fingerprint(read_chats(Path(sft.data)))
             args["data"] = self._data[sft.data]
-        demos = self.demos(config.env, split_seeds("demos", sft.demos))
-        sections = {"context": config.context, "sft": sft}
+        demos = self.demos(config.env, config.env.seeds("demos", sft.demos))
+        policy = _only(config.policy, "lora_rank", "lora_alpha", "gradient_checkpointing")
+        sections = {"policy": policy, "context": config.context, "sft": sft}
         return [
             self._add(
                 "sft",
@@ -142,7 +172,9 @@ class Graph:
     def rl(self, config: RunConfig, seed: int, model: list[str], label: str) -> str:
         train = config.train
         validations = 1 + math.ceil(train.updates / train.validate_every)
-        read = ["env", "policy", "context", "train"]
+        if train.updates and (ability := config.reward.needs()):
+            config.env.require(ability)
+        read = ["env", "policy", "context", "sampler", "train"]
         read += ["reward", "algo"] * bool(train.updates) + ["eval"] * bool(train.validation_tasks)
         return self._add(
             "rl",
@@ -151,15 +183,14 @@ class Graph:
             label,
             0.1 + train.updates * train.batch_size / 25 + validations * train.validation_tasks / 25,
             model=model,
-            tasks=self.tasks(config.env, split_seeds("train", train.tasks if train.updates else 0)),
-            validation=self.tasks(config.env, split_seeds("validation", train.validation_tasks)),
+            tasks=self.tasks(config.env, config.env.seeds("train", train.tasks if train.updates else 0)),
+            validation=self.tasks(config.env, config.env.seeds("validation", train.validation_tasks)),
         )
 
     def evaluation(self, config: RunConfig, seed: int, model: list[str], seeds: Sequence[int], label: str) -> str:
-        sections = {name: getattr(config, name) for name in ("env", "context", "eval")}
-        sections["policy"] = {
-            name: value for name, value in self._forms(config.policy)[0].items() if name != "batch_tokens"
-        }
+        read = ("env", "context", "eval", "endpoint" if config.policy.name == "endpoint" else "sampler")
+        sections = {name: getattr(config, name) for name in read}
+        sections["policy"] = _only(config.policy, "max_new_tokens", "batch_episodes")
         args = {"seed": seed} | self._start(config, model)
         return self._add(
             "eval", sections, args, label, len(seeds) / 25, model=model, tasks=self.tasks(config.env, seeds)
@@ -167,11 +198,11 @@ class Graph:
 
     def pretraining(self, config: RunConfig, seed: int) -> str:
         """Two stages, so that the short second one can be redone alone."""
-        settings, skip = config.pretrain, 0
-        plays: dict[str, list[str]] = {play: [] for play in PLAY_NOISE}
+        settings, skip, mixed = config.pretrain, 0, config.env.offers("actions")
+        plays: dict[str, list[str]] = {play: [] for play in (PLAY_NOISE if mixed else ["expert"])}
         for env, share in config.env.pretraining_mix():
             env.settle()
-            seeds = split_seeds("pretrain", max(1, round(share * settings.tasks)), skip)
+            seeds = env.seeds("pretrain", max(1, round(share * settings.tasks)), skip)
             skip += len(seeds)
             for play, stages in plays.items():
                 stages += self.demos(env, seeds, play)
@@ -181,8 +212,8 @@ class Graph:
         habit_mix = {"expert": rest * 2 / 3, "careless": rest / 3, "aimless": settings.habit_aimless}
         model: list[str] = []
         for label, mix, updates, lr in (
-            ("skill", SKILL_MIX, settings.updates, settings.lr),
-            ("habit", habit_mix, settings.habit_updates, settings.habit_lr),
+            ("skill", SKILL_MIX if mixed else {"expert": 1.0}, settings.updates, settings.lr),
+            ("habit", habit_mix, settings.habit_updates if mixed else 0, settings.habit_lr),
         ):
             if updates:
                 args = {"mix": mix, "updates": updates, "lr": lr, "batch_size": settings.batch_size, "seed": seed}

@@ -11,6 +11,7 @@ import dataclasses
 import os
 import signal
 import time
+from collections import defaultdict
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
@@ -25,6 +26,7 @@ from turnlab.store.jobs import CHECKPOINT, STOP
 from turnlab.study import sbatch
 from turnlab.study.launchers import LauncherConfig
 from turnlab.study.plan import Manifest
+from turnlab.study.ranks import SRUN, processes_of
 from turnlab.study.schedule import Schedule, Workspace
 from turnlab.study.stages import Stage
 from turnlab.study.worker import execute_with_log, job_variables
@@ -161,12 +163,15 @@ class Submission:
                 state.waits_for = None
                 self._save(state)
             while batches:
-                for stage in (stage for batch in batches[:size] for stage in batch):
+                width = processes_of(batches[0][0].spec)  # an array's jobs are all of one size
+                array = [batch for batch in batches[:size] if processes_of(batch[0].spec) == width]  # they are together
+                for stage in (stage for batch in array for stage in batch):
                     schedule.start(stage)
                     schedule.waiting[stage.id] = stage  # until sbatch has taken it
-                stages = [[stage.id for stage in batch] for batch in batches[:size]]
+                stages = [[stage.id for stage in batch] for batch in array]
                 try:
-                    names = sbatch.submit(work, [(str(self.folder), batch) for batch in stages], name=name, **terms)
+                    arguments = [(str(self.folder), batch) for batch in stages]
+                    names = sbatch.submit(work, arguments, name=name, processes=width, **terms)
                 except sbatch.NoRoom:
                     if not (size := len(stages) // 2):
                         raise
@@ -232,16 +237,17 @@ def _ending_in(log: Path) -> str:
 
 
 def _batches(schedule: Schedule, pack: int) -> list[list[Stage]]:
-    """The ready stages, as the work of one job each. A model's evaluations follow it in its job."""
-    chains: dict[bool, list[list[Stage]]] = {True: [], False: []}  # by whether they are mere shards
+    """The ready stages, as the work of one job each. A model's evaluations follow it, unless GPUs would idle."""
+    chains = defaultdict(list)  # by their processes, and by how many share a job
     for stage in schedule.ready():
         children = [schedule.waiting[child] for child in schedule.children[stage.id] if child in schedule.waiting]
         after = [c for c in children if c.kind == "eval" and schedule.unfinished.intersection(c.parents) == {stage.id}]
-        chains[stage.kind in ("tasks", "demos")].append([stage, *after] if stage.kind in ("sft", "rl") else [stage])
+        width, size = processes_of(stage.spec), SHARDS_TO_A_JOB if stage.kind in ("tasks", "demos") else pack
+        chains[width, size].append([stage, *after] if stage.kind in ("sft", "rl") and width == 1 else [stage])
     return [
-        [stage for chain in chains[shards][start : start + size] for stage in chain]
-        for shards, size in ((True, SHARDS_TO_A_JOB), (False, pack))
-        for start in range(0, len(chains[shards]), size)
+        [stage for chain in alike[start : start + size] for stage in chain]
+        for (_, size), alike in sorted(chains.items())
+        for start in range(0, len(alike), size)
     ]
 
 
@@ -253,6 +259,7 @@ def _obey_slurm() -> None:
 def work(argument: tuple[str, list[str]]) -> None:
     """The body of a SLURM job. After a requeue it starts again here, and finds its checkpoint."""
     _obey_slurm()
+    os.environ[SRUN] = "1"
     submission, output = Submission(Path(argument[0])), os.dup(1)
     schedule, _ = submission._order()
     for name in argument[1]:

@@ -11,9 +11,10 @@ import traceback
 from contextlib import suppress
 from pathlib import Path
 
-from turnlab.settings import InputError
 from turnlab.store.jobs import CHECKPOINT, LOG, Job
 from turnlab.store.snapshots import provenance
+from turnlab.study.failures import explain
+from turnlab.study.ranks import processes_of, run_together
 from turnlab.training import jobs
 
 
@@ -34,27 +35,20 @@ def execute(job: Job) -> str | None:
                 if not leftover.name.startswith(".job.json"):  # which drivers write, without the lock
                     shutil.rmtree(leftover) if leftover.is_dir() else leftover.unlink()
             if job.spec()["kind"] == "rl":
-                job.begin(provenance())
+                job.begin(provenance(job.spec()))
             started = time.monotonic()
-            result = jobs.run(job)
-            job.finish({"seconds": time.monotonic() - started} | result | {"provenance": provenance()})
+            result = run_together(job) if processes_of(job.spec()) > 1 else jobs.run(job)
+            job.finish({"seconds": time.monotonic() - started, "provenance": provenance(job.spec())} | result)
             if job.spec().get("keep") != "resumable":
                 (job.files / CHECKPOINT).unlink(missing_ok=True)
         except Exception as error:
-            cause = _explain(error, job)
+            cause = explain(error, job)
             with suppress(OSError):
                 traceback.print_exc()
             with suppress(OSError):
                 job.fail(cause)
             return cause
     return None
-
-
-def _explain(error: BaseException, job: Job) -> str:
-    chain = "".join(traceback.format_exception(error))  # libraries wrap the system's error in their own
-    if "No space left on device" in chain or "Disk quota exceeded" in chain:
-        return f"the disk is full, or over its quota, at {job.files}. Free some space, or set scratch= or keep=none."
-    return str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
 
 
 def execute_with_log(job: Job) -> str | None:

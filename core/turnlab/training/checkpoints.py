@@ -8,37 +8,50 @@ from typing import Any
 import torch
 
 from turnlab.store.files import replacing
+from turnlab.training.team import Team
 
 
 class Checkpoint:
-    def __init__(self, path: Path, parts: dict[str, Any], seconds: float) -> None:
-        self.path, self.parts, self.seconds = path, parts, seconds
-        self._saved = time.monotonic()
+    def __init__(self, path: Path, parts: dict[str, Any], seconds: float, team: Team) -> None:
+        self.path, self.parts, self.seconds, self.team = path, parts, seconds, team
+        self._saved, self._took = time.monotonic(), 0.0
 
     def restore(self) -> str | None:
         """Returns a note for the user if the file had to be passed over. Starting again gives the same result."""
-        if not self.path.exists():
-            return None
-        try:
-            with zipfile.ZipFile(self.path) as archive:
-                whole = archive.testzip() is None  # torch itself does not check the sums
-        except (zipfile.BadZipFile, EOFError):
-            whole = False
-        if not whole:
-            self.path.unlink()
+        found = self.team.follow(self._inspect)
+        if found == "damaged":
             print(note := "its checkpoint was damaged, so it started again", flush=True)
             return note
-        for name, state in torch.load(self.path, map_location="cpu").items():
-            self.parts[name].load_state_dict(state)
-        print(f"resumed from {self.path}", flush=True)
+        if found == "whole":
+            for name, state in torch.load(self.path, map_location="cpu", mmap=self.team.shards).items():
+                self.parts[name].load_state_dict(state)
+            print(f"resumed from {self.path}", flush=True)
         return None
+
+    def _inspect(self) -> str:
+        if not self.path.exists():
+            return "none"
+        try:
+            with zipfile.ZipFile(self.path) as archive:
+                if archive.testzip() is None:  # torch itself does not check the sums
+                    return "whole"
+        except (zipfile.BadZipFile, EOFError):
+            pass
+        self.path.unlink()
+        return "damaged"
 
     def save(self) -> None:
         """The new file replaces the old one, so there is never more than one."""
-        with replacing(self.path) as scratch, scratch.open("wb") as file:  # through Python, which names a full disk
-            torch.save({name: part.state_dict() for name, part in self.parts.items()}, file)
+        started = time.monotonic()
+        state = {name: part.state_dict() for name, part in self.parts.items()}
+        if self.team.leads:
+            with replacing(self.path) as scratch, scratch.open("wb") as file:  # through Python, which names a full disk
+                torch.save(state, file)
         self._saved = time.monotonic()
+        self._took = self._saved - started
 
     def save_if_due(self) -> None:
-        if time.monotonic() - self._saved >= self.seconds:
+        """A large model waits longer, so that saving takes no more than a tenth of the time."""
+        wait = max(self.seconds, 9 * self._took) if self.seconds else 0
+        if self.team.follow(lambda: time.monotonic() - self._saved >= wait):
             self.save()

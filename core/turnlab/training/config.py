@@ -2,15 +2,21 @@
 
 import dataclasses
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
+from turnlab import plugins
 from turnlab.algorithms import ALGORITHMS, GRPO, Algorithm
+from turnlab.algorithms.own import own_algorithm
 from turnlab.envs import ENVS, EnvConfig, TextWorldConfig
-from turnlab.policies import ContextConfig, PolicyConfig
-from turnlab.rewards import RewardConfig
-from turnlab.settings import setting
+from turnlab.envs.own import own_env
+from turnlab.policies import ContextConfig, EndpointConfig, PolicyConfig, SamplerConfig
+from turnlab.rewards import RewardConfig, own_reward
+from turnlab.settings import InputError, setting, unknown
 
-REGISTRIES: dict[str, dict[str, Any]] = {"env": ENVS, "algo": ALGORITHMS}  # sections whose `name` picks their class
+# The keys that pick their section's class, each with the classes known so far and the maker of one for a user's code.
+REGISTRIES: dict[str, dict[Any, Any]] = {"env": ENVS, "algo": ALGORITHMS, "reward.function": {None: RewardConfig}}
+_MAKERS = {"env": own_env, "algo": own_algorithm, "reward.function": own_reward}
 PLAY_NOISE = {"expert": 0.0, "careless": 0.3, "aimless": 1.0}  # the chance that a step is any valid action
 
 
@@ -31,6 +37,9 @@ class TrainConfig:
     validation_tasks: int = setting(64, min=0)
     validate_every: int = setting(10, min=1)
     checkpoint_seconds: float = setting(30.0, min=0, identity=False)
+    processes: int = setting(1, min=1, legacy=1)
+    parallel: str = setting("ddp", choices=("ddp", "fsdp"), legacy="ddp")
+    wandb: str | None = setting(None, identity=False)
 
 
 @dataclass
@@ -58,6 +67,8 @@ class RunConfig:
     env: EnvConfig = field(default_factory=TextWorldConfig)
     policy: PolicyConfig = field(default_factory=PolicyConfig)
     context: ContextConfig = field(default_factory=ContextConfig)
+    sampler: SamplerConfig = field(default_factory=SamplerConfig)
+    endpoint: EndpointConfig = field(default_factory=EndpointConfig)
     reward: RewardConfig = field(default_factory=RewardConfig)
     sft: SFTConfig = field(default_factory=SFTConfig)
     algo: Algorithm = field(default_factory=GRPO)
@@ -70,9 +81,25 @@ class RunConfig:
         """From stored, already checked values. What is missing takes its default."""
         config = cls()
         for name, values in sections.items():
-            kind = REGISTRIES[name][values["name"]] if name in REGISTRIES else type(getattr(config, name))
+            picker, value = (
+                (name, values.get("name")) if name in REGISTRIES else (f"{name}.function", values.get("function"))
+            )
+            kind = registered(picker, value) if picker in REGISTRIES else type(getattr(config, name))
             setattr(config, name, kind(**values))
         return config
 
 
 SECTIONS = tuple(section.name for section in dataclasses.fields(RunConfig))
+
+
+def registered(key: str, name: Any, folder: Path | None = None) -> type:
+    """The config class that `key=name` picks. `module:name` is imported, from `folder` or the current one."""
+    registry = REGISTRIES[key]
+    if isinstance(name, list | dict):
+        raise InputError(f"{key} takes one name, not {name!r}.")
+    if name not in registry:
+        if not plugins.is_reference(name):
+            raise InputError(f"{unknown(key, name, filter(None, registry))} Your own is written as module:name.")
+        registry[name] = _MAKERS[key](name, plugins.load(name, folder))
+    kind: type = registry[name]
+    return kind

@@ -6,13 +6,16 @@ from typing import Any
 
 from turnlab.training.config import RunConfig
 from turnlab.training.rollouts import play
+from turnlab.training.team import ALONE, Team
 from turnlab.types import End, Episode, Policy, Task, generator
 
 
-def evaluate(policy: Policy, config: RunConfig, tasks: Sequence[Task], seed: int) -> list[Episode]:
+def evaluate(policy: Policy, config: RunConfig, tasks: Sequence[Task], seed: int, team: Team = ALONE) -> list[Episode]:
     """A task's generator depends on the seed alone, so scores before and after training are paired."""
     games = [(task, generator(seed, "eval", task.id)) for task in tasks]
-    return play(policy, config.env, games, config.eval.temperature, config.policy.batch_episodes)
+    return team.map(
+        lambda own: play(policy, config.env, own, config.eval.temperature, config.policy.batch_episodes), games
+    )
 
 
 def success_rate(episodes: Sequence[Episode]) -> float:
@@ -32,5 +35,7 @@ def record(episode: Episode) -> dict[str, Any]:
         "success": episode.success,
         "steps": len(episode.turns),
         "fault": episode.fault,
+        "tags": episode.task.tags,
+        "metrics": episode.metrics,
         "messages": episode.chat(),
     }

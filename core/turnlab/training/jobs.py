@@ -3,129 +3,96 @@
 from __future__ import annotations
 
 import dataclasses
+import gc
 import shutil
+import sys
 import time
 from collections.abc import Callable
+from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from turnlab.policies.scripted import ScriptedPolicy
-from turnlab.policies.weights import TINY, model_files
+from turnlab.policies.weights import TINY, adapter_rank, is_adapter, model_files
 from turnlab.settings import InputError
 from turnlab.store.files import read_lines, replacing, sha256, write_lines
 from turnlab.store.jobs import CHECKPOINT, STOP, Job
 from turnlab.training.config import RunConfig
 from turnlab.training.demonstrations import fingerprint, read_chats
 from turnlab.training.evaluation import evaluate, record, success_rate
+from turnlab.training.memory import short_of_memory
+from turnlab.training.team import ALONE, Team
 from turnlab.types import Chat, Policy, Task
 
 if TYPE_CHECKING:
     from turnlab.policies.language import LanguagePolicy
 
-Args = dict[str, Any]
+Result = dict[str, Any]
 
 
-def run(job: Job) -> dict[str, Any]:
-    spec = job.spec()
-    result = KINDS[spec["kind"]](job, RunConfig.from_sections(spec["config"]), spec["args"])
+def run(job: Job, team: Team = ALONE) -> Result:
+    with ExitStack() as cleanup:
+        result = KINDS[job.spec()["kind"]](_Stage(job, team, cleanup))
+    if (torch := sys.modules.get("torch")) and torch.cuda.is_initialized():  # for the worker's next stage
+        gc.collect()
+        torch.cuda.empty_cache()
     written = job.output.iterdir() if job.output.is_dir() else [job.output]
     return result | {"bytes": sum(path.stat().st_size for path in written)}
 
 
-def _make_tasks(job: Job, config: RunConfig, args: Args) -> dict[str, Any]:
-    write_lines(job.output, (dataclasses.asdict(config.env.make_task(seed)) for seed in args["seeds"]))
-    return {"tasks": len(args["seeds"])}
+class _Stage:
+    """A job's inputs."""
 
+    def __init__(self, job: Job, team: Team, cleanup: ExitStack) -> None:
+        self.job, self.team, self.cleanup, self.spec = job, team, cleanup, job.spec()
+        self.config, self.args = RunConfig.from_sections(self.spec["config"]), self.spec["args"]
 
-def _play(job: Job, config: RunConfig, args: Args) -> dict[str, Any]:
-    policy: Policy = ScriptedPolicy(args["noise"]) if "noise" in args else _load(job, config, args)
-    started = time.monotonic()  # without the first job's imports, which would spoil a pilot's estimate
-    episodes = evaluate(policy, config, _tasks(job, "tasks"), args["seed"])
-    write_lines(job.output, map(record, episodes))
-    return {"success": success_rate(episodes), "episodes": len(episodes), "seconds": time.monotonic() - started}
+    def tasks(self, role: str) -> list[Task]:
+        return [Task(**row) for parent in self.job.parents(role) for row in read_lines(parent.output)]
 
+    def chats(self, role: str, wins_only: bool = False) -> list[Chat]:
+        rows = (row for parent in self.job.parents(role) for row in read_lines(parent.output))
+        return [row["messages"] for row in rows if row["steps"] and (row["success"] or not wins_only)]
 
-def _sft(job: Job, config: RunConfig, args: Args) -> dict[str, Any]:
-    from turnlab.training.warm_start import warm_start
+    @short_of_memory("loading the model", "Set policy.dtype=bfloat16 and policy.lora_rank")
+    def model(self, train: bool) -> LanguagePolicy:
+        """The base model or an earlier stage's, with any adapter that a later one trained."""
+        from turnlab.policies.language import LanguagePolicy
+        from turnlab.policies.models import load_adapter
 
-    chats = _chats(job, "demos", wins_only=True)
-    if config.sft.data:
-        own = read_chats(Path(config.sft.data))
-        _unchanged(config.sft.data, fingerprint(own), args["data"])
-        chats += own
-    if not chats:
-        raise RuntimeError("the expert won none of the demonstration tasks. Raise env.max_steps.")
-    policy = _load(job, config, args)
-    started = time.monotonic()
-    loss = warm_start(policy, chats, config.sft, args["seed"])
-    return {"loss": loss, "demonstrations": len(chats), "seconds": time.monotonic() - started, **_save(job, policy)}
+        folders, config = [parent.output for parent in self.job.parents("model")], self.config
+        adapter = folders.pop() if folders and is_adapter(folders[-1]) else None
+        if not folders:
+            folders = [TINY if self.args["base_folder"] == "tiny" else Path(self.args["base_folder"])]
+            _unchanged(folders[0], sha256(model_files(folders[0])), self.args["base"])
+        settings = dataclasses.replace(config.policy, lora_rank=adapter_rank(adapter)) if adapter else config.policy
+        policy = self.cleanup.enter_context(closing(LanguagePolicy.load(folders[0], settings, config.context, train)))
+        if train:
+            policy.ready_to_train(self.args["seed"])
+        if config.sampler.name == "vllm":
+            policy.use_vllm(config.sampler)
+        if adapter and policy.samples_apart:
+            policy.sample_from(adapter)
+        elif adapter:
+            policy.peft = load_adapter(policy.model, adapter)
+        return policy
 
+    def player(self) -> Policy:
+        if "noise" in self.args:
+            return ScriptedPolicy(self.args["noise"])
+        if not self.config.endpoint.url:
+            return self.model(train=False)
+        from turnlab.policies.endpoint import EndpointPolicy
 
-def _rl(job: Job, config: RunConfig, args: Args) -> dict[str, Any]:
-    from turnlab.training.loop import train
+        return EndpointPolicy(self.config.endpoint, self.config.context, self.config.policy.max_new_tokens)
 
-    policy = _load(job, config, args)
-    tasks, validation = _tasks(job, "tasks"), _tasks(job, "validation")
+    def save(self, policy: LanguagePolicy) -> Result:
+        from turnlab.training.publishing import save
 
-    def on_update(update: int) -> None:
-        job.report_progress(update / config.train.updates)
-        if (job.path / STOP).exists():
-            raise InputError("its trial was pruned.")
-
-    spec, checkpoint = job.spec(), job.files / CHECKPOINT
-    if not checkpoint.exists() and Path(shorter := spec.get("resume_from", checkpoint)).exists():
-        with replacing(checkpoint) as scratch:
-            shutil.copyfile(shorter, scratch)
-    keep = spec.get("keep") == "resumable"
-    result = train(policy, config, tasks, validation, args["seed"], job.path, checkpoint, on_update, keep)
-    return result | _save(job, policy)
-
-
-def _pretrain(job: Job, config: RunConfig, args: Args) -> dict[str, Any]:
-    from turnlab.training.pretrain import blank_policy, imitate
-
-    plays = [(_chats(job, kind), share) for kind, share in sorted(args["mix"].items())]
-    if job.parents("model"):
-        policy = _load(job, config, args)
-    else:
-        policy = blank_policy([chat for chats, _ in plays for chat in chats], config.pretrain, args["seed"])
-
-    def on_update(update: int, loss: float) -> None:
-        job.report_progress(update / args["updates"])
-        print(f"update {update}: loss {loss:.4f}", flush=True)
-
-    phase = {name: args[name] for name in ("updates", "lr", "batch_size", "seed")}
-    imitate(policy, plays, **phase, on_update=on_update)
-    return _save(job, policy)
-
-
-KINDS: dict[str, Callable[[Job, RunConfig, Args], dict[str, Any]]] = {
-    "tasks": _make_tasks,
-    "demos": _play,
-    "eval": _play,
-    "sft": _sft,
-    "rl": _rl,
-    "pretrain": _pretrain,
-}
-
-
-def _tasks(job: Job, role: str) -> list[Task]:
-    return [Task(**row) for parent in job.parents(role) for row in read_lines(parent.output)]
-
-
-def _chats(job: Job, role: str, wins_only: bool = False) -> list[Chat]:
-    rows = (row for parent in job.parents(role) for row in read_lines(parent.output))
-    return [row["messages"] for row in rows if row["steps"] and (row["success"] or not wins_only)]
-
-
-def _load(job: Job, config: RunConfig, args: Args) -> LanguagePolicy:
-    from turnlab.policies.language import LanguagePolicy
-
-    trained = job.parents("model")
-    folder = trained[0].output if trained else TINY if args["base_folder"] == "tiny" else Path(args["base_folder"])
-    if not trained:
-        _unchanged(folder, sha256(model_files(folder)), args["base"])
-    return LanguagePolicy.load(folder, config.policy, config.context)
+        save(policy, self.job.output, self.team)
+        files = sorted(self.job.output.iterdir())
+        weights = [path for path in files if path.suffix == ".safetensors" and self.team.leads]
+        return {"weights_sha256": sha256(weights), "model_files": [path.name for path in files]}
 
 
 def _unchanged(path: str | Path, found: str, planned: str) -> None:
@@ -134,9 +101,88 @@ def _unchanged(path: str | Path, found: str, planned: str) -> None:
         raise InputError(f"{path} has changed since this command began. Run the command again.")
 
 
-def _save(job: Job, policy: LanguagePolicy) -> dict[str, Any]:
-    with replacing(job.output) as scratch:
-        policy.save(scratch)
-    files = sorted(job.output.iterdir())
-    weights = [path for path in files if path.suffix == ".safetensors"]
-    return {"weights_sha256": sha256(weights), "model_files": [path.name for path in files]}
+def _make_tasks(stage: _Stage) -> Result:
+    seeds = stage.args["seeds"]
+    write_lines(stage.job.output, (dataclasses.asdict(stage.config.env.make_task(seed)) for seed in seeds))
+    return {"tasks": len(seeds)}
+
+
+def _play(stage: _Stage) -> Result:
+    policy = stage.player()
+    started = time.monotonic()  # without the first job's imports, which would spoil a pilot's estimate
+    episodes = evaluate(policy, stage.config, stage.tasks("tasks"), stage.args["seed"])
+    write_lines(stage.job.output, map(record, episodes))
+    return {"success": success_rate(episodes), "episodes": len(episodes), "seconds": time.monotonic() - started}
+
+
+def _sft(stage: _Stage) -> Result:
+    from turnlab.training.warm_start import warm_start
+
+    config, chats = stage.config.sft, stage.chats("demos", wins_only=True)
+    if config.data:
+        own = read_chats(Path(config.data))
+        _unchanged(config.data, fingerprint(own), stage.args["data"])
+        chats += own
+    if not chats:
+        raise RuntimeError("the expert won none of the demonstration tasks. Raise env.max_steps.")
+    policy = stage.model(train=True)
+    started = time.monotonic()
+    loss = warm_start(policy, chats, config, stage.args["seed"])
+    policy.merge_adapter()  # RL's reference is this model, and its adapter a new one
+    return {"loss": loss, "demonstrations": len(chats), "seconds": time.monotonic() - started, **stage.save(policy)}
+
+
+def _rl(stage: _Stage) -> Result:
+    from turnlab.training.loop import train
+
+    job, policy = stage.job, stage.model(train=True)
+
+    def on_update(update: int) -> None:
+        job.report_progress(update / stage.config.train.updates)
+        if (job.path / STOP).exists():
+            raise InputError("its trial was pruned.")
+
+    checkpoint = job.files / CHECKPOINT
+    shorter = Path(stage.spec.get("resume_from", checkpoint))
+    if stage.team.leads and not checkpoint.exists() and shorter.exists():
+        with replacing(checkpoint) as scratch:
+            shutil.copyfile(shorter, scratch)
+    data = stage.tasks("tasks"), stage.tasks("validation"), stage.args["seed"]
+    keep = stage.spec.get("keep") == "resumable"
+    return train(policy, stage.config, *data, job.path, checkpoint, on_update, keep, stage.team) | stage.save(policy)
+
+
+def _merge(stage: _Stage) -> Result:
+    policy = stage.model(train=False)
+    policy.merge_adapter()
+    return stage.save(policy)
+
+
+def _pretrain(stage: _Stage) -> Result:
+    from turnlab.training.pretrain import blank_policy, imitate
+
+    args = stage.args
+    plays = [(stage.chats(kind), share) for kind, share in sorted(args["mix"].items())]
+    if stage.job.parents("model"):
+        policy = stage.model(train=True)
+    else:
+        policy = blank_policy([chat for chats, _ in plays for chat in chats], stage.config.pretrain, args["seed"])
+
+    def on_update(update: int, loss: float) -> None:
+        stage.job.report_progress(update / args["updates"])
+        print(f"update {update}: loss {loss:.4f}", flush=True)
+
+    phase = {name: args[name] for name in ("updates", "lr", "batch_size", "seed")}
+    imitate(policy, plays, **phase, on_update=on_update)
+    return stage.save(policy)
+
+
+KINDS: dict[str, Callable[[_Stage], Result]] = {
+    "tasks": _make_tasks,
+    "demos": _play,
+    "eval": _play,
+    "sft": _sft,
+    "rl": _rl,
+    "merge": _merge,
+    "pretrain": _pretrain,
+}

@@ -1,9 +1,12 @@
-"""A run's metrics, written to JSONL and TensorBoard."""
+"""A run's metrics, written to JSONL, TensorBoard and, if asked, Weights & Biases."""
 
+import dataclasses
 import json
 import math
 import shutil
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -11,6 +14,7 @@ from typing import Any
 from torch.utils.tensorboard import SummaryWriter
 
 from turnlab.store.jobs import METRICS
+from turnlab.training.config import RunConfig
 from turnlab.training.evaluation import success_rate
 from turnlab.types import End, Episode, Group
 
@@ -18,6 +22,7 @@ from turnlab.types import End, Episode, Group
 def describe(played: Sequence[Episode], groups: Sequence[Group]) -> dict[str, float]:
     """What happened in a batch. `groups` holds the episodes that were trained on."""
     episodes = [episode for group in groups for episode in group]
+    own = [episode.metrics for episode in episodes]
     return {
         "reward": fmean(episode.reward for episode in episodes),
         "success": success_rate(played),
@@ -25,39 +30,57 @@ def describe(played: Sequence[Episode], groups: Sequence[Group]) -> dict[str, fl
         "paid_steps": sum(turn.reward != 0 for episode in episodes for turn in episode.turns),
         "equal_group_share": fmean(len({round(episode.reward, 9) for episode in group}) == 1 for group in groups),
         **{f"end_{end}": fmean(episode.end is end for episode in played) for end in End if end is not End.WON},
+        **{f"env/{name}": fmean(each[name] for each in own if name in each) for name in sorted(set().union(*own))},
     }
 
 
 class MetricLog:
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
+    """With no folder it only keeps the rows."""
+
+    def __init__(self, folder: Path | None, config: RunConfig, seed: int) -> None:
+        self.folder, self.config, self.seed = folder, config, seed
         self.rows: list[dict[str, Any]] = []
+        self._writers: list[Callable[[dict[str, Any]], None]] = []
 
-    def __enter__(self) -> "MetricLog":
-        """Starts both files again from `rows`, which drops whatever was logged after the last checkpoint."""
-        shutil.rmtree(self.folder / "tensorboard", ignore_errors=True)
-        self._board = SummaryWriter(self.folder / "tensorboard")
-        self._file = (self.folder / METRICS).open("w", buffering=1)
-        for row in self.rows:
-            self._write(row)
-        return self
+    @contextmanager
+    def writing(self) -> Iterator[None]:
+        """Starts the files again from `rows`, which drops whatever was logged after the last checkpoint."""
+        with ExitStack() as opened:
+            if self.folder:
+                shutil.rmtree(self.folder / "tensorboard", ignore_errors=True)
+                board = opened.enter_context(SummaryWriter(self.folder / "tensorboard"))
+                file = opened.enter_context((self.folder / METRICS).open("w", buffering=1))
+                self._writers = [lambda row: print(json.dumps(row), file=file), partial(_to_board, board)]
+                if self.config.train.wandb:
+                    self._writers.append(opened.enter_context(self._wandb(self.folder)).log)
+            for row in self.rows:
+                self._write(row)
+            yield
 
-    def __exit__(self, *_: object) -> None:
-        self._board.close()
-        self._file.close()
+    def _wandb(self, folder: Path) -> Any:
+        import wandb
+
+        settings = dataclasses.asdict(self.config) | {"seed": self.seed}
+        run = wandb.init(project=self.config.train.wandb, name=folder.name, dir=folder, config=settings)
+        run.define_metric("*", step_metric="update")
+        return run
 
     def add(self, row: dict[str, Any]) -> None:
         self.rows.append({name: value if math.isfinite(value) else None for name, value in row.items()})
         self._write(self.rows[-1])
 
     def _write(self, row: dict[str, Any]) -> None:
-        self._file.write(json.dumps(row) + "\n")
-        for name, value in row.items():
-            if name != "update" and value is not None:
-                self._board.add_scalar(name, value, row["update"])
+        for write in self._writers:
+            write(row)
 
     def state_dict(self) -> dict[str, Any]:
         return {"rows": self.rows}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.rows = state["rows"]
+
+
+def _to_board(board: SummaryWriter, row: dict[str, Any]) -> None:
+    for name, value in row.items():
+        if name != "update" and value is not None:
+            board.add_scalar(name, value, row["update"])

@@ -2,16 +2,20 @@
 
 import time
 from collections.abc import Callable, Sequence
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
 from turnlab.rewards import pay
+from turnlab.store.results import large_mismatch
 from turnlab.training.checkpoints import Checkpoint
 from turnlab.training.config import RunConfig
 from turnlab.training.evaluation import evaluate, success_rate
 from turnlab.training.log import MetricLog, describe
+from turnlab.training.publishing import Publisher
 from turnlab.training.rollouts import play
 from turnlab.training.tasks import ShuffledTasks
+from turnlab.training.team import ALONE, Team
 from turnlab.training.updates import Updater
 from turnlab.types import End, Episode, Group, Learner, Task, generator
 
@@ -28,13 +32,15 @@ def train(
     checkpoint_path: Path,
     on_update: Callable[[int], None] = lambda update: None,
     resumable: bool = False,
+    team: Team = ALONE,
 ) -> dict[str, Any]:
     """Train `policy` in place, from the checkpoint if there is one, and log to `folder`. Returns a summary."""
     source = ShuffledTasks(tasks, seed)
-    updater = Updater(policy, config.algo, config.policy.batch_tokens)
-    log = MetricLog(folder)
+    updater = Updater(policy, config, team)
+    publisher = Publisher(policy, checkpoint_path.with_name(".sampled.0"), team, config.policy.dtype)
+    log = MetricLog(folder if team.leads else None, config, seed)
     parts = {"source": source, "updater": updater, "log": log}
-    checkpoint = Checkpoint(checkpoint_path, parts, config.train.checkpoint_seconds)
+    checkpoint = Checkpoint(checkpoint_path, parts, config.train.checkpoint_seconds, team)
     note = checkpoint.restore()
     if log.rows and (len(log.rows) - 1) % config.train.validate_every and len(log.rows) <= config.train.updates:
         log.rows[-1].pop("validation_success", None)  # a shorter run ended here, and this one would not have looked
@@ -42,25 +48,33 @@ def train(
 
     def record(update: int, episodes: int, metrics: dict[str, float]) -> None:
         if validation and (update % config.train.validate_every == 0 or update == config.train.updates):
-            metrics["validation_success"] = success_rate(evaluate(policy, config, validation, seed))
+            publisher.refresh()
+            metrics["validation_success"] = success_rate(evaluate(policy, config, validation, seed, team))
         log.add({"update": update, "episodes": episodes, "seconds": time.monotonic() - started, **metrics})
 
-    with log:
+    with log.writing(), closing(publisher):
         if not log.rows:
             record(0, 0, {})
         while (update := len(log.rows)) <= config.train.updates and not _diverged(log.rows):
             drawn = source.draw(config.train.batch_size // config.algo.group_size)
-            played, groups = collect(policy, config, drawn, seed, update)
-            pay([episode for group in groups for episode in group], config.reward, generator(seed, "reward", update))
+            publisher.refresh()
+            played, groups = collect(policy, config, drawn, seed, update, team)
+            pay(
+                [episode for group in groups for episode in group],
+                config.reward,
+                generator(seed, "reward", update),
+                team.map,
+            )
             metrics = describe(played, groups) | updater.learn(groups, generator(seed, "minibatches", update))
             record(update, log.rows[-1]["episodes"] + len(played), metrics)
             checkpoint.save_if_due()
-            on_update(update)
+            if team.leads:
+                on_update(update)
     if resumable:
         checkpoint.save()
 
     return {
-        "note": note,
+        "note": note or large_mismatch([row.get("mismatch") for row in log.rows]),
         "diverged": _diverged(log.rows) or _skipped(log.rows[-1]),
         "episodes": log.rows[-1]["episodes"],
         "seconds": log.rows[-1]["seconds"],
@@ -68,7 +82,7 @@ def train(
 
 
 def collect(
-    policy: Learner, config: RunConfig, tasks: Sequence[Task], seed: int, update: int
+    policy: Learner, config: RunConfig, tasks: Sequence[Task], seed: int, update: int, team: Team = ALONE
 ) -> tuple[list[Episode], list[Group]]:
     """Every episode that was played, and by task those that can be learned from."""
     size = config.algo.group_size
@@ -77,7 +91,9 @@ def collect(
         for slot, task in enumerate(tasks)
         for member in range(size)
     ]
-    played = play(policy, config.env, games, config.algo.temperature, config.policy.batch_episodes)
+    played = team.map(
+        lambda own: play(policy, config.env, own, config.algo.temperature, config.policy.batch_episodes), games
+    )
     groups = [
         [episode for episode in played[start : start + size] if episode.turns and episode.end is not End.ENV_FAULT]
         for start in range(0, len(played), size)

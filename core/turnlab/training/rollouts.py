@@ -7,9 +7,12 @@ from collections.abc import Sequence
 from typing import Any
 
 from turnlab.envs import EnvConfig
-from turnlab.types import Action, End, EnvFault, Episode, Policy, Seat, Step, Task, Turn
+from turnlab.settings import InputError
+from turnlab.training.memory import short_of_memory
+from turnlab.types import Action, End, EnvFault, Episode, Observation, Policy, Seat, Step, Task, Turn
 
 
+@short_of_memory("playing episodes", "Lower policy.batch_episodes or context.max_tokens")
 def play(
     policy: Policy, env: EnvConfig, games: Sequence[tuple[Task, random.Random]], temperature: float, at_once: int
 ) -> list[Episode]:
@@ -37,7 +40,7 @@ async def _play(policy: Policy, seats: list[Seat], max_steps: int | None, temper
 
 async def _reset(seat: Seat) -> None:
     try:
-        seat.observation = await _result(seat.env.reset(seat.episode.task))
+        seat.observation = _as(Observation, await _result(seat.env.reset(seat.episode.task)), "reset")
         seat.episode.instructions = getattr(seat.env, "instructions", "")
     except EnvFault as fault:
         seat.episode.end, seat.episode.fault = End.ENV_FAULT, str(fault)
@@ -46,7 +49,10 @@ async def _reset(seat: Seat) -> None:
 async def _step(seat: Seat, action: Action, max_steps: int | None) -> None:
     episode = seat.episode
     try:
+        if action.end is End.ENV_FAULT:
+            raise EnvFault(action.text)
         step = Step(seat.observation, end=action.end) if action.end else await _result(seat.env.step(action.text))
+        _as(Step, step, "step")
     except EnvFault as fault:
         step, episode.fault = Step(seat.observation, end=End.ENV_FAULT), str(fault)
     if action.tokens or not action.end:  # a full context leaves no room for a turn
@@ -57,3 +63,9 @@ async def _step(seat: Seat, action: Action, max_steps: int | None) -> None:
 
 async def _result(value: Any) -> Any:
     return await value if inspect.isawaitable(value) else value
+
+
+def _as(kind: type, value: Any, method: str) -> Any:
+    if not isinstance(value, kind):
+        raise InputError(f"{method}() must return a turnlab.{kind.__name__}, not {type(value).__name__}.")
+    return value

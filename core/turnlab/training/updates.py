@@ -3,25 +3,21 @@
 import random
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from functools import partial
 from statistics import fmean
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from turnlab.algorithms import PPO, Algorithm
-from turnlab.algorithms.base import Trajectory
+from turnlab.algorithms import PPO
 from turnlab.algorithms.losses import clipped_value_loss, kl_estimate
-from turnlab.types import Action, Episode, Group, Learner
-
-
-@dataclass(eq=False)
-class Sample:
-    actions: list[Action]
-    cost: int
-    trajectory: Trajectory
+from turnlab.training.batches import Sample, actions_in, joined, passes, sample_of
+from turnlab.training.config import RunConfig
+from turnlab.training.memory import short_of_memory
+from turnlab.training.team import ALONE, Team
+from turnlab.types import Action, Group, Learner
 
 
 class Update(ABC):
@@ -29,9 +25,11 @@ class Update(ABC):
 
     prefix = ""
 
-    def __init__(self, module: nn.Module, lr: float, algo: Algorithm, batch_tokens: int) -> None:
-        self.module, self.algo, self.batch_tokens = module, algo, batch_tokens
-        self.optimiser = torch.optim.Adam(module.parameters(), lr=lr)
+    def __init__(self, module: nn.Module, lr: float, config: RunConfig, team: Team) -> None:
+        self.module, self.algo, self.batch_tokens, self.team = module, config.algo, config.policy.batch_tokens, team
+        self.passes = team.learner(module)
+        self.trained = {name: weights for name, weights in module.named_parameters() if weights.requires_grad}
+        self.optimiser = torch.optim.Adam(self.trained.values(), lr=lr)
 
     @abstractmethod
     def loss(self, samples: Sequence[Sample]) -> tuple[Tensor, dict[str, Tensor]]:
@@ -41,94 +39,118 @@ class Update(ABC):
         """Accumulate the gradient over as many passes as memory needs. Returns means over tokens."""
         trajectories = [sample.trajectory for sample in samples]
         denominator, tokens = self.algo.denominator(trajectories), sum(len(t.logprobs) for t in trajectories)
+        parts, own = passes(samples, self.batch_tokens, self.team), []
+        for number, (part, counts) in enumerate(parts, 1):
+            with self.passes.accumulating(last=number == len(parts)):
+                losses, metrics = self.passes.run(partial(self.loss, part))
+                loss = (
+                    losses * torch.cat([self.algo.weights(sample.trajectory) for sample in part])
+                ).sum() / denominator
+                (loss * (self.team.size * counts)).backward()  # the team takes the mean, and the sum is wanted
+            if counts:
+                own.append({name: values.sum().item() / tokens for name, values in metrics.items()})
+                own.append({f"{self.prefix}loss": loss.item()})
         totals: Counter[str] = Counter()
-        for part in _passes(samples, self.batch_tokens):
-            losses, metrics = self.loss(part)
-            loss = (losses * torch.cat([self.algo.weights(sample.trajectory) for sample in part])).sum() / denominator
-            loss.backward()
-            totals.update({name: values.sum().item() / tokens for name, values in metrics.items()})
-            totals.update({f"{self.prefix}loss": loss.item()})
+        for each in self.team.gather(own):
+            totals.update(each)
         return dict(totals)
 
     def step(self, samples: Sequence[Sample]) -> dict[str, float]:
         metrics = self.backward(samples)
-        norm = nn.utils.clip_grad_norm_(self.module.parameters(), self.algo.max_grad_norm)
+        norm = nn.utils.clip_grad_norm_(self.trained.values(), self.algo.max_grad_norm)
         if finite := bool(norm.isfinite()):
             self.optimiser.step()
         self.optimiser.zero_grad()
         return metrics | {f"{self.prefix}grad_norm": norm.item(), f"{self.prefix}skipped_share": float(not finite)}
 
-    def state_dict(self) -> dict[str, Any]:
-        return {"module": self.module.state_dict(), "optimiser": self.optimiser.state_dict()}
+    def weights(self) -> dict[str, Tensor]:
+        """Those that are trained; whole, for the leader."""
+        whole: dict[str, Tensor] = self.team.whole({name: weights.detach() for name, weights in self.trained.items()})
+        return whole
 
+    def state_dict(self) -> dict[str, Any]:
+        return {"module": self.weights(), "optimiser": self.team.whole(self.optimiser.state_dict())}
+
+    @torch.no_grad()
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.module.load_state_dict(state["module"])
+        moments = state["optimiser"]["state"]
+        for index, (name, weights) in enumerate(self.trained.items()):
+            weights.copy_(self.team.like(state["module"][name], weights))
+            if index in moments:
+                moments[index] = {key: self.team.like(value, weights) for key, value in moments[index].items()}
         self.optimiser.load_state_dict(state["optimiser"])
 
 
 class ActorUpdate(Update):
-    def __init__(self, policy: Learner, algo: Algorithm, batch_tokens: int) -> None:
-        super().__init__(policy.model, algo.lr, algo, batch_tokens)
-        self.policy = policy
+    def __init__(self, policy: Learner, config: RunConfig, team: Team) -> None:
+        super().__init__(policy.model, config.algo.lr, config, team)
+        self.policy, self.cap = policy, config.sampler.ratio_cap
 
     def loss(self, samples: Sequence[Sample]) -> tuple[Tensor, dict[str, Tensor]]:
-        logprobs, entropy = self.policy.score(_actions(samples), self.algo.temperature)
-        old, reference, advantages = _joined(samples, "logprobs", "reference", "advantages")
+        logprobs, entropy = self.policy.score(actions_in(samples), self.algo.temperature)
+        sampled, old, reference, advantages = joined(samples, "sampled", "logprobs", "reference", "advantages")
         losses, clipped = self.algo.loss(logprobs, old, reference, advantages)
-        return losses, {
+        metrics = {
             "kl": kl_estimate(logprobs, reference),
             "entropy": entropy,
             "clip_share": clipped,
-            "mismatch": (logprobs - old).abs(),
+            "mismatch": (logprobs - sampled).abs(),
         }
+        if self.policy.exact:
+            return losses, metrics
+        ratio = (old - sampled).exp()  # truncated importance sampling, from the sampler's policy to the trainer's
+        return losses * ratio.clamp(max=self.cap), metrics | {"truncated_share": ratio > self.cap}
 
 
 class CriticUpdate(Update):
     prefix = "critic_"
 
-    def __init__(self, policy: Learner, algo: PPO, batch_tokens: int) -> None:
-        super().__init__(policy.critic(), algo.critic_lr, algo, batch_tokens)
+    def __init__(self, policy: Learner, algo: PPO, config: RunConfig, team: Team) -> None:
+        super().__init__(policy.critic(algo.critic == "model"), algo.critic_lr, config, team)
         self.clip = algo.value_clip
 
     def loss(self, samples: Sequence[Sample]) -> tuple[Tensor, dict[str, Tensor]]:
-        old, targets = _joined(samples, "values", "targets")
-        return clipped_value_loss(self.module(_actions(samples)), old, targets, self.clip), {}
+        old, targets = joined(samples, "values", "targets")
+        return clipped_value_loss(self.module(actions_in(samples)), old, targets, self.clip), {}
 
 
 class Updater:
     """All that an algorithm does with a batch."""
 
-    def __init__(self, policy: Learner, algo: Algorithm, batch_tokens: int) -> None:
-        self.policy, self.algo, self.batch_tokens = policy, algo, batch_tokens
+    @short_of_memory("making the reference and critic", "Set policy.lora_rank, algo.critic=head or train.parallel=fsdp")
+    def __init__(self, policy: Learner, config: RunConfig, team: Team = ALONE) -> None:
+        self.policy, self.algo, self.batch_tokens, self.team = policy, config.algo, config.policy.batch_tokens, team
         self.reference = policy.frozen()
-        self.critic = CriticUpdate(policy, algo, batch_tokens) if isinstance(algo, PPO) else None
-        self.actor = ActorUpdate(policy, algo, batch_tokens)
+        team.shard(self.reference.model)
+        self.critic = CriticUpdate(policy, self.algo, config, team) if isinstance(self.algo, PPO) else None
+        self.actor = ActorUpdate(policy, config, team)
         self.updates = [update for update in (self.critic, self.actor) if update]
 
     @torch.no_grad()
     def prepare(self, groups: Sequence[Group]) -> list[list[Sample]]:
         """The batch with its advantages."""
-        batch = [[self._sample(episode) for episode in group] for group in groups]
+        batch = [[sample_of(episode, self.policy) for episode in group] for group in groups]
         samples = [sample for group in batch for sample in group]
         self._fill(samples, "reference", lambda actions: self.reference.score(actions, self.algo.temperature)[0])
+        if not self.policy.exact:
+            self._fill(samples, "logprobs", lambda actions: self.policy.score(actions, self.algo.temperature)[0])
         if self.critic:
             self._fill(samples, "values", self.critic.module)
         self.algo.assess([[sample.trajectory for sample in group] for group in batch])
         return batch
 
-    def _sample(self, episode: Episode) -> Sample:
-        actions = [turn.action for turn in episode.turns]
-        device = next(self.policy.model.parameters()).device
-        logprobs = torch.tensor([score for action in actions for score in action.logprobs], device=device)
-        lengths, rewards = [len(action.tokens) for action in actions], [turn.reward for turn in episode.turns]
-        return Sample(actions, self.policy.cost(actions), Trajectory(lengths, rewards, logprobs, logprobs))
-
     def _fill(self, samples: list[Sample], name: str, compute: Callable[[list[Action]], Tensor]) -> None:
-        for part in _passes(samples, self.batch_tokens):
-            pieces = compute(_actions(part)).split([len(sample.trajectory.logprobs) for sample in part])
-            for sample, piece in zip(part, pieces, strict=True):
-                setattr(sample.trajectory, name, piece)
+        own = [
+            (compute(actions_in(part)).cpu(), counts) for part, counts in passes(samples, self.batch_tokens, self.team)
+        ]
+        values = torch.cat(self.team.gather([piece for piece, counts in own if counts]))
+        pieces = values.to(samples[0].trajectory.logprobs.device).split([len(s.trajectory.logprobs) for s in samples])
+        for sample, piece in zip(samples, pieces, strict=True):
+            setattr(sample.trajectory, name, piece)
 
+    @short_of_memory(
+        "in an update", "Lower policy.batch_tokens, or set policy.gradient_checkpointing or policy.lora_rank"
+    )
     def learn(self, groups: Sequence[Group], rng: random.Random) -> dict[str, float]:
         batch = self.prepare(groups)
         count = min(self.algo.minibatches, len(batch))
@@ -149,21 +171,3 @@ class Updater:
         self.policy.version = state["version"]
         for update, saved in zip(self.updates, state["updates"], strict=True):
             update.load_state_dict(saved)
-
-
-def _passes(samples: Sequence[Sample], budget: int) -> Iterator[list[Sample]]:
-    part: list[Sample] = []
-    for sample in samples:
-        if part and sample.cost + sum(other.cost for other in part) > budget:
-            yield part
-            part = []
-        part.append(sample)
-    yield part
-
-
-def _actions(samples: Sequence[Sample]) -> list[Action]:
-    return [action for sample in samples for action in sample.actions]
-
-
-def _joined(samples: Sequence[Sample], *names: str) -> list[Tensor]:
-    return [torch.cat([getattr(sample.trajectory, name) for sample in samples]) for name in names]

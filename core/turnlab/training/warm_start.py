@@ -10,9 +10,11 @@ from datasets import Dataset
 from turnlab.policies.language import LanguagePolicy
 from turnlab.settings import InputError
 from turnlab.training.config import SFTConfig
+from turnlab.training.memory import short_of_memory
 from turnlab.types import Chat
 
 
+@short_of_memory("in the warm start", "Lower sft.batch_size, or set policy.gradient_checkpointing or policy.lora_rank")
 def warm_start(policy: LanguagePolicy, chats: Sequence[Chat], config: SFTConfig, seed: int) -> float:
     """Train `policy` in place on the assistant's messages. Returns the mean loss."""
     rows = []
@@ -37,15 +39,16 @@ def warm_start(policy: LanguagePolicy, chats: Sequence[Chat], config: SFTConfig,
             seed=seed,
             max_length=None,
             dataset_kwargs={"skip_prepare_dataset": True},
-            bf16=False,
-            gradient_checkpointing=False,
+            bf16=policy.config.dtype == "bfloat16",
+            gradient_checkpointing=False,  # the policy sees to it
             use_cpu=policy.model.device.type == "cpu",
             save_strategy="no",
             report_to="none",
             disable_tqdm=True,
         )
+        arguments._n_gpu = min(arguments.n_gpu, 1)  # or it would multiply the batch by the GPUs that it sees
         trainer = trl.SFTTrainer(
-            policy.model, arguments, train_dataset=Dataset.from_list(rows), processing_class=tokenizer
+            policy.peft or policy.model, arguments, train_dataset=Dataset.from_list(rows), processing_class=tokenizer
         )
         loss = float(trainer.train().training_loss)
     policy.model.eval().config.use_cache = used_cache  # the trainer turns it off, and it would be saved so

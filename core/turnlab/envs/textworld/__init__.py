@@ -63,6 +63,9 @@ class TextWorldConfig(EnvConfig):
 
         return LogicEnv()
 
+    def offers(self, ability: str) -> bool:
+        return ability in ("expert", "actions", "progress")
+
     def pretraining_mix(self) -> list[tuple[EnvConfig, float]]:
         if self.task not in PRETRAINING_MIX:
             return super().pretraining_mix()

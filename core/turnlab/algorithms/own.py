@@ -1,0 +1,41 @@
+"""A user's advantage function, or class with its own loss too, as `algo=module:name`. The rest is GRPO's."""
+
+from __future__ import annotations
+
+import inspect
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from turnlab.algorithms.grpo import GRPO
+from turnlab.settings import InputError
+from turnlab.signatures import bound, config_class
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+
+def own_algorithm(reference: str, target: Any) -> type:
+    if inspect.isclass(target) and not hasattr(target, "advantages"):
+        raise InputError(f"{reference} is not an algorithm: it must be a function, or a class with advantages().")
+    return config_class(OwnAlgorithm, "name", reference, target)
+
+
+@dataclass
+class OwnAlgorithm(GRPO):
+    target: ClassVar[Any]
+    own: ClassVar[tuple[str, ...]]
+    shifts_returns: ClassVar[bool] = False
+
+    def compare(self, returns: Tensor) -> Tensor:
+        advantages = (bound(self)().advantages if inspect.isclass(self.target) else bound(self))(returns)
+        if len(advantages) != len(returns):
+            raise InputError(f"{self.name} gave {len(advantages)} advantages for {len(returns)} returns.")
+        return returns.new_tensor([float(advantage) for advantage in advantages])
+
+    def loss(self, logprobs: Tensor, old: Tensor, reference: Tensor, advantages: Tensor) -> tuple[Tensor, Tensor]:
+        if not hasattr(self.target, "loss"):
+            return super().loss(logprobs, old, reference, advantages)
+        losses = bound(self)().loss(logprobs, old, reference, advantages)
+        if losses.shape != logprobs.shape:
+            raise InputError(f"loss() of {self.name} must give one number for each token.")
+        return losses, losses.new_zeros(len(losses))

@@ -1,0 +1,37 @@
+"""The verb `check`."""
+
+import traceback
+
+from turnlab.cli.arguments import parse
+from turnlab.envs.base import ABILITIES
+from turnlab.plugins import located
+from turnlab.settings import InputError
+from turnlab.study.keys import keys_in, no_effect, played_seeds, require, resolve, unused
+from turnlab.training.checker import faults
+
+TASKS = 10
+
+
+def check(words: list[str]) -> int:
+    arguments = parse(words)
+    require(arguments.overrides, keys_in("env"))
+    if any(len(values) > 1 for values in arguments.overrides.values()):
+        raise InputError("this verb takes one value for each key.")
+    config = resolve(settings := {key: values[0] for key, values in arguments.overrides.items()})
+    for key in unused(settings, config):
+        raise InputError(no_effect(key))
+    env, broken = config.env, dict[str, str]()
+    seeds = played_seeds(config, "train", min(TASKS, len(env.splits().get(env.split or "train", []))))
+    try:
+        for rule, where in faults(env, seeds):
+            broken.setdefault(rule, where)
+    except Exception as error:
+        traceback.print_exc()
+        broken["It must not raise, whatever text an action is"] = located(error)
+    for rule, where in broken.items():
+        print(f"FAULT: {rule}. Seen in: {where}.")
+    for ability, (lack, cost) in ABILITIES.items():
+        if not env.offers(ability):
+            print(f"Note: with no {lack}, it rules out {cost}.")
+    print(f"{env.name}: {len(broken)} fault(s) in {len(seeds)} tasks.")
+    return 1 if broken else 0

@@ -1,0 +1,74 @@
+"""A user's environment class, as `env=module:Class`."""
+
+import inspect
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import combinations
+from pathlib import Path
+from typing import Any, ClassVar
+
+from turnlab.envs.base import SPLITS, EnvConfig
+from turnlab.settings import DataPath, InputError, unknown
+from turnlab.signatures import bound, config_class
+from turnlab.types import Env, Task
+
+USUAL_STEPS = 12
+PROOF = {"expert": "expert", "actions": "actions", "progress": "has_progress", "native_reward": "has_native_reward"}
+
+
+def own_env(reference: str, target: Any) -> type:
+    for method in ("make_task", "reset", "step"):
+        if not inspect.isclass(target) or not callable(getattr(target, method, None)):
+            raise InputError(f"{reference} is not an environment: it must be a class with a {method}() method.")
+    return config_class(OwnEnv, "name", reference, target)
+
+
+@dataclass
+class OwnEnv(EnvConfig):
+    target: ClassVar[Any]
+    own: ClassVar[tuple[str, ...]]
+
+    def settle(self) -> None:
+        self.max_steps = self.max_steps or getattr(self.target, "max_steps", None) or USUAL_STEPS
+        if isinstance(data := getattr(self, "data", None), str) and data:
+            if not (path := Path(data).expanduser()).exists():
+                raise InputError(f"env.data: there is no file or folder {path}.")
+            self.data = DataPath(path.resolve())
+        for name in self.splits():
+            if name not in SPLITS:
+                raise InputError(f"in the splits of {self.name}: {unknown('split', name, SPLITS)}")
+        for (a, ours), (b, theirs) in combinations(self.splits().items(), 2) if self.splits() is not SPLITS else []:
+            if shared := set(ours).intersection(theirs):
+                raise InputError(f"the {a} and {b} splits of {self.name} overlap, as in task {min(shared)}.")
+
+    def task_settings(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in ("name", *self.own)}
+
+    def make_task(self, seed: int) -> Task:
+        if not isinstance(task := self._maker.make_task(seed), Task):
+            raise InputError(f"make_task() of {self.name} must return a turnlab.Task, not {type(task).__name__}.")
+        return task
+
+    def open(self) -> Env:
+        env: Env = bound(self)()
+        return env
+
+    def offers(self, ability: str) -> bool:
+        proof = PROOF[ability]
+        return bool(getattr(self if proof in self.own else self.target, proof, False))
+
+    def splits(self) -> Mapping[str, Sequence[int]]:
+        return self._splits
+
+    @cached_property
+    def _maker(self) -> Any:
+        return self.open()
+
+    @cached_property
+    def _splits(self) -> Mapping[str, Sequence[int]]:
+        declared = getattr(self.target, "splits", SPLITS)
+        splits = self._maker.splits() if callable(declared) else declared
+        if not isinstance(splits, Mapping) or not all(isinstance(s, range | list | tuple) for s in splits.values()):
+            raise InputError(f'the splits of {self.name} must look like {{"train": range(800), "test": [800, 801]}}.')
+        return splits

@@ -1,0 +1,87 @@
+"""A model behind an OpenAI-compatible server, as a policy that plays but is not trained."""
+
+import os
+import re
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import requests
+from requests.adapters import HTTPAdapter, Retry
+
+from turnlab.policies import ContextConfig, EndpointConfig
+from turnlab.policies.chat import split_reasoning, windowed
+from turnlab.settings import InputError
+from turnlab.types import Action, End, Seat
+
+PASSING = (408, 429, 500, 502, 503, 504)
+TOO_LONG = re.compile(r"context.(length|window|size)|maximum (model )?length", re.IGNORECASE)
+
+
+class _Retry(Retry):
+    def get_retry_after(self, response: Any) -> float | None:
+        return min(super().get_retry_after(response) or 0, 60) or None  # a server may ask for hours
+
+
+class EndpointPolicy:
+    def __init__(self, config: EndpointConfig, context: ContextConfig, max_new_tokens: int) -> None:
+        self.config, self.context, self.limit = config, context, {"max_tokens": max_new_tokens}
+        self.key = os.environ.get(config.key_variable, "").strip()
+        self.session, self.answered = requests.Session(), False
+        retry = _Retry(config.retries, status_forcelist=PASSING, allowed_methods=None, backoff_factor=1, backoff_max=60)
+        for scheme in ("http://", "https://"):
+            self.session.mount(scheme, HTTPAdapter(max_retries=retry, pool_maxsize=config.concurrency))
+
+    def act(self, seats: Sequence[Seat], temperature: float) -> list[Action]:
+        if not self.answered:  # one request first, so that a wrong address costs one wait
+            if (first := self._reply(seats[0], temperature)).end is End.ENV_FAULT:
+                raise InputError(first.text)
+            self.answered = True
+            return [first, *self.act(seats[1:], temperature)]
+        with ThreadPoolExecutor(self.config.concurrency) as pool:
+            return list(pool.map(lambda seat: self._reply(seat, temperature), seats))
+
+    def _reply(self, seat: Seat, temperature: float) -> Action:
+        messages = [
+            message
+            for message in windowed(seat.chat(), self.context)
+            if message["content"] or message["role"] != "system"
+        ]
+        body = {"model": self.config.model, "messages": messages, "temperature": temperature}
+        try:
+            response = self._post(body | {"seed": seat.rng.getrandbits(31)})
+        except requests.RequestException as error:
+            cause = f"{self.config.url} failed in {self.config.retries + 1} tries: {error}"
+            return Action(self._redacted(cause), end=End.ENV_FAULT)
+        if response.status_code == 400 and TOO_LONG.search(response.text):
+            return Action("", end=End.OUT_OF_TOKENS)
+        try:
+            choice = response.json()["choices"][0]
+            reasoning, text = split_reasoning(choice["message"].get("content") or "")
+        except (ValueError, LookupError, TypeError, AttributeError):
+            hint = f" The key is read from {self.config.key_variable}." if response.status_code in (401, 403) else ""
+            said = self._redacted(response.text)[:300]
+            raise InputError(f"{response.url} answered {response.status_code}: {said}{hint}") from None
+        return Action(
+            text, reasoning=reasoning, end=End.OUT_OF_TOKENS if choice.get("finish_reason") == "length" else None
+        )
+
+    def _post(self, body: dict[str, Any]) -> requests.Response:
+        limit = self.limit
+        response = self.session.post(
+            f"{str(self.config.url).rstrip('/')}/chat/completions",
+            json=body | limit,
+            headers={"Authorization": f"Bearer {self.key}"} if self.key else {},
+            timeout=self.config.timeout,
+            allow_redirects=False,
+        )
+        if response.status_code == 400 and "max_tokens" in limit and "max_completion_tokens" in response.text:
+            self.limit = {"max_completion_tokens": limit["max_tokens"]}  # some models take only the newer name
+            return self._post(body)
+        return response
+
+    def _redacted(self, text: str) -> str:
+        return text.replace(self.key, "[key]") if self.key else text
+
+    def release(self) -> None:
+        self.session.close()

@@ -1,0 +1,85 @@
+"""A transformers model on its device and in its precision, with any adapter and recomputed layers."""
+
+import copy
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import nn
+from torch.utils.checkpoint import checkpoint
+from transformers import AutoModelForCausalLM
+
+from turnlab.policies import PolicyConfig
+from turnlab.settings import InputError
+
+
+def device(config: PolicyConfig) -> str:
+    present = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
+    if config.device and not present[config.device]:
+        raise InputError(f"policy.device={config.device}, and torch finds no such device here.")
+    return config.device or next(name for name in present if present[name])
+
+
+def load_model(folder: Path, config: PolicyConfig, train: bool) -> Any:
+    """Weights that are trained stay in fp32, since bf16 would round small steps away. It computes in `config.dtype`."""
+    dtype = getattr(torch, config.dtype)
+    model = AutoModelForCausalLM.from_pretrained(
+        folder, dtype=torch.float32 if train and not config.lora_rank else dtype
+    )
+    model.computes_in = dtype
+    return model.to(device(config)).eval()
+
+
+def computing(model: Any) -> torch.autocast:
+    return torch.autocast(model.device.type, torch.bfloat16, is_half(model))
+
+
+def is_half(model: Any) -> bool:
+    return getattr(model, "computes_in", None) is torch.bfloat16
+
+
+def add_adapter(model: Any, config: PolicyConfig, seed: int) -> Any:
+    """LoRA on every linear layer but the head, in place. Returns peft's wrapper."""
+    import peft
+
+    assert config.lora_rank
+    torch.manual_seed(seed)
+    shape = {"r": config.lora_rank, "lora_alpha": config.lora_alpha or 2 * config.lora_rank}
+    return peft.get_peft_model(
+        model, peft.LoraConfig(**shape, target_modules="all-linear", task_type="CAUSAL_LM")
+    ).eval()
+
+
+def load_adapter(model: Any, folder: Path) -> Any:
+    """In place, and not merged: bf16 weights would round it away. Returns peft's wrapper."""
+    import peft
+
+    return peft.PeftModel.from_pretrained(model, folder)
+
+
+def twin(model: Any) -> Any:
+    """A copy that shares every frozen weight, so under LoRA it costs next to nothing."""
+    return copy.deepcopy(model, {id(weights): weights for weights in model.parameters() if not weights.requires_grad})
+
+
+def layers(module: nn.Module) -> list[nn.Module]:
+    """The transformer blocks within."""
+    names = {name for part in module.modules() for name in getattr(part, "_no_split_modules", None) or []}
+    return [part for part in module.modules() if type(part).__name__ in names]
+
+
+def recompute_layers(model: Any) -> None:
+    """Gradient checkpointing. transformers' own acts only in training mode, which would also turn dropout on."""
+    if not layers(model):
+        raise InputError(f"policy.gradient_checkpointing: {type(model).__name__} does not name its layers.")
+    for layer in layers(model):
+        layer.forward = partial(_recomputed, layer.forward)
+    model.recomputes = True
+
+
+def _recomputed(forward: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    if not torch.is_grad_enabled():
+        return forward(*args, **kwargs)
+    return checkpoint(partial(forward, **kwargs), *args, use_reentrant=False)

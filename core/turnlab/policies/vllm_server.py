@@ -1,0 +1,102 @@
+"""vLLM behind two HTTP calls on loopback. A run starts this script, maybe in another environment, without turnlab.
+
+It reads one line of JSON from stdin, writes its port to the pipe named there, and ends when stdin closes.
+"""
+
+import base64
+import hmac
+import io
+import json
+import os
+import signal
+import sys
+import threading
+import traceback
+from http.server import BaseHTTPRequestHandler, HTTPServer
+from pathlib import Path
+from typing import Any
+
+
+class Engine:
+    def __init__(self, options: dict[str, Any]) -> None:
+        from vllm import LLM
+
+        # These log-probabilities are those after the temperature, as the trainer's are.
+        fixed = {"enable_prefix_caching": True, "generation_config": "vllm", "logprobs_mode": "processed_logprobs"}
+        self.llm, self.adapter, self.loads = LLM(**options, **fixed), None, 0
+
+    def sample(self, prompts: list[dict[str, Any]], temperature: float, stops: list[int]) -> list[dict[str, Any]]:
+        """A prompt has `ids`, a `seed`, a `limit`, and maybe `images` in base64, with one placeholder id for each."""
+        from PIL import Image
+        from vllm import SamplingParams
+
+        inputs, rules = [], []
+        shared = {"temperature": temperature, "stop_token_ids": stops, "ignore_eos": True, "detokenize": False}
+        for prompt in prompts:
+            images = [Image.open(io.BytesIO(base64.b64decode(image))) for image in prompt.get("images", [])]
+            inputs.append(
+                {"prompt_token_ids": prompt["ids"]} | ({"multi_modal_data": {"image": images}} if images else {})
+            )
+            rules.append(SamplingParams(seed=prompt["seed"], max_tokens=prompt["limit"], logprobs=0, **shared))
+        replies = []
+        for done in self.llm.generate(inputs, rules, lora_request=self.adapter, use_tqdm=False):
+            tokens, scores = list(done.outputs[0].token_ids), done.outputs[0].logprobs
+            logprobs = [score[token].logprob for token, score in zip(tokens, scores, strict=True)]
+            replies.append({"tokens": tokens, "logprobs": logprobs, "cached": done.num_cached_tokens})
+        return replies
+
+    def load(self, folder: str) -> None:
+        from vllm.lora.request import LoRARequest
+
+        self.loads += 1
+        if Path(folder, "adapter_config.json").exists():
+            if self.adapter:
+                self.llm.llm_engine.remove_lora(self.loads - 1)
+            self.adapter = LoRARequest(f"load-{self.loads}", self.loads, folder)
+        else:
+            self.llm.collective_rpc("reload_weights", kwargs={"weights_path": folder})
+            self.llm.apply_model(_repack_tied_head)
+        if not self.llm.reset_prefix_cache():
+            raise RuntimeError("vLLM kept cached prefixes of the old weights.")
+
+
+def _repack_tied_head(model: Any) -> None:
+    """On a CPU, the head computes from a packed copy. A reload skips it where its weights are the embedding's."""
+    for layer in model.modules():
+        if type(layer).__name__ == "ParallelLMHead" and hasattr(layer, "cpu_linear"):
+            layer.quant_method.process_weights_after_loading(layer)
+
+
+def main() -> None:
+    order = json.loads(sys.stdin.readline())
+
+    def follow_the_run() -> None:
+        while os.read(0, 1):
+            pass
+        os.killpg(0, signal.SIGKILL)  # with vLLM's own processes
+
+    threading.Thread(target=follow_the_run, daemon=True).start()
+    engine = Engine(order["options"])
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self) -> None:
+            if not hmac.compare_digest(self.headers.get("Authorization", "").encode(), order["token"].encode()):
+                return self.send_error(403)  # other people share this node
+            try:
+                arguments = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+                answer = {"result": {"/sample": engine.sample, "/load": engine.load}[self.path](**arguments)}  # type: ignore[operator]
+            except Exception as error:
+                traceback.print_exc()
+                answer = {"error": f"{type(error).__name__}: {error}"}
+            self.send_response_only(200)
+            self.end_headers()
+            self.wfile.write(json.dumps(answer).encode())
+
+    server = HTTPServer(("127.0.0.1", 0), Handler)
+    with os.fdopen(order["answer_to"], "w") as pipe:
+        pipe.write(f"{server.server_port}\n")
+    server.serve_forever()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,55 @@
+"""What is worth saying about a run's settings before it starts: missing extras, and models given the wrong ones."""
+
+import importlib.util
+import os
+import shutil
+from collections.abc import Iterable, Iterator
+
+from turnlab.policies import UNTRAINABLE, VLLM_PYTHON
+from turnlab.policies.weights import locate, model_files
+from turnlab.settings import InputError
+from turnlab.study.stages import Stage
+from turnlab.training.config import RunConfig
+
+LARGE = 100e6  # bytes of weights
+HIGH_RATE = 5e-5  # for all the weights of a large model; twenty times that for LoRA
+
+
+def warnings(config: RunConfig, trains: bool = True) -> Iterator[str]:
+    name, env = config.policy.name, config.env.name
+    if name == "tiny" and env != "textworld":
+        how = f"`turnlab pretrain env={env} out=base` makes one for it, then policy=base/model"
+        instead = how if config.env.offers("expert") else "Give it an expert() and run `turnlab pretrain`"
+        yield f"tiny has only seen TextWorld, and is unlikely to win in {env}. {instead}; or use a published model."
+    if not trains or name in ("tiny", *UNTRAINABLE):
+        return
+    folder = locate(name, False, config.policy.revision)
+    if folder and sum(path.stat().st_size for path in model_files(folder)) < LARGE:
+        return
+    rates = {"sft.lr": config.sft.lr} if config.sft.demos or config.sft.data else {}
+    if config.train.updates:
+        rates["algo.lr"] = config.algo.lr
+        if getattr(config.algo, "critic", None) == "model":
+            rates["algo.critic_lr"] = getattr(config.algo, "critic_lr", 0)
+    if high := [
+        f"{key}={rate:g}" for key, rate in rates.items() if rate >= HIGH_RATE * (20 if config.policy.lora_rank else 1)
+    ]:
+        yield (
+            f"{name} is given {', '.join(high)}, which suits tiny and can wreck a large model. "
+            "Try a hundredth of that, or a tenth with policy.lora_rank; scale=gpu has such settings."
+        )
+
+
+def require_extras(stages: Iterable[Stage]) -> None:
+    configs = [stage.spec["config"] for stage in stages]
+    if any(config.get("train", {}).get("wandb") for config in configs) and not importlib.util.find_spec("wandb"):
+        raise InputError("train.wandb needs an extra: pip install 'turnlab[wandb]'.")
+    if any(config.get("sampler", {}).get("name") == "vllm" for config in configs):
+        python = os.environ.get(VLLM_PYTHON)
+        if python and not shutil.which(python):
+            raise InputError(f"{VLLM_PYTHON} is {python}, which is not a program.")
+        if not python and not importlib.util.find_spec("vllm"):
+            raise InputError(
+                f"sampler=vllm needs an extra: pip install 'turnlab[vllm]'. Or set {VLLM_PYTHON} to the Python of an "
+                "environment that has vLLM, or use sampler=transformers."
+            )

@@ -1,0 +1,53 @@
+"""Scored episodes as tensors, and their division into passes that fit in memory."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from turnlab.algorithms.base import Trajectory
+from turnlab.training.team import Team
+from turnlab.types import Action, Episode, Learner
+
+
+@dataclass(eq=False)
+class Sample:
+    actions: list[Action]
+    cost: int
+    trajectory: Trajectory
+
+
+def sample_of(episode: Episode, policy: Learner) -> Sample:
+    actions = [turn.action for turn in episode.turns]
+    device = next(policy.model.parameters()).device
+    logprobs = torch.tensor([score for action in actions for score in action.logprobs], device=device)
+    lengths, rewards = [len(action.tokens) for action in actions], [turn.reward for turn in episode.turns]
+    return Sample(actions, policy.cost(actions), Trajectory(lengths, rewards, logprobs, logprobs))
+
+
+def passes(samples: Sequence[Sample], budget: int, team: Team) -> list[tuple[list[Sample], bool]]:
+    """This process's passes, and whether each counts: all must make as many, so those with fewer make idle ones."""
+    plans = [list(_within(share, budget)) for share in team.shares(samples)]
+    idle = [min(samples, key=lambda sample: sample.cost)]
+    own = plans[team.rank]
+    return [(part, True) for part in own] + [(idle, False)] * (max(map(len, plans)) - len(own))
+
+
+def _within(samples: Sequence[Sample], budget: int) -> Iterator[list[Sample]]:
+    part: list[Sample] = []
+    for sample in samples:
+        if part and sample.cost + sum(other.cost for other in part) > budget:
+            yield part
+            part = []
+        part.append(sample)
+    if part:
+        yield part
+
+
+def actions_in(samples: Sequence[Sample]) -> list[Action]:
+    return [action for sample in samples for action in sample.actions]
+
+
+def joined(samples: Sequence[Sample], *names: str) -> list[Tensor]:
+    return [torch.cat([getattr(sample.trajectory, name) for sample in samples]) for name in names]

@@ -1,0 +1,85 @@
+"""Plays a few tasks of an environment, and says what its author got wrong."""
+
+import dataclasses
+import json
+import math
+from collections.abc import Iterator, Sequence
+from numbers import Real
+
+from turnlab.envs import EnvConfig
+from turnlab.policies.scripted import ScriptedPolicy
+from turnlab.training.rollouts import play
+from turnlab.types import Action, End, Episode, Policy, Seat, Task, generator
+
+NONSENSE = ("", "xyzzy", "-1", "two\nlines é", "long " * 200)  # a model writes all of these
+
+
+class _Replay:
+    def __init__(self, actions: Sequence[str]) -> None:
+        self.actions = actions
+
+    def act(self, seats: Sequence[Seat], temperature: float) -> list[Action]:
+        return [Action(self.actions[len(seat.episode.turns) % len(self.actions)]) for seat in seats]
+
+    def release(self) -> None:
+        pass
+
+
+def faults(env: EnvConfig, seeds: Sequence[int]) -> Iterator[tuple[str, str]]:
+    """Each is a rule that was broken, and where."""
+    tasks = [env.make_task(seed) for seed in seeds]
+    if len({task.id for task in tasks}) < len(tasks):
+        yield "Each task needs an id of its own", f"seeds {seeds[0]} to {seeds[-1]}"
+    reported = set()
+    for seed, task in zip(seeds, tasks, strict=True):
+        if env.make_task(seed) != task:
+            yield "make_task() must give the same task for the same seed: draw from random.Random(seed)", task.id
+        try:
+            stored = Task(**json.loads(json.dumps(dataclasses.asdict(task))))
+        except TypeError as error:
+            yield "A task must be JSON data", f"{task.id}: {error}"
+            continue
+        if stored != task:
+            yield "A task must survive JSON, which turns tuples into lists and keys into text", task.id
+        for player, policy in _players(env).items():
+            (episode,) = play(policy, env, [(stored, generator(seed))], 0, 1)
+            yield from ((rule, f"{task.id}, {player}") for rule in _broken(env, episode, player))
+            reported |= {name for t in episode.turns for name, value in vars(t.step).items() if value is not None}
+    for ability in ("progress", "native_reward"):
+        if env.offers(ability) and ability not in reported:
+            yield f"It declares has_{ability}, so its steps must give {ability}", "every episode"
+        if ability in reported and not env.offers(ability):
+            yield f"Its steps give {ability}, so it must declare has_{ability} = True", "some episodes"
+
+
+def _players(env: EnvConfig) -> dict[str, Policy]:
+    players: dict[str, Policy] = {"nonsense": _Replay(NONSENSE)}
+    players |= {"the expert": ScriptedPolicy(0)} if env.offers("expert") else {}
+    return players | ({"random play": ScriptedPolicy(1)} if env.offers("actions") else {})
+
+
+def _broken(env: EnvConfig, episode: Episode, player: str) -> Iterator[str]:
+    if episode.fault:
+        yield f"It raised EnvFault: {episode.fault}"
+        return
+    replay = _Replay([turn.action.text for turn in episode.turns])
+    for copies, rule in (
+        (1, "The same task and actions must give the same episode: seed all chance from the task"),
+        (2, "Episodes played side by side must not share state: keep it on self, and copy what you change of a task"),
+    ):
+        if any(
+            again.turns != episode.turns for again in play(replay, env, [(episode.task, generator())] * copies, 0, 2)
+        ):
+            yield rule
+            break
+    for step in (turn.step for turn in episode.turns):
+        if step.progress is not None and not 0 <= step.progress <= 1:
+            yield "Progress must lie from 0 to 1"
+        elif step.progress is not None and (step.progress == 1) != (step.end is End.WON):
+            yield "Progress must reach 1 when an episode is won, and only then"
+        if not all(isinstance(v, Real) and math.isfinite(v) for v in (step.native_reward or 0, *step.metrics.values())):
+            yield "Rewards and metrics must be finite numbers"
+    if player == "the expert" and not episode.success:
+        yield f"The expert must win, with end=End.WON, within env.max_steps={env.max_steps}; it ended as {episode.end}"
+    if player == "nonsense" and episode.success:
+        yield "Nonsense must not win: an episode that merely ends is End.LOST"

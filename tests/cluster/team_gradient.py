@@ -1,0 +1,50 @@
+"""One of the processes of test_processes.py. Saves the gradients of one batch."""
+
+import copy
+import os
+import sys
+from pathlib import Path
+
+import torch
+
+from support import configured, tiny
+from turnlab.training.distributed import Processes
+from turnlab.training.loop import collect
+from turnlab.training.team import ALONE
+from turnlab.training.updates import Updater
+
+CASES = [  # and how many episodes are trained on
+    ({"algo": "ppo"}, 9),
+    ({"algo": "mm_grpo", "policy__gradient_checkpointing": True}, 9),
+    ({"algo": "ppo", "algo__critic": "head", "policy__lora_rank": 4}, 9),
+    ({"algo": "rloo"}, 1),  # one process has nothing to do
+]
+
+
+def gradients(team):
+    found = []
+    for settings, count in CASES:
+        config = configured(algo__group_size=3, policy__batch_tokens=500, **settings)
+        tasks = [config.env.make_task(seed) for seed in (30_001, 30_002, 30_003)]
+        _, groups = collect(tiny(), config, tasks, 0, 1)
+        episodes = [episode for group in groups for episode in group]
+        for number, episode in enumerate(episodes):
+            del episode.turns[1 + number :]  # the second process gets far more turns
+            episode.turns[-1].reward = float(number % 4)
+        updater = Updater(tiny(config), config, team)
+        samples = [sample for group in updater.prepare(groups) for sample in group]
+        for update in updater.updates:
+            update.backward(samples[:count])
+            whole = team.whole([weights.grad for weights in update.trained.values()])
+            found += [torch.cat([part.flatten() for part in whole])] if team.leads else []
+    return found
+
+
+if __name__ == "__main__":
+    folder, rank = Path(sys.argv[1]), int(os.environ["RANK"])
+    teams = {"ddp": Processes(folder / "meeting", rank, 2, shards=False, cpu=True)}
+    teams["fsdp"] = copy.copy(teams["ddp"])
+    teams["fsdp"].shards = True
+    results = {name: gradients(team) for name, team in teams.items()}
+    if rank == 0:
+        torch.save(results | {"alone": gradients(ALONE)}, folder / "gradients.pt")

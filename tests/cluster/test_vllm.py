@@ -1,0 +1,133 @@
+"""Against real vLLM, in the environment that .ci/vllm builds."""
+
+import base64
+import io
+import os
+import socket
+import subprocess
+from contextlib import closing, suppress
+from pathlib import Path
+
+import psutil
+import pytest
+import requests
+import torch
+from PIL import Image
+from transformers import AutoModelForCausalLM, AutoTokenizer, LlamaConfig
+
+from support import actions_of, column, configured, read_csv, wait_for
+from turnlab.policies import VLLM_PYTHON
+from turnlab.policies.language import LanguagePolicy
+from turnlab.policies.vllm_sampler import VLLMSampler
+from turnlab.policies.weights import TINY, locate
+from turnlab.store.files import read_lines
+from turnlab.training.loop import collect
+from turnlab.training.publishing import Publisher
+from turnlab.training.team import ALONE
+from turnlab.training.updates import Updater
+from turnlab.types import generator
+
+SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+
+@pytest.fixture(autouse=True)
+def _vllm():
+    if VLLM_PYTHON not in os.environ:
+        pytest.skip("no vLLM; see .ci/vllm")
+
+
+def servers():
+    return [child for child in psutil.Process().children(recursive=True) if "vllm" in " ".join(child.cmdline())]
+
+
+@pytest.mark.parametrize("rank", [None, 4])
+def test_after_an_update_vllm_samples_from_the_new_weights(tasks, tmp_path, rank):
+    config = configured(
+        policy__lora_rank=rank,
+        policy__max_new_tokens=8,
+        context__max_tokens=512,
+        env__max_steps=2,
+        env__engine="zmachine",  # its prompt fills a block of the prefix cache
+        algo__group_size=2,
+        algo__lr=1e-3 if rank else 1e-4,
+    )
+    with closing(LanguagePolicy.load(locate(SMOL, download=True), config.policy, config.context)) as policy:
+        policy.ready_to_train(0)
+        policy.use_vllm(config.sampler)
+        updater, publisher = Updater(policy, config), Publisher(policy, tmp_path / "weights", ALONE, "float32")
+
+        @torch.no_grad()
+        def gap(scorer, group):
+            sampled = torch.tensor([score for action in actions_of(group) for score in action.logprobs])
+            return (scorer.score(actions_of(group), 0.7)[0] - sampled).abs().mean()
+
+        (group,) = collect(policy, config, tasks[:1], 0, 0)[1]
+        assert gap(policy, group) < 1e-3
+        for _ in range(2):  # the second replaces what the first loaded
+            group[0].turns[-1].reward = 1.0
+            updater.learn([group], generator(0))
+            assert gap(policy, group) > 0.05
+            publisher.refresh()
+            (group,) = collect(policy, config, tasks[:1], 0, 0)[1]  # the same prompt, which vLLM had cached
+            assert gap(policy, group) < 1e-3
+        prompt = {"ids": list(group[0].turns[0].action.context), "seed": 0, "limit": 1}
+        assert policy._sampler.call("sample", prompts=[prompt], temperature=1, stops=[])[0]["cached"] > 0
+        assert requests.post(f"http://127.0.0.1:{policy._sampler._port}/load", json={}).status_code == 403
+        started = servers()
+    wait_for(lambda: not any(server.is_running() and server.status() != "zombie" for server in started))
+
+
+def test_vllm_reads_images():
+    folder, config = locate("HuggingFaceTB/SmolVLM-256M-Instruct", download=True), configured()
+    tokenizer = AutoTokenizer.from_pretrained(folder)
+    ids = tokenizer.encode("<|im_start|>User:<image>What color is this?<end_of_utterance>\nAssistant:")
+    with closing(VLLMSampler(folder, config.policy, config.sampler, 512, torch.device("cpu"))) as sampler:
+        sampler.options |= {"mm_processor_kwargs": {"size": {"longest_edge": 512}}, "limit_mm_per_prompt": {"image": 1}}
+        for colour in ("red", "blue"):
+            Image.new("RGB", (64, 64), colour).save(png := io.BytesIO(), "PNG")
+            prompt = {"ids": ids, "seed": 0, "limit": 10, "images": [base64.b64encode(png.getvalue()).decode()]}
+            (reply,) = sampler.call("sample", prompts=[prompt], temperature=0, stops=[])
+            assert colour in tokenizer.decode(reply["tokens"]).lower()
+
+
+def test_an_openai_compatible_server_plays_as_the_same_model_does_here(turnlab, monkeypatch):
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    config = configured()
+    variables = VLLMSampler(TINY, config.policy, config.sampler, 512, torch.device("cpu"))._variables()
+    options = f"--host 127.0.0.1 --port {port} --api-key s3cret --served-model-name smol --dtype float32"
+    options += " --enforce-eager --max-model-len 1024 --generation-config vllm"
+    command = [os.environ[VLLM_PYTHON], "-m", "vllm.entrypoints.openai.api_server", "--model", locate(SMOL, True)]
+    server = subprocess.Popen([*command, *options.split()], env=variables | {"HF_HUB_OFFLINE": "1"}, process_group=0)
+
+    def answers():
+        assert server.poll() is None
+        with suppress(requests.ConnectionError):
+            return requests.get(f"http://127.0.0.1:{port}/health").ok
+
+    try:
+        common = "eval eval.tasks=2 eval.temperature=0 env.max_steps=2 policy.max_new_tokens=12"
+        assert turnlab(f"{common} policy={SMOL} out=here")[0] == 0
+        wait_for(answers, seconds=600)
+        line = f"{common} policy=endpoint endpoint.url=http://127.0.0.1:{port}/v1 endpoint.model=smol"
+        assert "answered 401" in turnlab(line)[1]
+        monkeypatch.setenv("TURNLAB_API_KEY", "s3cret")
+        assert turnlab(line)[0] == 0
+    finally:
+        os.killpg(server.pid, 9)
+        server.wait()
+    assert read_lines(Path("episodes.jsonl")) == read_lines(Path("here/episodes.jsonl"))
+
+
+@pytest.mark.parametrize("study", ["reward_sparsity algo=ppo reward.density=dense"])
+def test_the_paper_scale_runs_an_update_with_a_small_model(turnlab, study):
+    tokenizer = AutoTokenizer.from_pretrained(TINY)
+    shape = {"hidden_size": 128, "intermediate_size": 128, "num_hidden_layers": 1, "num_attention_heads": 2}
+    small = LlamaConfig(vocab_size=len(tokenizer), max_position_embeddings=8192, **shape)
+    for part in (AutoModelForCausalLM.from_config(small), tokenizer):  # vLLM has no kernel for tiny's head size
+        part.save_pretrained("small")
+    less = "train.updates=1 train.batch_size=4 train.tasks=2 train.validation_tasks=2 eval.tasks=1 train.processes=2"
+    status, output = turnlab(f"study={study} scale=paper policy=small seeds=1 {less}")
+    assert status == 0, output
+    assert column(".", "status") == ["done"]
+    assert float(read_csv(next(Path("reports").rglob("curves.csv")))[1]["mismatch"]) < 0.05

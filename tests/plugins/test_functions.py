@@ -1,0 +1,41 @@
+import pytest
+import torch
+
+from support import episode_with
+from turnlab.algorithms.base import Trajectory
+from turnlab.algorithms.own import own_algorithm
+from turnlab.rewards import own_reward, pay
+from turnlab.settings import InputError
+from turnlab.types import generator
+
+
+class Plain:
+    def __init__(self, scale: float = 2.0, group_size: int = 3):
+        self.scale = scale
+
+    def advantages(self, returns):
+        return [self.scale * value for value in returns]
+
+    def loss(self, logprobs, old, reference, advantages):
+        return -advantages * logprobs
+
+
+def test_an_algorithm_sees_the_true_returns_and_may_bring_its_loss():
+    algo = own_algorithm("mine:Plain", Plain)(scale=3.0)
+    group = [Trajectory([1], [paid], torch.zeros(1), torch.zeros(1)) for paid in (1.0, 2.0)]
+    algo.assess([group])
+    assert [member.advantages.item() for member in group] == [3, 6]
+    assert algo.loss(*torch.tensor([[-0.5], [0], [0], [4]]))[0].item() == 2
+    assert algo.group_size == 3
+
+
+def test_a_reward_may_be_async_and_must_be_a_number():
+    async def doubled(episode, extra=1.0):
+        return 2 * episode.reward + extra
+
+    episode = episode_with([0.25, 0.5])
+    pay([episode], own_reward("mine:doubled", doubled)(density="dense", extra=3.0), generator())
+    assert [turn.reward for turn in episode.turns] == [0, 4]
+    for wrong in (None, float("nan"), [1.0], "1"):
+        with pytest.raises(InputError, match="must give a finite number"):
+            pay([episode], own_reward("mine:f", lambda episode, wrong=0: wrong)(wrong=wrong), generator())
