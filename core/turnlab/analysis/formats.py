@@ -1,5 +1,6 @@
 """Writes tables as Markdown, LaTeX, HTML, CSV and terminal text. In each, a user's words stay words."""
 
+import math
 import re
 from pathlib import Path
 from typing import Any
@@ -85,8 +86,12 @@ def write_csv(frame: pd.DataFrame, path: Path) -> None:
         risky = isinstance(cell, str) and re.match(r"[=+\-@\t\r]", cell) and not re.fullmatch(r"-?[\d.e+-]+", cell)
         return f"'{cell}" if risky else cell
 
-    safe = frame.apply(lambda column: column if pd.api.types.is_numeric_dtype(column) else column.map(inert))
-    safe.rename(columns=inert).to_csv(path, index=False, float_format="%.10g")
+    def written(column: pd.Series) -> pd.Series:
+        if pd.api.types.is_float_dtype(column):  # several times as fast as pandas' own float_format
+            return pd.Series(["" if math.isnan(v) else f"{v:.10g}" for v in column.tolist()], column.index, object)
+        return column if pd.api.types.is_numeric_dtype(column) else column.map({v: inert(v) for v in column.unique()})
+
+    pd.DataFrame({inert(name): written(column) for name, column in frame.items()}).to_csv(path, index=False)
 
 
 def print_tables(title: str, tables: list[Table], notes: list[str]) -> None:

@@ -80,4 +80,9 @@ class EnvConfig(ABC):
         return seeds[skip : skip + count]
 
     def splits_of(self, seeds: Sequence[int]) -> list[str]:
-        return [split for split, own in self.splits().items() if any(seed in own for seed in seeds)]
+        low, high = min(seeds), max(seeds)
+        apart = (
+            split for split, own in self.splits().items() if own is SPLITS[split] and (high < own[0] or own[-1] < low)
+        )
+        near = self.splits().keys() - set(apart)
+        return [split for split, own in self.splits().items() if split in near and any(seed in own for seed in seeds)]

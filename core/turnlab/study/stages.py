@@ -13,6 +13,7 @@ import math
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -56,7 +57,10 @@ def _by_contents(values: dict[str, Any]) -> dict[str, Any]:
 
 def _only(policy: PolicyConfig, *names: str) -> PolicyConfig:
     """The settings that a stage reads, with defaults for the rest."""
-    return PolicyConfig(**{name: getattr(policy, name) for name in ("dtype", "device", *names)})
+    return _policy(**{name: getattr(policy, name) for name in ("dtype", "device", *names)})
+
+
+_policy = cache(PolicyConfig)  # one object for equal settings, whose forms are then worked out once
 
 
 class Graph:
