@@ -45,5 +45,5 @@ scales:
     factors:
       weights:
         full: {sft.lr: 1e-6, algo.lr: 1e-6, algo.critic_lr: 1e-5}
-        lora: {policy.lora_rank: 32, sft.lr: 1e-5, algo.lr: 1e-5, algo.critic_lr: 1e-4}
+        lora: {policy.lora_rank: 32, policy.dtype: float32, sft.lr: 1e-5, algo.lr: 1e-5, algo.critic_lr: 1e-4}
       sampler: [vllm]

@@ -4,6 +4,7 @@ import csv
 import re
 import sys
 import time
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -90,10 +91,12 @@ class Custom(EnvConfig):
 
 def wait_for(condition, seconds=240):
     deadline = time.monotonic() + seconds
-    while not (found := condition()):
+    while True:
+        with suppress(FileNotFoundError):  # a passing folder went while the condition searched it
+            if found := condition():
+                return found
         assert time.monotonic() < deadline, "waited in vain"
         time.sleep(0.1)
-    return found
 
 
 def column(out, name):

@@ -1,10 +1,11 @@
 """Imports the user's own code from `module:name`, and knows which of their files that takes."""
 
 import ast
-import importlib
+import importlib.util
 import json
 import re
 import sys
+import sysconfig
 import traceback
 from collections.abc import Sequence
 from functools import cache
@@ -39,10 +40,11 @@ def import_module(name: str, folder: Path | None = None) -> ModuleType:
     """From the installed packages, or else from `folder` or the current one."""
     top = name.partition(".")[0]
     if not _use_copies() and top not in found:
-        home = next((place.resolve() for place in (folder, Path.cwd()) if place and has(top, place)), None)
-        if home:
+        for place in (folder, Path.cwd()):
+            if place and has(top, place) and str(place.resolve()) not in sys.path:
+                sys.path.append(str(place.resolve()))  # last, so that no file hides a library
+        if home := _home(top):
             found[top] = home
-            sys.path += [] if str(home) in sys.path else [str(home)]  # last, so that no file hides a library
     try:
         return importlib.import_module(name)
     except Exception as error:
@@ -66,6 +68,18 @@ def located(error: BaseException) -> str:
     return f"{type(error).__name__}: {error}{where}"
 
 
+def _home(top: str) -> Path | None:
+    """The folder that Python imports this from, unless it is a library's."""
+    try:
+        spec = importlib.util.find_spec(top)
+    except ValueError:  # __main__
+        return None
+    places = (spec.submodule_search_locations or [str(spec.origin)] * spec.has_location) if spec else []
+    home = next((Path(place).resolve().parent for place in places), None)
+    standard = home and home.is_relative_to(Path(sysconfig.get_path("stdlib")).resolve())
+    return None if not home or standard or {"site-packages", "dist-packages"} & set(home.parts) else home
+
+
 def has(name: str, folder: Path) -> bool:
     return bool(_files(name.partition(".")[0], folder))
 
@@ -85,7 +99,7 @@ def sources(top: str, folder: Path) -> dict[str, bytes]:
     for name in names:
         for path in _files(name, folder):
             code[path.relative_to(folder).as_posix()] = text = path.read_bytes()
-            names += sorted(_imported(text) - {*names, "turnlab"})
+            names += sorted(other for other in _imported(text) - {*names, "turnlab"} if _home(other) == folder)
     return code
 
 
@@ -103,7 +117,6 @@ def _imported(text: bytes) -> set[str]:
 def _use_copies() -> bool:
     if not (COPIES / ORIGINS).exists():
         return False
-    sys.path.append(str(COPIES))
     sys.meta_path.insert(0, _Copies(json.loads((COPIES / ORIGINS).read_text())))
     return True
 
@@ -116,8 +129,10 @@ class _Copies:
 
     def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
         home = self.origins.get(name.partition(".")[0])
-        spec = PathFinder.find_spec(name, path) if home else None
+        spec = PathFinder.find_spec(name, path or [str(COPIES)]) if home else None
         if home and spec and spec.origin and Path(spec.origin).is_relative_to(COPIES):
             assert isinstance(spec.loader, SourceFileLoader)  # which keeps the path of the copy
             spec.origin = str(home / Path(spec.origin).relative_to(COPIES))
+            original = SourceFileLoader(name, spec.origin)
+            spec.loader.get_resource_reader = original.get_resource_reader  # type: ignore[method-assign]
         return spec

@@ -13,6 +13,7 @@ from turnlab.store.results import COLUMN
 from turnlab.study.arms import expand
 from turnlab.study.files import HOME, load, shipped
 from turnlab.study.plan import Plan
+from turnlab.study.space import read_tuned
 
 SMOKE = "study=reward_sparsity scale=smoke reward.density=dense"
 
@@ -109,7 +110,7 @@ def test_pretrain_builds_a_model_that_can_play(turnlab):
     assert losses[-1] < 0.6 * losses[0]
 
 
-@pytest.mark.parametrize("name", shipped())
+@pytest.mark.parametrize("name", [name for name in shipped() if (HOME / "reports/reference" / name).exists()])
 def test_the_committed_report_is_that_of_the_committed_results(turnlab, name):
     assert turnlab(f"report study={name} from=reference")[0] == 0
     table = Path("reports/reference") / name / "table.md"
@@ -117,5 +118,7 @@ def test_the_committed_report_is_that_of_the_committed_results(turnlab, name):
 
     # The study, the defaults and the base model are still those that were measured.
     study = load(name, "cpu")
-    planned = Plan(study, expand(study, {}, 1), study.seeds, download=False).runs
+    planned = Plan(
+        study, expand(study, {}, 1, study.tuned and read_tuned(study.tuned)), study.seeds, download=True
+    ).runs
     assert {run.rl for run in planned} == {row["run_id"] for row in read_csv(table.with_name("runs.csv"))}

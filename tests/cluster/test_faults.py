@@ -24,6 +24,10 @@ def isolated(flag, script):
     )
 
 
+def stamps(name):
+    return {(path, path.stat().st_mtime_ns) for path in Path("killed").glob(f"results/runs/rl-*/{name}")}
+
+
 def test_a_smoke_study_has_the_same_weights_locally_on_slurm_and_after_20_kills(turnlab, slurm):  # T11, L2, L4
     assert turnlab(f"{SMOKE} out=local")[0] == 0
     weights = column("local", "weights_sha256")
@@ -37,18 +41,11 @@ def test_a_smoke_study_has_the_same_weights_locally_on_slurm_and_after_20_kills(
     line, rng = f"{SMOKE} out=killed train.checkpoint_seconds=0", random.Random(0)
     for kill in range(20):
         driver = psutil.Popen([*COMMAND, *line.split()], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-        if kill % 4:  # most land in real work, rather than in the imports that come before it
-            seen = {path: path.stat().st_mtime_ns for path in Path("killed").glob("results/runs/rl-*/metrics.jsonl")}
-            wait_for(
-                lambda seen=seen, driver=driver: (
-                    driver.poll() is not None
-                    or any(
-                        seen.get(path) != path.stat().st_mtime_ns
-                        for path in Path("killed").glob("results/runs/rl-*/metrics.jsonl")
-                    )
-                )
-            )
-        time.sleep(rng.uniform(0, 1.5 if kill % 4 else 4))
+        # Counted from the start, from new metrics or from a checkpoint, or most would land in the imports.
+        sign, latest = [(None, 4), ("metrics.jsonl", 1.5), ("checkpoint.pt", 0.2)][kill % 3]
+        if sign:
+            wait_for(lambda sign=sign, before=stamps(sign): stamps(sign) - before)  # noqa: B008
+        time.sleep(rng.uniform(0, latest))
         assert driver.poll() is None
         workers = driver.children()
         for process in [*workers, driver][:: rng.choice([1, -1])]:

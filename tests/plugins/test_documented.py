@@ -3,13 +3,16 @@
 import contextlib
 import json
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 import turnlab as package
-from support import column, documented, read_csv
+from support import column, configured, documented, read_csv, rollouts
+from turnlab.rewards import pay
 from turnlab.store.files import read_lines
 from turnlab.study.files import HOME
+from turnlab.types import Action, generator
 
 FILES, COMMANDS = documented("extending.md")
 
@@ -99,7 +102,8 @@ def test_tiny_on_a_new_environment_says_how_to_pretrain(turnlab):
     assert "turnlab pretrain env=lock:Lock" in turnlab("plan study=s.yaml")[1]
 
 
-def test_edits_to_imported_files_are_pointed_out_and_data_is_named_by_its_contents(turnlab):
+def test_edits_to_imported_files_are_pointed_out_and_data_is_named_by_its_contents(turnlab, tmp_path, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path / "work"), prepend=":")  # the snapshot must win over it
     Path("work").mkdir()
     Path("work/words.py").write_text("GREETING = 'first'")
     Path("work/beside.txt").write_text("beside")
@@ -111,8 +115,7 @@ from turnlab import Observation, Step, Task
 class Quiz:
     def __init__(self, data: str = "", mood: Literal["calm", "wild"] = "calm", skip: list[int] = []):
         self.lines = [line for n, line in enumerate(Path(data).read_text().split()) if n not in skip]
-    def splits(self):
-        return {"train": [0], "test": range(1, len(self.lines))}
+        self.splits = {"train": [0], "test": range(1, len(self.lines))}
     def make_task(self, seed):
         import words
         beside = Path(__file__).with_name("beside.txt").read_text()
@@ -162,8 +165,11 @@ gymnasium.register("Echo-v0", Echo)
 """)
     env = "env=gymnasium env.task=echo:Echo-v0"
     assert "Did you mean: `Echo`" in turnlab("eval env=gymnasium env.task=echo:Ecco-v0")[1]
-    status, output = turnlab(f"train {env} reward.density=native scale=smoke train.tasks=2 train.updates=1")
-    assert status == 0, output
-    assert "50.0% before RL" in output
-    (metrics,) = Path("results").rglob("metrics.jsonl")
-    assert read_lines(metrics)[1]["reward"] == (2.25 + 0.5) / 2
+    assert "Nonsense must not win" in turnlab(f"check {env}")[1]
+
+    config = configured(env="gymnasium", env__task="echo:Echo-v0", reward__density="native")
+    speaker = SimpleNamespace(act=lambda seats, _: [Action("hi")] * len(seats), release=lambda: None)
+    episodes = rollouts(speaker, config, [config.env.make_task(seed) for seed in (1, 2)])
+    pay(episodes, config.reward, generator())
+    assert [(episode.end, episode.reward) for episode in episodes] == [("lost", 0.5), ("won", 2.25)]
+    assert turnlab(f"train {env} reward.density=native scale=smoke train.updates=1")[0] == 0

@@ -1,3 +1,5 @@
+import asyncio
+
 import pytest
 import torch
 
@@ -27,6 +29,20 @@ def test_an_algorithm_sees_the_true_returns_and_may_bring_its_loss():
     assert [member.advantages.item() for member in group] == [3, 6]
     assert algo.loss(*torch.tensor([[-0.5], [0], [0], [4]]))[0].item() == 2
     assert algo.group_size == 3
+    with pytest.raises(InputError, match=r"mine:f gave \[nan, nan\] for the returns \[1.0, 1.0\]"):
+        own_algorithm("mine:f", lambda r: (r - r.mean()) / r.std())().compare(torch.ones(2))
+
+
+def test_a_reward_s_semaphore_outlives_a_batch():
+    limit = asyncio.Semaphore(1)
+
+    async def judge(episode):
+        async with limit:
+            return await asyncio.sleep(0, 1.0)
+
+    for _ in range(2):
+        pay(episodes := [episode_with([0]), episode_with([0])], own_reward("mine:judge", judge)(), generator())
+        assert [episode.reward for episode in episodes] == [1, 1]
 
 
 def test_a_reward_may_be_async_and_must_be_a_number():

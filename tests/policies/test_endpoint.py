@@ -52,15 +52,17 @@ def test_concurrency_is_bounded_and_the_window_applies(server, tasks):
 
 
 def test_retries_are_bounded_and_a_lost_request_is_no_sample(server, tasks):
-    server.script = [(429, {}), (200, REPLY), (503, {}), (200, "hang"), (400, "maximum context length is 9")]
+    server.script = [(429, {}), (200, REPLY), (503, {}), (200, "hang"), (400, "filtered")]
     episodes = played(server, tasks[:3], endpoint__retries=1, endpoint__timeout=0.5, endpoint__concurrency=1)
-    assert [episode.end for episode in episodes] == [End.OUT_OF_STEPS, End.ENV_FAULT, End.OUT_OF_TOKENS]
+    assert [episode.end for episode in episodes] == [End.OUT_OF_STEPS, End.ENV_FAULT, End.ENV_FAULT]
     assert len(server.requests) == 5
+    server.script = [(200, REPLY), (400, "maximum context length is 9")]
+    assert played(server, tasks[:1], env__max_steps=2)[0].end is End.OUT_OF_TOKENS
 
 
 def test_a_server_that_is_down_costs_one_request(server, tasks):
-    server.script = [(503, {})]
-    with pytest.raises(InputError, match="failed in 1 tries"):
+    server.script = [(429, "no quota")]
+    with pytest.raises(InputError, match="no quota"):
         played(server, tasks, endpoint__retries=0)
     assert len(server.requests) == 1
 

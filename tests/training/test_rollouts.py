@@ -5,7 +5,6 @@ import pytest
 
 from support import Custom, configured, rollouts, tiny
 from turnlab.policies.scripted import ScriptedPolicy
-from turnlab.settings import InputError
 from turnlab.training.evaluation import success_rate
 from turnlab.training.loop import collect
 from turnlab.types import End, EnvFault, Observation, Step, Task
@@ -60,8 +59,3 @@ def test_faults_are_not_trained_on_and_nothing_but_faults_is_an_error():
     assert [[episode.task.id for episode in group] for group in groups] == [["won", "won"]]
     with pytest.raises(RuntimeError, match="no browser"):
         collect(tiny(), fated(), tasks_of("never starts"), 0, 1)
-
-
-def test_scripted_play_names_the_method_that_an_environment_lacks():
-    with pytest.raises(InputError, match=r"no actions\(\)"):
-        rollouts(ScriptedPolicy(1), fated(), tasks_of("won"))

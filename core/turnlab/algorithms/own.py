@@ -30,7 +30,10 @@ class OwnAlgorithm(GRPO):
         advantages = (bound(self)().advantages if inspect.isclass(self.target) else bound(self))(returns)
         if len(advantages) != len(returns):
             raise InputError(f"{self.name} gave {len(advantages)} advantages for {len(returns)} returns.")
-        return returns.new_tensor([float(advantage) for advantage in advantages])
+        advantages = returns.new_tensor([float(advantage) for advantage in advantages])
+        if not advantages.isfinite().all():
+            raise InputError(f"{self.name} gave {advantages.tolist()} for the returns {returns.tolist()}.")
+        return advantages
 
     def loss(self, logprobs: Tensor, old: Tensor, reference: Tensor, advantages: Tensor) -> tuple[Tensor, Tensor]:
         if not hasattr(self.target, "loss"):

@@ -146,7 +146,9 @@ def evaluate(words: list[str]) -> int:
     episodes, path = read_lines(job.output), arguments.out / "episodes.jsonl"
     write_lines(path, episodes)
     ends = ", ".join(f"{count} {end}" for end, count in Counter(row["end"] for row in episodes).most_common())
-    print(f"Success: {job.result()['success']:.1%} of {len(episodes)} tasks ({ends})\nEpisodes: {path}")
+    if faults := [row["fault"] for row in episodes if row["fault"] is not None]:
+        _warn([f"{len(faults)} episode(s) broke down, and are not scored. The first: {faults[0]}"])
+    print(f"Success: {job.result()['success']:.1%} of {len(episodes) - len(faults)} tasks ({ends})\nEpisodes: {path}")
     return 0
 
 

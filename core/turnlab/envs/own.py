@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from turnlab.envs.base import SPLITS, EnvConfig
+from turnlab.plugins import located
 from turnlab.settings import DataPath, InputError, unknown
 from turnlab.signatures import bound, config_class
 from turnlab.types import Env, Task
@@ -30,11 +31,11 @@ class OwnEnv(EnvConfig):
     own: ClassVar[tuple[str, ...]]
 
     def settle(self) -> None:
-        self.max_steps = self.max_steps or getattr(self.target, "max_steps", None) or USUAL_STEPS
         if isinstance(data := getattr(self, "data", None), str) and data:
             if not (path := Path(data).expanduser()).exists():
                 raise InputError(f"env.data: there is no file or folder {path}.")
             self.data = DataPath(path.resolve())
+        self.max_steps = self.max_steps or getattr(self._maker, "max_steps", None) or USUAL_STEPS
         for name in self.splits():
             if name not in SPLITS:
                 raise InputError(f"in the splits of {self.name}: {unknown('split', name, SPLITS)}")
@@ -55,20 +56,23 @@ class OwnEnv(EnvConfig):
         return env
 
     def offers(self, ability: str) -> bool:
-        proof = PROOF[ability]
-        return bool(getattr(self if proof in self.own else self.target, proof, False))
+        return bool(getattr(self._maker, PROOF[ability], False))
 
     def splits(self) -> Mapping[str, Sequence[int]]:
         return self._splits
 
     @cached_property
     def _maker(self) -> Any:
-        return self.open()
+        """An instance that plays no episode."""
+        try:
+            return self.open()
+        except Exception as error:
+            raise InputError(f"making {self.name} failed: {located(error)}") from error
 
     @cached_property
     def _splits(self) -> Mapping[str, Sequence[int]]:
-        declared = getattr(self.target, "splits", SPLITS)
-        splits = self._maker.splits() if callable(declared) else declared
+        declared = getattr(self._maker, "splits", SPLITS)
+        splits = declared() if callable(declared) else declared
         if not isinstance(splits, Mapping) or not all(isinstance(s, range | list | tuple) for s in splits.values()):
             raise InputError(f'the splits of {self.name} must look like {{"train": range(800), "test": [800, 801]}}.')
         return splits

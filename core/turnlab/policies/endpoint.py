@@ -28,7 +28,14 @@ class EndpointPolicy:
         self.config, self.context, self.limit = config, context, {"max_tokens": max_new_tokens}
         self.key = os.environ.get(config.key_variable, "").strip()
         self.session, self.answered = requests.Session(), False
-        retry = _Retry(config.retries, status_forcelist=PASSING, allowed_methods=None, backoff_factor=1, backoff_max=60)
+        retry = _Retry(
+            config.retries,
+            status_forcelist=PASSING,
+            allowed_methods=None,
+            backoff_factor=1,
+            backoff_max=60,
+            raise_on_status=False,
+        )
         for scheme in ("http://", "https://"):
             self.session.mount(scheme, HTTPAdapter(max_retries=retry, pool_maxsize=config.concurrency))
 
@@ -53,15 +60,17 @@ class EndpointPolicy:
         except requests.RequestException as error:
             cause = f"{self.config.url} failed in {self.config.retries + 1} tries: {error}"
             return Action(self._redacted(cause), end=End.ENV_FAULT)
-        if response.status_code == 400 and TOO_LONG.search(response.text):
+        said = f"{response.url} answered {response.status_code}: {self._redacted(response.text)[:300]}"
+        if response.status_code == 400 and seat.episode.turns and TOO_LONG.search(response.text):
             return Action("", end=End.OUT_OF_TOKENS)
+        if response.status_code in (400, *PASSING):
+            return Action(said, end=End.ENV_FAULT)
         try:
             choice = response.json()["choices"][0]
             reasoning, text = split_reasoning(choice["message"].get("content") or "")
         except (ValueError, LookupError, TypeError, AttributeError):
             hint = f" The key is read from {self.config.key_variable}." if response.status_code in (401, 403) else ""
-            said = self._redacted(response.text)[:300]
-            raise InputError(f"{response.url} answered {response.status_code}: {said}{hint}") from None
+            raise InputError(said + hint) from None
         return Action(
             text, reasoning=reasoning, end=End.OUT_OF_TOKENS if choice.get("finish_reason") == "length" else None
         )

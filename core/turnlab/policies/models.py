@@ -33,7 +33,8 @@ def load_model(folder: Path, config: PolicyConfig, train: bool) -> Any:
 
 
 def computing(model: Any) -> torch.autocast:
-    return torch.autocast(model.device.type, torch.bfloat16, is_half(model))
+    """With no cache, which would hold a second, unsharded copy of the weights."""
+    return torch.autocast(model.device.type, torch.bfloat16, is_half(model), cache_enabled=False)
 
 
 def is_half(model: Any) -> bool:

@@ -1,5 +1,6 @@
 """Samples through a vLLM server, which it starts when first needed and stops at the end."""
 
+import gc
 import http.client
 import json
 import os
@@ -37,6 +38,8 @@ class VLLMSampler:
         )
         if policy.lora_rank:
             self.options |= {"enable_lora": True, "max_lora_rank": next(r for r in LORA_RANKS if r >= policy.lora_rank)}
+        if policy.lora_rank and device.type == "cuda":
+            self.options["dtype"] = "bfloat16"  # its LoRA kernels take no fp32
         self._process: subprocess.Popen[bytes] | None = None
 
     def sample(self, keys: Sequence[Hashable], contexts: list[list[int]], replies: Replies) -> None:
@@ -70,6 +73,8 @@ class VLLMSampler:
         return answer["result"]
 
     def _start(self) -> int:
+        gc.collect()
+        torch.cuda.empty_cache()  # vLLM needs its share to be free, and sharding leaves whole models in the cache
         reader, writer = os.pipe()
         with os.fdopen(reader) as answers:
             with os.fdopen(writer):

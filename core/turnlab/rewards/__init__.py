@@ -12,6 +12,7 @@ from typing import Any
 from turnlab.settings import InputError, setting
 from turnlab.signatures import bound, config_class
 from turnlab.types import Episode
+from turnlab.waiting import wait
 
 Share = Callable[[Callable[[Sequence[Episode]], list[Any]], Sequence[Episode]], list[Any]]
 
@@ -46,7 +47,7 @@ def pay(episodes: Sequence[Episode], config: RewardConfig, rng: random.Random, s
     for episode in episodes:
         _pay_density(episode, config.density)
     if config.function:
-        for episode, rewards in zip(episodes, share(lambda own: asyncio.run(_ask(own, config)), episodes), strict=True):
+        for episode, rewards in zip(episodes, share(lambda own: wait(_ask(own, config)), episodes), strict=True):
             for turn, reward in zip(episode.turns, rewards, strict=True):
                 turn.reward = reward
     if config.shuffle:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import itertools
 import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -89,7 +90,7 @@ def read_run(
     result, rows = rl.result(), rl.metrics()
     finished = rl.done and all(job.done for pair in tests.values() for job in pair)
     cause = None if finished else next(filter(None, (stage.failure() for stage in stages())), None)
-    metrics = dict.fromkeys(name for row in rows for name in row)
+    metrics = dict.fromkeys(itertools.chain.from_iterable(rows))
     return RunResult(
         run_id=rl.path.name,
         arm=arm,
@@ -111,7 +112,7 @@ def large_mismatch(curve: Iterable[float | None]) -> str | None:
     """A warning, where the sampler's policy was too far from the trainer's for the correction to be trusted."""
     if (worst := max(filter(None, curve), default=0)) <= 0.05:
         return None
-    advice = "Try policy.dtype=float32, or the other sampler"
+    advice = "Check the run against sampler=transformers"
     return f"the sampler's log-probabilities were {worst:.2g} from the trainer's. {advice}"
 
 

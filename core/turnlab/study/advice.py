@@ -21,6 +21,13 @@ def warnings(config: RunConfig, trains: bool = True) -> Iterator[str]:
         how = f"`turnlab pretrain env={env} out=base` makes one for it, then policy=base/model"
         instead = how if config.env.offers("expert") else "Give it an expert() and run `turnlab pretrain`"
         yield f"tiny has only seen TextWorld, and is unlikely to win in {env}. {instead}; or use a published model."
+    if (
+        trains
+        and config.policy.lora_rank
+        and config.policy.dtype == "bfloat16"
+        and (config.sft.demos or config.sft.data)
+    ):
+        yield "A warm start under LoRA is merged into bf16 weights, which rounds part of a short one away."
     if not trains or name in ("tiny", *UNTRAINABLE):
         return
     folder = locate(name, False, config.policy.revision)

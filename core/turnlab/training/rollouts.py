@@ -10,6 +10,7 @@ from turnlab.envs import EnvConfig
 from turnlab.settings import InputError
 from turnlab.training.memory import short_of_memory
 from turnlab.types import Action, End, EnvFault, Episode, Observation, Policy, Seat, Step, Task, Turn
+from turnlab.waiting import wait
 
 
 @short_of_memory("playing episodes", "Lower policy.batch_episodes or context.max_tokens")
@@ -20,7 +21,7 @@ def play(
     episodes: list[Episode] = []
     for start in range(0, len(games), at_once):
         seats = [Seat(Episode(task), env.open(), rng) for task, rng in games[start : start + at_once]]
-        asyncio.run(_play(policy, seats, env.max_steps, temperature))
+        wait(_play(policy, seats, env.max_steps, temperature))
         episodes += [seat.episode for seat in seats]
     return episodes
 
@@ -55,7 +56,7 @@ async def _step(seat: Seat, action: Action, max_steps: int | None) -> None:
         _as(Step, step, "step")
     except EnvFault as fault:
         step, episode.fault = Step(seat.observation, end=End.ENV_FAULT), str(fault)
-    if action.tokens or not action.end:  # a full context leaves no room for a turn
+    if not action.end or action.tokens or (action.text and not episode.fault):  # a full context gives no turn
         episode.turns.append(Turn(seat.observation, action, step))
     seat.observation = step.observation
     episode.end = step.end or (End.OUT_OF_STEPS if len(episode.turns) == max_steps else None)

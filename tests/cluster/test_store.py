@@ -6,17 +6,10 @@ import shutil
 import subprocess
 from pathlib import Path
 
-import pytest
-
 from support import COMMAND, SMALL, column, wait_for
 from turnlab.store.snapshots import PACKAGE
 
 ONE = "study=s.yaml seeds=1 launcher.workers=1"
-
-
-@pytest.fixture(autouse=True)
-def _study(tmp_path):
-    (tmp_path / "s.yaml").write_text(SMALL)
 
 
 def rl_results(root="."):
