@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
 
-.PHONY: study test test-cluster bench lint setup reference
+.PHONY: study test test-cluster bench lint setup reference reference-search
 
 study: $(READY)
 	$(BIN)/python studies/run.py study=reward_sparsity
@@ -25,12 +25,18 @@ lint: $(READY)
 
 setup: $(READY)
 
-# Measures the studies, and replaces the committed results and reports.
+# Measures the studies, and replaces the committed results and reports. small_model needs vLLM; see .ci/vllm.
 reference: $(READY)
-	for study in reward_sparsity placebo; do \
+	for study in reward_sparsity placebo small_model; do \
 		$(BIN)/turnlab study=$$study && cp reports/$$study/cpu/results.json results/reference/$$study.json || exit 1; \
 	done
 	$(BIN)/turnlab report study=all from=reference
+
+# Tunes tiny again; `make reference` must follow.
+reference-search: $(READY)
+	$(BIN)/turnlab search study=reward_sparsity algo=ppo,grpo,rloo,mm_grpo trials=10
+	cp reports/reward_sparsity/search/search.json results/reference/reward_sparsity.search.json
+	cp reports/reward_sparsity/search/best.yaml studies/tuned/tiny.yaml
 
 $(READY): pyproject.toml constraints.txt
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv

@@ -1,4 +1,3 @@
-# The best.yaml of the reference search: tiny on w2-o3-q4 with dense reward. See docs/measurements.md.
 seeds:
 - 100
 - 101
