@@ -73,6 +73,8 @@ def test_after_an_update_vllm_samples_from_the_new_weights(tasks, tmp_path, rank
             assert gap(policy, group) < 1e-3
         prompt = {"ids": list(group[0].turns[0].action.context), "seed": 0, "limit": 1}
         assert policy._sampler.call("sample", prompts=[prompt], temperature=1, stops=[])[0]["cached"] > 0
+        many = [prompt | {"ids": [100 + row] * 450} for row in range(10 if rank else 0)]  # more than one pass reads
+        assert len(policy._sampler.call("sample", prompts=many, temperature=1, stops=[])) == len(many)
         assert requests.post(f"http://127.0.0.1:{policy._sampler._port}/load", json={}).status_code == 403
         started = servers()
     wait_for(lambda: not any(server.is_running() and server.status() != "zombie" for server in started))
@@ -135,7 +137,7 @@ def test_the_paper_scale_runs_an_update_with_a_small_model(turnlab, study):
     for part in (AutoModelForCausalLM.from_config(small), tokenizer):  # vLLM has no kernel for tiny's head size
         part.save_pretrained("small")
     less = f"{ONE_ARM[study]} train.updates=1 train.batch_size=5 train.tasks=2 train.validation_tasks=0 eval.tasks=1"
-    less += " train.processes=2 env.max_steps=3"
+    less += " train.processes=2 env.max_steps=4"
     status, output = turnlab(f"study={study} scale=paper policy=small seeds=1 {less}")
     assert status == 0, output
     assert column(".", "status")[0] == "done"

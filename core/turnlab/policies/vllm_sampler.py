@@ -33,9 +33,10 @@ class VLLMSampler:
         self.device, self.token = device, secrets.token_hex(16)
         self.options: dict[str, Any] = {"model": str(folder), "dtype": policy.dtype, "max_model_len": limit}
         self.options |= {"max_num_seqs": policy.batch_episodes}
-        self.options |= (
-            {"gpu_memory_utilization": sampler.memory_share} if device.type == "cuda" else {"enforce_eager": True}
-        )
+        if device.type == "cuda":
+            self.options |= {"gpu_memory_utilization": sampler.memory_share}
+        else:  # on a CPU it fails to seed a prompt that it reads in chunks
+            self.options |= {"enforce_eager": True, "enable_chunked_prefill": False}
         if policy.lora_rank:
             self.options |= {"enable_lora": True, "max_lora_rank": next(r for r in LORA_RANKS if r >= policy.lora_rank)}
         if policy.lora_rank and device.type == "cuda":
