@@ -7,7 +7,8 @@ from pathlib import Path
 
 import torch
 
-from support import configured, tiny
+from support import configured, tiny, wait_for
+from turnlab.study.ranks import leave
 from turnlab.training.distributed import Processes
 from turnlab.training.loop import collect
 from turnlab.training.team import ALONE
@@ -48,3 +49,5 @@ if __name__ == "__main__":
     results = {name: gradients(team) for name, team in teams.items()}
     if rank == 0:
         torch.save(results | {"alone": gradients(ALONE)}, folder / "gradients.pt")
+    wait_for((folder / "gradients.pt").exists)
+    leave(0)

@@ -8,8 +8,9 @@ import tempfile
 import threading
 import time
 import traceback
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 from turnlab.settings import InputError
 from turnlab.store.jobs import Job
@@ -50,7 +51,8 @@ def run_together(job: Job) -> dict[str, Any]:
             return result
         if (causes := sorted(Path(meeting).glob("cause-*"))) and -9 not in statuses:
             raise InputError(causes[0].read_text())
-        raise InputError(f"one of its {count} processes was killed, perhaps for lack of memory. {LESS_MEMORY}")
+        status = next(filter(None, statuses))
+        raise InputError(f"one of its {count} processes was killed (status {status}). If memory ran out: {LESS_MEMORY}")
 
 
 def main() -> None:
@@ -62,17 +64,22 @@ def main() -> None:
     threading.Thread(target=follow_the_parent, daemon=True).start()
     job, meeting = Job(Path(sys.argv[1])), Path(sys.argv[2])
     try:
-        result = _take_part(job, meeting)
-        if os.environ["RANK"] == "0":
-            (meeting / "result").write_text(json.dumps(result | {"provenance": provenance(job.spec())}))
+        _take_part(job, meeting)
     except Exception as error:
         (meeting / f"cause-{time.time_ns()}").write_text(explain(error, job))
         traceback.print_exc()
+        leave(1)
+
+
+def leave(status: int) -> NoReturn:
+    """With no teardown, in which torch's communication threads now and then hang or abort the interpreter."""
+    with suppress(OSError):
+        sys.stdout.flush()
         sys.stderr.flush()
-        os._exit(1)  # without waiting for the others
+    os._exit(status)
 
 
-def _take_part(job: Job, meeting: Path) -> dict[str, Any]:
+def _take_part(job: Job, meeting: Path) -> NoReturn:
     import torch
 
     from turnlab.policies.models import device
@@ -93,9 +100,11 @@ def _take_part(job: Job, meeting: Path) -> dict[str, Any]:
         meeting / "group", int(os.environ["RANK"]), config.train.processes, config.train.parallel == "fsdp", cpu
     )
     result = jobs.run(job, team)
-    team.gather([])
-    torch.distributed.destroy_process_group()
-    return result
+    if team.leads:
+        (meeting / "result").write_text(json.dumps(result | {"provenance": provenance(job.spec())}))
+    while not (meeting / "result").exists():  # the leader may still be reading what the others sent
+        time.sleep(0.1)
+    leave(0)
 
 
 if __name__ == "__main__":
