@@ -5,13 +5,16 @@ import sys
 from pathlib import Path
 
 import pytest
+from textworld.generator.game import GameProgression
 
 from support import configured, rollouts
 from turnlab.envs import TextWorldConfig
 from turnlab.envs.base import SPLITS
+from turnlab.envs.textworld import games
+from turnlab.envs.textworld.positions import opening
 from turnlab.policies.scripted import ScriptedPolicy
 from turnlab.settings import InputError
-from turnlab.types import End
+from turnlab.types import End, generator
 
 GAMES = [("w2-o3-q4", range(first, first + 20)) for first in range(1, 201, 20)]
 GAMES += [("w8-o12-q4", range(1, 4)), ("w4-o6-q8", range(1, 7)), ("tw-simple", range(1, 4))]
@@ -138,3 +141,19 @@ def test_splits_never_overlap():  # T12
     assert [TextWorldConfig().seeds(split, 1)[0] for split in ("test", "train", "demos")] == [1, 30_001, 40_001]
     with pytest.raises(InputError, match="train split has 10000"):
         TextWorldConfig().seeds("train", 10_001)
+
+
+@pytest.mark.parametrize("name", ["w2-o3-q4", "w4-o6-q8"])
+def test_memoised_positions_are_those_of_textworld_s_own_tracker(name):
+    task, routes = configured(env__task=name).env.make_task(30_001), {}
+    for member in range(6):
+        position, tracker, rng, route = opening(task), GameProgression(games.load(task)), generator(member), ()
+        while len(route) < 12 and not tracker.done:
+            assert list(position.commands().values()) == tracker.valid_actions
+            assert position.plan == [move.format_command(position.names) for move in tracker.winning_policy or ()]
+            command = rng.choice([*position.plan[:1], *[c for c, move in position.commands().items() if move.added]])
+            tracker.update(move := position.commands(command.split()[0])[command])
+            position, route = position.after(move), (*route, command)
+            assert (position.won, position.lost) == (tracker.completed, tracker.failed)
+            routes[route] = position
+    assert len(set(map(id, routes.values()))) < len(routes)  # some were reached by two routes
