@@ -30,6 +30,33 @@ def tiny(config=None):
     return policy
 
 
+def policy_of(architecture, **extra):
+    """Small and untrained, with tiny's tokenizer."""
+    import torch
+    import transformers
+
+    from turnlab.policies.language import LanguagePolicy
+
+    tokenizer = transformers.AutoTokenizer.from_pretrained(TINY)
+    sizes = {"vocab_size": len(tokenizer), "hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 4}
+    ends = {"eos_token_id": list(range(0, len(tokenizer), 3)), "bos_token_id": None}  # so random replies stop soon
+    torch.manual_seed(0)
+    shape, config = transformers.AutoConfig.for_model(architecture, **sizes, **extra, **ends), configured()
+    model = transformers.AutoModelForCausalLM.from_config(shape)
+    return LanguagePolicy(model, tokenizer, config.policy, config.context)
+
+
+def by_the_book(model, actions, temperature):
+    """Each turn alone, with no cache, padding or sharing."""
+    import torch
+
+    scores = []
+    for action in actions:
+        logits = model(torch.tensor([[*action.context, *action.tokens]])).logits[0, len(action.context) - 1 : -1]
+        scores.append((logits / temperature).log_softmax(-1)[range(len(action.tokens)), list(action.tokens)])
+    return torch.cat(scores)
+
+
 def documented(page):
     """The files that a docs page shows, by the name on their first line; and its commands."""
     text = (HOME / "docs" / page).read_text()

@@ -2,9 +2,8 @@ from types import SimpleNamespace
 
 import pytest
 import torch
-import transformers
 
-from support import actions_of, configured, gap, gradient, rollouts, tiny
+from support import actions_of, by_the_book, configured, gap, gradient, policy_of, rollouts, tiny
 from turnlab.policies.language import LanguagePolicy
 from turnlab.policies.sampling import PlainSampler, Replies
 from turnlab.policies.scripted import ScriptedPolicy
@@ -12,25 +11,17 @@ from turnlab.policies.weights import TINY, locate
 from turnlab.settings import InputError
 from turnlab.types import End
 
-SMALL = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 4}
 ARCHITECTURES = {  # and whether the fast paths hold for each
     "gpt2": ({}, True),
     "gpt_neox": ({"intermediate_size": 32}, True),
     "qwen3": ({"intermediate_size": 32, "num_key_value_heads": 2, "head_dim": 8}, True),
     "granite": ({"intermediate_size": 32, "logits_scaling": 0.2}, True),
+    "mixtral": ({"intermediate_size": 32, "num_key_value_heads": 2}, True),
+    "opt": ({"ffn_dim": 32, "word_embed_proj_dim": 32}, True),
     "mistral": ({"intermediate_size": 32, "num_key_value_heads": 2, "sliding_window": 16}, False),
     "bloom": ({}, False),
     "mamba": ({}, False),
 }
-
-
-def by_the_book(model, actions, temperature):
-    """Each turn alone, with no cache, padding or sharing."""
-    scores = []
-    for action in actions:
-        logits = model(torch.tensor([[*action.context, *action.tokens]])).logits[0, len(action.context) - 1 : -1]
-        scores.append((logits / temperature).log_softmax(-1)[range(len(action.tokens)), list(action.tokens)])
-    return torch.cat(scores)
 
 
 @torch.no_grad()
@@ -82,18 +73,15 @@ def test_tokens_are_drawn_in_proportion():
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
 def test_other_architectures_are_exact_or_fall_back(tasks, architecture):
     extra, fast = ARCHITECTURES[architecture]
-    tokenizer = transformers.AutoTokenizer.from_pretrained(TINY)
-    ends = {"eos_token_id": list(range(0, len(tokenizer), 3)), "bos_token_id": None}  # so random replies stop soon
-    shape = transformers.AutoConfig.for_model(architecture, vocab_size=len(tokenizer), **SMALL, **extra, **ends)
-    torch.manual_seed(0)
-    config = configured(env__max_steps=3)
-    policy = LanguagePolicy(
-        transformers.AutoModelForCausalLM.from_config(shape), tokenizer, config.policy, config.context
-    )
+    config, policy = configured(env__max_steps=3), policy_of(architecture, **extra)
     assert policy.fast == fast
     episodes = rollouts(policy, config, tasks[:2], members=2)
     assert [len(episode.turns) for episode in episodes] == [3] * 4
     assert_ratio_is_one(policy, episodes)
+    policy.score(actions_of(episodes), 0.7)[0].sum().backward()
+    ours = gradient(policy.model)
+    by_the_book(policy.model, actions_of(episodes), 0.7).sum().backward()
+    assert gap(ours, gradient(policy.model)) < 1e-4
     assert policy.critic()(actions_of(episodes)).tolist() == [0] * sum(len(a.tokens) for a in actions_of(episodes))
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from turnlab.policies.forward import target_logits
+from turnlab.policies.forward import at_targets
 from turnlab.policies.models import twin
 from turnlab.policies.sequences import merge
 from turnlab.types import Action
@@ -26,7 +26,7 @@ class ModelCritic(nn.Module):
         self.model.set_output_embeddings(_zero_head(model))
 
     def forward(self, actions: Sequence[Action]) -> Tensor:
-        return target_logits(self.model, merge(actions), self.fast)[:, 0]
+        return at_targets(self.model, merge(actions), self.fast)[:, 0]
 
 
 class HeadCritic(nn.Module):
@@ -40,6 +40,6 @@ class HeadCritic(nn.Module):
     def forward(self, actions: Sequence[Action]) -> Tensor:
         (model,) = self._policy
         with torch.no_grad(), model.get_output_embeddings().register_forward_hook(lambda _, inputs, __: inputs[0]):
-            hidden = target_logits(model, merge(actions), self.fast)
+            hidden = at_targets(model, merge(actions), self.fast)
         values: Tensor = self.head(nn.functional.normalize(hidden))  # so that one rate suits any width
         return values[:, 0]

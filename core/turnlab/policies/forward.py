@@ -1,20 +1,19 @@
 """Runs a causal model over sequences, and returns its output at the action tokens only."""
 
-import inspect
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
-from transformers import DynamicCache
+from torch.utils.checkpoint import checkpoint
 
+from turnlab.policies.attention import Layout, causal
 from turnlab.policies.models import computing
-from turnlab.policies.sequences import TokenSequence
+from turnlab.policies.sequences import TokenSequence, common_length
 
-
-def cache_argument(model: Any) -> str:
-    """transformers renamed `past_key_values` to `cache`."""
-    return "cache" if "cache" in inspect.signature(type(model).forward).parameters else "past_key_values"
+Score = Callable[[Tensor, Tensor], Tensor]  # from logits and the tokens that they predict, to a row for each
+LOGITS_AT_ONCE = 2**22
+ROWS_AT_ONCE = 256  # at least, or a large head would be read too often
 
 
 def padded(rows: Sequence[Sequence[int]], device: torch.device) -> Tensor:
@@ -23,34 +22,80 @@ def padded(rows: Sequence[Sequence[int]], device: torch.device) -> Tensor:
     return torch.tensor([[*row, *[0] * (width - len(row))] for row in rows], device=device)
 
 
-def logits_at(model: Any, rows: Sequence[int], columns: Sequence[int], **inputs: Any) -> Tensor:
-    """[len(rows), vocabulary]. Picked just before the head, so any scaling that the model does after it applies."""
-    where = (torch.tensor(rows, device=model.device), torch.tensor(columns, device=model.device))
+def logits_at(model: Any, places: Sequence[int], inputs: dict[str, Any]) -> Tensor:
+    """[places, vocabulary], counted through the rows. Picked before the head, so any scaling after it applies."""
+    where = torch.tensor(places, device=model.device)
     head = model.get_output_embeddings()
-    with computing(model), head.register_forward_pre_hook(lambda _, args: (args[0][where][None], *args[1:])):
-        logits: Tensor = model(**inputs).logits[0]
-    return logits.float()
+    with (
+        computing(model),
+        head.register_forward_pre_hook(lambda _, args: (args[0].flatten(0, 1).index_select(0, where)[None], *args[1:])),
+    ):
+        logits: Tensor = model(**inputs).logits
+    return logits.squeeze(0).float()
 
 
-def target_logits(model: Any, sequences: Sequence[TokenSequence], share_prompts: bool) -> Tensor:
-    """The logits that predict each target of each sequence, in order: [targets, vocabulary]."""
-    prompts = [tuple(sequence.ids[: sequence.targets[0] - 1]) for sequence in sequences]
-    sharded = hasattr(model, "unshard")  # by FSDP, whose processes must all call the model equally often
-    recomputes = getattr(model, "recomputes", False) and torch.is_grad_enabled()  # which would write a cache twice
-    share_prompts = share_prompts and not sharded and not recomputes
-    shared = _SharedPrompts(model, prompts) if share_prompts and len(set(prompts)) < len(prompts) else None
-    skip = [len(prompt) if shared else 0 for prompt in prompts]
-    rests = [sequence.ids[start:-1] for sequence, start in zip(sequences, skip, strict=True)]
+def _scores_at(model: Any, places: Sequence[int], inputs: dict[str, Any], score: Score, tokens: Tensor) -> Tensor:
+    """Many logits are made a few rows at a time, and again in the backward pass, so they are never all held."""
+    rows = max(ROWS_AT_ONCE, LOGITS_AT_ONCE // model.config.get_text_config().vocab_size)
+    if len(places) <= rows or not getattr(model, "ends_with_head", False):
+        return score(logits_at(model, places, inputs), tokens)
+    head, where, picked = model.get_output_embeddings(), torch.tensor(places, device=model.device), list[Tensor]()
 
+    def part(hidden: Tensor, chosen: Tensor) -> Tensor:
+        return score(head.forward(hidden).float(), chosen)
+
+    def in_parts(*_: Any) -> Tensor:  # within the model's call, since only there does FSDP hold the head's weights
+        parts = zip(picked.pop().split(rows), tokens.split(rows), strict=True)
+        return torch.cat([checkpoint(part, *pair, use_reentrant=False) for pair in parts])[None]
+
+    with (
+        head.register_forward_pre_hook(lambda _, args: picked.append(args[0].flatten(0, 1).index_select(0, where))),
+        head.register_forward_hook(in_parts),
+    ):
+        return logits_at(model, [0], inputs)
+
+
+@torch.no_grad()
+def ends_with_head(model: Any) -> bool:
+    """Whether it returns what its head does. Some scale or cap that."""
+    probe = torch.tensor([[[-1000.1, 1000.1]]], device=model.device)
+    with model.get_output_embeddings().register_forward_hook(lambda *_: probe.clone()):
+        try:
+            return logits_at(model, [0], {"input_ids": padded([[0, 0]], model.device)}).equal(probe[0])
+        except (RuntimeError, IndexError):
+            return False
+
+
+def at_targets(model: Any, sequences: Sequence[TokenSequence], packed: bool, score: Score | None = None) -> Tensor:
+    """A row for each target of each sequence, in order: the logits that predict it, or their `score`."""
     pieces: dict[int, Tensor] = {}
-    for bucket in [list(range(len(rests)))] if sharded else _similar_lengths([len(rest) for rest in rests]):
-        ids = padded([rests[index] for index in bucket], model.device)
-        inputs = shared.continuing(bucket, ids.shape[1]) if shared else {"use_cache": False}
-        rows = [row for row, index in enumerate(bucket) for _ in sequences[index].targets]
-        columns = [target - 1 - skip[index] for index in bucket for target in sequences[index].targets]
-        logits = logits_at(model, rows, columns, input_ids=ids, **inputs)
-        pieces.update(zip(bucket, logits.split([len(sequences[index].targets) for index in bucket]), strict=True))
+    for indices, places, inputs in (_as_tree if packed else _in_rows)(model, sequences):
+        batch = [sequences[index] for index in indices]
+        tokens = torch.tensor([each.ids[target] for each in batch for target in each.targets], device=model.device)
+        rows = _scores_at(model, places, inputs, score, tokens) if score else logits_at(model, places, inputs)
+        pieces.update(zip(indices, rows.split([len(each.targets) for each in batch]), strict=True))
     return torch.cat([pieces[index] for index in range(len(sequences))])
+
+
+_Calls = Iterator[tuple[Sequence[int], list[int], dict[str, Any]]]  # which sequences, their targets' places, inputs
+
+
+def _as_tree(model: Any, sequences: Sequence[TokenSequence]) -> _Calls:
+    tree = PrefixTree([sequence.ids[:-1] for sequence in sequences], model.device)
+    places = [path[target - 1] for each, path in zip(sequences, tree.paths, strict=True) for target in each.targets]
+    yield range(len(sequences)), places, tree.inputs(model.device)
+
+
+def _in_rows(model: Any, sequences: Sequence[TokenSequence]) -> _Calls:
+    sharded = hasattr(model, "unshard")  # by FSDP, whose processes must all call the model equally often
+    lengths = [len(sequence.ids) for sequence in sequences]
+    for bucket in [list(range(len(sequences)))] if sharded else _similar_lengths(lengths):
+        ids = padded([sequences[index].ids[:-1] for index in bucket], model.device)
+        starts = range(0, ids.numel(), ids.shape[1])
+        places = [
+            start + at - 1 for start, index in zip(starts, bucket, strict=True) for at in sequences[index].targets
+        ]
+        yield bucket, places, {"input_ids": ids, "use_cache": False}
 
 
 def _similar_lengths(lengths: list[int], waste: int = 200) -> Iterator[list[int]]:
@@ -64,33 +109,30 @@ def _similar_lengths(lengths: list[int], waste: int = 200) -> Iterator[list[int]
     yield bucket
 
 
-class _SharedPrompts:
-    """Each distinct prompt, encoded once. Gradients flow back into it from all its continuations."""
+class PrefixTree(Layout):
+    """Whatever beginning texts share is read once. Gradients flow back into it from all its continuations."""
 
-    def __init__(self, model: Any, prompts: list[tuple[int, ...]]) -> None:
-        distinct = list(dict.fromkeys(prompts))
-        self.model, self.argument = model, cache_argument(model)
-        self.row = torch.tensor([distinct.index(prompt) for prompt in prompts], device=model.device)
-        self.length = torch.tensor([len(prompt) for prompt in prompts], device=model.device)
-        self.encoded = DynamicCache()
-        ids = padded(distinct, model.device)
-        logits_at(model, [0], [0], input_ids=ids, use_cache=True, **{self.argument: self.encoded})
+    def __init__(self, texts: Sequence[list[int]], device: torch.device) -> None:
+        self.ids, self.positions = [], []
+        self.paths: list[list[int]] = [[] for _ in texts]  # where in `ids` each text's tokens are
+        self._news, branches = list[int](), list[list[int]]()  # of each text that adds tokens: how many, and its path
+        last, path = list[int](), list[int]()
+        for index in sorted(range(len(texts)), key=texts.__getitem__):  # so it shares most with the one before
+            known = common_length(last, last := texts[index])
+            self.paths[index] = path = [*path[:known], *range(len(self.ids), len(self.ids) + len(last) - known)]
+            self.ids += last[known:]
+            self.positions += range(known, len(last))
+            if known < len(last):
+                self._news.append(len(last) - known)
+                branches.append(path)
+        self._widths = [len(path) for path in branches]
+        self._seen = torch.tensor([place for path in branches for place in path], device=device)
 
-    def continuing(self, indices: list[int], width: int) -> dict[str, Any]:
-        """Model inputs for `width` more tokens after each of these prompts."""
-        row, length = self.row[indices], self.length[indices, None]
-        longest = int(length.max())
-        past = DynamicCache()
-        for index, layer in enumerate(self.encoded.layers):
-            keys, values = (part[:, :, :longest].index_select(0, row) for part in (layer.keys, layer.values))
-            past.update(keys, values, index)
-        column = torch.arange(longest + width, device=row.device)
-        return {
-            self.argument: past,
-            "use_cache": True,
-            "attention_mask": (column < length) | (column >= longest),
-            "position_ids": (length + column[:width]).clamp(max=context_limit(self.model) - 1),  # padding may overrun
-        }
+    def attend(self, query: Tensor, key: Tensor, value: Tensor, scale: float | None) -> Tensor:
+        keys, values = (part.index_select(0, self._seen)[None].split(self._widths, 1) for part in (key, value))
+        branches = zip(query[None].split(self._news, 1), keys, values, strict=True)
+        read = [causal(q.transpose(1, 2), k.transpose(1, 2), v.transpose(1, 2), scale) for q, k, v in branches]
+        return torch.cat([part.squeeze(0).transpose(0, 1) for part in read])
 
 
 def context_limit(model: Any) -> int:

@@ -13,10 +13,13 @@ from torch import Tensor, nn
 from transformers import AutoTokenizer
 
 from turnlab.policies import ContextConfig, PolicyConfig, SamplerConfig, models
+from turnlab.policies.attention import accept_layouts
+from turnlab.policies.cached_sampler import CachedSampler
 from turnlab.policies.chat import ChatFormat, split_reasoning
 from turnlab.policies.critics import HeadCritic, ModelCritic
-from turnlab.policies.forward import context_limit, target_logits
-from turnlab.policies.sampling import CachedSampler, PlainSampler, Replies, fast_paths_agree
+from turnlab.policies.fast_paths import enable_fast_paths
+from turnlab.policies.forward import at_targets, context_limit, ends_with_head
+from turnlab.policies.sampling import PlainSampler, Replies
 from turnlab.policies.sequences import TokenSequence, merge
 from turnlab.policies.vllm_sampler import VLLMSampler
 from turnlab.policies.weights import is_adapter
@@ -31,7 +34,7 @@ class LanguagePolicy:
         endings = model.generation_config.eos_token_id
         self.stops = self.format.stops | set(endings if isinstance(endings, list) else [endings]) - {None}
         self.limit = min(context_limit(model), context.max_tokens or 2**31)
-        self.fast = fast_paths_agree(model)
+        self.fast, model.ends_with_head = enable_fast_paths(model), ends_with_head(model)
         self.exact, self.samples_apart = not models.is_half(model), False
         self.peft: Any = None  # its wrapper around `model`, where that has an adapter
         self._bare: Any = None  # the same weights, with the adapter off
@@ -42,7 +45,7 @@ class LanguagePolicy:
         return cls(models.load_model(folder, config, train), AutoTokenizer.from_pretrained(folder), config, context)
 
     def _sampler_of(self, model: Any) -> Any:
-        return CachedSampler(model) if self.fast else PlainSampler(model)
+        return CachedSampler(model) if self.fast and accept_layouts(model) else PlainSampler(model)
 
     def ready_to_train(self, seed: int) -> None:
         if self.config.gradient_checkpointing:
@@ -107,10 +110,13 @@ class LanguagePolicy:
         return self.score_sequences(merge(actions), temperature)
 
     def score_sequences(self, sequences: Sequence[TokenSequence], temperature: float) -> tuple[Tensor, Tensor]:
-        logprobs = (target_logits(self.model, sequences, self.fast) / temperature).log_softmax(-1)
-        tokens = [[sequence.ids[target]] for sequence in sequences for target in sequence.targets]
-        entropy = torch.special.entr(logprobs.detach().exp()).sum(-1)
-        return logprobs.gather(1, torch.tensor(tokens, device=logprobs.device))[:, 0], entropy
+        def score(logits: Tensor, tokens: Tensor) -> Tensor:
+            logprobs = (logits / temperature).log_softmax(-1)
+            entropy = -logprobs.detach().exp().mul_(logprobs.detach()).nansum(-1, keepdim=True)
+            return torch.cat([logprobs.gather(1, tokens[:, None]), entropy], 1)
+
+        logprobs, entropy = at_targets(self.model, sequences, self.fast, score).unbind(1)
+        return logprobs, entropy.detach()
 
     def sequences(self, chat: Chat) -> list[TokenSequence]:
         """A written conversation, laid out as it would have been in play."""

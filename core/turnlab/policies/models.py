@@ -77,7 +77,6 @@ def recompute_layers(model: Any) -> None:
         raise InputError(f"policy.gradient_checkpointing: {type(model).__name__} does not name its layers.")
     for layer in layers(model):
         layer.forward = partial(_recomputed, layer.forward)
-    model.recomputes = True
 
 
 def _recomputed(forward: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:

@@ -29,3 +29,9 @@ def merge(actions: Iterable[Action]) -> list[TokenSequence]:
         else:
             sequences.append(TokenSequence(ids, targets))
     return sequences
+
+
+def common_length(a: list[int], b: list[int]) -> int:
+    """Of the longest common prefix."""
+    length = min(len(a), len(b))
+    return length if a[:length] == b[:length] else next(index for index in range(length) if a[index] != b[index])

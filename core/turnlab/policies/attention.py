@@ -1,0 +1,85 @@
+"""Lets a model read many sequences as one row with no padding: a `Layout` tells its attention who sees whom.
+
+Everything but attention treats each token alone, so the model's own code runs unchanged.
+"""
+
+from abc import ABC, abstractmethod
+from functools import lru_cache
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn.attention.bias import causal_lower_right
+from torch.nn.functional import scaled_dot_product_attention
+from transformers import AttentionInterface, AttentionMaskInterface, DynamicCache, DynamicLayer
+
+NAME = "turnlab_sdpa"
+QUERIES = 128  # at a time, on a CPU
+
+
+class Layout(ABC):
+    ids: list[int]
+    positions: list[int]
+
+    @abstractmethod
+    def attend(self, query: Tensor, key: Tensor, value: Tensor, scale: float | None) -> Tensor:
+        """One layer's attention. All are [tokens, heads, size]."""
+
+    def inputs(self, device: torch.device) -> dict[str, Any]:
+        return {
+            "input_ids": torch.tensor([self.ids], device=device),
+            "position_ids": torch.tensor([self.positions], device=device),
+            "attention_mask": torch.ones(1, 1, 1, 1, dtype=torch.bool, device=device),  # or the model builds one
+            "use_cache": False,
+            "token_layout": self,
+        }
+
+
+def accept_layouts(model: Any) -> bool:
+    """Switches a model to our attention, if every layer of it attends to all that came before."""
+    windowed = getattr(model.config, "window_size", None)
+    if windowed or any(type(layer) is not DynamicLayer for layer in DynamicCache(config=model.config).layers):
+        return False
+    if model.config._attn_implementation == "sdpa" and model.is_backend_compatible():
+        model.set_attn_implementation(NAME)
+    return bool(model.config._attn_implementation == NAME)
+
+
+def _attention(module: Any, *tensors: Tensor, token_layout: Layout | None = None, **options: Any) -> Any:
+    if token_layout is None:
+        return AttentionInterface()["sdpa"](module, *tensors, **options)
+    query, key, value = (tensor.squeeze(0).transpose(0, 1) for tensor in tensors[:3])
+    return token_layout.attend(query, key, value, options.get("scaling"))[None], None
+
+
+AttentionInterface.register(NAME, _attention)
+AttentionMaskInterface.register(NAME, AttentionMaskInterface()["sdpa"])
+
+
+def causal(query: Tensor, key: Tensor, value: Tensor, scale: float | None) -> Tensor:
+    """Attention for the last tokens of one sequence. All are [1, heads, tokens, size]."""
+    count, width = query.shape[2], key.shape[2]
+    if not query.is_cpu:
+        return _by_kernel(query, key, value, scale)
+    if count > QUERIES:  # in pieces, which skips most of the hidden half and needs no mask of tokens × tokens
+        pieces, end = [], width - count
+        for piece in query.split(QUERIES, 2):
+            end += piece.shape[2]
+            pieces.append(causal(piece, key[:, :, :end], value[:, :, :end], scale))
+        return torch.cat(pieces, 2)
+    mask = _staircase(1 << width.bit_length(), value.dtype)[-count:, -width:] if count > 1 else None
+    return scaled_dot_product_attention(query, key, value, mask, scale=scale, enable_gqa=True)
+
+
+def _by_kernel(query: Tensor, key: Tensor, value: Tensor, scale: float | None) -> Tensor:
+    """CUDA's kernels need no mask for this, but want one dtype, and not all of them share keys between heads."""
+    repeats = query.shape[1] // key.shape[1]
+    key, value = (part.to(value.dtype).repeat_interleave(repeats, 1) for part in (key, value))
+    hidden = causal_lower_right(query.shape[2], key.shape[2])
+    return scaled_dot_product_attention(query.to(value.dtype), key, value, hidden, scale=scale)
+
+
+@lru_cache
+def _staircase(width: int, dtype: torch.dtype) -> Tensor:
+    """Its lower right corner, of any size, is a causal mask."""
+    return torch.full((QUERIES, width), -torch.inf, dtype=dtype).triu(width - QUERIES + 1)

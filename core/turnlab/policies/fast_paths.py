@@ -1,0 +1,35 @@
+"""Decides, by trying them on a short batch, whether a model may use the prefix tree and the cached sampler."""
+
+import logging
+from typing import Any
+
+import torch
+
+from turnlab.policies.attention import accept_layouts
+from turnlab.policies.cached_sampler import CachedSampler
+from turnlab.policies.forward import at_targets
+from turnlab.policies.models import is_half
+from turnlab.policies.sampling import Replies
+from turnlab.policies.sequences import merge
+from turnlab.types import Action, generator
+
+
+def enable_fast_paths(model: Any) -> bool:
+    try:
+        return accept_layouts(model) and _agree(model)
+    except Exception:  # models refuse an unusual input in many ways
+        logging.getLogger(__name__).warning("Using the plain paths, since the fast ones raised:", exc_info=True)
+        return False
+
+
+@torch.no_grad()
+def _agree(model: Any) -> bool:
+    contexts = [[1, 2, 3, 4, 5, 6, 7], [8, 9, 10], [8, 9, 10]]
+    replies = Replies([generator(row) for row in range(3)], [2, 4, 3], set(), 1.0)
+    CachedSampler(model).sample(range(3), contexts, replies)
+    sequences = merge(Action("", *pair) for pair in zip(contexts, replies.tokens, strict=True))
+    plain, packed = (at_targets(model, sequences, pack).log_softmax(-1) for pack in (False, True))
+    tokens = torch.tensor([[token] for reply in replies.tokens for token in reply], device=plain.device)
+    sampled = plain.new_tensor([[score] for reply in replies.logprobs for score in reply])
+    gaps = [(plain - packed).abs(), (plain.gather(1, tokens) - sampled).abs()]
+    return all(gap.mean() < 0.25 if is_half(model) else gap.max() < 1e-3 for gap in gaps)

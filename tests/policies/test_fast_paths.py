@@ -1,0 +1,107 @@
+"""Each fast path against the plain way of getting the same numbers."""
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from torch.nn.functional import scaled_dot_product_attention
+
+from support import by_the_book, gap, gradient, policy_of
+from turnlab.policies import attention, forward
+from turnlab.policies.cached_sampler import CachedSampler
+from turnlab.policies.forward import PrefixTree
+from turnlab.policies.sampling import PlainSampler, Replies
+from turnlab.types import Action, generator
+
+TEXTS = st.lists(st.lists(st.integers(0, 2), min_size=1, max_size=8), min_size=1, max_size=8)
+
+
+@pytest.fixture(scope="module")
+def policy():
+    return policy_of("qwen3", intermediate_size=32, num_key_value_heads=2, head_dim=8, initializer_range=0.3)
+
+
+@given(TEXTS)
+def test_a_tree_holds_each_distinct_prefix_once(texts):
+    tree = PrefixTree(texts, "cpu")
+    assert len(tree.ids) == len({tuple(text[: end + 1]) for text in texts for end in range(len(text))})
+    for text, path in zip(texts, tree.paths, strict=True):
+        assert [(tree.positions[place], tree.ids[place]) for place in path] == list(enumerate(text))
+
+
+@given(texts=TEXTS)
+def test_any_tree_gives_the_plain_scores_and_gradient(policy, texts):
+    actions = [Action("", [1, *text[: len(text) // 2]], text[len(text) // 2 :]) for text in texts]
+    assert_plain(policy, actions)
+
+
+def assert_plain(policy, actions):
+    fast, plain = policy.score(actions, 0.7)[0], by_the_book(policy.model, actions, 0.7)
+    assert gap(fast.detach(), plain.detach()) < 1e-4
+    weights = torch.arange(len(fast)).cos()
+    (fast * weights).sum().backward()
+    ours = gradient(policy.model)
+    (plain * weights).sum().backward()
+    assert gap(ours, gradient(policy.model)) < 1e-4
+
+
+@pytest.mark.parametrize("attend", [attention.causal, attention._by_kernel])
+@pytest.mark.parametrize(("count", "width"), [(1, 1), (1, 9), (5, 9), (128, 128), (129, 256), (300, 700)])
+def test_attention_for_the_last_tokens_is_that_of_the_whole(attend, count, width):
+    torch.manual_seed(0)
+    query, key, value = (torch.randn(1, heads, width, 8, requires_grad=True) for heads in (4, 2, 2))
+    whole = scaled_dot_product_attention(query, key, value, is_causal=True, scale=0.5, enable_gqa=True)[:, :, -count:]
+    ours = attend(query[:, :, -count:], key, value, 0.5)
+    assert gap(ours.detach(), whole.detach()) < 1e-4
+    slopes = (torch.autograd.grad(each.square().sum(), (query, key, value)) for each in (ours, whole))
+    assert gap(*(torch.cat([part.flatten() for part in each]) for each in slopes)) < 1e-4
+
+
+@pytest.mark.parametrize(
+    ("architecture", "extra", "in_parts"),
+    [("llama", {}, True), ("bloom", {}, True), ("granite", {"logits_scaling": 0.2}, False)],
+)
+def test_logits_in_parts_give_the_same_numbers_and_are_not_kept(monkeypatch, architecture, extra, in_parts):
+    policy = policy_of(architecture, intermediate_size=32, **extra)
+    actions = [Action("", [1, 2, row], list(range(row, 12))) for row in range(4)]
+    entropy, widths = policy.score(actions, 0.7)[1], set()
+    monkeypatch.setattr(forward, "LOGITS_AT_ONCE", 0)
+    monkeypatch.setattr(forward, "ROWS_AT_ONCE", 5)
+    assert_plain(policy, actions)
+    with torch.autograd.graph.saved_tensors_hooks(lambda t: widths.add(t.shape[-2:]) or t, lambda t: t):
+        assert gap(policy.score(actions, 0.7)[1], entropy) < 1e-4
+    assert any(shape == (rows, policy.model.config.vocab_size) for shape in widths for rows in (5, 42)) != in_parts
+
+
+@given(st.data())
+@torch.no_grad()
+def test_the_cache_gives_plain_replies_as_episodes_grow_shrink_part_and_end(policy, data):
+    cached, plain = CachedSampler(policy.model), PlainSampler(policy.model)
+    texts = {key: [1] for key in range(5)}
+    for turn in range(3):
+        for text in texts.values():
+            kept = data.draw(st.just(len(text)) | st.integers(1, len(text)))
+            text[kept:] = data.draw(st.sampled_from([[], [2], [3] * 9]))
+        keys, limit = data.draw(st.permutations(list(texts))), data.draw(st.integers(1, 3))
+        both = [
+            Replies([generator(turn, key % 3) for key in keys], [limit + key % 2 for key in keys], set(), 1)
+            for _ in "ab"
+        ]
+        for sampler, replies in zip((cached, plain), both, strict=True):
+            sampler.sample(keys, [texts[key] for key in keys], replies)
+        assert both[0].tokens == both[1].tokens
+        assert gap(*(torch.tensor([score for row in replies.logprobs for score in row]) for replies in both)) < 1e-4
+        texts = {key: texts[key] + reply for key, reply in zip(keys, both[0].tokens, strict=True)}
+        texts = {key: texts[key] for key in keys[: data.draw(st.integers(1, len(keys)))]}
+
+
+@torch.no_grad()
+def test_the_sampler_reads_only_what_is_new_and_distinct(policy):
+    sampler, read = CachedSampler(policy.model), []
+    with policy.model.get_input_embeddings().register_forward_pre_hook(lambda _, ids: read.append(ids[0].numel())):
+        replies = Replies([generator(0), generator(0), generator(1)], [3, 3, 2], set(), 1)
+        sampler.sample("abc", [[1, 2, 3, 4]] * 3, replies)
+        assert read == [4, 2, 1]
+        contexts = [[1, 2, 3, 4, *replies.tokens[0], 5, 6], [1, 2, 3, 4, *replies.tokens[2], 7]]
+        sampler.sample("ac", contexts, Replies([generator(0)] * 2, [1, 1], set(), 1))
+    assert read[3:] == [3 + 2]
