@@ -75,3 +75,44 @@ def test_a_non_finite_gradient_leaves_the_weights_alone(tasks):  # T10
     after = [weights for update in updater.updates for weights in update.module.parameters()]
     assert all(map(torch.equal, before, after))
     assert not updater.actor.optimiser.state
+
+
+@pytest.mark.parametrize(("algo", "extra"), [("mm_grpo", {}), ("grpo", {"algo__kl": 0}), ("rloo", {"algo__kl": 0})])
+def test_episodes_with_no_signal_are_skipped_and_change_no_gradient(tasks, monkeypatch, algo, extra):
+    updater, groups = scored(tasks, algo=algo, **extra)
+    for episode in groups[0]:
+        episode.turns[-1].reward = 1.0
+    samples = [sample for group in updater.prepare(groups) for sample in group]
+    assert updater.actor.worth_a_pass(samples) == [samples[3], samples[5]]  # the one between is the group's mean
+    loss = updater.actor.backward(samples)["loss"]
+    fast = gradient(updater.policy.model)
+    monkeypatch.setattr(updater.actor, "worth_a_pass", list)
+    assert updater.actor.backward(samples)["loss"] == pytest.approx(loss, abs=1e-6)
+    assert gap(fast, gradient(updater.policy.model)) < 1e-4
+
+
+def test_a_batch_with_no_signal_still_has_its_kl_term_and_adam_s_momentum(tasks):
+    for kl in (0, 1):
+        updater, groups = scored(tasks, algo="grpo", algo__kl=kl)
+        updater.learn(groups, generator(0))
+        for episode in (episode for group in groups for episode in group):
+            episode.turns[-1].reward = 1.0
+        samples = [sample for group in updater.prepare(groups) for sample in group]
+        assert len(updater.actor.worth_a_pass(samples)) == (6 if kl else 1)
+        before = updater.policy.model.lm_head.weight.clone()
+        assert (updater.actor.step(samples)["grad_norm"] > 0) == bool(kl)
+        assert not before.equal(updater.policy.model.lm_head.weight)
+
+
+def test_a_single_step_needs_no_pass_for_the_old_log_probabilities(tasks):
+    updater, groups = scored(tasks, algo="grpo")
+    updater.policy.exact, gradients, passes = False, [], []
+    for turn in (turn for group in groups for episode in group for turn in episode.turns):
+        turn.action = dataclasses.replace(turn.action, logprobs=[score - 0.3 for score in turn.action.logprobs])
+    updater.policy.model.register_forward_hook(lambda *_: passes.append(torch.is_grad_enabled()))
+    for _ in range(2):
+        updater.actor.backward([sample for group in updater.prepare(groups) for sample in group])
+        gradients.append(gradient(updater.policy.model))
+        updater.actor.finds_old = False
+    assert passes == [True, False, True]
+    assert gap(*gradients) < 1e-4

@@ -52,6 +52,7 @@ class Algorithm(ABC):
     clip_low: float | None = setting(0.2, min=0, max=1)
     clip_high: float | None = setting(0.2, min=0)
     max_grad_norm: float = setting(1.0, above=0)
+    assesses_logprobs: ClassVar[bool] = True  # whether `assess` reads their values
 
     @abstractmethod
     def assess(self, groups: Sequence[Sequence[Trajectory]]) -> None:
@@ -60,6 +61,10 @@ class Algorithm(ABC):
     def loss(self, logprobs: Tensor, old: Tensor, reference: Tensor, advantages: Tensor) -> tuple[Tensor, Tensor]:
         """Each token's loss, and whether it was clipped."""
         return clipped_surrogate(logprobs, old, advantages, self.clip_low, self.clip_high)
+
+    def has_signal(self, trajectory: Trajectory) -> bool:
+        """False only if its loss is zero whatever the policy does, so that no pass need be spent on it."""
+        return bool(trajectory.advantages.any())
 
     def weights(self, trajectory: Trajectory) -> Tensor:
         """What each token's loss is multiplied by in the sum."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, ClassVar
 
 from turnlab.algorithms.base import Algorithm, GroupAlgorithm, Trajectory
 from turnlab.algorithms.losses import kl_estimate
@@ -23,6 +23,7 @@ def standardise(returns: Tensor, epsilon: float) -> Tensor:
 class GRPO(GroupAlgorithm):
     name: str = "grpo"
     kl: float = setting(0.001, min=0)
+    assesses_logprobs: ClassVar[bool] = False
 
     def compare(self, returns: Tensor) -> Tensor:
         return standardise(returns, 1e-4)
@@ -31,6 +32,9 @@ class GRPO(GroupAlgorithm):
         surrogate, clipped = super().loss(logprobs, old, reference, advantages)
         # As in TRL, the ratio makes this the gradient of KL(policy ‖ reference); without it, it is that of the reverse.
         return surrogate + self.kl * kl_estimate(logprobs, reference) * (logprobs - old).exp(), clipped
+
+    def has_signal(self, trajectory: Trajectory) -> bool:
+        return self.kl > 0 or super().has_signal(trajectory)
 
     def denominator(self, trajectories: Sequence[Trajectory]) -> int:
         return Algorithm.denominator(self, trajectories)

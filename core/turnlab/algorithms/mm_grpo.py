@@ -7,7 +7,7 @@ every algorithm then plays the same number of episodes.
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, ClassVar
 
 from turnlab.algorithms.base import GroupAlgorithm, Trajectory
 from turnlab.algorithms.grpo import standardise
@@ -24,6 +24,7 @@ class MMGRPO(GroupAlgorithm):
     group_size: int = setting(5, min=2)
     epochs: int = setting(2, min=1)
     clip_high: float | None = setting(0.28, min=0)
+    assesses_logprobs: ClassVar[bool] = False
 
     def compare(self, returns: Tensor) -> Tensor:
         return standardise(returns, 1e-6)

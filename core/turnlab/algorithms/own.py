@@ -6,6 +6,7 @@ import inspect
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar
 
+from turnlab.algorithms.base import Trajectory
 from turnlab.algorithms.grpo import GRPO
 from turnlab.settings import InputError
 from turnlab.signatures import bound, config_class
@@ -34,6 +35,9 @@ class OwnAlgorithm(GRPO):
         if not advantages.isfinite().all():
             raise InputError(f"{self.name} gave {advantages.tolist()} for the returns {returns.tolist()}.")
         return advantages
+
+    def has_signal(self, trajectory: Trajectory) -> bool:
+        return hasattr(self.target, "loss") or super().has_signal(trajectory)
 
     def loss(self, logprobs: Tensor, old: Tensor, reference: Tensor, advantages: Tensor) -> tuple[Tensor, Tensor]:
         if not hasattr(self.target, "loss"):

@@ -29,16 +29,20 @@ class Update(ABC):
         self.module, self.algo, self.batch_tokens, self.team = module, config.algo, config.policy.batch_tokens, team
         self.passes = team.learner(module)
         self.trained = {name: weights for name, weights in module.named_parameters() if weights.requires_grad}
-        self.optimiser = torch.optim.Adam(self.trained.values(), lr=lr)
+        self.optimiser = torch.optim.Adam(self.trained.values(), lr=lr, fused=True)
 
     @abstractmethod
     def loss(self, samples: Sequence[Sample]) -> tuple[Tensor, dict[str, Tensor]]:
         """Each token's loss, and each token's part in some metrics."""
 
+    def worth_a_pass(self, samples: Sequence[Sample]) -> Sequence[Sample]:
+        return samples
+
     def backward(self, samples: Sequence[Sample]) -> dict[str, float]:
-        """Accumulate the gradient over as many passes as memory needs. Returns means over tokens."""
-        trajectories = [sample.trajectory for sample in samples]
-        denominator, tokens = self.algo.denominator(trajectories), sum(len(t.logprobs) for t in trajectories)
+        """Accumulate the gradient over as many passes as memory needs. Returns means over the tokens passed."""
+        denominator = self.algo.denominator([sample.trajectory for sample in samples])
+        samples = self.worth_a_pass(samples)
+        tokens = sum(len(sample.trajectory.logprobs) for sample in samples)
         parts, own = passes(samples, self.batch_tokens, self.team), []
         for number, (part, counts) in enumerate(parts, 1):
             with self.passes.accumulating(last=number == len(parts)):
@@ -85,10 +89,18 @@ class ActorUpdate(Update):
     def __init__(self, policy: Learner, config: RunConfig, team: Team) -> None:
         super().__init__(policy.model, config.algo.lr, config, team)
         self.policy, self.cap = policy, config.sampler.ratio_cap
+        # With one step to a batch, that step's own pass gives the log-probabilities from before it.
+        self.finds_old = self.algo.epochs == self.algo.minibatches == 1 and not self.algo.assesses_logprobs
+
+    def worth_a_pass(self, samples: Sequence[Sample]) -> Sequence[Sample]:
+        """One at least: Adam still moves on a gradient of zero."""
+        return [sample for sample in samples if self.algo.has_signal(sample.trajectory)] or samples[:1]
 
     def loss(self, samples: Sequence[Sample]) -> tuple[Tensor, dict[str, Tensor]]:
         logprobs, entropy = self.policy.score(actions_in(samples), self.algo.temperature)
         sampled, old, reference, advantages = joined(samples, "sampled", "logprobs", "reference", "advantages")
+        if self.finds_old and not self.policy.exact:
+            old = logprobs.detach()
         losses, clipped = self.algo.loss(logprobs, old, reference, advantages)
         metrics = {
             "kl": kl_estimate(logprobs, reference),
@@ -132,7 +144,7 @@ class Updater:
         batch = [[sample_of(episode, self.policy) for episode in group] for group in groups]
         samples = [sample for group in batch for sample in group]
         self._fill(samples, "reference", lambda actions: self.reference.score(actions, self.algo.temperature)[0])
-        if not self.policy.exact:
+        if not self.policy.exact and not self.actor.finds_old:
             self._fill(samples, "logprobs", lambda actions: self.policy.score(actions, self.algo.temperature)[0])
         if self.critic:
             self._fill(samples, "values", self.critic.module)
