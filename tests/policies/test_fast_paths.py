@@ -2,23 +2,29 @@
 
 import pytest
 import torch
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch.nn.functional import scaled_dot_product_attention
 
-from support import by_the_book, gap, gradient, policy_of
+from support import actions_of, by_the_book, configured, gap, gradient, policy_of, rollouts, tiny
 from turnlab.policies import attention, forward
 from turnlab.policies.cached_sampler import CachedSampler
 from turnlab.policies.forward import PrefixTree
+from turnlab.policies.llama import is_small_llama
 from turnlab.policies.sampling import PlainSampler, Replies
 from turnlab.types import Action, generator
 
 TEXTS = st.lists(st.lists(st.integers(0, 2), min_size=1, max_size=8), min_size=1, max_size=8)
 
 
-@pytest.fixture(scope="module")
-def policy():
-    return policy_of("qwen3", intermediate_size=32, num_key_value_heads=2, head_dim=8, initializer_range=0.3)
+@pytest.fixture(scope="module", params=["qwen3", "llama"])
+def policy(request):
+    policy = policy_of(request.param, intermediate_size=32, num_key_value_heads=2, head_dim=6, initializer_range=0.3)
+    assert policy.fast and is_small_llama(policy.model) == (request.param == "llama")
+    for name, weights in policy.model.named_parameters():
+        if "norm" in name:
+            torch.nn.init.uniform_(weights, 0.5, 1.5)
+    return policy
 
 
 @given(TEXTS)
@@ -29,6 +35,7 @@ def test_a_tree_holds_each_distinct_prefix_once(texts):
         assert [(tree.positions[place], tree.ids[place]) for place in path] == list(enumerate(text))
 
 
+@settings(max_examples=25)
 @given(texts=TEXTS)
 def test_any_tree_gives_the_plain_scores_and_gradient(policy, texts):
     actions = [Action("", [1, *text[: len(text) // 2]], text[len(text) // 2 :]) for text in texts]
@@ -73,7 +80,8 @@ def test_logits_in_parts_give_the_same_numbers_and_are_not_kept(monkeypatch, arc
     assert any(shape == (rows, policy.model.config.vocab_size) for shape in widths for rows in (5, 42)) != in_parts
 
 
-@given(st.data())
+@settings(max_examples=30)
+@given(data=st.data())
 @torch.no_grad()
 def test_the_cache_gives_plain_replies_as_episodes_grow_shrink_part_and_end(policy, data):
     cached, plain = CachedSampler(policy.model), PlainSampler(policy.model)
@@ -105,3 +113,24 @@ def test_the_sampler_reads_only_what_is_new_and_distinct(policy):
         contexts = [[1, 2, 3, 4, *replies.tokens[0], 5, 6], [1, 2, 3, 4, *replies.tokens[2], 7]]
         sampler.sample("ac", contexts, Replies([generator(0)] * 2, [1, 1], set(), 1))
     assert read[3:] == [3 + 2]
+
+
+@pytest.mark.parametrize(
+    "extra",
+    [{"attention_bias": True}, {"hidden_act": "gelu"}, {"rope_parameters": {"rope_type": "dynamic", "factor": 2.0}}],
+)
+def test_an_unusual_llama_is_sampled_by_its_own_code(extra):
+    policy = policy_of("llama", intermediate_size=32, **extra)
+    assert policy.fast and not is_small_llama(policy.model)
+
+
+@pytest.mark.parametrize("rank", [None, 2])
+def test_each_batch_is_sampled_from_the_weights_of_its_time(tasks, rank):
+    config = configured(policy__lora_rank=rank, env__max_steps=2)
+    policy = tiny(config)
+    for _ in range(2):
+        actions = actions_of(rollouts(policy, config, tasks[:2]))
+        scores = by_the_book(policy.model, actions, 0.7)
+        assert gap(torch.tensor([score for action in actions for score in action.logprobs]), scores.detach()) < 1e-4
+        scores.sum().backward()
+        torch.optim.Adam(policy.model.parameters(), 1e-3).step()

@@ -80,6 +80,7 @@ def _by_kernel(query: Tensor, key: Tensor, value: Tensor, scale: float | None) -
 
 
 @lru_cache
+@torch.inference_mode(False)  # since backward passes keep it too
 def _staircase(width: int, dtype: torch.dtype) -> Tensor:
     """Its lower right corner, of any size, is a causal mask."""
     return torch.full((QUERIES, width), -torch.inf, dtype=dtype).triu(width - QUERIES + 1)
