@@ -58,6 +58,9 @@ class LauncherConfig:
             "HF_HUB_OFFLINE": "1",
             "HF_HUB_DISABLE_PROGRESS_BARS": "1",
             "PYTHONSAFEPATH": "1",
+            # Or glibc hands freed tensors back to the system, and faults their pages in again at the next pass.
+            "MALLOC_MMAP_THRESHOLD_": str(2**25),
+            "MALLOC_TRIM_THRESHOLD_": str(2**28),
         }
 
 

@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from turnlab.policies.language import LanguagePolicy
 
 Result = dict[str, Any]
+_STARTS: dict[str, dict[str, float]] = {}  # validation scores before RL, which the arms of a seed share
 
 
 def run(job: Job, team: Team = ALONE) -> Result:
@@ -149,7 +150,16 @@ def _rl(stage: _Stage) -> Result:
             shutil.copyfile(shorter, scratch)
     data = stage.tasks("tasks"), stage.tasks("validation"), stage.args["seed"]
     keep = stage.spec.get("keep") == "resumable"
-    return train(policy, stage.config, *data, job.path, checkpoint, on_update, keep, stage.team) | stage.save(policy)
+    start = _STARTS.setdefault(_start_of(stage), {})
+    summary = train(policy, stage.config, *data, job.path, checkpoint, on_update, keep, stage.team, start)
+    return summary | stage.save(policy)
+
+
+def _start_of(stage: _Stage) -> str:
+    """All that a run's validation score before training depends on."""
+    parents = [parent.path for role in ("model", "validation") for parent in stage.job.parents(role)]
+    sections = {name: values for name, values in stage.spec["config"].items() if name not in ("algo", "reward")}
+    return repr((parents, sections, stage.args))
 
 
 def _merge(stage: _Stage) -> Result:

@@ -33,8 +33,12 @@ def train(
     on_update: Callable[[int], None] = lambda update: None,
     resumable: bool = False,
     team: Team = ALONE,
+    start: dict[str, float] | None = None,
 ) -> dict[str, Any]:
-    """Train `policy` in place, from the checkpoint if there is one, and log to `folder`. Returns a summary."""
+    """Train `policy` in place, from the checkpoint if there is one, and log to `folder`. Returns a summary.
+
+    Runs that begin alike may share `start`: the first fills it with the score before training.
+    """
     source = ShuffledTasks(tasks, seed)
     updater = Updater(policy, config, team)
     publisher = Publisher(policy, checkpoint_path.with_name(".sampled.0"), team, config.policy.dtype)
@@ -44,17 +48,20 @@ def train(
     note = checkpoint.restore()
     if log.rows and (len(log.rows) - 1) % config.train.validate_every and len(log.rows) <= config.train.updates:
         log.rows[-1].pop("validation_success", None)  # a shorter run ended here, and this one would not have looked
-    started = time.monotonic() - (log.rows[-1]["seconds"] if log.rows else 0)
 
-    def record(update: int, episodes: int, metrics: dict[str, float]) -> None:
-        if validation and (update % config.train.validate_every == 0 or update == config.train.updates):
-            publisher.refresh()
-            metrics["validation_success"] = success_rate(evaluate(policy, config, validation, seed, team))
-        log.add({"update": update, "episodes": episodes, "seconds": time.monotonic() - started, **metrics})
+    def validate(update: int) -> dict[str, float]:
+        if not validation or (update % config.train.validate_every and update != config.train.updates):
+            return {}
+        publisher.refresh()
+        return {"validation_success": success_rate(evaluate(policy, config, validation, seed, team))}
 
     with log.writing(), closing(publisher):
         if not log.rows:
-            record(0, 0, {})
+            start = {} if start is None else start
+            if not start:
+                start.update(validate(0))
+            log.add({"update": 0, "episodes": 0, "seconds": 0.0, **start})
+        started = time.monotonic() - log.rows[-1]["seconds"]
         while (update := len(log.rows)) <= config.train.updates and not _diverged(log.rows):
             drawn = source.draw(config.train.batch_size // config.algo.group_size)
             publisher.refresh()
@@ -66,7 +73,9 @@ def train(
                 team.map,
             )
             metrics = describe(played, groups) | updater.learn(groups, generator(seed, "minibatches", update))
-            record(update, log.rows[-1]["episodes"] + len(played), metrics)
+            metrics |= validate(update)
+            episodes = log.rows[-1]["episodes"] + len(played)
+            log.add({"update": update, "episodes": episodes, "seconds": time.monotonic() - started, **metrics})
             checkpoint.save_if_due()
             if team.leads:
                 on_update(update)
