@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
 
-.PHONY: study test test-cluster bench lint setup reference reference-search
+.PHONY: study test test-cluster bench bench-store lint setup reference reference-search
 
 study: $(READY)
 	$(BIN)/python studies/run.py study=reward_sparsity
@@ -14,7 +14,11 @@ test: $(READY)
 test-cluster: $(READY)
 	$(BIN)/pytest --numprocesses=2 --dist=worksteal tests/cluster
 
+# Against TRL, on an idle machine; see docs/performance.md.
 bench: $(READY)
+	$(BIN)/python tests/benchmarks/speed.py $(PARTS)
+
+bench-store: $(READY)
 	$(BIN)/python tests/benchmarks/store_size.py
 
 lint: $(READY)

@@ -1,12 +1,17 @@
+from pathlib import Path
+
 import pytest
 import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from support import configured, tiny
+from support import SMALL, configured, tiny
+from turnlab.store.files import read_lines
 from turnlab.store.jobs import Job
+from turnlab.training.config import RunConfig
 from turnlab.training.evaluation import evaluate, success_rate
 from turnlab.training.loop import train
 from turnlab.training.tasks import ShuffledTasks
+from turnlab.types import Task
 
 SHORT = {"train__updates": 4, "train__batch_size": 8, "algo__group_size": 4, "env__max_steps": 5}
 
@@ -102,3 +107,16 @@ def test_tasks_come_once_an_epoch_in_the_seed_s_order():
     assert sorted(drawn[:10]) == sorted(drawn[10:]) == list(range(10))
     assert drawn[:10] != drawn[10:]
     assert drawn == ShuffledTasks(range(10), seed=1).draw(20) != ShuffledTasks(range(10), seed=2).draw(20)
+
+
+def test_runs_share_a_start_score_only_where_they_start_alike(turnlab):
+    Path("s.yaml").write_text(SMALL)
+    line = "study=s.yaml train.updates=0 train.validation_tasks=12 env.max_steps=6,12 algo=ppo,grpo launcher.workers=1"
+    assert turnlab(line)[0] == 0
+    scores = set()
+    for job in map(Job, Path("results/runs").glob("rl-*")):
+        config, seed = RunConfig.from_sections(job.spec()["config"]), job.spec()["args"]["seed"]
+        tasks = [Task(**row) for parent in job.parents("validation") for row in read_lines(parent.output)]
+        scores.add(score := success_rate(evaluate(tiny(config), config, tasks, seed)))
+        assert job.metrics()[0]["validation_success"] == score
+    assert len(scores) > 1

@@ -7,6 +7,7 @@ were sampled, no template can edit an earlier turn, and text that looks like a t
 import re
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
+from itertools import chain
 from typing import Any
 
 from jinja2 import TemplateError
@@ -81,7 +82,7 @@ class ChatFormat:
         for message, shown in zip(chat, windowed(chat, self.config), strict=True):
             sampled = next(earlier)[:-1] if message["role"] == "assistant" else None
             contents.append(sampled if sampled is not None and shown is message else self._encode(shown["content"]))
-        return [token for part in self._layout(roles) for token in (contents[part] if isinstance(part, int) else part)]
+        return list(chain.from_iterable(contents[p] if isinstance(p, int) else p for p in self._layout(roles)))
 
     def actions(self, chat: Chat) -> Iterator[Action]:
         """Each reply of a written conversation, as if it had been sampled."""

@@ -1,0 +1,161 @@
+"""`make bench`: the figures of docs/performance.md, into reports/bench.json. Arguments name the parts to run."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections import Counter
+from contextlib import ExitStack
+from pathlib import Path
+
+from turnlab.policies.weights import TINY
+from turnlab.study.launchers import LauncherConfig
+from turnlab.study.machine import cores
+
+TESTS = Path(__file__).parents[1]
+TURNLAB = Path(sys.executable).with_name("turnlab")
+# The rate is low so that both sides keep playing like the model that they started from.
+WORK = {"algo": "grpo", "algo.group_size": 8, "algo.lr": 1e-6, "reward.density": "dense"}
+WORK["train.checkpoint_seconds"] = 10**6  # TRL saves none either
+COLUMNS = ("seconds", "episodes", "turns", "sampled", "trained", "forward", "backward", "unequal", "peak_mb")
+
+
+def variables(threads):
+    """What a study's workers get, for both sides."""
+    path = os.pathsep.join(filter(None, [str(TESTS), os.environ.get("PYTHONPATH")]))
+    return os.environ | LauncherConfig(threads=threads).variables() | {"PYTHONPATH": path}
+
+
+def python(module, *words):
+    return [sys.executable, "-m", f"benchmarks.{module}", *map(str, words)]
+
+
+def entry(ours, peer):
+    return {"ours": ours, "peer": peer, "ratio": ours / peer}
+
+
+def show(label, lap):
+    print(f"{label:12}", *(f"{name} {round(lap[name], 2):<6}" for name in COLUMNS), flush=True)
+
+
+def race(folder, settings, best, pairs, threads):
+    """Iterations in turn, each pair on the same new games. The first pair is a warm-up, and is left out."""
+    settings, sides, laps = WORK | settings | {"train.updates": pairs + 1}, {}, []
+    with ExitStack() as opened:
+        log = opened.enter_context(tempfile.TemporaryFile("w+"))
+        for pair in range(pairs + 1):
+            laps.append([])
+            for side, options in (("turnlab", {}), ("trl", best)):
+                if side in sides:
+                    print(file=sides[side].stdin, flush=True)
+                else:
+                    command = python("trainers", side, folder, json.dumps(settings), json.dumps(options))
+                    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": log}
+                    sides[side] = opened.enter_context(
+                        subprocess.Popen(command, env=variables(threads), text=True, **pipes)
+                    )
+                if not (answer := sides[side].stdout.readline()):
+                    log.seek(0)
+                    raise RuntimeError(f"{side} stopped:\n{log.read()}")
+                laps[-1].append(json.loads(answer))
+                show(f"{side} {pair or 'warm'}", laps[-1][-1])
+    return laps[1:]
+
+
+def compared(name, folder, laps, threads):
+    for side in zip(*laps, strict=True):
+        if sum(lap["unequal"] for lap in side) < len(side) / 2:
+            raise RuntimeError("fewer than half the groups had unequal rewards, so this is not the work of RL")
+    rates = sorted((entry(*(lap["episodes"] / lap["seconds"] for lap in pair)) for pair in laps), key=ratio_of)
+    ours, peer = (lap["peak_mb"] for lap in laps[-1])
+    return {
+        name: rates[len(rates) // 2] | {"lowest": rates[0]["ratio"], "highest": rates[-1]["ratio"]},
+        f"{name}_memory": {"ours": ours, "peer": peer, "ratio": peer / ours},
+        f"{name}_gflops": entry(model_gflops(folder, [pair[0] for pair in laps]), matrix_gflops(threads)),
+    }
+
+
+def ratio_of(result):
+    return result["ratio"]
+
+
+def model_gflops(folder, laps):
+    """In the linear layers, on the tokens really read. Each sampled token meets the head in 2 + 3 passes' worth."""
+    import torch
+    from transformers import AutoConfig, AutoModelForCausalLM
+
+    with torch.device("meta"):
+        model = AutoModelForCausalLM.from_config(AutoConfig.from_pretrained(folder))
+    head = model.get_output_embeddings().weight.numel()
+    body = sum(part.weight.numel() for part in model.modules() if isinstance(part, torch.nn.Linear)) - head
+    flops = sum(2 * body * (lap["forward"] + 3 * lap["backward"]) + 2 * head * 5 * lap["sampled"] for lap in laps)
+    return flops / sum(lap["seconds"] for lap in laps) / 1e9
+
+
+def matrix_gflops(threads, size=3072):
+    import timeit
+
+    import torch
+
+    torch.set_num_threads(threads)
+    square = torch.randn(size, size)
+    return 2 * size**3 / min(timeit.repeat(lambda: square @ square, number=1, repeat=5)) / 1e9
+
+
+def grpo_tiny(scratch):
+    laps = race(TINY, {"train.batch_size": 64}, {"per_device_train_batch_size": 8}, pairs=7, threads=1)
+    return compared("grpo_tiny", TINY, laps, threads=1)
+
+
+def grpo_135m(scratch):
+    words = ["policy=HuggingFaceTB/SmolLM2-135M-Instruct", "sft.demos=40", "sft.batch_size=2", "sft.lr=4e-5"]
+    words += ["train.updates=0", "train.tasks=1", "train.validation_tasks=0", "eval.tasks=1", "algo.lr=1e-6"]
+    subprocess.run([TURNLAB, "train", *words, f"launcher.threads={cores()}", f"out={scratch}"], check=True)
+    settings = {"train.batch_size": 16, "policy.batch_tokens": 1024}
+    laps = race(scratch / "model", settings, {"per_device_train_batch_size": 4}, pairs=5, threads=cores())
+    return compared("grpo_135m", scratch / "model", laps, threads=cores())
+
+
+def growth(scratch):
+    """`ours` is the factor by which our cost grows, and `peer` that of attention's."""
+    laps = []
+    for turns, episodes in ((12, 64), (120, 64), (12, 640)):
+        done = subprocess.run(python("growth", turns, episodes), env=variables(1), stdout=subprocess.PIPE, check=True)
+        laps.append(json.loads(done.stdout))
+        show(f"{turns} × {episodes}", laps[-1])
+    return {
+        f"{cost}_10x_{name}": entry(lap[ours] / laps[0][ours], lap[needed] / laps[0][needed])
+        for name, lap in zip(("turns", "episodes"), laps[1:], strict=True)
+        for cost, ours, needed in (("time", "seconds", "attended"), ("memory", "peak_mb", "trained"))
+    }
+
+
+def study_overhead(scratch):
+    started = time.monotonic()
+    subprocess.run([TURNLAB, "study=reward_sparsity", f"out={scratch}"], check=True, capture_output=True)
+    wall, own = time.monotonic() - started, Counter()
+    for done in scratch.glob("results/runs/*/done.json"):
+        own[done.parent.name.partition("-")[0]] += json.loads(done.read_text())["seconds"]
+    print(f"{wall:.0f} s on {cores()} cores; stages:", *(f"{kind} {seconds:.0f} s" for kind, seconds in own.items()))
+    return {"study_overhead": entry(own.total(), cores() * wall) | {"wall_seconds": wall}}
+
+
+def main():
+    parts = {part.__name__: part for part in (grpo_tiny, grpo_135m, growth, study_overhead)}
+    if unknown := set(sys.argv[1:]) - set(parts):
+        sys.exit(f"There is no part {unknown.pop()}. The parts are {', '.join(parts)}.")
+    path = TESTS.parent / "reports" / "bench.json"
+    results = json.loads(path.read_text()) if sys.argv[1:] and path.exists() else {}
+    for name in sys.argv[1:] or parts:
+        print(f"\n{name}", flush=True)
+        with tempfile.TemporaryDirectory() as scratch:
+            results |= parts[name](Path(scratch))
+        path.write_text(json.dumps(results, indent=2) + "\n")
+    for name, result in results.items():
+        print(f"{name:22} ours {result['ours']:9.2f}   peer {result['peer']:9.2f}   ratio {result['ratio']:6.2f}")
+
+
+if __name__ == "__main__":
+    main()

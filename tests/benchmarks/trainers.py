@@ -1,0 +1,178 @@
+"""turnlab's loop and TRL's GRPOTrainer, on the same work. As a process, one does an iteration on each request."""
+
+import json
+import os
+import resource
+import sys
+import tempfile
+import time
+from collections import Counter
+from pathlib import Path
+from statistics import fmean
+
+import torch
+
+from turnlab.policies.chat import ChatFormat
+from turnlab.policies.language import LanguagePolicy
+from turnlab.policies.sequences import merge
+from turnlab.rewards import pay
+from turnlab.study.keys import resolve
+from turnlab.training import loop
+from turnlab.training.rollouts import play
+from turnlab.training.tasks import ShuffledTasks
+from turnlab.training.team import ALONE
+from turnlab.types import Action, End, generator
+
+
+class Meter:
+    """Counts the tokens that go through models, padding included, and reports each iteration."""
+
+    def __init__(self, report):
+        self.report, self.counts, self.started = report, Counter(), time.perf_counter()
+
+    def watch(self, model):
+        def count(_, inputs):
+            self.counts["backward" if torch.is_grad_enabled() else "forward"] += inputs[0].numel()
+
+        model.get_input_embeddings().register_forward_pre_hook(count)  # a later copy of the model keeps it
+
+    def lap(self, groups):
+        seconds, episodes = time.perf_counter() - self.started, [episode for group in groups for episode in group]
+        sequences = [each for episode in episodes for each in merge(turn.action for turn in episode.turns)]
+        self.report(
+            {
+                "seconds": seconds,
+                "episodes": len(episodes),
+                "turns": sum(len(episode.turns) for episode in episodes),
+                "sampled": sum(len(each.targets) for each in sequences),
+                "trained": sum(len(each.ids) for each in sequences),
+                "attended": sum(len(each.ids) ** 2 // 2 for each in sequences),
+                "unequal": fmean(len({round(episode.reward, 9) for episode in group}) > 1 for group in groups),
+                "peak_mb": peak_mb(),
+                **self.counts,
+            }
+        )
+        self.counts.clear()
+        self.started = time.perf_counter()
+
+
+def peak_mb():
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
+
+
+def turnlab(folder, config, tasks, scratch, meter):
+    """The loop that studies run, with its logging and checkpoint timer."""
+    policy = LanguagePolicy.load(folder, config.policy, config.context)
+    meter.watch(policy.model)
+    batches, collect = [], loop.collect
+    loop.collect = lambda *arguments: batches.append(collect(*arguments)) or batches[-1]
+    try:
+        loop.train(policy, config, tasks, [], 0, scratch, scratch / "checkpoint", lambda _: meter.lap(batches.pop()[1]))
+    finally:
+        loop.collect = collect
+
+
+class _Generating:
+    """Each turn is one batched call of the method by which TRL's own tool loop generates."""
+
+    def __init__(self, trainer, config):
+        self.trainer, self.format = trainer, ChatFormat(trainer.processing_class, config.context)
+
+    def act(self, seats, temperature):
+        contexts = [self.format.context(s.chat(), [turn.action.tokens for turn in s.episode.turns]) for s in seats]
+        replies = self.trainer._generate_single_turn(contexts, None, {}, 1)[0]
+        return [
+            Action(
+                self.format.tokenizer.decode(tokens[:-1]).strip(),
+                context,
+                tokens,
+                end=None if tokens[-1] in self.format.stops else End.OUT_OF_TOKENS,
+            )
+            for context, tokens in zip(contexts, replies, strict=True)
+        ]
+
+    def release(self):
+        pass
+
+
+def trl(folder, config, tasks, scratch, meter, **best):
+    """Through `rollout_func` and `env_mask`, since `environment_factory` needs a model that calls tools."""
+    from datasets import Dataset
+    from transformers import TrainerCallback
+    from trl import GRPOConfig, GRPOTrainer
+
+    size, batch, episodes = config.algo.group_size, config.train.batch_size, []
+
+    def rollout(prompts, trainer):
+        games = [(tasks[int(prompt)], None) for prompt in prompts]
+        episodes[:] = play(generating, config.env, games, config.algo.temperature, len(games))
+        pay(episodes, config.reward, generator(0), ALONE.map)
+        rows = []
+        for episode in episodes:
+            (sequence,) = merge(turn.action for turn in episode.turns)
+            first = sequence.targets[0]
+            rows.append((sequence.ids[:first], sequence.ids[first:], [int(n >= 0) for n in sequence.labels()[first:]]))
+        columns = zip(("prompt_ids", "completion_ids", "env_mask"), map(list, zip(*rows, strict=True)), strict=True)
+        return dict(columns, logprobs=None)
+
+    class Laps(TrainerCallback):
+        def on_step_end(self, *_, **__):
+            meter.lap([episodes[start : start + size] for start in range(0, batch, size)])
+
+    at_once = best.pop("per_device_train_batch_size", batch)
+    arguments = GRPOConfig(
+        output_dir=scratch,
+        max_steps=config.train.updates,
+        per_device_train_batch_size=at_once,
+        gradient_accumulation_steps=batch // at_once,
+        num_generations=size,
+        max_completion_length=config.policy.max_new_tokens,
+        temperature=config.algo.temperature,
+        beta=config.algo.kl,
+        learning_rate=config.algo.lr,
+        lr_scheduler_type="constant",
+        shuffle_dataset=False,
+        bf16=False,
+        use_cpu=True,
+        gradient_checkpointing=False,
+        model_init_kwargs={"dtype": torch.float32},
+        save_strategy="no",
+        logging_strategy="no",
+        report_to="none",
+        disable_tqdm=True,
+        **best,
+    )
+    order = ShuffledTasks(range(len(tasks)), 0).draw(len(tasks))  # as turnlab's loop draws them
+    trainer = GRPOTrainer(
+        model=str(folder),
+        reward_funcs=lambda **_: [episode.reward for episode in episodes],
+        args=arguments,
+        train_dataset=Dataset.from_list([{"prompt": str(index)} for index in order]),
+        rollout_func=rollout,
+        callbacks=[Laps()],
+    )
+    generating = _Generating(trainer, config)
+    meter.watch(trainer.model)
+    meter.watch(trainer.ref_model)
+    trainer.train()
+
+
+def main():
+    side, folder, settings, options = sys.argv[1], Path(sys.argv[2]), *map(json.loads, sys.argv[3:])
+    answers = os.fdopen(os.dup(1), "w", buffering=1)
+    os.dup2(2, 1)
+
+    def report(lap):
+        print(json.dumps(lap), file=answers)
+        if not sys.stdin.readline():  # idle while the other side works
+            sys.exit()
+
+    config = resolve(settings)
+    count = config.train.updates * config.train.batch_size // config.algo.group_size  # so that no game comes twice
+    tasks = [config.env.make_task(seed) for seed in config.env.seeds("train", count)]
+    with tempfile.TemporaryDirectory() as scratch:
+        {"turnlab": turnlab, "trl": trl}[side](folder, config, tasks, Path(scratch), Meter(report), **options)
+
+
+if __name__ == "__main__":
+    main()
