@@ -43,7 +43,7 @@ def test_a_smoke_study_has_the_same_weights_locally_on_slurm_and_after_20_kills(
         slow = [*COMMAND, *line.split(), "launcher.workers=1"]  # or many cores would finish it between two kills
         driver = psutil.Popen(slow, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
         # Counted from the start, from new metrics or from a checkpoint, or most would land in the imports.
-        sign, latest = [(None, 4), ("metrics.jsonl", 1.5), ("checkpoint.pt", 0.2)][kill % 3]
+        sign, latest = [(None, 4), ("metrics.jsonl", 0.6), ("checkpoint.pt", 0.2)][kill % 3]
         if sign:
             wait_for(lambda sign=sign, before=stamps(sign): stamps(sign) - before)  # noqa: B008
         time.sleep(rng.uniform(0, latest))
