@@ -33,7 +33,9 @@ class EndlessConfig(TextWorldConfig):
 def main():
     laps = []
     for turns, episodes in ((1, 8), map(int, sys.argv[1:])):  # the first is the floor: libraries, weights and Adam
-        config = resolve({"reward.density": "dense", "train.updates": 1, "train.batch_size": episodes})
+        config = resolve(
+            {"policy.device": "cpu", "reward.density": "dense", "train.updates": 1, "train.batch_size": episodes}
+        )
         config.env = EndlessConfig(max_steps=turns)
         tasks = [config.env.make_task(seed) for seed in config.env.seeds("train", episodes // 8)]
         with tempfile.TemporaryDirectory() as scratch:

@@ -18,7 +18,7 @@ TESTS = Path(__file__).parents[1]
 TURNLAB = Path(sys.executable).with_name("turnlab")
 # The rate is low so that both sides keep playing like the model that they started from.
 WORK = {"algo": "grpo", "algo.group_size": 8, "algo.lr": 1e-6, "reward.density": "dense"}
-WORK["train.checkpoint_seconds"] = 10**6  # TRL saves none either
+WORK |= {"policy.device": "cpu", "train.checkpoint_seconds": 10**6}  # TRL saves none either
 COLUMNS = ("seconds", "episodes", "turns", "sampled", "trained", "forward", "backward", "unequal", "peak_mb")
 
 
@@ -90,8 +90,12 @@ def model_gflops(folder, laps):
         model = AutoModelForCausalLM.from_config(AutoConfig.from_pretrained(folder))
     head = model.get_output_embeddings().weight.numel()
     body = sum(part.weight.numel() for part in model.modules() if isinstance(part, torch.nn.Linear)) - head
-    flops = sum(2 * body * (lap["forward"] + 3 * lap["backward"]) + 2 * head * 5 * lap["sampled"] for lap in laps)
-    return flops / sum(lap["seconds"] for lap in laps) / 1e9
+    last = model.model.layers[-1]  # whose second half the sampler skips for tokens that it only reads
+    skipped = sum(weights.numel() for weights in (last.self_attn.o_proj.weight, *last.mlp.parameters()))
+    total = sum((Counter(lap) for lap in laps), Counter())
+    only_read = total["forward"] - total["backward"] - total["sampled"]
+    flops = 2 * (body * (total["forward"] + 3 * total["backward"]) - skipped * only_read + head * 5 * total["sampled"])
+    return flops / total["seconds"] / 1e9
 
 
 def matrix_gflops(threads, size=3072):
@@ -119,7 +123,7 @@ def grpo_135m(scratch):
 
 
 def growth(scratch):
-    """`ours` is the factor by which our cost grows, and `peer` that of attention's."""
+    """`ours` is the factor by which our cost grows, and `peer` that of attention's: pairs of tokens, or tokens."""
     laps = []
     for turns, episodes in ((12, 64), (120, 64), (12, 640)):
         done = subprocess.run(python("growth", turns, episodes), env=variables(1), stdout=subprocess.PIPE, check=True)
@@ -134,7 +138,11 @@ def growth(scratch):
 
 def study_overhead(scratch):
     started = time.monotonic()
-    subprocess.run([TURNLAB, "study=reward_sparsity", f"out={scratch}"], check=True, capture_output=True)
+    subprocess.run(
+        [TURNLAB, "study=reward_sparsity", f"launcher.workers={cores()}", f"out={scratch}"],
+        check=True,
+        capture_output=True,
+    )
     wall, own = time.monotonic() - started, Counter()
     for done in scratch.glob("results/runs/*/done.json"):
         own[done.parent.name.partition("-")[0]] += json.loads(done.read_text())["seconds"]

@@ -9,6 +9,7 @@ from torch.nn.functional import scaled_dot_product_attention
 from support import actions_of, by_the_book, configured, gap, gradient, policy_of, rollouts, tiny
 from turnlab.policies import attention, forward
 from turnlab.policies.cached_sampler import CachedSampler
+from turnlab.policies.fast_paths import enable_fast_paths
 from turnlab.policies.forward import PrefixTree
 from turnlab.policies.llama import is_small_llama
 from turnlab.policies.sampling import PlainSampler, Replies
@@ -134,3 +135,16 @@ def test_each_batch_is_sampled_from_the_weights_of_its_time(tasks, rank):
         assert gap(torch.tensor([score for action in actions for score in action.logprobs]), scores.detach()) < 1e-4
         scores.sum().backward()
         torch.optim.Adam(policy.model.parameters(), 1e-3).step()
+
+
+@pytest.mark.parametrize("architecture", ["nemotron", "doge"])  # one drops the layout, and one has a mask of its own
+def test_a_model_that_ignores_the_layout_falls_back_even_in_bf16(architecture):
+    model = policy_of(architecture, intermediate_size=32, num_key_value_heads=2).model.bfloat16()
+    model.computes_in = torch.bfloat16
+    assert not enable_fast_paths(model)
+
+
+def test_longrope_stops_where_it_would_change():
+    rope = {"rope_type": "longrope", "short_factor": [1.0] * 4, "long_factor": [4.0] * 4}
+    extra = {"rope_parameters": rope, "original_max_position_embeddings": 100, "pad_token_id": 0}
+    assert policy_of("phi3", intermediate_size=32, **extra).limit == 100

@@ -20,6 +20,7 @@ QUERIES = 128  # at a time, on a CPU
 class Layout(ABC):
     ids: list[int]
     positions: list[int]
+    calls = 0  # that the model's layers have made
 
     @abstractmethod
     def attend(self, query: Tensor, key: Tensor, value: Tensor, scale: float | None) -> Tensor:
@@ -48,6 +49,10 @@ def accept_layouts(model: Any) -> bool:
 def _attention(module: Any, *tensors: Tensor, token_layout: Layout | None = None, **options: Any) -> Any:
     if token_layout is None:
         return AttentionInterface()["sdpa"](module, *tensors, **options)
+    masked = tensors[3] is not None and tensors[3].numel() > 1
+    if masked or any(options.get(name) is not None for name in ("sliding_window", "softcap", "position_bias", "s_aux")):
+        raise NotImplementedError("this model's attention is not plainly causal")
+    token_layout.calls += 1
     query, key, value = (tensor.squeeze(0).transpose(0, 1) for tensor in tensors[:3])
     return token_layout.attend(query, key, value, options.get("scaling"))[None], None
 
@@ -75,8 +80,9 @@ def _by_kernel(query: Tensor, key: Tensor, value: Tensor, scale: float | None) -
     """CUDA's kernels need no mask for this, but want one dtype, and not all of them share keys between heads."""
     repeats = query.shape[1] // key.shape[1]
     key, value = (part.to(value.dtype).repeat_interleave(repeats, 1) for part in (key, value))
-    hidden = causal_lower_right(query.shape[2], key.shape[2])
-    return scaled_dot_product_attention(query.to(value.dtype), key, value, hidden, scale=scale)
+    count, width = query.shape[2], key.shape[2]
+    mask = causal_lower_right(count, width) if 1 < count < width else None
+    return scaled_dot_product_attention(query.to(value.dtype), key, value, mask, is_causal=count == width, scale=scale)
 
 
 @lru_cache

@@ -7,7 +7,7 @@ import torch
 
 from turnlab.policies.attention import accept_layouts
 from turnlab.policies.cached_sampler import CachedSampler
-from turnlab.policies.forward import at_targets
+from turnlab.policies.forward import PrefixTree, at_targets, logits_at
 from turnlab.policies.models import is_half
 from turnlab.policies.sampling import Replies
 from turnlab.policies.sequences import merge
@@ -16,10 +16,29 @@ from turnlab.types import Action, generator
 
 def enable_fast_paths(model: Any) -> bool:
     try:
-        return accept_layouts(model) and _agree(model)
+        return accept_layouts(model) and _every_layer_asks(model) and _agree(model) and _agree_in_fp32(model)
     except Exception:  # models refuse an unusual input in many ways
         logging.getLogger(__name__).warning("Using the plain paths, since the fast ones raised:", exc_info=True)
         return False
+
+
+@torch.no_grad()
+def _every_layer_asks(model: Any) -> bool:
+    """One that never got the layout would see later tokens, and rounding in bf16 could hide that."""
+    tree = PrefixTree([[1, 2, 3]], model.device)
+    logits_at(model, [0], tree.inputs(model.device))
+    return bool(tree.calls == model.config.get_text_config().num_hidden_layers)
+
+
+def _agree_in_fp32(model: Any) -> bool:
+    """The stricter check, for a model that computes in bf16 from weights in fp32."""
+    if not is_half(model) or model.dtype != torch.float32:
+        return True
+    model.computes_in = torch.float32
+    try:
+        return _agree(model)
+    finally:
+        model.computes_in = torch.bfloat16
 
 
 @torch.no_grad()

@@ -61,8 +61,10 @@ def ends_with_head(model: Any) -> bool:
     probe = torch.tensor([[[-1000.1, 1000.1]]], device=model.device)
     with model.get_output_embeddings().register_forward_hook(lambda *_: probe.clone()):
         try:
-            return logits_at(model, [0], {"input_ids": padded([[0, 0]], model.device)}).equal(probe[0])
-        except (RuntimeError, IndexError):
+            return logits_at(model, [0], {"input_ids": padded([[0, 0]], model.device), "use_cache": False}).equal(
+                probe[0]
+            )
+        except Exception:  # whatever it does after the head, it did not expect this shape
             return False
 
 
@@ -136,4 +138,8 @@ class PrefixTree(Layout):
 
 
 def context_limit(model: Any) -> int:
-    return getattr(model.config.get_text_config(), "max_position_embeddings", None) or 2**31
+    """Past its first length, LongRoPE changes for a whole call, so a turn's scores would depend on later tokens."""
+    config = model.config.get_text_config()
+    rope = getattr(config, "rope_parameters", None) or {}
+    first = rope.get("original_max_position_embeddings") if rope.get("rope_type") == "longrope" else None
+    return first or getattr(config, "max_position_embeddings", None) or 2**31
