@@ -4,6 +4,7 @@ factors:
   reward.density: [sparse, milestones, dense]
   algo: [ppo, grpo, rloo]
 baseline: {reward.density: sparse}  # within each algorithm
+margin: 0.05
 seeds: 5
 
 search:

@@ -1,6 +1,7 @@
 import importlib
 import os
 import sys
+from pathlib import Path
 
 import pytest
 from hypothesis import settings
@@ -19,6 +20,13 @@ def pytest_runtest_makereport():
     if report.skipped and os.environ.get("CI"):
         report.outcome = "failed"
     return report
+
+
+@pytest.fixture(scope="session")
+def outside_data():
+    if not (folder := os.environ.get("TURNLAB_TEST_DATA")):
+        pytest.skip("TURNLAB_TEST_DATA is not set; see tests/README.md")
+    return Path(folder).absolute()
 
 
 @pytest.fixture(scope="session")

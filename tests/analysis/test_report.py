@@ -51,7 +51,9 @@ def test_intervals_on_three_seeds_cover_the_mean():  # S1
 
 def test_figures_draw_every_seed_and_the_t_interval():  # S1
     results = study({"a": [0.4, 0.5, 0.6]})
-    drawn = dict(figures.figures(results, frames.runs(results), frames.curves(results)))
+    drawn = dict(
+        figures.figures(results, {name: getattr(frames, name)(results) for name in ("runs", "curves", "comparisons")})
+    )
     scores, curves = drawn["scores"].axes[0], drawn["curves"].axes[0]
     assert scores.collections[0].get_offsets()[:, 0].tolist() == [0.4, 0.5, 0.6]
     assert tuple(scores.lines[0].get_xdata()) == interval([0.4, 0.5, 0.6])
@@ -88,6 +90,34 @@ def test_comparisons_are_paired_and_corrected():
     assert table.verdict.tolist() == ["better", "undecided", "worse"]
     assert table.p_adjusted[2] == pytest.approx(3 * stats.ttest_rel(scores["d"], scores["a"]).pvalue)
     assert holm([0.04, 0.01, 0.03]) == pytest.approx([0.06, 0.03, 0.06])
+
+
+def test_a_margin_gives_equivalence_and_the_page_opens_with_the_answer(tmp_path):
+    scores = {
+        "a": [0.5, 0.6, 0.7, 0.8],
+        "b": [0.51, 0.59, 0.71, 0.8],
+        "c": [0.7, 0.82, 0.88, 1],
+        "d": [0.4, 0.7, 0.6, 1],
+    }
+    results = study(scores)
+    assert frames.comparisons(results).verdict.tolist() == ["undecided", "better", "undecided"]
+    results.margin = 0.05
+    write_report(results, tmp_path)
+    rows = read_csv(tmp_path / "comparisons.csv")
+    assert [(row["verdict"], bool(row["seeds_needed"])) for row in rows] == [
+        ("equivalent", False),
+        ("better", False),
+        ("undecided", True),
+    ]
+    assert (tmp_path / "table.md").read_text().split("\n\n")[1] == (
+        "Of 3 comparisons, 1 shows a difference, 1 shows equivalence within ±5 points and 1 is undecided. "
+        "In the largest, 'c' beats 'a' by 20.0 ± 2.6 points."
+    )
+
+
+def test_an_arm_where_only_some_seeds_learn_gets_a_warning():  # S3
+    results = study({"all": [0.6, 0.9, 0.7], "none": [0.25, 0.31, 0.2], "some": [0.26, 0.9, 0.22]})
+    assert [note.partition(".")[0] for note in frames.two_fates(results)] == ["some: 1 of 3 learned"]
 
 
 def test_labels_stay_text(tmp_path):

@@ -2,6 +2,7 @@
 
 import math
 import re
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,6 @@ from rich.table import Column
 from rich.table import Table as RichTable
 
 from turnlab.analysis.tables import MAX_DRAWN, Table
-from turnlab.store.results import StudyResults
 
 _LATEX = {character: f"\\{character}" for character in "&%$#_{}"} | {
     "\\": r"\textbackslash{}",
@@ -29,18 +29,19 @@ _LATEX = {character: f"\\{character}" for character in "&%$#_{}"} | {
 }
 _PAGE = """<!doctype html>
 <html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width">
-<title>{{ results.study }}</title>
+<title>{{ page.question }}</title>
 <style>
 body { font: 16px/1.5 system-ui, sans-serif; max-width: 62rem; margin: 2rem auto; padding: 0 1rem }
 table { border-collapse: collapse; margin: 2rem 0 } caption { text-align: left } img { max-width: 100% }
 th, td { padding: .2rem .7rem; text-align: left; border-bottom: 1px solid #ccc } .number { text-align: right }
 </style>
-<h1>{{ results.question }}</h1>
-<p><code>{{ results.command }}</code></p>
-{% for note in notes %}<p>{{ note }}</p>
-{% endfor %}{% for figure in figures -%}
+<h1>{{ page.question }}</h1>
+<p><strong>{{ page.answer }}</strong></p>
+<p><code>{{ page.command }}</code></p>
+{% for note in page.notes %}<p>{{ note }}</p>
+{% endfor %}{% for figure in page.figures -%}
 <p><a href="{{ figure }}.pdf"><img src="{{ figure }}.png" alt="{{ figure }}"></a></p>
-{% endfor %}{% for table in tables %}<table><caption>{{ table.caption }}</caption>
+{% endfor %}{% for table in page.tables %}<table><caption>{{ table.caption }}</caption>
 {% for row in [table.header] + table.rows %}{% set tag = "th" if loop.first else "td" %}<tr>{% for cell in row -%}
 <{{ tag }}{% if loop.index > table.text_columns %} class="number"{% endif %}>{{ cell }}</{{ tag }}>{% endfor %}</tr>
 {% endfor %}</table>
@@ -48,18 +49,36 @@ th, td { padding: .2rem .7rem; text-align: left; border-bottom: 1px solid #ccc }
 """
 
 
-def markdown(results: StudyResults, tables: list[Table], notes: list[str]) -> str:
+@dataclass
+class Page:
+    question: str
+    answer: str
+    command: str
+    tables: list[Table]
+    notes: list[str]
+    figures: list[str]  # by name
+
+
+def publish(page: Page, folder: Path) -> None:
+    (folder / "table.md").write_text(markdown(page), encoding="utf-8")
+    (folder / "table.tex").write_text(latex(page.tables), encoding="utf-8")
+    (folder / "index.html").write_text(jinja2.Template(_PAGE, autoescape=True).render(page=page), encoding="utf-8")
+    print_tables(f"{page.question}\n{page.answer}", page.tables, page.notes)
+    print(f"Report: {folder / 'index.html'}")
+
+
+def markdown(page: Page) -> str:
     def escape(text: str) -> str:
         return re.sub(r"([\\`*\[\]<>|$&~#]|(?<![^\W_])_|_(?![^\W_]))", r"\\\1", " ".join(text.split()))
 
     def line(cells: list[str]) -> str:
         return f"| {' | '.join(map(escape, cells))} |"
 
-    blocks = [f"# {escape(results.question)}"]
-    for table in tables:
+    blocks = [f"# {escape(page.question)}", escape(page.answer)]
+    for table in page.tables:
         rule = ["---" if column < table.text_columns else "---:" for column in range(len(table.header))]
         blocks += [escape(table.caption), "\n".join(map(line, [table.header, rule, *table.rows]))]
-    return "\n\n".join([*blocks, *map(escape, notes)]) + "\n"
+    return "\n\n".join([*blocks, *map(escape, page.notes)]) + "\n"
 
 
 def latex(tables: list[Table]) -> str:
@@ -74,10 +93,6 @@ def latex(tables: list[Table]) -> str:
         lines += [rf"\begin{{tabular}}{{{columns}}}", r"\toprule", header, r"\midrule", *rows, r"\bottomrule"]
         lines += [r"\end{tabular}", r"\end{table}"]
     return "\n".join(lines) + "\n"
-
-
-def html(results: StudyResults, tables: list[Table], notes: list[str], figures: list[str]) -> str:
-    return jinja2.Template(_PAGE, autoescape=True).render(results=results, tables=tables, notes=notes, figures=figures)
 
 
 def write_csv(frame: pd.DataFrame, path: Path) -> None:

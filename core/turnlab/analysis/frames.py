@@ -7,10 +7,12 @@ from typing import Any
 
 import pandas as pd
 
-from turnlab.analysis.statistics import holm, interval, paired_p, verdict
+from turnlab.analysis.comparisons import compare
+from turnlab.analysis.statistics import interval
 from turnlab.store.results import RunResult, StudyResults
 
 SCORED = ("done", "diverged")  # a diverged run counts, at the score of the weights that it ended with
+LEARNED = 0.05  # the least gain that counts
 
 
 def _identity(results: StudyResults, arm: str) -> dict[str, Any]:
@@ -81,14 +83,21 @@ def summary(results: StudyResults) -> pd.DataFrame:
 
 def comparisons(results: StudyResults) -> pd.DataFrame:
     """`a` less `b`, paired by seed. Holm's correction covers the comparisons of one test set."""
-    rows = []
+    parts = []
     for test_set in results.test_sets:
         scores = {arm: _scores(own, test_set, "success") for arm, own in _by_arm(results).items()}
-        differences = [
-            [score - scores[b][seed] for seed, score in scores[a].items() if seed in scores[b]]
-            for a, b in results.comparisons
-        ]
-        adjusted = holm([paired_p(difference) for difference in differences])
-        for (a, b), each, p in zip(results.comparisons, differences, adjusted, strict=True):
-            rows.append([a, b, test_set, len(each), _mean(each), *interval(each), p, verdict(_mean(each), p)])
-    return pd.DataFrame(rows, columns=["a", "b", "test_set", "n", "diff", "ci_low", "ci_high", "p_adjusted", "verdict"])
+        parts.append(compare(scores, results.comparisons, True, results.margin))
+        parts[-1].insert(2, "test_set", test_set)
+    return pd.concat(parts, ignore_index=True)
+
+
+def two_fates(results: StudyResults) -> list[str]:
+    """Warns of arms where some seeds learn and others never do. A t interval then covers far less than it claims."""
+    said = []
+    for (arm, own), test_set in itertools.product(_by_arm(results).items(), results.test_sets):
+        start, final = (_scores(own, test_set, key) for key in ("success_start", "success"))
+        gains = [final[seed] - start[seed] for seed in final]
+        if gains and max(gains) >= 4 * LEARNED and min(gains) < LEARNED:
+            learned, where = sum(gain >= LEARNED for gain in gains), f" on {test_set}" * (len(results.test_sets) > 1)
+            said.append(f"{arm}{where}: {learned} of {len(gains)} learned. Its interval is too narrow to trust.")
+    return said

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from turnlab.analysis import figures, formats, frames, tables
+from turnlab.analysis import comparisons, figures, formats, frames, plots, tables
 from turnlab.store.results import StudyResults
 
 
@@ -12,13 +12,13 @@ def write_report(results: StudyResults, folder: Path) -> None:
     for name, frame in data.items():
         formats.write_csv(frame, folder / f"{name}.csv")
 
-    for stale in (folder / f"{name}.{kind}" for name in ("scores", "curves") for kind in ("png", "pdf")):
-        stale.unlink(missing_ok=True)
-    drawn = figures.draw(results, data["runs"], data["curves"], folder)
-
-    made, notes = tables.tables(results, data["summary"], data["comparisons"]), tables.notes(results)
-    (folder / "table.md").write_text(formats.markdown(results, made, notes), encoding="utf-8")
-    (folder / "table.tex").write_text(formats.latex(made), encoding="utf-8")
-    (folder / "index.html").write_text(formats.html(results, made, notes, drawn), encoding="utf-8")
-    formats.print_tables(results.question, made, notes)
-    print(f"Report: {folder / 'index.html'}")
+    answer = comparisons.answer(data["comparisons"], results.margin, comparisons.POINTS)
+    page = formats.Page(
+        question=results.question,
+        answer=f"Provisional: {answer}" if any(run.status == "pending" for run in results.runs) else answer,
+        command=results.command,
+        tables=tables.tables(results, data["summary"], data["comparisons"]),
+        notes=tables.notes(results),
+        figures=plots.replace_all(figures.figures(results, data), figures.NAMES, folder),
+    )
+    formats.publish(page, folder)

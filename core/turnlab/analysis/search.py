@@ -9,8 +9,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from turnlab.analysis.figures import save, style
 from turnlab.analysis.formats import print_tables, write_csv
+from turnlab.analysis.plots import save, style
 from turnlab.analysis.tables import Table
 from turnlab.store.results import SearchResults
 

@@ -1,37 +1,116 @@
 """Uncertainty over training seeds, which are the only independent samples that a study has."""
 
+import bisect
 import math
-from collections.abc import Sequence
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy import stats
+from scipy import special, stats
+from statsmodels.stats.weightstats import CompareMeans
 
-ALPHA = 0.05
+ALPHA, POWER = 0.05, 0.8
+MOST_SEEDS = 1000
 
 
 def interval(values: ArrayLike) -> tuple[float, float]:
     """The 95% Student t interval of the mean; a bootstrap is far too narrow on a few seeds. One seed gives none."""
-    sample = np.asarray(values, dtype=float)
-    if len(sample) < 2:
-        return math.nan, math.nan
-    half = stats.t.ppf(1 - ALPHA / 2, len(sample) - 1) * sample.std(ddof=1) / math.sqrt(len(sample))
-    return sample.mean() - half, sample.mean() + half
+    return Estimate.of_mean(values).interval()
 
 
-def paired_p(differences: ArrayLike) -> float:
-    """The paired t test. Scores are discrete, so differences can be equal by chance: that gives no p, rather than 0."""
-    sample = np.asarray(differences, dtype=float)
-    return float(stats.ttest_1samp(sample, 0).pvalue) if len(sample) > 1 and np.ptp(sample) > 1e-12 else math.nan
+@dataclass(frozen=True)
+class Estimate:
+    """A value whose error follows Student's t."""
+
+    value: float
+    seeds: int  # of the arm with fewer, if there are two
+    error: float = math.nan
+    freedom: float = math.nan
+
+    @classmethod
+    def of_mean(cls, values: ArrayLike) -> "Estimate":
+        sample = np.asarray(values, dtype=float)
+        if len(sample) < 2:
+            return cls(sample.mean() if len(sample) else math.nan, len(sample))
+        return cls(sample.mean(), len(sample), sample.std(ddof=1) / math.sqrt(len(sample)), len(sample) - 1)
+
+    @classmethod
+    def welch(cls, a: ArrayLike, b: ArrayLike) -> "Estimate":
+        first, second = cls.of_mean(a), cls.of_mean(b)
+        value, seeds = first.value - second.value, min(first.seeds, second.seeds)
+        if seeds < 2 or first.error == second.error == 0:
+            return cls(value, seeds)
+        both = CompareMeans.from_data(np.asarray(a, dtype=float), np.asarray(b, dtype=float))
+        return cls(value, seeds, both.std_meandiff_separatevar, both.dof_satt())
+
+    @classmethod
+    def difference(cls, a: Mapping[Hashable, float], b: Mapping[Hashable, float], paired: bool) -> "Estimate":
+        """`a` less `b`, each by seed. Pairs leave out the seeds that only one has."""
+        if paired:
+            return cls.of_mean([score - b[seed] for seed, score in a.items() if seed in b])
+        return cls.welch(list(a.values()), list(b.values()))
+
+    def interval(self) -> tuple[float, float]:
+        half = _quantile(self.freedom) * self.error
+        return self.value - half, self.value + half
+
+    @property
+    def varies(self) -> bool:
+        """Scores are discrete, so they can all be equal by chance. That gives no p, rather than 0."""
+        return self.error > 1e-12 * max(abs(self.value), 1e-3)
 
 
-def holm(p_values: Sequence[float]) -> list[float]:
-    """Adjusted so that the chance of any false finding among them stays at `ALPHA`."""
-    adjusted, floor = [math.nan] * len(p_values), 0.0
-    for rank, (p, index) in enumerate(sorted((p, index) for index, p in enumerate(p_values) if not math.isnan(p))):
-        floor = adjusted[index] = max(floor, min(1.0, p * (len(p_values) - rank)))
-    return adjusted
+@cache
+def _quantile(freedom: float) -> float:
+    return float(stats.t.ppf(1 - ALPHA / 2, freedom))
 
 
-def verdict(difference: float, p_adjusted: float) -> str:
-    return ("better" if difference > 0 else "worse") if p_adjusted < ALPHA else "undecided"
+def holm(p_values: ArrayLike) -> list[float]:
+    """Adjusted so that the chance of any false finding among them stays at `ALPHA`. A missing one still counts."""
+    raw = np.asarray(p_values, dtype=float)
+    order = np.argsort(raw)  # statsmodels' own takes no NaN, and collects all garbage at each call
+    adjusted = np.maximum.accumulate(raw[order] * np.arange(len(raw), 0, -1)).clip(max=1)
+    return list(adjusted[np.argsort(order)])
+
+
+@dataclass(frozen=True)
+class Finding:
+    verdict: str
+    p_adjusted: float
+    p_equivalent: float  # adjusted too
+
+
+def judge(differences: Sequence[Estimate], margin: float | None) -> list[Finding]:
+    """For one family of comparisons. Equivalence is two one-sided tests against ± `margin`."""
+    size = np.array([abs(each.value) for each in differences])
+    error = np.array([each.error if each.varies else math.nan for each in differences])
+    freedom = np.array([each.freedom for each in differences])
+    apart = holm(2 * stats.t.sf(size / error, freedom))
+    within = holm(stats.t.sf((margin - size) / error, freedom)) if margin else [math.nan] * len(size)
+    findings = []
+    for each, p, q in zip(differences, apart, within, strict=True):
+        direction = "better" if each.value > 0 else "worse"
+        findings.append(Finding(direction if p < ALPHA else "equivalent" if q < ALPHA else "undecided", p, q))
+    return findings
+
+
+def seeds_needed(difference: Estimate, margin: float | None, family: int) -> float:
+    """For each arm, to reach either verdict with `POWER`, if the difference and spread seen so far are true."""
+    if not difference.varies:
+        return math.nan
+    spread, size = difference.error * math.sqrt(difference.seeds), abs(difference.value)
+    ways = [(size, ALPHA / 2)] + ([(margin - size, ALPHA)] if margin and size < margin else [])
+    return max(difference.seeds + 1, min(_seeds(round(gap / spread, 2), level / family) for gap, level in ways))
+
+
+@cache
+def _seeds(effect: float, level: float) -> float:
+    def enough(seeds: int) -> bool:
+        shift, critical = effect * math.sqrt(seeds), special.stdtrit(seeds - 1, 1 - level)
+        return not special.nctdtr(seeds - 1, shift, critical) > 1 - POWER  # NaN far out in the tail
+
+    if not enough(MOST_SEEDS):
+        return math.inf
+    return 2 + bisect.bisect_left(range(2, MOST_SEEDS), True, key=enough)

@@ -7,6 +7,7 @@ from typing import Any
 import pandas as pd
 
 from turnlab.analysis import frames
+from turnlab.analysis.comparisons import HEADER, POINTS, cells, method
 from turnlab.store.results import StudyResults, large_mismatch
 
 DENSITY = "reward.density"
@@ -21,12 +22,6 @@ class Table:
     text_columns: int  # on the left; the rest are numbers
 
 
-def _points(value: float, low: float = math.nan, high: float = math.nan, sign: str = "") -> str:
-    if math.isnan(value):
-        return "-"
-    return f"{100 * value:{sign}.1f}" + ("" if math.isnan(low) else f" ± {50 * (high - low):.1f}")
-
-
 def _ratio(value: float) -> str:
     return "-" if math.isnan(value) else "no reward" if math.isinf(value) else f"{value:.2f}"
 
@@ -38,8 +33,8 @@ def _seeds(row: dict[str, Any]) -> str:
 
 def is_factorial(results: StudyResults) -> bool:
     """Whether the levels of the factors name every arm."""
-    cells = {tuple(arm["levels"].get(factor) for factor in results.factors) for arm in results.arms.values()}
-    return bool(results.factors) and len(cells) == len(results.arms) and all(None not in cell for cell in cells)
+    named = {tuple(arm["levels"].get(factor) for factor in results.factors) for arm in results.arms.values()}
+    return bool(results.factors) and len(named) == len(results.arms) and all(None not in cell for cell in named)
 
 
 def tables(results: StudyResults, summary: pd.DataFrame, comparisons: pd.DataFrame) -> list[Table]:
@@ -51,9 +46,9 @@ def tables(results: StudyResults, summary: pd.DataFrame, comparisons: pd.DataFra
             [
                 *(row[name] for name in names),
                 _seeds(row),
-                _points(row["start"]),
-                _points(row["mean"], row["ci_low"], row["ci_high"]),
-                _points(row["gain"], row["gain_ci_low"], row["gain_ci_high"], "+"),
+                POINTS.write(row["start"]),
+                POINTS.write(row["mean"], row["ci_low"], row["ci_high"]),
+                POINTS.write(row["gain"], row["gain_ci_low"], row["gain_ci_high"], "+"),
                 _ratio(row["steps_per_reward"]),
             ]
             for row in summary[summary.test_set == test_set].to_dict("records")
@@ -62,25 +57,17 @@ def tables(results: StudyResults, summary: pd.DataFrame, comparisons: pd.DataFra
         made.append(Table(caption, [*names, "seeds", "start", "final", "gain", "steps/reward"], rows, len(names)))
 
         rows = [
-            [
-                row["a"],
-                _contrast(results, row["a"], row["b"]) if factorial else row["b"],
-                row["verdict"],
-                _points(row["diff"], row["ci_low"], row["ci_high"], "+"),
-                "-" if math.isnan(row["p_adjusted"]) else f"{row['p_adjusted']:.2g}",
-            ]
+            [row["a"], against(results, row["a"], row["b"]) if factorial else row["b"], *cells(row, POINTS)]
             for row in comparisons[comparisons.test_set == test_set].to_dict("records")
         ]
         if rows:
-            caption = (
-                f"{mark}Differences in points on {description}, paired by seed, ± 95% interval. p is Holm-adjusted."
-            )
-            made.append(Table(caption, ["arm", "against", "verdict", "difference", "p"], rows, 3))
+            caption = f"{mark}Differences in points on {description}, {method(True, results.margin, POINTS)}"
+            made.append(Table(caption, ["arm", "against", *HEADER], rows, 3))
     return made + _densities(results)
 
 
-def _contrast(results: StudyResults, a: str, b: str) -> str:
-    """The baseline is named by just the levels in which it differs."""
+def against(results: StudyResults, a: str, b: str) -> str:
+    """The baseline, named by just the levels in which it differs."""
     ours, theirs = (results.arms[name]["levels"] for name in (a, b))
     return ", ".join(f"{factor}={level}" for factor, level in theirs.items() if ours.get(factor) != level)
 
@@ -109,7 +96,7 @@ def notes(results: StudyResults) -> list[str]:
         for run in results.runs
         if run.status == "done" and (warning := large_mismatch(run.curve.get("mismatch", [])))
     ]
-    said += results.warnings
+    said += frames.two_fates(results) + results.warnings
     if len(results.arms) > MAX_DRAWN:
         said.append(f"No figure can show {len(results.arms)} arms. Pin factors to report on {MAX_DRAWN} or fewer.")
     if pending := sum(run.status == "pending" for run in results.runs):

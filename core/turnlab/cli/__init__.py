@@ -18,6 +18,7 @@ VERBS = {  # its function in this package, and its line in the help
     "pilot": ("studies.pilot", "try each arm for two updates, and measure its cost"),
     "search": ("searching.search", "tune with Optuna on validation tasks; takes trials=N"),
     "report": ("reporting.report", "rebuild a report from stored results; takes study=all and from=reference"),
+    "compare": ("comparing.compare", "the same statistics for scores from any other trainer; takes FILE..."),
     "train": ("single.train", "train one model, into OUT/model"),
     "eval": ("single.evaluate", "play each task of a split once, into OUT/episodes.jsonl"),
     "demos": ("single.demos", "write the expert's wins, into OUT/demos.jsonl"),

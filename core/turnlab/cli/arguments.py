@@ -48,7 +48,7 @@ class Arguments:
     def workspace(self) -> Workspace:
         """This is where a command first writes anything: the snapshot of its code."""
         scratch = self.options.get("scratch") or os.environ.get("TURNLAB_SCRATCH")
-        scratch_folder = _writable("scratch", scratch) if scratch else None
+        scratch_folder = writable("scratch", scratch) if scratch else None
         code = (
             snapshots.find(self.store, self.options["code"]) if "code" in self.options else snapshots.take(self.store)
         )
@@ -73,7 +73,7 @@ def parse(words: list[str], *options: str) -> Arguments:
         words=words,
         options=own,
         overrides={key: _values(key, text) for key, text in given.items()},
-        out=_writable("out", own.get("out", ".")),
+        out=writable("out", own.get("out", ".")),
         launcher=launchers.configure(launcher),
         own_keys=[*options, *COMMON, *launchers.KEYS],
     )
@@ -84,7 +84,7 @@ def parse(words: list[str], *options: str) -> Arguments:
     return arguments
 
 
-def _writable(key: str, text: str) -> Path:
+def writable(key: str, text: str) -> Path:
     path = Path(text).expanduser().absolute()
     nearest = next(folder for folder in (path, *path.parents) if folder.exists())
     if not nearest.is_dir() or not os.access(nearest, os.W_OK):

@@ -49,6 +49,7 @@ class StudyResults:
     runs: list[RunResult]
     warnings: list[str] = dataclasses.field(default_factory=list)  # about the design
     provenance: list[dict[str, Any]] = dataclasses.field(default_factory=list)  # each that the RL stages have
+    margin: float | None = None  # within which two arms count as equivalent
 
     def save(self, path: Path) -> None:
         write_json(path, vars(self) | {"runs": [vars(run) for run in self.runs]}, indent=None)

@@ -26,7 +26,7 @@ from turnlab.study.keys import (
 from turnlab.study.space import Search, read_search
 
 HOME = PACKAGE / "_bundled" if (PACKAGE / "_bundled").is_dir() else PACKAGE.parent.parent  # a wheel, or a checkout
-SCALE_ENTRIES = ["base", "factors", "arms", "exclude", "seeds", "baseline", "test_sets", "search", "tuned"]
+SCALE_ENTRIES = ["base", "factors", "arms", "exclude", "seeds", "baseline", "test_sets", "search", "tuned", "margin"]
 COMMAND_KEYS = ("study", "scale", "seeds", "from", "out", "launcher", "tuned", "scratch", "keep", "code", "redo")
 DEFAULT_SCALE = "cpu"
 MAX_RUNS = 100_000
@@ -46,6 +46,7 @@ class StudyFile:
     test_sets: dict[str, Settings]
     search: Search | None
     tuned: Path | None  # a best.yaml; it need not exist until the search has run
+    margin: float | None
     path: Path
 
 
@@ -150,6 +151,7 @@ class _Reader:
             test_sets={name: self.settings(s, f"test set {name}", evaluation_keys) for name, s in test_sets.items()},
             search=read_search(entries["search"], list(factors)) if entries.get("search") else None,
             tuned=self.beside(str(entries["tuned"])) if entries.get("tuned") else None,
+            margin=_margin(entries.get("margin")),
             path=self.path.resolve(),
         )
 
@@ -187,6 +189,12 @@ class _Reader:
             | self.settings(settings, f"level {name} of {what}")
             for name, settings in levels.items()
         }
+
+
+def _margin(value: Any) -> float | None:
+    if value is not None and not (isinstance(value, float) and 0 < value < 1):
+        raise InputError(f"margin is a success rate between 0 and 1, such as 0.05 for 5 points, not {value!r}.")
+    return value
 
 
 def _cell(value: Any, what: str, factors: dict[str, dict[str, Settings]]) -> dict[str, str]:

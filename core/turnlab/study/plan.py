@@ -164,6 +164,7 @@ class Plan:
                 for name in sets
             },
             "warnings": self.warnings(),
+            "margin": self.study.margin,
         }
         return Manifest(header, self.runs, self.graph.parents(), str(root), str(folder))
 

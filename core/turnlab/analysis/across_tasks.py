@@ -1,0 +1,32 @@
+"""Measures over a set of tasks (Agarwal et al., 2021), with t intervals over seeds in place of their bootstrap.
+
+Scores are [seeds, tasks], on one scale for all tasks.
+"""
+
+import math
+
+import numpy as np
+from scipy import stats
+
+from turnlab.analysis.statistics import Estimate
+
+
+def interquartile_mean(scores: np.ndarray) -> Estimate:
+    """Its error is the jackknife's, which leaves out a whole seed at a time."""
+    seeds, value = len(scores), float(stats.trim_mean(scores, 0.25, axis=None))
+    if seeds < 2:
+        return Estimate(value, seeds)
+    without = [stats.trim_mean(np.delete(scores, seed, 0), 0.25, axis=None) for seed in range(seeds)]
+    return Estimate(value, seeds, math.sqrt(seeds - 1) * float(np.std(without)), seeds - 1)
+
+
+def probability_of_improvement(a: np.ndarray, b: np.ndarray) -> Estimate:
+    """That a run of `a` beats a run of `b` on a task drawn at random; a tie counts half. Its error is DeLong's."""
+    wins = np.array([(np.sign(run - b).mean(1) + 1) / 2 for run in a])  # [seeds of a, seeds of b]
+    spread = Estimate.welch(wins.mean(1), wins.mean(0))
+    return Estimate(float(wins.mean()), spread.seeds, spread.error, spread.freedom)
+
+
+def profile(scores: np.ndarray, thresholds: np.ndarray) -> np.ndarray:
+    """Each seed's share of tasks with a score above each threshold: [seeds, thresholds]."""
+    return np.array([1 - np.searchsorted(np.sort(run), thresholds, side="right") / len(run) for run in scores])

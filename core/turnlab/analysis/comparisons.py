@@ -1,0 +1,90 @@
+"""Differences between arms: the rows of comparisons.csv, their table, and their sum in a sentence."""
+
+import math
+from collections import Counter
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+
+from turnlab.analysis.statistics import MOST_SEEDS, Estimate, judge, seeds_needed
+
+COLUMNS = ["a", "b", "n", "diff", "ci_low", "ci_high", "p_adjusted", "verdict", "p_equivalent", "seeds_needed"]
+
+
+def compare(
+    scores: Mapping[str, Mapping[Any, float]], pairs: Sequence[tuple[str, str]], paired: bool, margin: float | None
+) -> pd.DataFrame:
+    """`a` less `b`, from scores by arm and seed. Holm's correction covers these pairs."""
+    differences, rows = [Estimate.difference(scores[a], scores[b], paired) for a, b in pairs], []
+    for pair, each, found in zip(pairs, differences, judge(differences, margin), strict=True):
+        needed = seeds_needed(each, margin, len(pairs)) if found.verdict == "undecided" else math.nan
+        numbers = each.seeds, each.value, *each.interval(), found.p_adjusted
+        rows.append([*pair, *numbers, found.verdict, found.p_equivalent, needed])
+    return pd.DataFrame(rows, columns=COLUMNS)
+
+
+@dataclass(frozen=True)
+class Unit:
+    """How scores are written."""
+
+    factor: float
+    decimals: int
+    name: str = ""  # of differences
+
+    @classmethod
+    def fitting(cls, scores: pd.Series) -> "Unit":
+        """Four digits for the largest."""
+        largest = scores.abs().max()
+        return cls(1, max(0, 3 - math.floor(math.log10(largest))) if largest > 0 else 1)
+
+    def write(self, value: float, low: float = math.nan, high: float = math.nan, sign: str = "") -> str:
+        if math.isnan(value):
+            return "-"
+        half = "" if math.isnan(low) else f" ± {self.factor * (high - low) / 2:.{self.decimals}f}"
+        return f"{self.factor * value:{sign}.{self.decimals}f}{half}"
+
+    def margin(self, margin: float) -> str:
+        return f"±{self.factor * margin:g} {self.name}".strip()
+
+
+POINTS = Unit(100, 1, "points")
+HEADER = ["verdict", "difference", "p", "seeds needed"]
+
+
+def cells(row: Mapping[Hashable, Any], unit: Unit) -> list[str]:
+    """Under `HEADER`."""
+    needed = row["seeds_needed"]
+    return [
+        row["verdict"],
+        unit.write(row["diff"], row["ci_low"], row["ci_high"], "+"),
+        "-" if math.isnan(row["p_adjusted"]) else f"{row['p_adjusted']:.2g}",
+        "-" if math.isnan(needed) else f"over {MOST_SEEDS}" if math.isinf(needed) else f"{needed:.0f}",
+    ]
+
+
+def method(paired: bool, margin: float | None, unit: Unit) -> str:
+    equivalence = f" Equivalent means within {unit.margin(margin)}." if margin else ""
+    return f"{'paired by seed' if paired else 'unpaired (Welch)'}, ± 95% interval. p is Holm-adjusted.{equivalence}"
+
+
+def answer(comparisons: pd.DataFrame, margin: float | None, unit: Unit) -> str:
+    if not comparisons.ci_low.notna().any():
+        return "There is no verdict: that takes two arms with two seeds each."
+    counts = Counter(comparisons.verdict.replace({"better": "apart", "worse": "apart"}))
+    words = {
+        "apart": ("shows a difference", "show a difference"),
+        "equivalent": [f"{verb} equivalence within {unit.margin(margin or 0)}" for verb in ("shows", "show")],
+        "undecided": ("is undecided", "are undecided"),
+    }
+    *others, last = (f"{counts[kind]} {forms[counts[kind] > 1]}" for kind, forms in words.items() if counts[kind])
+    said = f"Of {len(comparisons)} comparison{'s' * (len(comparisons) > 1)}, "
+    said += f"{', '.join(others)} and {last}" if others else last
+    if not counts["apart"]:
+        return f"{said}."
+    decided = comparisons[comparisons.verdict.isin(["better", "worse"])]
+    top = decided.iloc[decided["diff"].abs().argmax()]
+    ahead, behind = (top.a, top.b) if top.verdict == "better" else (top.b, top.a)
+    gap = f"{unit.write(abs(top['diff']), top.ci_low, top.ci_high)} {unit.name}".strip()
+    return f"{said}. In the largest, '{ahead}' beats '{behind}' by {gap}."

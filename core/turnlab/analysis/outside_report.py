@@ -1,0 +1,174 @@
+"""The report of `compare`."""
+
+import itertools
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+
+from turnlab.analysis import across_tasks, comparisons, formats, plots
+from turnlab.analysis.comparisons import Unit
+from turnlab.analysis.outside import Scores, final_scores
+from turnlab.analysis.statistics import Estimate
+from turnlab.analysis.tables import MAX_DRAWN, Table
+from turnlab.settings import InputError, unknown
+
+FIGURES = ("scores", "differences", "curves", "profiles")
+
+
+@dataclass
+class Question:
+    command: str
+    score: str  # its name
+    baseline: str | None
+    paired: bool
+    margin: float | None
+
+
+def write_comparison(scores: Scores, question: Question, folder: Path) -> None:
+    by_task, arms = final_scores(scores.rows), list(scores.rows.arm.unique())
+    if len(arms) > MAX_DRAWN:
+        raise InputError(f"there are {len(arms)} arms, and the limit is {MAX_DRAWN}. Is arm= the right column?")
+    runs = by_task.mean(axis=1, skipna=False).rename("score").reset_index()
+    runs["status"] = np.where(runs.score.isna(), "failed", "done")
+    if (done := runs.dropna()).empty:
+        raise InputError("no run has a final score on every task, so their means cannot be compared.")
+    by_seed = {arm: dict(done[done.arm == arm][["seed", "score"]].to_numpy()) for arm in arms}
+    pairs, unit = _pairs(arms, question.baseline), Unit.fitting(done.score)
+    notes = scores.notes + _notes(scores.rows, runs, by_seed, pairs if question.paired else [])
+    data = {
+        "runs": runs,
+        "summary": _summary(runs, by_task),
+        "comparisons": comparisons.compare(by_seed, pairs, question.paired, question.margin),
+    }
+    grids = {arm: own.to_numpy() for arm, own in by_task.dropna().groupby("arm", sort=False)}
+    if tasked := len(by_task.columns) > 1:
+        chances = [
+            _columns(across_tasks.probability_of_improvement(grids[a], grids[b]), "improvement")
+            if {a, b} <= grids.keys()
+            else _columns(Estimate.of_mean([]), "improvement")
+            for a, b in pairs
+        ]
+        data["comparisons"] = data["comparisons"].join(pd.DataFrame(chances))
+
+    folder.mkdir(parents=True, exist_ok=True)
+    for name, frame in data.items():
+        formats.write_csv(frame, folder / f"{name}.csv")
+    figures = _figures(scores.rows, by_seed, grids if tasked else {}, data["comparisons"], question)
+    page = formats.Page(
+        question=f"Which arm has the highest {question.score}?",
+        answer=comparisons.answer(data["comparisons"], question.margin, unit),
+        command=question.command,
+        tables=_tables(data["summary"], data["comparisons"], question, unit, len(by_task.columns)),
+        notes=notes,
+        figures=plots.replace_all(figures, FIGURES, folder),
+    )
+    formats.publish(page, folder)
+
+
+def _pairs(arms: list[str], baseline: str | None) -> list[tuple[str, str]]:
+    if baseline is None:
+        return list(itertools.combinations(arms, 2))
+    if not (named := [arm for arm in arms if arm.casefold() == baseline.casefold()]):
+        raise unknown("baseline", baseline, arms)
+    return [(arm, named[0]) for arm in arms if arm != named[0]]
+
+
+def _columns(estimate: Estimate, name: str, prefix: str | None = None) -> dict[str, float]:
+    low, high = estimate.interval()
+    prefix = f"{name}_" if prefix is None else prefix
+    return {name: estimate.value, f"{prefix}ci_low": low, f"{prefix}ci_high": high}
+
+
+def _summary(runs: pd.DataFrame, by_task: pd.DataFrame) -> pd.DataFrame:
+    rows = []
+    for arm, own in runs.groupby("arm", sort=False):
+        mean = Estimate.of_mean(own.score.dropna())
+        row = {"arm": arm, "n": mean.seeds, **_columns(mean, "mean", ""), "failed": len(own) - mean.seeds}
+        if len(by_task.columns) > 1 and mean.seeds:
+            row |= _columns(across_tasks.interquartile_mean(by_task.loc[arm].dropna().to_numpy()), "iqm")
+        rows.append(row)
+    return pd.DataFrame(rows)
+
+
+def _notes(
+    rows: pd.DataFrame, runs: pd.DataFrame, by_seed: dict[str, dict[str, float]], paired: list[tuple[str, str]]
+) -> list[str]:
+    said = [
+        f"{run.arm}, seed {run.seed}, lacks a final score{' on some task' * (rows.task.nunique() > 1)}. It counts as "
+        "failed, and is left out of the mean."
+        for run in runs[runs.score.isna()].itertuples()
+    ]
+    for a, b in paired:
+        if by_seed[a] and by_seed[b] and not by_seed[a].keys() & by_seed[b].keys():
+            raise InputError(f"paired=true, and '{a}' and '{b}' share no seed.")
+        if unmatched := len(by_seed[a].keys() ^ by_seed[b].keys()):
+            said.append(f"{a} against {b} leaves out {unmatched} run(s) whose seed the other lacks.")
+    if paired and runs.seed.str.contains("#").any():
+        said.append("Where a file has no seed column, runs are paired by their order in it.")
+    if (ends := rows.groupby(["arm", "seed"]).step.max()).nunique() > 1:
+        said.append(f"Budgets are unequal: runs end at steps from {ends.min():g} to {ends.max():g}.")
+    return said
+
+
+def _tables(summary: pd.DataFrame, compared: pd.DataFrame, question: Question, unit: Unit, tasks: int) -> list[Table]:
+    def written(row: dict[str, float], name: str, unit: Unit) -> list[str]:
+        return [unit.write(row[name], row[f"{name}_ci_low"], row[f"{name}_ci_high"])] if tasks > 1 else []
+
+    rows = [
+        [
+            row["arm"],
+            f"{row['n']} ({row['failed']} failed)" if row["failed"] else str(row["n"]),
+            unit.write(row["mean"], row["ci_low"], row["ci_high"]),
+            *written(row, "iqm", unit),
+        ]
+        for row in summary.to_dict("records")
+    ]
+    caption = f"Final {question.score}{f' over {tasks} tasks' * (tasks > 1)}, ± 95% Student t interval over seeds."
+    made = [Table(caption, ["arm", "seeds", "mean", *["interquartile mean"] * (tasks > 1)], rows, 1)]
+    rows = [
+        [row["a"], row["b"], *comparisons.cells(row, unit), *written(row, "improvement", Unit(1, 2))]
+        for row in compared.to_dict("records")
+    ]
+    header = ["arm", "against", *comparisons.HEADER, *["P(improvement)"] * (tasks > 1)]
+    caption = f"Differences, {comparisons.method(question.paired, question.margin, unit)}"
+    return made + [Table(caption, header, rows, 3)] * bool(rows)
+
+
+def _figures(
+    rows: pd.DataFrame,
+    by_seed: dict[str, dict[str, float]],
+    grids: dict[str, np.ndarray],
+    compared: pd.DataFrame,
+    question: Question,
+) -> Iterator[tuple[str, Figure]]:
+    colours = plots.colours(list(by_seed))
+    figure, (axis,) = plots.rows_figure(list(by_seed), 1)
+    for row, (arm, own) in enumerate(by_seed.items()):
+        plots.seeds_in_row(axis, row, list(own.values()), colours[arm])
+    axis.set_xlabel(question.score)
+    plots.seeds_key(figure, {})
+    yield "scores", figure
+
+    if compared.ci_low.notna().any() and len(compared) <= MAX_DRAWN:
+        labels = [f"{a} − {b}" for a, b in zip(compared.a, compared.b, strict=True)]
+        yield "differences", plots.forest(labels, {"": compared}, question.margin, f"Difference in {question.score}")
+    if rows.step.nunique() > 1:
+        grid = rows.pivot(index=["arm", "seed", "step"], columns="task", values="score")
+        means = grid.mean(axis=1, skipna=False).dropna().rename("y").reset_index()
+        yield "curves", plots.lines(means.rename(columns={"step": "x"}), colours, "Step", question.score)
+    if grids:
+        pooled = np.concatenate(list(grids.values()))
+        edges = np.linspace(pooled.min(), pooled.max(), 101)
+        shares = [
+            pd.DataFrame({"arm": arm, "x": edges, "y": seed})
+            for arm, grid in grids.items()
+            for seed in across_tasks.profile(grid, edges)
+        ]
+        yield (
+            "profiles",
+            plots.lines(pd.concat(shares, ignore_index=True), colours, question.score, "Share of tasks above"),
+        )

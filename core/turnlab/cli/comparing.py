@@ -1,0 +1,53 @@
+"""The verb `compare`."""
+
+import math
+import shlex
+from pathlib import Path
+
+from turnlab.cli.arguments import writable
+from turnlab.settings import InputError, unknown
+
+COLUMNS = ("arm", "seed", "task", "step", "score")
+KEYS = (*COLUMNS, "baseline", "paired", "margin", "out")
+
+
+def compare(words: list[str]) -> int:
+    paths, options = [], dict[str, str]()
+    for word in words:
+        key, equals, value = word.partition("=")
+        if not equals or (key not in KEYS and (Path(word).exists() or not key.isidentifier())):
+            paths.append(Path(word).expanduser())
+        elif key not in KEYS:
+            raise unknown("key", key, KEYS)
+        elif not value or options.setdefault(key, value) != value:
+            raise InputError(f"{key} takes one value.")
+    if not paths:
+        raise InputError("say which files: turnlab compare FILE...")
+    if options.get("paired", "false") not in ("true", "false"):
+        raise unknown("paired", options["paired"], ["true", "false"])
+    folder, margin = writable("out", options.get("out", ".")) / "reports" / "compare", _margin(options.get("margin"))
+
+    from turnlab.analysis.outside import read_scores
+
+    scores = read_scores(paths, {role: options[role] for role in COLUMNS if role in options})
+
+    from turnlab.analysis.outside_report import Question, write_comparison
+
+    command = shlex.join(["turnlab", "compare", *(word for word in words if not word.startswith("out="))])
+    paired = options.get("paired") == "true"
+    write_comparison(
+        scores, Question(command, options.get("score", "score"), options.get("baseline"), paired, margin), folder
+    )
+    return 0
+
+
+def _margin(text: str | None) -> float | None:
+    if text is None:
+        return None
+    try:
+        margin = float(text.removesuffix("%")) / (100 if text.endswith("%") else 1)
+    except ValueError:
+        margin = math.nan
+    if not 0 < margin < math.inf:
+        raise InputError(f"margin must be a number above 0, in the scores' own unit, not '{text}'.")
+    return margin

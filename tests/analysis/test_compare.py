@@ -1,0 +1,106 @@
+from pathlib import Path
+
+import pandas as pd
+import pytest
+from scipy import stats
+
+from support import read_csv
+from turnlab.analysis.outside import final_scores, read_scores
+from turnlab.settings import InputError
+
+PLAIN = {"A": [0.5, 0.25, 1200.75], "B": [0.1, 0.3]}
+REPORT = Path("reports/compare")
+
+
+def read(folder, text, name="s.csv", **names):
+    (folder / name).write_text(text, encoding="utf-8", newline="")
+    final = final_scores(read_scores([folder / name], names).rows).mean(axis=1)
+    return {arm: own.tolist() for arm, own in final.groupby("arm")}
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "A,B\n0.5,0.1\n0.25,0.3\n1200.75,\n",
+        "\ufeffsep=;\r\nMy results;;\r\n;;\r\n;A;B\r\n0;0,5;0,1\r\n;;\r\n1;0,25;0,3\r\n2;1.200,75\r\n",
+        'Unnamed: 0, A, B,\n0, .5, 1e-1,\n1, 0.25, 0.3,\n2, "1,200.75"',
+        "A\tB\n50%\t10 %\n25%\t30%\n120 075%\t\n",
+        "ARM,Seed,Score,remark\nA,1,0.5,x\nB,1,0.1,\na,2,0.25,\nA,3,1200.75,\nB,2,0.3,\n",
+        "arm,score\nA,0.5\nB,0.1\nA,0.25\nA,1200.75\nB,0.3\n",
+        "seed,step,A,B\n1,20,0.5,0.1\n1,3,9,9\n2,20,0.25,0.3\n3,20,1200.75,\n",
+    ],
+)
+def test_files_as_they_are_saved_give_the_same_scores(tmp_path, text):
+    assert read(tmp_path, text) == PLAIN
+
+
+def test_jsonl_parquet_and_other_column_names(tmp_path):
+    rows = [{"algo": arm, "run": n, "return": score} for arm, own in PLAIN.items() for n, score in enumerate(own)]
+    names = {"arm": "algo", "seed": "run", "score": "Return"}
+    assert read(tmp_path, pd.DataFrame(rows).to_json(orient="records", lines=True), "s.jsonl", **names) == PLAIN
+    pd.DataFrame(rows).to_parquet(tmp_path / "s.parquet")
+    assert read_scores([tmp_path / "s.parquet"], names).rows.score.tolist() == [row["return"] for row in rows]
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("", "no scores"),
+        ("1,2\n3,4\n", "needs a header"),
+        ("A,a\n1,2\n", "two columns named"),
+        ("A,B\n1,2\n3,oops\n", "line 3: 'oops' under 'B'"),
+        ("A,B\n1,inf\n2,3\n", "not a finite number"),
+        ("A,B\n1,2\n3,4,5\n", "line 3: there are 3 cells"),
+        ("A;B\n1,234;2\n", "may be 1234 or 1.234"),
+        ("A;B\n1,5;2.5\n", "written like the other"),
+        ("A,B\n50%,50\n", "percent sign"),
+        (",A,B\n0,1,2\nMean,1,2\n", "line 3: 'Mean' starts a summary"),
+        ("algo,return\nppo,1\n", "arm=COLUMN and score=COLUMN"),
+        ("arm,return\nppo,1\n", "no score column"),
+        ("arm,task,score\nppo,t,1\n", "needs a seed column"),
+        ("arm,seed,score\nppo,1,1\nppo,1.0,2\n", "line 3: 'ppo' already has a score for seed 1"),  # S2
+    ],
+)
+def test_a_file_that_cannot_be_trusted_names_the_cause(tmp_path, text, cause):
+    with pytest.raises(InputError, match=cause):
+        read(tmp_path, text)
+
+
+def test_the_walker_files(turnlab, outside_data):
+    assert turnlab(["compare", *(str(outside_data / f"walker{number}.csv") for number in range(1, 6))])[0] == 0
+    means = {row["arm"]: float(row["mean"]) for row in read_csv(REPORT / "summary.csv")}
+    assert means == pytest.approx({"PPO": 2901.53, "DDPG": 884.119, "SAC": 4543.40, "TRPO": 1215.42}, abs=0.005)
+    assert len(read_csv(REPORT / "comparisons.csv")) == 6
+
+
+def test_runs_are_paired_only_on_request_and_labels_stay_text(turnlab):
+    a, b = [1, 5, 9, 3], [2, 6.1, 9.9, 4]
+    Path("s.csv").write_text("=a,<b>$x^$\n" + "".join(f"{x},{y}\n" for x, y in zip(a, b, strict=True)))
+    for option, test in (("", stats.ttest_ind(b, a, equal_var=False)), ("paired=true", stats.ttest_rel(b, a))):
+        assert turnlab(f"compare s.csv baseline==a {option}")[0] == 0
+        (row,) = read_csv(REPORT / "comparisons.csv")
+        assert (row["b"], float(row["p_adjusted"])) == ("'=a", pytest.approx(test.pvalue))
+    assert "<b>" not in (REPORT / "index.html").read_text()
+    for line, cause in (("s.csv s.csv", "twice"), ("s.csv pared=true", "paired"), ("s.csv margin=0", "above 0")):
+        status, output = turnlab(f"compare {line}")
+        assert (status, cause in output) == (2, True)
+    assert (REPORT / "index.html").exists()
+
+
+def test_tasks_and_steps_give_their_measures_and_a_run_with_gaps_is_counted_as_failed(turnlab):  # S2, S5, S7
+    rows = [
+        {"arm": arm, "seed": seed, "task": task, "step": step, "score": step * (base + seed / 10 + task)}
+        for arm, base in (("a", 0), ("b", 4))
+        for seed in range(3)
+        for task in range(4)
+        for step in (0, 1)
+    ]
+    pd.DataFrame([*rows, {"arm": "a", "seed": 7, "task": 0, "step": 0, "score": 99}]).to_csv("s.csv")
+    status, output = turnlab("compare s.csv")
+    assert status == 0
+    a, _ = read_csv(REPORT / "summary.csv")
+    assert [float(a[name]) for name in ("n", "failed", "mean", "iqm")] == pytest.approx([3, 1, 1.6, 1.6])
+    (row,) = read_csv(REPORT / "comparisons.csv")
+    assert (row["verdict"], row["improvement"]) == ("worse", "0")
+    assert "seed 7, lacks a final score" in output and "Budgets are unequal" in output
+    assert {path.stem for path in REPORT.glob("*.pdf")} == {"scores", "differences", "curves", "profiles"}
