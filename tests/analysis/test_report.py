@@ -5,7 +5,7 @@ import pytest
 from scipy import stats
 
 from support import read_csv
-from turnlab.analysis import figures, frames
+from turnlab.analysis import effects, figures, frames
 from turnlab.analysis.report import write_report
 from turnlab.analysis.statistics import holm, interval
 from turnlab.store.results import RunResult, StudyResults
@@ -113,6 +113,30 @@ def test_a_margin_gives_equivalence_and_the_page_opens_with_the_answer(tmp_path)
         "Of 3 comparisons, 1 shows a difference, 1 shows equivalence within ±5 points and 1 is undecided. "
         "In the largest, 'c' beats 'a' by 20.0 ± 2.6 points."
     )
+
+
+def test_main_effects_and_interactions_by_hand(tmp_path):
+    scores = {"ax": [0.1, 0.2], "bx": [0.2, 0.4], "ay": [0.4, 0.4], "by": [0.9, 1.0]}
+    results = study(scores)
+    results.factors = ["f", "g"]
+    for name, arm in results.arms.items():
+        arm["levels"] = dict(zip("fg", name, strict=True))
+    write_report(results, tmp_path)
+    found = {row["effect"]: float(row["diff"]) for row in read_csv(tmp_path / "effects.csv")}
+    assert found == pytest.approx({"f: b − a": 0.35, "g: y − x": 0.45, "f: b − a × g: y − x": 0.4})
+    assert (tmp_path / "grid.pdf").exists()
+    assert (tmp_path / "table.tex").read_text().isascii()
+    del results.arms["by"]
+    assert not effects.grid(results)
+
+
+def test_the_area_and_the_episodes_to_a_threshold_by_hand():
+    results = study({"a": [0.5] * 3})
+    for run, curve in zip(results.runs, ([0, None, 0.8, 1], [0, None, 0.4, 0.6], [0, None, 0, 0]), strict=True):
+        run.curve = {"episodes": [0, 10, 20, 100], "validation_success": curve}
+    for results.threshold, median, reached in ((0.6, 100, 2), (0.7, math.inf, 1)):
+        (row,) = frames.summary(results).to_dict("records")
+        assert (row["auc"], row["to_threshold"], row["reached"]) == (pytest.approx((0.8 + 0.44) / 3), median, reached)
 
 
 def test_an_arm_where_only_some_seeds_learn_gets_a_warning():  # S3

@@ -10,18 +10,23 @@ import pandas as pd
 
 from turnlab.analysis.statistics import MOST_SEEDS, Estimate, judge, seeds_needed
 
-COLUMNS = ["a", "b", "n", "diff", "ci_low", "ci_high", "p_adjusted", "verdict", "p_equivalent", "seeds_needed"]
+COLUMNS = ["n", "diff", "ci_low", "ci_high", "p_adjusted", "verdict", "p_equivalent", "seeds_needed"]
 
 
 def compare(
     scores: Mapping[str, Mapping[Any, float]], pairs: Sequence[tuple[str, str]], paired: bool, margin: float | None
 ) -> pd.DataFrame:
     """`a` less `b`, from scores by arm and seed. Holm's correction covers these pairs."""
-    differences, rows = [Estimate.difference(scores[a], scores[b], paired) for a, b in pairs], []
-    for pair, each, found in zip(pairs, differences, judge(differences, margin), strict=True):
-        needed = seeds_needed(each, margin, len(pairs)) if found.verdict == "undecided" else math.nan
+    differences = [Estimate.difference(scores[a], scores[b], paired) for a, b in pairs]
+    return pd.DataFrame(pairs, columns=["a", "b"]).join(judged(differences, margin))
+
+
+def judged(family: Sequence[Estimate], margin: float | None) -> pd.DataFrame:
+    rows = []
+    for each, found in zip(family, judge(family, margin), strict=True):
+        needed = seeds_needed(each, margin, len(family)) if found.verdict == "undecided" else math.nan
         numbers = each.seeds, each.value, *each.interval(), found.p_adjusted
-        rows.append([*pair, *numbers, found.verdict, found.p_equivalent, needed])
+        rows.append([*numbers, found.verdict, found.p_equivalent, needed])
     return pd.DataFrame(rows, columns=COLUMNS)
 
 

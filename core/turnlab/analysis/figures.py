@@ -10,12 +10,14 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import PercentFormatter
 
 from turnlab.analysis import plots
+from turnlab.analysis.comparisons import POINTS
+from turnlab.analysis.effects import grid
 from turnlab.analysis.frames import SCORED
 from turnlab.analysis.statistics import interval
 from turnlab.analysis.tables import MAX_DRAWN, against, is_factorial
 from turnlab.store.results import StudyResults
 
-NAMES = ("scores", "differences", "curves")
+NAMES = ("scores", "differences", "grid", "curves")
 CURVES = {"validation_success": "Validation success", "success": "Training success"}
 PANELS_ACROSS = 4
 
@@ -48,6 +50,8 @@ def figures(results: StudyResults, data: dict[str, pd.DataFrame]) -> Iterator[tu
         yield "scores", _scores(results, layout, scored)
     if data["comparisons"].ci_low.notna().any():
         yield "differences", _differences(results, data["comparisons"])
+    if len(scored) and len(levels := grid(results)) == 2:
+        yield "grid", _grid(results, levels, data["summary"])
     curves = data["curves"][data["curves"].run_id.isin(scored.run_id)]
     if len(curves) and (metrics := [metric for metric in CURVES if metric in curves]):
         yield "curves", _curves(layout, curves, metrics)
@@ -73,6 +77,22 @@ def _differences(results: StudyResults, compared: pd.DataFrame) -> Figure:
     several = len(results.test_sets) > 1
     panels = {name if several else "": points[points.test_set == name] for name in results.test_sets}
     return plots.forest(labels, panels, results.margin and 100 * results.margin, "Difference in success (points)")
+
+
+def _grid(results: StudyResults, levels: dict[str, list[str]], summary: pd.DataFrame) -> Figure:
+    (down, rows), (across, columns) = levels.items()
+    size = (1.5 + len(results.test_sets) * (0.6 + 0.9 * len(columns)), 1.2 + 0.45 * len(rows))
+    figure = Figure(figsize=size, layout="constrained")
+    axes = figure.subplots(1, len(results.test_sets), squeeze=False)[0]
+    cells = summary.assign(_text=list(map(POINTS.write, summary["mean"], summary.ci_low, summary.ci_high)))
+    for axis, test_set in zip(axes, results.test_sets, strict=True):
+        own = cells[cells.test_set == test_set]
+        means, texts = (own.pivot(index=down, columns=across, values=v).loc[rows, columns] for v in ("mean", "_text"))
+        sns.heatmap(means, annot=texts, fmt="", vmin=0, vmax=1, cmap="cividis", cbar=False, linewidths=1, ax=axis)
+        axis.set_title(test_set if len(axes) > 1 else "")
+        axis.tick_params(axis="y", rotation=0)
+    figure.suptitle("Success (%), mean ± 95% t interval over seeds", fontsize="medium")
+    return figure
 
 
 def _curves(layout: _Layout, curves: pd.DataFrame, metrics: list[str]) -> Figure:

@@ -25,6 +25,8 @@ _LATEX = {character: f"\\{character}" for character in "&%$#_{}"} | {
     "[": "{[}",  # at the start of a row, `\\` would read these two as its own argument
     "*": "{*}",
     "±": r"$\pm$",
+    "×": r"$\times$",
+    "−": "$-$",
     "\n": " ",
 }
 _PAGE = """<!doctype html>
@@ -67,9 +69,23 @@ def publish(page: Page, folder: Path) -> None:
     print(f"Report: {folder / 'index.html'}")
 
 
+def _plain_markdown(text: str) -> str:
+    return re.sub(r"([\\`*\[\]<>|$&~#]|(?<![^\W_])_|_(?![^\W_]))", r"\\\1", " ".join(text.split()))
+
+
+def contents(pages: dict[str, Page]) -> str:
+    """Markdown that lists reports, by their folders."""
+    entries = (
+        f"## [{name}]({name}/table.md)\n\n{_plain_markdown(page.question)}\n\n{_plain_markdown(page.answer)}\n"
+        for name, page in pages.items()
+    )
+    return "\n".join(
+        ["# Measured answers\n\n`turnlab report study=all from=reference` writes this folder.\n", *entries]
+    )
+
+
 def markdown(page: Page) -> str:
-    def escape(text: str) -> str:
-        return re.sub(r"([\\`*\[\]<>|$&~#]|(?<![^\W_])_|_(?![^\W_]))", r"\\\1", " ".join(text.split()))
+    escape = _plain_markdown
 
     def line(cells: list[str]) -> str:
         return f"| {' | '.join(map(escape, cells))} |"

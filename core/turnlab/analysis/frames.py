@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from statistics import fmean
+from statistics import fmean, median
 from typing import Any
 
 import pandas as pd
@@ -65,6 +65,27 @@ def _mean(values: list[float]) -> float:
     return fmean(values) if values else math.nan
 
 
+def _validated(run: RunResult) -> list[tuple[float, float]]:
+    points = zip(run.curve.get("episodes", []), run.curve.get("validation_success", []), strict=False)
+    return [(episodes or 0, score) for episodes, score in points if score is not None]
+
+
+def _speed(own: list[RunResult], threshold: float | None) -> dict[str, float]:
+    """The budget, and how soon the validation curve rose."""
+    scored = [run for run in own if run.status in SCORED]
+    curves = [points for run in scored if len(points := _validated(run)) > 1]
+    areas = [
+        sum((x2 - x1) * (y1 + y2) / 2 for (x1, y1), (x2, y2) in itertools.pairwise(points)) / points[-1][0]
+        for points in curves
+    ]
+    row = {name: _mean([getattr(run, name) or 0 for run in scored]) for name in ("episodes", "seconds")}
+    row |= dict(zip(("auc", "auc_ci_low", "auc_ci_high"), (_mean(areas), *interval(areas)), strict=True))
+    if threshold:  # a seed that never gets there counts as last, so the median is not only of the lucky ones
+        firsts = [next((x for x, y in points if y >= threshold), math.inf) for points in curves]
+        row |= {"to_threshold": median(firsts) if firsts else math.nan, "reached": sum(map(math.isfinite, firsts))}
+    return row
+
+
 def summary(results: StudyResults) -> pd.DataFrame:
     rows = []
     for (arm, own), test_set in itertools.product(_by_arm(results).items(), results.test_sets):
@@ -74,7 +95,7 @@ def summary(results: StudyResults) -> pd.DataFrame:
         for mean, prefix, values in (("mean", "", final), ("gain", "gain_", gain)):
             low, high = interval(values)
             row |= {mean: _mean(values), f"{prefix}ci_low": low, f"{prefix}ci_high": high}
-        row |= {"start": _mean(start), "steps_per_reward": steps_per_reward(own)}
+        row |= {"start": _mean(start), "steps_per_reward": steps_per_reward(own)} | _speed(own, results.threshold)
         rows.append(
             row | {state: sum(run.status == state for run in own) for state in ("diverged", "failed", "pending")}
         )

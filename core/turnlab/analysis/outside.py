@@ -5,6 +5,7 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from unicodedata import normalize
 
 import pandas as pd
 
@@ -12,7 +13,9 @@ from turnlab.analysis.sheets import MISSING, Sheet, is_number, read_sheet
 from turnlab.settings import InputError, unknown
 
 ROLES = ("arm", "seed", "task", "step", "score")
-_INDEX = re.compile(r"|#|index|idx|id|row|run|no\.?|unnamed: \d+|__index_level_\d+__", re.IGNORECASE)
+_NO_ARM = re.compile(
+    r"|#|index|idx|id|row|run|no\.?|(note|remark|comment)s?|unnamed: \d+|__index_level_\d+__", re.IGNORECASE
+)
 _SUMMARY = re.compile(r"(mean|average|avg|median|std|stdev|sd|total|sum)\W*", re.IGNORECASE)
 
 
@@ -34,7 +37,7 @@ def read_scores(paths: Sequence[Path], names: Mapping[str, str]) -> Scores:
     rows = rows.assign(**{role: value for role, value in (("task", ""), ("step", 0.0)) if role not in rows})
     for role in ("arm", "task"):
         first: dict[str, str] = {}
-        spelled = {name: first.setdefault(name.casefold(), name) for name in rows[role].unique()}
+        spelled = {name: first.setdefault(normalize("NFKC", name).casefold(), name) for name in rows[role].unique()}
         notes += [f"The {role} '{name}' was read as '{kept}'." for name, kept in spelled.items() if name != kept]
         rows[role] = rows[role].map(spelled)
     if (again := rows.duplicated(["arm", "seed", "task", "step"])).any():
@@ -87,7 +90,7 @@ def _long_form(sheet: Sheet, names: Mapping[str, str]) -> pd.DataFrame:
 
 def _melted(sheet: Sheet, frame: pd.DataFrame, taken: set[int]) -> pd.DataFrame:
     """From a column for each arm. An empty cell is no run, since columns differ in length; `nan` is a failed one."""
-    arms = [column for column, name in enumerate(sheet.header) if column not in taken and not _INDEX.fullmatch(name)]
+    arms = [column for column, name in enumerate(sheet.header) if column not in taken and not _NO_ARM.fullmatch(name)]
     if not arms or all(is_number(sheet.header[column]) for column in arms):
         raise InputError(f"{sheet.path} needs a header that names each arm, such as PPO or lr=0.001.")
     for column, name in enumerate(sheet.header):

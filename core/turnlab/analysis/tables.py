@@ -37,7 +37,8 @@ def is_factorial(results: StudyResults) -> bool:
     return bool(results.factors) and len(named) == len(results.arms) and all(None not in cell for cell in named)
 
 
-def tables(results: StudyResults, summary: pd.DataFrame, comparisons: pd.DataFrame) -> list[Table]:
+def tables(results: StudyResults, data: dict[str, pd.DataFrame]) -> list[Table]:
+    summary, comparisons, effects = data["summary"], data["comparisons"], data["effects"]
     made, factorial = [], is_factorial(results)
     names = results.factors if factorial else ["arm"]
     mark = "Provisional. " if any(run.status == "pending" for run in results.runs) else ""
@@ -63,7 +64,35 @@ def tables(results: StudyResults, summary: pd.DataFrame, comparisons: pd.DataFra
         if rows:
             caption = f"{mark}Differences in points on {description}, {method(True, results.margin, POINTS)}"
             made.append(Table(caption, ["arm", "against", *HEADER], rows, 3))
-    return made + _densities(results)
+
+        if rows := [
+            [row["effect"], *cells(row, POINTS)] for row in effects[effects.test_set == test_set].to_dict("records")
+        ]:
+            caption = (
+                f"{mark}Main effects and interactions in points on {description}, averaged over the other factors."
+            )
+            made.append(Table(caption, ["effect", *HEADER], rows, 2))
+    return [*made, _speeds(results, summary.drop_duplicates("arm"), names), *_densities(results)]
+
+
+def _speeds(results: StudyResults, summary: pd.DataFrame, names: list[str]) -> Table:
+    def whole(value: float) -> str:
+        return "-" if math.isnan(value) else "never" if math.isinf(value) else f"{value:,.0f}"
+
+    rows = [
+        [*(row[name] for name in names), whole(row["episodes"]), whole(row["seconds"])]
+        + [POINTS.write(row["auc"], row["auc_ci_low"], row["auc_ci_high"])]
+        + ([f"{whole(row['to_threshold'])} ({row['reached']} of {row['n']})"] if results.threshold else [])
+        for row in summary.to_dict("records")
+    ]
+    caption, header = (
+        "A run's budget in RL, and its mean validation success (%) over that.",
+        ["episodes", "seconds", "AUC"],
+    )
+    if results.threshold:
+        caption += " The last column is the median, with the seeds that got there."
+        header.append(f"episodes to {100 * results.threshold:g}%")
+    return Table(caption, [*names, *header], rows, len(names))
 
 
 def against(results: StudyResults, a: str, b: str) -> str:

@@ -1,12 +1,16 @@
 """The verb `report`."""
 
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from turnlab.cli.arguments import Arguments, parse
 from turnlab.cli.request import OPTIONS, Request, study_name
 from turnlab.settings import InputError, unknown
 from turnlab.store.results import SearchResults, StudyResults
 from turnlab.study import files
+
+if TYPE_CHECKING:
+    from turnlab.analysis.formats import Page
 
 SEARCH = ".search"  # ends the stem of a search's file among the reference results
 
@@ -37,14 +41,14 @@ def report(words: list[str]) -> int:
     return 0
 
 
-def _draw(path: Path, folder: Path) -> None:
+def _draw(path: Path, folder: Path) -> "Page | None":
     from turnlab.analysis.report import write_report
     from turnlab.analysis.search import write_search
 
     if path.stem == "search" or path.stem.endswith(SEARCH):
         write_search(SearchResults.load(path), folder)
-    else:
-        write_report(StudyResults.load(path), folder)
+        return None
+    return write_report(StudyResults.load(path), folder)
 
 
 def _from_file(arguments: Arguments, path: Path) -> int:
@@ -63,8 +67,13 @@ def _from_reference(arguments: Arguments, name: str) -> int:
         raise unknown("reference study", name, dict.fromkeys(studies.values()))
     if arguments.overrides or "seeds" in arguments.options or arguments.options.get("scale", "cpu") != "cpu":
         raise InputError("from=reference redraws results as they were measured, so it takes only study and out.")
+    from turnlab.analysis.formats import contents
+
+    top, pages = arguments.out / "reports" / "reference", {}
     for path, study in studies.items():
-        if name in ("all", study):
-            folder = arguments.out / "reports" / "reference" / study
-            _draw(path, folder / "search" if path.stem.endswith(SEARCH) else folder)
+        folder = top / study / "search" if path.stem.endswith(SEARCH) else top / study
+        if name in ("all", study) and (page := _draw(path, folder)):
+            pages[study] = page
+    if name == "all":
+        (top / "README.md").write_text(contents(pages), encoding="utf-8")
     return 0

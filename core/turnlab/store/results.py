@@ -18,7 +18,7 @@ from turnlab.store.jobs import Job
 COLUMN = re.compile(
     r"arm|run_id|seed|test_set|status|cause|success(_start)?|weights_sha256|n|mean|start|gain|(gain_)?ci_(low|high)"
     r"|steps_per_reward|diverged|failed|pending|update|episodes|seconds|reward|(paid_)?steps|kl|entropy|mismatch"
-    r"|validation_success|end_\w+|\w+_share|(critic_)?(loss|grad_norm)"
+    r"|auc(_ci_(low|high))?|to_threshold|reached|validation_success|end_\w+|\w+_share|(critic_)?(loss|grad_norm)"
 )
 
 
@@ -50,6 +50,7 @@ class StudyResults:
     warnings: list[str] = dataclasses.field(default_factory=list)  # about the design
     provenance: list[dict[str, Any]] = dataclasses.field(default_factory=list)  # each that the RL stages have
     margin: float | None = None  # within which two arms count as equivalent
+    threshold: float | None = None  # a validation score; the report says how soon it was reached
 
     def save(self, path: Path) -> None:
         write_json(path, vars(self) | {"runs": [vars(run) for run in self.runs]}, indent=None)

@@ -26,7 +26,19 @@ from turnlab.study.keys import (
 from turnlab.study.space import Search, read_search
 
 HOME = PACKAGE / "_bundled" if (PACKAGE / "_bundled").is_dir() else PACKAGE.parent.parent  # a wheel, or a checkout
-SCALE_ENTRIES = ["base", "factors", "arms", "exclude", "seeds", "baseline", "test_sets", "search", "tuned", "margin"]
+SCALE_ENTRIES = [
+    "base",
+    "factors",
+    "arms",
+    "exclude",
+    "seeds",
+    "baseline",
+    "test_sets",
+    "search",
+    "tuned",
+    "margin",
+    "threshold",
+]
 COMMAND_KEYS = ("study", "scale", "seeds", "from", "out", "launcher", "tuned", "scratch", "keep", "code", "redo")
 DEFAULT_SCALE = "cpu"
 MAX_RUNS = 100_000
@@ -47,6 +59,7 @@ class StudyFile:
     search: Search | None
     tuned: Path | None  # a best.yaml; it need not exist until the search has run
     margin: float | None
+    threshold: float | None
     path: Path
 
 
@@ -151,7 +164,8 @@ class _Reader:
             test_sets={name: self.settings(s, f"test set {name}", evaluation_keys) for name, s in test_sets.items()},
             search=read_search(entries["search"], list(factors)) if entries.get("search") else None,
             tuned=self.beside(str(entries["tuned"])) if entries.get("tuned") else None,
-            margin=_margin(entries.get("margin")),
+            margin=_rate("margin", entries.get("margin")),
+            threshold=_rate("threshold", entries.get("threshold")),
             path=self.path.resolve(),
         )
 
@@ -191,9 +205,9 @@ class _Reader:
         }
 
 
-def _margin(value: Any) -> float | None:
-    if value is not None and not (isinstance(value, float) and 0 < value < 1):
-        raise InputError(f"margin is a success rate between 0 and 1, such as 0.05 for 5 points, not {value!r}.")
+def _rate(name: str, value: Any) -> float | None:
+    if value is not None and not (type(value) in (int, float) and 0 < value <= 1):
+        raise InputError(f"{name} is a success rate above 0 and up to 1, such as 0.05 for 5%, not {value!r}.")
     return value
 
 

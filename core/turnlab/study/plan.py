@@ -165,6 +165,7 @@ class Plan:
             },
             "warnings": self.warnings(),
             "margin": self.study.margin,
+            "threshold": self.study.threshold,
         }
         return Manifest(header, self.runs, self.graph.parents(), str(root), str(folder))
 
