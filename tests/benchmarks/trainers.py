@@ -63,6 +63,7 @@ def peak_mb():
 def turnlab(folder, config, tasks, scratch, meter):
     """The loop that studies run, with its logging and checkpoint timer."""
     policy = LanguagePolicy.load(folder, config.policy, config.context)
+    policy.ready_to_train(0)
     meter.watch(policy.model)
     batches, collect = [], loop.collect
     loop.collect = lambda *arguments: batches.append(collect(*arguments)) or batches[-1]

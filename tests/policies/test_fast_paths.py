@@ -5,9 +5,10 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch.nn.functional import scaled_dot_product_attention
+from torch.utils.flop_counter import FlopCounterMode
 
 from support import actions_of, by_the_book, configured, gap, gradient, policy_of, rollouts, tiny
-from turnlab.policies import attention, forward
+from turnlab.policies import attention, forward, models
 from turnlab.policies.cached_sampler import CachedSampler
 from turnlab.policies.fast_paths import enable_fast_paths
 from turnlab.policies.forward import PrefixTree
@@ -148,3 +149,29 @@ def test_longrope_stops_where_it_would_change():
     rope = {"rope_type": "longrope", "short_factor": [1.0] * 4, "long_factor": [4.0] * 4}
     extra = {"rope_parameters": rope, "original_max_position_embeddings": 100, "pad_token_id": 0}
     assert policy_of("phi3", intermediate_size=32, **extra).limit == 100
+
+
+@pytest.mark.parametrize("architecture", ["llama", "mistral", "qwen2", "qwen3"])
+def test_redone_pointwise_steps_keep_less_repeat_no_product_and_change_nothing(monkeypatch, architecture):
+    monkeypatch.setattr(models, "WIDE", 32)
+    policy, found = policy_of(architecture, intermediate_size=96, num_key_value_heads=2, head_dim=8), []
+    actions = [Action("", list(range(200)), [5, 6])]
+    for _ in range(2):
+        kept = {}
+        with FlopCounterMode(display=False) as flops:
+            with torch.autograd.graph.saved_tensors_hooks(lambda t, kept=kept: kept.setdefault(id(t), t), lambda t: t):
+                total = policy.score(actions, 0.7)[0].sum()
+            total.backward()
+        size = sum({t.untyped_storage().data_ptr(): t.numel() for t in kept.values() if 201 in t.shape}.values())
+        found.append((gradient(policy.model), flops.get_total_flops(), size))
+        policy.ready_to_train(0)
+    plain, redone = found
+    assert gap(redone[0], plain[0]) < 1e-4
+    assert redone[1] == plain[1]
+    assert redone[2] < 0.8 * plain[2]
+
+    frozen = policy.frozen()
+    before = frozen.score(actions, 0.7)[0]
+    for weights in policy.model.parameters():
+        torch.nn.init.zeros_(weights)
+    assert frozen.score(actions, 0.7)[0].equal(before)  # a copy runs its own weights

@@ -50,6 +50,8 @@ class LanguagePolicy:
     def ready_to_train(self, seed: int) -> None:
         if self.config.gradient_checkpointing:
             models.recompute_layers(self.model)
+        elif not self.config.lora_rank:
+            models.recompute_pointwise(self.model)
         if self.config.lora_rank:
             self._bare = models.twin(self.model.requires_grad_(False))
             self.peft = models.add_adapter(self.model, self.config, seed)
