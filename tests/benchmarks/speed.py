@@ -117,7 +117,8 @@ def grpo_135m(scratch):
     words = ["policy=HuggingFaceTB/SmolLM2-135M-Instruct", "sft.demos=40", "sft.batch_size=2", "sft.lr=4e-5"]
     words += ["train.updates=0", "train.tasks=1", "train.validation_tasks=0", "eval.tasks=1", "algo.lr=1e-6"]
     subprocess.run([TURNLAB, "train", *words, f"launcher.threads={cores()}", f"out={scratch}"], check=True)
-    settings = {"train.batch_size": 16, "policy.batch_tokens": 2048}  # about a group in each pass, as TRL has
+    settings = {"train.batch_size": 16, "env.max_steps": 8}
+    settings["policy.batch_tokens"] = 2048  # about a group in each pass, as TRL has
     laps = race(scratch / "model", settings, {"per_device_train_batch_size": 8}, pairs=5, threads=cores())
     return compared("grpo_135m", scratch / "model", laps, threads=cores())
 

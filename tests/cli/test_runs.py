@@ -110,7 +110,7 @@ def test_pretrain_builds_a_model_that_can_play(turnlab):
     assert losses[-1] < 0.6 * losses[0]
 
 
-@pytest.mark.parametrize("name", [name for name in shipped() if (HOME / "reports/reference" / name).exists()])
+@pytest.mark.parametrize("name", shipped())
 def test_the_committed_report_is_that_of_the_committed_results(turnlab, name):
     assert turnlab(f"report study={name} from=reference")[0] == 0
     table = Path("reports/reference") / name / "table.md"
