@@ -4,8 +4,6 @@ factors:
   reward.density: [sparse, milestones, dense]
   algo: [ppo, grpo, rloo]
 baseline: {reward.density: sparse}  # within each algorithm
-margin: 0.05
-threshold: 0.75
 seeds: 5
 
 search:

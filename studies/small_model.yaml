@@ -24,7 +24,7 @@ scales:
     factors:
       sampler: [transformers]  # vLLM cannot run tiny
 
-  cpu:  # what two cores can do in about an hour; not tuned
+  cpu:  # what two cores can do in under two hours; not tuned
     seeds: 1
     base:
       policy: {name: HuggingFaceTB/SmolLM2-135M-Instruct, max_new_tokens: 24, batch_tokens: 2048}
