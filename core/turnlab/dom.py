@@ -54,11 +54,11 @@ def from_tree(tree: dict[str, Any], fields: Iterable[Sequence[str]]) -> DOM:
 
     def leaves(node: dict[str, Any], above: list[int]) -> Iterator[list[Any]]:
         for child in node["children"]:
-            yield from leaves(child, [*above, node["ref"]])
+            yield from leaves(child, [*above, int(node["ref"])])
         if not node["children"]:
             left, top, classes = node["left"], node["top"], node.get("classes")
             yield [
-                above[-1] if node["tag"] == "t" else node["ref"],
+                above[-1] if node["tag"] == "t" else int(node["ref"]),
                 node["tag"].lower(),
                 classes.split() if isinstance(classes, str) else [],  # in SVG it is an object
                 node.get("text") or "",

@@ -136,6 +136,8 @@ ONE_ARM = {
     "mm_grpo": f"recipe=no_dynamic_sampling train.early_steps=2 {SEEING}",
     "web_methods": f"method=digirl {SHOPPING}",
     "webrl": f"recipe=full {SHOPPING}",
+    "demo_efficiency": "method=wge_10 env.task=social-media algo.workflow_episodes=2 policy=domnet",
+    "pixel_a2c": "recipe=both sft.demos=2 policy=cnn",
     "judge": f"paid_by=weak judge=small {SHOPPING}",
 }
 
@@ -153,4 +155,5 @@ def test_the_paper_scale_runs_an_update_with_a_small_model(turnlab, study):
     status, output = turnlab(f"study={study} scale=paper seeds=1 {less}")
     assert status == 0, output
     assert column(".", "status")[0] == "done"
-    assert float(read_csv(next(Path("reports").rglob("curves.csv")))[1]["mismatch"]) < 0.05
+    update = read_csv(next(Path("reports").rglob("curves.csv")))[1]
+    assert float(update["grad_norm"]) >= 0 and float(update.get("mismatch", 0)) < 0.05

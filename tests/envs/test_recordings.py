@@ -2,8 +2,13 @@
 
 import gzip
 import json
+import tarfile
 from pathlib import Path
 
+import pytest
+
+from turnlab.envs.miniwob.recordings import read_recordings
+from turnlab.settings import InputError
 from turnlab.store.files import read_lines
 
 
@@ -39,6 +44,7 @@ def test_events_become_moves_and_each_unusable_recording_is_named(turnlab):
         "typo.json": recording("Bp"),
         "goal.json": recording("Bo", utterance="Dance."),
         "list.json": b"[]",
+        "unsent.json": recording("Bo", states=json.loads(recording("Bo"))["states"][:-2]),
     }
     Path("people").mkdir()
     for name, content in files.items():
@@ -46,7 +52,8 @@ def test_events_become_moves_and_each_unusable_recording_is_named(turnlab):
     status, output = turnlab("demos env.task=enter-text sft.recordings=people")
     assert status == 0, output
     causes = [
-        "6 recording(s)",
+        "7 recording(s)",
+        "unsent.json: it ends in typing",
         "cut.json.gz: it is not JSON",
         "lost.json: it did not win",
         "idle.json: it has no click",
@@ -59,3 +66,16 @@ def test_events_become_moves_and_each_unusable_recording_is_named(turnlab):
     assert list(moves.items()) == [(name, ['write 2 "Bo"', "click 3"]) for name in ("2.json", "10.json.gz")]
     status, output = turnlab("demos env.task=enter-text sft.recordings=people sft.demos=3")
     assert (status, "2 usable recordings of enter-text, and sft.demos asks for 3" in output) == (1, True), output
+
+
+def test_an_archive_that_was_cut_or_is_of_another_task_is_refused(tmp_path):
+    (tmp_path / "1.json").write_bytes(recording("Bo"))
+    with tarfile.open(path := tmp_path / "all.tar", "w") as archive:
+        archive.add(tmp_path / "1.json", "1.json")
+        end = archive.offset
+    assert len(read_recordings(path, ["enter-text"])[0]) == 1
+    with pytest.raises(InputError, match="It has 1 of 'enter-text'"):
+        read_recordings(path, ["click-button"])
+    path.write_bytes(path.read_bytes()[:end])
+    with pytest.raises(InputError, match="whole tar archive"):
+        read_recordings(path, ["enter-text"])

@@ -109,13 +109,14 @@ base:
   algo: {name: wge, workflow_episodes: 16}
   env: {name: miniwob, task: click-button, max_steps: 1, pages: 2, remember: true}
   sft.demos: 3
-  train: {updates: 5, batch_size: 4, tasks: 40, validation_tasks: 0}
+  train: {max_turns: 100, batch_size: 4, tasks: 40, validation_tasks: 0}
   eval.tasks: 20
 seeds: 1
 """)
     status, output = turnlab("study=s.yaml launcher.workers=1")
     assert status == 0, output
     assert "(Field(target)))" in Path("reports/s/cpu/table.md").read_text()
+    assert "steps in RL, for train.max_turns=100" in output
     before, after = sorted(Job(path).result()["success"] for path in Path("results").glob("runs/eval-*"))
     assert before < 0.6 < 0.9 <= after
 
@@ -127,6 +128,9 @@ seeds: 1
         ("policy=domnet env=shop", "needs env=miniwob"),
         ("policy=domnet env=miniwob env.syntax=json", "only env.syntax=short"),
         ("policy=domnet env=miniwob context.k=2", "is for language models"),
+        ("policy=domnet env=miniwob env.keystrokes=true", "types whole fields"),
+        ("policy=domnet env=miniwob algo=a2c sft.demos=2 sft.epochs=0", "only algo=wge and algo.demo_share read"),
+        ("policy=domnet env=miniwob algo=wge sft.demos=2 sft.lr=0.5", "sft.lr has no effect"),
         ("algo=a2c", "use algo=ppo"),
         ("policy=cnn env=miniwob algo=wge", "needs policy=domnet"),
         ("policy=cnn env=miniwob algo=a2c algo.demo_share=0.25", "needs demonstrations"),

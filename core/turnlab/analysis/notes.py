@@ -62,7 +62,15 @@ def two_fates(view: View) -> list[str]:
 
 def _budgets(view: View) -> list[str]:
     results, said = view.results, []
-    played = {run.arm: run.episodes or 0 for run in results.runs if run.status == "done"}
+    done = [run for run in results.runs if run.status == "done"]
+    limits = {arm["config"]["train"].get("max_turns") for arm in results.arms.values()}
+    if done and len(limits) == 1 and (limit := limits.pop()):  # the budget is then of steps, and not of episodes
+        taken = [
+            round(sum(filter(None, run.curve.get("steps", []) + run.curve.get("workflow_steps", [])))) for run in done
+        ]
+        said.append(f"Runs took from {min(taken):,} to {max(taken):,} steps in RL, for train.max_turns={limit:,}.")
+        done = []
+    played = {run.arm: run.episodes or 0 for run in done}
     unequal = [played[arm] for pair in view.pairs if len({played.get(a) for a in pair} - {None}) > 1 for arm in pair]
     if unequal:
         said.append(f"Compared arms played unequal numbers of RL episodes, from {min(unequal):,} to {max(unequal):,}.")

@@ -161,6 +161,8 @@ def resolve(settings: Settings) -> RunConfig:
     defaults = RunConfig()
     network = network_in(policy := str(settings.get("policy")))
     unsaid = FORMS.get(network or policy, {}) | ({"sft.epochs": 0} if settings.get("algo") == "wge" else {})
+    if settings.get("train.max_turns") is not None:  # an update takes at least one
+        unsaid["train.updates"] = settings["train.max_turns"]
     settings = unsaid | _asked_as(settings.get("judge")) | settings
     kinds: dict[str, Any] = {section: type(getattr(defaults, section)) for section in SECTIONS}
     for key in REGISTRIES.keys() & settings.keys():
@@ -222,6 +224,8 @@ def unused(settings: Settings, config: RunConfig) -> set[str]:
     lacking = {key for key in settings if key not in fields(name := key.partition(".")[0], getattr(config, name))}
     if not config.sft.given:
         lacking |= {key for key in settings if key.startswith("sft.")} - {"sft.demos", "sft.data", "sft.recordings"}
+    elif not config.sft.epochs:
+        lacking |= {"sft.lr", "sft.batch_size"} & set(settings)
     if network_in(config.policy.name):
         lacking |= {key for key in settings if key.startswith("context.") or key in OF_LANGUAGE}
     if config.env.task_seeds is not None:
@@ -243,7 +247,7 @@ def no_effect(key: str) -> str:
     if key.startswith("context.") or key in OF_LANGUAGE:
         return f"{key} has no effect: it is for language models."
     reasons = {
-        "sft": "it needs sft.demos, sft.data or sft.recordings",
+        "sft": "it needs sft.demos, sft.data or sft.recordings, and sft.epochs of 1 or more",
         "eval": "env.task_seeds names the tasks",
         "endpoint": "it needs policy=endpoint",
         "policy": "it needs policy.lora_rank",

@@ -18,6 +18,8 @@ def check_networks(config: RunConfig, network: str | None) -> None:
         raise InputError("policy=cnn needs a browser's screenshots, as from env=miniwob.")
     if network == "domnet" and not (env.offers("dom") and getattr(env, "observe", "") in ("elements", "both")):
         raise InputError("policy=domnet needs env=miniwob, with env.dom=true and env.observe=elements.")
+    if network == "domnet" and getattr(env, "keystrokes", False):
+        raise InputError("policy=domnet types whole fields, so it cannot have env.keystrokes.")
     if network and getattr(env, "syntax", "") != "short":
         raise InputError(f"policy={network} writes only env.syntax=short.")
     if network and (config.train.processes > 1 or config.policy.lora_rank):
@@ -29,6 +31,8 @@ def check_networks(config: RunConfig, network: str | None) -> None:
     if algo.reads_demonstrations and config.train.updates and not sft.given:
         wanted = "algo=wge" if isinstance(algo, WGE) else "algo.demo_share"
         raise InputError(f"{wanted} needs demonstrations: sft.demos, sft.data or sft.recordings.")
+    if sft.given and not sft.epochs and not algo.reads_demonstrations and network:
+        raise InputError("with sft.epochs=0 only algo=wge and algo.demo_share read demonstrations.")
     if sft.recordings:
         if network != "domnet":
             raise InputError("recordings hold no screenshots or element lists, so sft.recordings needs policy=domnet.")

@@ -237,7 +237,8 @@ class Graph:
 
     def rl(self, config: RunConfig, seed: int, model: list[str], label: str) -> str:
         train = config.train
-        validations = 1 + math.ceil(train.updates / train.validate_every)
+        episodes = min(filter(None, (train.updates * train.batch_size, train.max_episodes, train.max_turns)), default=0)
+        validations = 1 + math.ceil(episodes / train.batch_size / train.validate_every)
         if train.updates and (ability := config.reward.needs()):
             config.env.require(ability)
         read = ["env", "policy", "context", "sampler", "train"]
@@ -260,7 +261,7 @@ class Graph:
             {name: getattr(config, name) for name in read + helpers},
             args,
             label,
-            0.1 + train.updates * train.batch_size / 25 + validations * train.validation_tasks / 25,
+            0.1 + episodes / 25 + validations * train.validation_tasks / 25,
             model=model,
             demos=demos,
             judge=self.judge(config) if "judge" in helpers else [],

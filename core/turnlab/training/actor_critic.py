@@ -11,6 +11,7 @@ from torch import Tensor
 from turnlab.algorithms.a2c import A2C, WGE
 from turnlab.policies.networks.policy import NetworkPolicy
 from turnlab.policies.workflows.policy import WorkflowPolicy
+from turnlab.settings import InputError
 from turnlab.training.batches import Sample, actions_in, joined, sample_from, sample_of
 from turnlab.training.cloning import demonstrated
 from turnlab.training.config import RunConfig
@@ -71,6 +72,7 @@ class GuidedUpdater(A2CUpdater):
 
     def __init__(self, policy: NetworkPolicy, config: RunConfig, chats: Sequence[Chat]) -> None:
         super().__init__(policy, config, chats)
+        demonstrated(policy, chats)  # which refuses those that are not of DOMNet
         self.config, self.workflows = config, WorkflowPolicy(chats)
         self.buffer: dict[str, list[list[Action]]] = {}  # successes, by the names of their goal's fields
 
@@ -88,6 +90,12 @@ class GuidedUpdater(A2CUpdater):
         self._keep(episodes)
         wins = [episode.success for episode in episodes if episode.end is not End.ENV_FAULT]
         counts = {"workflow_episodes": len(episodes), "workflow_steps": sum(len(each.turns) for each in episodes)}
+        counts["workflow_faults"] = len(episodes) - len(wins)
+        if update == 1 and wins and not counts["workflow_steps"]:
+            raise InputError(
+                f"no workflow could start in any of {len(episodes)} episodes: the demonstrations' goals have other "
+                "fields than the tasks'. Give more demonstrations, and of this env.task."
+            )
         return {**counts, **({"workflow_success": fmean(wins)} if wins else {})}
 
     @updating

@@ -56,6 +56,12 @@ class TrainConfig:
     parallel: str = setting("ddp", choices=("ddp", "fsdp"), legacy="ddp")
     wandb: str | None = setting(None, identity=False)
 
+    def share_spent(self, rows: list[dict[str, Any]]) -> float:
+        """Of whichever limit a run with this log is nearest to."""
+        turns = sum(row.get("steps", 0) + row.get("workflow_steps", 0) for row in rows) if self.max_turns else 0
+        used = ((rows[-1]["update"], self.updates), (rows[-1]["episodes"], self.max_episodes), (turns, self.max_turns))
+        return float(max(spent / limit for spent, limit in used if limit)) if self.updates else 1.0
+
 
 @dataclass
 class EvalConfig:

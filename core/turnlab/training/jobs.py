@@ -195,7 +195,10 @@ def _sft(stage: _Stage) -> Result:
         started = time.monotonic()
         loss = warm_start(policy, chats, config, stage.args["seed"])
         policy.merge_adapter()  # RL's reference is this model, and its adapter a new one
-    return {"loss": loss, "demonstrations": len(chats), "seconds": time.monotonic() - started, **stage.save(policy)}
+    result = {"loss": loss, "demonstrations": len(chats), "seconds": time.monotonic() - started}
+    if (won := len(stage.chats("demos", wins_only=True))) < config.demos:
+        result["note"] = f"the expert won only {won} of the {config.demos} demonstrations. Raise env.max_steps."
+    return result | stage.save(policy)
 
 
 def _rl(stage: _Stage) -> Result:
@@ -204,7 +207,8 @@ def _rl(stage: _Stage) -> Result:
     job, policy = stage.job, stage.learner(train=True)
 
     def on_update(update: int) -> None:
-        job.report_progress(update / stage.config.train.updates)
+        budget = stage.config.train
+        job.report_progress(min(budget.share_spent(job.metrics()), 1) if budget.max_turns else update / budget.updates)
         if (job.path / STOP).exists():
             raise InputError("its trial was pruned.")
 

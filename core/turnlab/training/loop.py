@@ -10,7 +10,7 @@ from typing import Any
 from turnlab.store.results import large_mismatch
 from turnlab.training.checkpoints import Checkpoint
 from turnlab.training.collecting import gather
-from turnlab.training.config import RunConfig, TrainConfig
+from turnlab.training.config import RunConfig
 from turnlab.training.evaluation import evaluate
 from turnlab.training.helpers import Helper
 from turnlab.training.judging import Judge
@@ -53,15 +53,14 @@ def train(
     note = checkpoint.restore()
 
     def over() -> bool:
-        return _spent(log.rows, config.train)
+        return config.train.share_spent(log.rows) >= 1
 
     if log.rows and log.rows[-1]["update"] % config.train.validate_every and not over():
         log.rows[-1].pop("validation_success", None)  # a shorter run ended here, and this one would not have looked
 
     def validate(row: dict[str, float]) -> dict[str, float]:
-        if not validation or (
-            row["update"] % config.train.validate_every and not _spent([*log.rows, row], config.train)
-        ):
+        last = config.train.share_spent([*log.rows, {"episodes": 0} | row]) >= 1
+        if not validation or (row["update"] % config.train.validate_every and not last):
             return {}
         publisher.refresh()
         return {"validation_success": success_rate(evaluate(policy, config, validation, seed, team, judge))}
@@ -82,7 +81,7 @@ def train(
             log.keep_reasoning(update, played)
             if kept:
                 metrics |= updater.learn(kept, generator(seed, "minibatches", update))
-            episodes = log.rows[-1]["episodes"] + len(played) + metrics.pop("workflow_episodes", 0)
+            episodes = log.rows[-1]["episodes"] + len(played) + metrics.get("workflow_episodes", 0)
             metrics |= validate({"update": update, "episodes": episodes, **metrics})
             log.add({"update": update, "episodes": episodes, "seconds": time.monotonic() - started, **metrics})
             if episodes >= FEW or over():
@@ -103,14 +102,10 @@ def train(
     }
 
 
-def _spent(rows: list[dict[str, Any]], budget: TrainConfig) -> bool:
-    turns = sum(row.get("steps", 0) + row.get("workflow_steps", 0) for row in rows)
-    limits = ((rows[-1]["episodes"], budget.max_episodes), (turns, budget.max_turns))
-    return rows[-1]["update"] >= budget.updates or any(limit and used >= limit for used, limit in limits)
-
-
 def _faults(rows: list[dict[str, Any]]) -> int:
-    return round(sum(row["end_env_fault"] * (row["episodes"] - last["episodes"]) for last, row in pairwise(rows)))
+    """`end_env_fault` is a share of the policy's own episodes."""
+    own = [(row, row["episodes"] - last["episodes"] - row.get("workflow_episodes", 0)) for last, row in pairwise(rows)]
+    return round(sum(row["end_env_fault"] * count + row.get("workflow_faults", 0) for row, count in own))
 
 
 def _skipped(row: dict[str, Any]) -> bool:

@@ -2,9 +2,11 @@
 
 import gzip
 import json
+import lzma
 import re
 import tarfile
 import zlib
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import pairwise, zip_longest
 from pathlib import Path
@@ -21,20 +23,25 @@ Row = dict[str, Any]
 
 def read_recordings(path: Path, tasks: Sequence[str]) -> tuple[list[Row], dict[str, str]]:
     """Those of these tasks, which take turns, as lines of `episodes.jsonl`; and why each of the others is unusable."""
-    rows, unusable = {task: list[Row]() for task in tasks}, {}
+    rows, unusable, others = {task: list[Row]() for task in tasks}, {}, Counter[str]()
     for name, content in sorted(_files(path), key=lambda file: re.sub(r"\d+", lambda n: n[0].zfill(20), file[0])):
         try:
             recording = json.loads(gzip.decompress(content) if content[:2] == b"\x1f\x8b" else content)
             if recording["taskName"] in rows:
                 rows[recording["taskName"]].append(_row(name, recording))
+            else:
+                others[repr(recording["taskName"])] += 1
         except (json.JSONDecodeError, UnicodeDecodeError, OSError, EOFError, zlib.error) as error:
             unusable[name] = f"it is not JSON, plain or gzipped ({error})"
         except ValueError as error:
             unusable[name] = str(error)
         except KeyError as error:
             unusable[name] = f"it is not a recording: {error} is missing"
-        except (TypeError, AttributeError, IndexError, RecursionError) as error:
+        except (TypeError, AttributeError, IndexError, RecursionError, OverflowError) as error:
             unusable[name] = f"it is not a recording ({error})"
+    if others and not unusable and not any(rows.values()):
+        found = ", ".join(f"{count} of {task:.60}" for task, count in others.most_common(12))
+        raise InputError(f"{path} has no recording of env.task={'+'.join(tasks)}. It has {found}.")
     return [row for turn in zip_longest(*rows.values()) for row in turn if row], unusable
 
 
@@ -50,12 +57,16 @@ def _files(path: Path) -> Iterator[tuple[str, bytes]]:
                 for member in archive:
                     if member.isfile() and NAME.fullmatch(member.name) and (file := archive.extractfile(member)):
                         yield member.name, file.read()
-        except (tarfile.TarError, EOFError) as error:
+                assert archive.fileobj
+                archive.fileobj.seek(archive.offset)
+                if archive.fileobj.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):  # tarfile just stops at damage
+                    raise EOFError
+        except (tarfile.TarError, EOFError, lzma.LZMAError, zlib.error, OSError) as error:
             raise InputError(f"sft.recordings: {path} is no folder, whole tar archive or .json(.gz) file.") from error
 
 
 def _row(name: str, recording: dict[str, Any]) -> Row:
-    if recording["rawReward"] != 1:
+    if float(recording["rawReward"]) != 1:
         raise ValueError(f"it did not win: its raw reward is {recording['rawReward']!r}")
     goal = recording["utterance"]
     try:
@@ -67,6 +78,8 @@ def _row(name: str, recording: dict[str, Any]) -> Row:
     for text in {move.number: move.text for _, move in turns if move.text is not None}.values():
         if not Page(turns[0][0]).field_of(text):
             raise ValueError(f"it types {text!r:.200}, which is no field of its goal")
+    if turns[-1][1].text is not None:
+        raise ValueError("it ends in typing, so what won it is neither a click nor a text")
     messages: list[dict[str, Any]] = [{"role": "system", "content": goal}]
     for dom, move in turns:
         messages += [{"role": "user", "content": "", "dom": dom}, {"role": "assistant", "content": str(move)}]
