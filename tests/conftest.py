@@ -1,6 +1,7 @@
 import importlib
 import os
 import sys
+import tarfile
 from pathlib import Path
 
 import pytest
@@ -14,10 +15,10 @@ settings.load_profile("quick")
 
 
 @pytest.hookimpl(wrapper=True)
-def pytest_runtest_makereport():
-    """In CI every component is installed, so a skip is a failure."""
+def pytest_runtest_makereport(item):
+    """In CI every component but a container engine is installed, so a skip is a failure."""
     report = yield
-    if report.skipped and os.environ.get("CI"):
+    if report.skipped and os.environ.get("CI") and not item.get_closest_marker("container_engine"):
         report.outcome = "failed"
     return report
 
@@ -27,6 +28,22 @@ def outside_data():
     if not (folder := os.environ.get("TURNLAB_TEST_DATA")):
         pytest.skip("TURNLAB_TEST_DATA is not set; see tests/README.md")
     return Path(folder).absolute()
+
+
+@pytest.fixture(scope="session")
+def games(outside_data, tmp_path_factory):
+    """ALFWorld's."""
+    with tarfile.open(outside_data / "alfworld.tar.xz") as archive:
+        archive.extractall(folder := tmp_path_factory.mktemp("games"), filter="data")
+    return folder / "alfworld"
+
+
+@pytest.fixture(scope="session")
+def bubblewrap():
+    from turnlab.envs.swe.sandbox import bubblewrap_lacks
+
+    if lack := bubblewrap_lacks(sys.executable, os.environ["PATH"]):
+        pytest.skip(lack)
 
 
 @pytest.fixture(scope="session")

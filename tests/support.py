@@ -18,6 +18,7 @@ from turnlab.study.files import HOME
 from turnlab.study.keys import resolve
 from turnlab.training.rollouts import play
 from turnlab.types import Action, End, Episode, Observation, Step, Task, Turn, generator
+from turnlab.waiting import wait
 
 
 def configured(**settings):
@@ -222,3 +223,30 @@ def chat_server():
         threading.Thread(target=served.serve_forever, daemon=True).start()
         yield served
         served.shutdown()
+
+
+SWE_EXAMPLE = HOME / "studies/swe_example/instances.jsonl"
+
+
+class Desk:
+    """An episode of env=swe, played by hand."""
+
+    def __init__(self, seed=1, **settings):
+        config = configured(env="swe", **settings).env
+        self.env, self.task = config.open(), config.make_task(seed)
+
+    def __enter__(self):
+        wait(self.env.reset(self.task))
+        return self
+
+    def __exit__(self, *error):
+        self.env.close()
+
+    def step(self, reply):
+        return wait(self.env.step(reply))
+
+    def call(self, name, **arguments):
+        return self.step(json.dumps({"name": name, "arguments": arguments}))
+
+    def said(self, name, **arguments):
+        return self.call(name, **arguments).observation.text

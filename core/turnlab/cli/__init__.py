@@ -24,6 +24,7 @@ VERBS = {  # its function in this package, and its line in the help
     "demos": ("single.demos", "write the expert's wins, into OUT/demos.jsonl"),
     "judge": ("single.judge", "train a judge on labelled episodes and test it, into OUT/judge"),
     "pretrain": ("single.pretrain", "build a small base model like tiny, into OUT/model"),
+    "mutate": ("mutating.mutate", "plant bugs in repo=FOLDER, as instances for env=swe, into OUT/instances.jsonl"),
     "check": ("checking.check", "say what an environment gets wrong; takes env=module:Class"),
     "list": ("listing.show", "show the studies, environments, algorithms, policies and every key"),
 }

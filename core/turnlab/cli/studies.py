@@ -8,6 +8,7 @@ from turnlab.cli.arguments import Arguments, parse
 from turnlab.cli.launching import check_launcher, detached, launch
 from turnlab.cli.request import OPTIONS, Request
 from turnlab.settings import InputError
+from turnlab.study.advice import require_extras
 from turnlab.study.pilot import estimate, pilot_of
 from turnlab.study.plan import other_code
 from turnlab.study.schedule import needed
@@ -77,7 +78,11 @@ def pilot(words: list[str]) -> int:
 
 def plan(words: list[str]) -> int:
     arguments = parse(words, *OPTIONS, "detach")
-    _show(Request(arguments), arguments)
+    _show(request := Request(arguments), arguments)
+    try:
+        require_extras(needed(request.plan.graph.stages.values(), arguments.store))
+    except InputError as error:
+        print(f"turnlab: warning: {error}", file=sys.stderr)
     return 0
 
 

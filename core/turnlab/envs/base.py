@@ -5,6 +5,7 @@ import sys
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import accumulate, pairwise
 from typing import Any
 
 from turnlab.settings import InputError, setting
@@ -17,6 +18,7 @@ SPLITS = {
     "demos": range(40_001, 100_001),
     "pretrain": range(100_001, 1_000_001),
 }
+VALIDATION_SHARE, MOST_VALIDATED = 0.1, 64  # of the training tasks in a file
 ABILITIES = {  # what an environment may lack, and what needs it
     "expert": ("expert() method", "sft.demos, policy=expert and pretrain"),
     "actions": ("actions() method", "policy=random"),
@@ -75,6 +77,10 @@ class EnvConfig(ABC):
         if self.offers("submissions") and not judged:
             raise InputError(f"{self.name} submits episodes to a judge. Name one, as judge=MODEL or judge=endpoint.")
 
+    def lacks(self) -> str | None:
+        """What this machine is missing for it. `plan` warns of that, and nothing starts."""
+        return None
+
     def rest(self) -> None:  # noqa: B027
         """A stage is over: let go of whatever its episodes shared."""
 
@@ -122,3 +128,43 @@ class EnvConfig(ABC):
         )
         near = self.splits().keys() - set(apart)
         return [split for split, own in self.splits().items() if split in near and any(seed in own for seed in seeds)]
+
+
+@dataclass
+class ListedConfig(EnvConfig):
+    """An environment whose tasks come from files. They are numbered from 1: test, then training, then validation."""
+
+    @abstractmethod
+    def listed(self) -> Mapping[str, Sequence[Any]]:
+        """What each task is made from, by split."""
+
+    def data_lacks(self) -> str | None:
+        """Why the files are not to be had. A study can still be planned."""
+        return None
+
+    @staticmethod
+    def divided(tasks: Sequence[Any]) -> dict[str, Sequence[Any]]:
+        cut = len(tasks) - int(VALIDATION_SHARE * len(tasks))
+        return {"train": tasks[:cut], "validation": tasks[cut:]}
+
+    def splits(self) -> Mapping[str, Sequence[int]]:
+        if self.data_lacks():
+            return SPLITS
+        listed = self.listed()
+        ends = pairwise(accumulate(map(len, listed.values()), initial=1))
+        return {split: range(*span) for split, span in zip(listed, ends, strict=True)}
+
+    def sizes(self) -> dict[str, int]:
+        if self.data_lacks():
+            return {}
+        sizes = {split: len(seeds) for split, seeds in self.splits().items()}
+        return {
+            "eval.tasks": sizes.get(self.split or "test") or 1,
+            "train.tasks": sizes["train"] or 1,
+            "train.validation_tasks": min(sizes["validation"], MOST_VALIDATED),
+        }
+
+    def numbered(self, seed: int) -> Any:
+        if not 1 <= seed <= len(tasks := [task for own in self.listed().values() for task in own]):
+            raise InputError(f"env.task_seeds: the tasks are numbered from 1 to {len(tasks)}, so there is no {seed}.")
+        return tasks[seed - 1]

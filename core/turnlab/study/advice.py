@@ -3,7 +3,7 @@
 import importlib.util
 import os
 import shutil
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterator
 
 from turnlab.policies import TINY_VISION_TASKS, UNTRAINABLE, VLLM_PYTHON
 from turnlab.policies.networks import network_in
@@ -49,8 +49,12 @@ def warnings(config: RunConfig, trains: bool = True) -> Iterator[str]:
         )
 
 
-def require_extras(stages: Iterable[Stage]) -> None:
+def require_extras(stages: Collection[Stage]) -> None:
     configs = [stage.spec["config"] for stage in stages]
+    played = {repr(stage.spec["config"].get("env")): stage.spec["config"] for stage in stages if stage.kind != "tasks"}
+    for env in (RunConfig.from_sections({"env": each["env"]}).env for each in played.values() if "env" in each):
+        if lack := env.lacks():
+            raise InputError(f"env={env.name} cannot start: {lack}")
     if any(config.get("train", {}).get("wandb") for config in configs) and not importlib.util.find_spec("wandb"):
         raise InputError("train.wandb needs an extra: pip install 'turnlab[wandb]'.")
     if any(config.get("sampler", {}).get("name") == "vllm" for config in configs):

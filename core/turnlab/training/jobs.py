@@ -195,7 +195,7 @@ def _sft(stage: _Stage) -> Result:
         started = time.monotonic()
         loss = warm_start(policy, chats, config, stage.args["seed"])
         policy.merge_adapter()  # RL's reference is this model, and its adapter a new one
-    result = {"loss": loss, "demonstrations": len(chats), "seconds": time.monotonic() - started}
+    result: Result = {"loss": loss, "demonstrations": len(chats), "seconds": time.monotonic() - started}
     if (won := len(stage.chats("demos", wins_only=True))) < config.demos:
         result["note"] = f"the expert won only {won} of the {config.demos} demonstrations. Raise env.max_steps."
     return result | stage.save(policy)

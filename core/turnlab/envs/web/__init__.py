@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from turnlab.envs.base import ListedConfig
 from turnlab.envs.browser import BrowserConfig
 from turnlab.envs.web import hosts
 from turnlab.envs.web.checks import needs_judge
@@ -17,11 +18,10 @@ from turnlab.settings import DataPath, InputError, setting, unknown
 from turnlab.types import Env, Task
 
 BLOCKED = r"(?i)verify(ing)? (that )?you are (a )?human|are you a robot|unusual traffic|characters you see below"
-VALIDATION_SHARE, MOST_VALIDATED = 0.1, 64
 
 
 @dataclass
-class WebConfig(BrowserConfig):
+class WebConfig(BrowserConfig, ListedConfig):
     name: str = "web"
     data: str | None = None
     train_data: str | None = None
@@ -123,22 +123,8 @@ class WebConfig(BrowserConfig):
         if processes > 1 and self.stateful and not self.site().own:
             yield f"train.processes={processes} would share a site that has state. Give its address a {PORT}."
 
-    def splits(self) -> Mapping[str, Sequence[int]]:
-        test, every = len(self._read(self.data)), len(self._tasks())
-        train = every - int(VALIDATION_SHARE * (every - test))
-        return {
-            "test": range(1, test + 1),
-            "train": range(test + 1, train + 1),
-            "validation": range(train + 1, every + 1),
-        }
-
-    def sizes(self) -> dict[str, int]:
-        test, train, validation = map(len, self.splits().values())
-        return {
-            "eval.tasks": test,
-            "train.tasks": train or 1,
-            "train.validation_tasks": min(validation, MOST_VALIDATED),
-        }
+    def listed(self) -> Mapping[str, Sequence[Task]]:
+        return {"test": self._read(self.data), **self.divided(self._read(self.train_data))}
 
     def seeds(self, split: str, count: int, skip: int = 0, key: str | None = None) -> Sequence[int]:
         if count and split != "test" and not self.train_data:
@@ -149,9 +135,7 @@ class WebConfig(BrowserConfig):
         return {name: getattr(self, name) for name in ("name", "data", "train_data", "task") if getattr(self, name)}
 
     def make_task(self, seed: int) -> Task:
-        if not 1 <= seed <= len(tasks := self._tasks()):
-            raise InputError(f"env.task_seeds: the tasks are numbered from 1 to {len(tasks)}, so there is no {seed}.")
-        task = tasks[seed - 1]
+        task: Task = self.numbered(seed)
         return task if seed in self.splits()["test"] else replace(task, id=f"train/{task.id}")
 
     def reworded(self, task: Task, goal: str) -> Task:

@@ -1,0 +1,49 @@
+"""The verb `mutate`."""
+
+import os
+import shutil
+import sys
+from itertools import islice
+from pathlib import Path
+
+from turnlab.cli.arguments import parse
+from turnlab.envs.swe import SWEConfig, trees
+from turnlab.envs.swe.mutation import instances_of
+from turnlab.envs.swe.sandbox import Sandbox, bubblewrap_lacks
+from turnlab.settings import InputError
+from turnlab.store.files import as_lines, write_lines
+from turnlab.study.keys import build, parse_seeds, require
+
+KEYS = ["env.python", "env.memory", "env.disk", "env.test_timeout"]
+
+
+def mutate(words: list[str]) -> int:
+    arguments = parse(words, "repo", "count", "seed")
+    require(arguments.overrides, [*KEYS, *arguments.own_keys])
+    env = build({"env": SWEConfig}, {key: values[0] for key, values in arguments.overrides.items()})["env"]
+    if "repo" not in arguments.options or not (repo := Path(arguments.options["repo"]).expanduser().resolve()).is_dir():
+        raise InputError("this verb needs repo=FOLDER: a Python project whose tests pass under pytest.")
+    count, seed = (
+        int(arguments.number("count", whole=True) or 20),
+        parse_seeds("seed", arguments.options.get("seed", 0)),
+    )
+    python = str(Path(shutil.which(env.python or sys.executable) or env.python).absolute())
+    if lack := bubblewrap_lacks(python, os.environ.get("PATH")):
+        raise InputError(lack)
+    path, tracked = arguments.out.resolve() / "instances.jsonl", (repo / ".git").exists()
+    if not tracked and path.is_relative_to(repo):
+        raise InputError(f"the agent would read instances that are inside {repo}. Choose another out.")
+    try:
+        commit = trees.git(repo, "rev-parse", "--verify", "HEAD").decode().strip() if tracked else ""
+        made = instances_of(repo, commit, Sandbox(python, env.memory, env.disk), env.test_timeout, seed[0])
+        rows = [{"repo": os.path.relpath(repo, path.parent)} | row for row in islice(made, count)]
+    except trees.Broken as error:
+        raise InputError(f"{repo}: {error}") from error
+    if not rows:
+        print(f"turnlab: the tests of {repo} notice none of its mutants.", file=sys.stderr)
+        return 1
+    if path.exists() and path.read_bytes() != as_lines(rows):
+        raise InputError(f"{path} exists and holds other instances. Move it, or choose another out.")
+    write_lines(path, rows)
+    print(f"{len(rows)} instances{', which is all that its tests notice' * (len(rows) < count)}: {path}")
+    return 0

@@ -1,0 +1,72 @@
+"""Plans with Fast Downward, on the part of a game that bears on its goal.
+
+Its search is blind, and takes ten seconds in a whole kitchen. Most of that is spent on things that no plan touches.
+"""
+
+import re
+from collections.abc import Iterable, Mapping
+from functools import cache, lru_cache
+from typing import Any
+
+import fast_downward
+
+from turnlab.envs.alfworld.games import ground
+
+Fact = tuple[str, ...]  # a predicate and its arguments
+ELSEWHERE = "elsewhere"  # any place that holds nothing of use
+IGNORED = ("checked", "objectatlocation", "wasinreceptacle")  # no action or goal asks for them
+
+library = cache(fast_downward.load_lib)
+
+
+def plan(domain: str, goal: str, facts: Iterable[Fact], types: Mapping[str, str]) -> tuple[str, ...]:
+    """Ground actions that win, or none where none do."""
+    facts = sorted(fact for fact in facts if fact[0] not in IGNORED)
+    kept = _relevant(_types_in(domain), _types_in(goal), facts, types)
+    own = [(*fact[:2], ELSEWHERE) if fact[0] == "atlocation" and fact[2] not in kept else fact for fact in facts]
+    objects = " ".join(f"{name} - {types[name]}" for name in sorted(kept) if name in types)
+    start = " ".join(f"({' '.join(fact)})" for fact in own if set(fact[1:]) <= kept | {ELSEWHERE})
+    return _solved(
+        domain,
+        f"(define (problem p) (:domain alfred) (:objects {objects} {ELSEWHERE} - location) (:init {start}) {goal}",
+    )
+
+
+@lru_cache(maxsize=64)
+def _types_in(pddl: str) -> frozenset[str]:
+    return frozenset(re.findall(r"\b\w+type\b", re.sub(r";.*", "", pddl.lower())))
+
+
+def _relevant(
+    appliances: frozenset[str], wanted: frozenset[str], facts: list[Fact], types: Mapping[str, str]
+) -> set[str]:
+    """The goal's objects and any that is held; where they are; the appliances; and a place to put each."""
+
+    def table(predicate: str) -> list[Any]:
+        return [fact[1:] for fact in facts if fact[0] == predicate]
+
+    kind, place = dict(table("objecttype") + table("receptacletype")), dict(table("receptacleatlocation"))
+    ((agent, here),), held = table("atlocation"), [thing for _, thing in table("holds")]
+    closed = {each for (each,) in set(table("openable")) - set(table("opened"))}
+    things = {thing for thing, _ in table("objecttype") if kind[thing] in wanted}.union(held)
+    receptacles = {holder for thing, holder in table("inreceptacle") if thing in things}
+    receptacles |= {each for each in place if kind.get(each) in appliances}
+    stops = {here, *(place[each] for each in receptacles if each in place)}
+    takers = [
+        {own for own, thing in table("cancontain") if thing == kind[each]} for each in held if kind[each] not in wanted
+    ]
+    for kinds in (wanted, *takers):  # one that is on the way is best, and then one that is open
+        fit = sorted((each for each in place if kind.get(each) in kinds), key=lambda each: each in closed)
+        receptacles |= {*fit[:1], *(each for each in fit if place[each] in stops)}
+    entities = things | receptacles
+    named = {each for each in appliances | wanted if each in types}
+    return {agent} | entities | named | {table[each] for table in (kind, place) for each in entities if each in table}
+
+
+@lru_cache(maxsize=50_000)
+def _solved(domain: str, problem: str) -> tuple[str, ...]:
+    if not library().solve_sas(ground(domain, problem, optimize=True)[1].encode(), False):
+        return ()
+    steps = (fast_downward.Operator * library().get_last_plan_length())()
+    library().get_last_plan(steps)
+    return tuple(step.name for step in steps)

@@ -1,0 +1,166 @@
+"""Software-engineering tasks in the format of SWE-bench and SWE-Gym, worked on in a sandbox."""
+
+import hashlib
+import os
+import shutil
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from turnlab.envs.base import ListedConfig
+from turnlab.envs.swe.instances import HUB, LEVELS, Instance, Instances, Unavailable, read_instances
+from turnlab.envs.swe.sandbox import Sandbox, apptainer, bubblewrap_lacks
+from turnlab.settings import InputError, setting, unknown
+from turnlab.types import Env, Task
+
+
+@dataclass
+class SWEConfig(ListedConfig):
+    name: str = "swe"
+    data: str | None = None
+    train_data: str | None = None
+    test_tasks: int | None = setting(None, min=1)  # drawn from `data`, whose others are then for training
+    task: str | None = None  # repositories, joined by +
+    solution: str | None = setting(None, choices=LEVELS)
+    verification: str | None = setting(None, choices=LEVELS)
+    images: str | None = setting(None, identity=False)
+    repos: str | None = setting(None, identity=False)
+    python: str | None = setting(None, identity=False)
+    timeout: float = setting(60.0, above=0)
+    test_timeout: float = setting(900.0, above=0)
+    memory: float = setting(4.0, min=0.05)
+    disk: float = setting(1.0, min=0.001)
+    max_output: int = setting(4000, min=100)
+    copies: int = setting(16, min=1, identity=False)
+    max_faults: float = setting(0.3, min=0, max=1, identity=False)
+
+    def settle(self) -> None:
+        if not self.data:
+            raise InputError("env=swe needs instances, as env.data=FILE or a data set's name. See docs/swe.md.")
+        if self.train_data and self.test_tasks:
+            raise InputError("env.test_tasks divides env.data, so it cannot go with env.train_data.")
+        self.max_steps = self.max_steps or 40
+        self.data, self.train_data = (name and _named(name) for name in (self.data, self.train_data))
+        self.images, self.repos = (name and str(_absolute(name)) for name in (self.images, self.repos))
+        if self.python:
+            self.python = str(_absolute(shutil.which(os.path.expanduser(self.python)) or self.python))  # noqa: PTH111
+        if self.data_lacks():
+            return
+        every = self._every()
+        for repo in set(self.task.split("+") if self.task else ()) - (known := {i.tags()["repo"] for i in every}):
+            raise unknown("env.task", repo, sorted(known))
+        if len({instance.id for instance in every}) < len(every):
+            raise InputError("env.train_data holds a test instance. Take it out.")
+        if (self.test_tasks or 0) > len(self._of_repos(self.data)):
+            raise InputError(f"env.test_tasks is {self.test_tasks}, of {len(self._of_repos(self.data))} instances.")
+        if not self.listed()["test"]:
+            raise InputError("no test instance is of this env.task, env.solution and env.verification.")
+
+    def _every(self) -> list[Instance]:
+        return [each for name in (self.data, self.train_data) if name for each in read_instances(name)]
+
+    def _of_repos(self, name: str | None) -> list[Instance]:
+        instances = read_instances(name) if name else ()
+        return [each for each in instances if not self.task or Path(each.repo).name in self.task.split("+")]
+
+    def instance(self, name: str) -> Instance:
+        return next(each for each in self._every() if each.id == name)
+
+    def listed(self) -> Mapping[str, Sequence[Instance]]:
+        """Levels are picked after the split, so that no choice of them moves an instance across it."""
+        test, train = self._of_repos(self.data), self._of_repos(self.train_data)
+        if self.test_tasks:
+            test = sorted(test, key=_drawn)
+            test, train = test[: self.test_tasks], test[self.test_tasks :]
+        wanted = {name: level for name in ("solution", "verification") if (level := getattr(self, name))}.items()
+        splits = {"test": test, **self.divided(sorted(train, key=_drawn))}
+        return {split: [i for i in own if not wanted or wanted <= i.tags().items()] for split, own in splits.items()}
+
+    def seeds(self, split: str, count: int, skip: int = 0, key: str | None = None) -> Sequence[int]:
+        if count and split != "test" and not (self.train_data or self.test_tasks):
+            raise InputError(
+                f"env.data holds test tasks only. Give those of the {split} split as env.train_data=FILE, or keep only "
+                "N for the test with env.test_tasks=N."
+            )
+        return super().seeds(split, count, skip, key)
+
+    def task_settings(self) -> dict[str, Any]:
+        names = ("name", "data", "train_data", "test_tasks", "task", "solution", "verification")
+        return {name: getattr(self, name) for name in names}
+
+    def make_task(self, seed: int) -> Task:
+        instance = self.numbered(seed)
+        return Task(instance.id, instance.problem, {}, instance.tags())  # no patch goes into the store
+
+    def image_of(self, instance: Instance) -> Path | None:
+        found = (Path(self.images or "", instance.id + suffix) for suffix in (".sif", ""))
+        return next((path for path in found if path.exists()), None) if self.images else None
+
+    def source_of(self, instance: Instance) -> Path | None:
+        data = self.train_data if self.train_data and instance in read_instances(self.train_data) else self.data
+        clone = Path(self.repos or "", instance.repo)
+        return clone.resolve() if self.repos and clone.is_dir() else instance.source(data or "")
+
+    def sandbox_for(self, instance: Instance) -> Sandbox:
+        named = (Path(name) for name in (self.data, self.train_data, self.repos, self.images) if name)
+        hidden = tuple(path.resolve() for path in named if path.exists())
+        return Sandbox(self.python or sys.executable, self.memory, self.disk, self.image_of(instance), hidden)
+
+    def data_lacks(self) -> str | None:
+        try:
+            self._every()
+        except Unavailable as error:
+            return str(error)
+        return None
+
+    def lacks(self) -> str | None:
+        if lack := self.data_lacks():
+            return lack
+        return next(filter(None, (self.lacks_for(each) for own in self.listed().values() for each in own)), None)
+
+    def lacks_for(self, instance: Instance) -> str | None:
+        if not shutil.which("git"):
+            return "patches need git."
+        if self.image_of(instance):
+            return None if apptainer() else "there is no sandbox for env.images: install Apptainer."
+        if not (source := self.source_of(instance)):
+            return (
+                f"{instance.id} has neither an image in env.images nor its code, {instance.repo}, in env.repos or "
+                "beside env.data. docs/swe.md says how to fetch either."
+            )
+        if not instance.base_commit and any(
+            source in Path(name or "").parents for name in (self.data, self.train_data)
+        ):
+            return f"the instances are inside {source}, where the agent would read them. Move them out."
+        return bubblewrap_lacks(self.python or sys.executable, os.environ.get("PATH"))
+
+    def open(self) -> Env:
+        from turnlab.envs.swe.env import SWEEnv
+
+        return SWEEnv(self)
+
+    def at_once(self) -> int:
+        return self.copies
+
+    def rest(self) -> None:
+        from turnlab.envs.swe.env import forget
+
+        forget()
+
+    def offers(self, ability: str) -> bool:
+        return ability in ("expert", "actions", "progress", "native_reward")
+
+
+def _absolute(name: str) -> Path:
+    return Path(name).expanduser().absolute()
+
+
+def _named(name: str) -> Instances:
+    path = _absolute(name)
+    return Instances(name if HUB.fullmatch(name) and not path.exists() else path.resolve())
+
+
+def _drawn(instance: Instance) -> bytes:
+    return hashlib.sha256(instance.id.encode()).digest()

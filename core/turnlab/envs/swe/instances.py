@@ -1,0 +1,149 @@
+"""Reads instances in the format of SWE-bench and SWE-Gym."""
+
+import hashlib
+import json
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+from turnlab.settings import DataPath, InputError, read_text
+
+HUB = re.compile(r"\w[\w.-]*/\w[\w.-]*(?<!\.jsonl)(?<!\.json)(?<!\.parquet)(:\w+)?")
+LEVELS = ("easy", "medium", "hard")
+BOUNDS = {"solution": (8, 31), "verification": (17, 53)}  # the Guide's, in changed lines and in tests
+
+
+class Unavailable(InputError):
+    """The data may be sound, but is not to be had here."""
+
+
+@dataclass(frozen=True)
+class Instance:
+    id: str
+    repo: str
+    problem: str
+    patch: str
+    failing: tuple[str, ...]
+    passing: tuple[str, ...]
+    base_commit: str = ""
+    test_patch: str = ""
+    setup_patch: str = ""
+    hidden_files: tuple[str, ...] = ()
+
+    def tags(self) -> dict[str, str]:
+        lines = len(re.findall(r"^(?!--- |\+\+\+ )[-+]", self.patch, re.MULTILINE))
+        sizes = {"solution": lines, "verification": len(self.failing) + len(self.passing)}
+        levels = {name: LEVELS[sum(size > bound for bound in BOUNDS[name])] for name, size in sizes.items()}
+        return {"repo": Path(self.repo).name, **levels}
+
+    def source(self, data: str) -> Path | None:
+        """The folder that `repo` names, beside the file of instances."""
+        return path.resolve() if Path(data).exists() and (path := Path(data).parent / self.repo).is_dir() else None
+
+
+class Instances(DataPath):
+    def digest(self) -> str:
+        """Of the instances, and of any code that no commit pins."""
+        instances = read_instances(self)
+        folders = dict.fromkeys(filter(None, (each.source(self) for each in instances if not each.base_commit)))
+        return hashlib.sha256(repr([_digest(instances), *(DataPath(f).digest() for f in folders)]).encode()).hexdigest()
+
+
+def _digest(instances: tuple[Instance, ...]) -> str:
+    return hashlib.sha256(repr(instances).encode()).hexdigest()
+
+
+def read_instances(data: str) -> tuple[Instance, ...]:
+    found = _read(str(data), Path(data).stat().st_mtime_ns if Path(data).exists() else 0)
+    if isinstance(found, Unavailable):
+        raise found
+    return found
+
+
+@lru_cache(maxsize=8)
+def _read(data: str, changed: int) -> tuple[Instance, ...] | Unavailable:
+    instances: dict[str, Instance] = {}
+    try:
+        for where, row in _rows(data):
+            try:
+                instance = _instance(row)
+            except ValueError as error:
+                raise InputError(f"{data}, {where}: {error}. docs/swe.md has the format.") from error
+            if instances.setdefault(instance.id, instance) is not instance:
+                raise InputError(f"{data}, {where}: the instance_id {instance.id!r} is there twice.")
+    except Unavailable as error:  # remembered, since a hub takes long to fail
+        return error
+    if not instances:
+        raise InputError(f"{data} holds no instances.")
+    return tuple(instances.values())
+
+
+def _rows(data: str) -> Iterator[tuple[str, Any]]:
+    path = Path(data)
+    if path.is_file() and path.suffix.lower() != ".parquet":
+        text = read_text(path)
+        listed = text.lstrip().startswith("[")
+        for number, line in enumerate([text] if listed else text.split("\n"), 1):
+            try:
+                rows = json.loads(line) if listed else [json.loads(line)] if line.strip() else []
+            except (ValueError, RecursionError) as error:
+                raise InputError(f"{data}, line {number}: not JSON ({error}).") from error
+            yield from ((f"entry {at}" if listed else f"line {number}", row) for at, row in enumerate(rows, 1))
+    elif path.exists() or HUB.fullmatch(data):
+        yield from ((f"row {number}", row) for number, row in enumerate(_table(data), 1))
+    else:
+        raise InputError(f"env.data: there is no file {data}, and it is no name of a Hugging Face data set.")
+
+
+def _table(data: str) -> Any:
+    import datasets
+    import pyarrow.parquet
+
+    path = Path(data)
+    name, _, split = (data, "", "") if path.exists() else data.partition(":")
+    try:
+        if path.is_file():
+            return pyarrow.parquet.read_table(path).to_pylist()
+        saved = any((path / note).exists() for note in ("state.json", "dataset_dict.json"))
+        table = datasets.load_from_disk(name) if saved else datasets.load_dataset(name, split=split or None)
+    except Exception as error:  # each of those libraries has errors of its own
+        cause = str(error).strip().partition("\n")[0]
+        if path.exists():
+            raise InputError(f"env.data: {data} cannot be read as Parquet or a data set: {cause}") from error
+        raise Unavailable(
+            f"env.data: {data} is no file, and could not be fetched as a data set ({cause}). "
+            "Run `turnlab prepare` where there is a network."
+        ) from error
+    return table.get("test", next(iter(table.values()))) if isinstance(table, dict) else table
+
+
+def _instance(row: Any) -> Instance:
+    if not isinstance(row, dict):
+        raise ValueError("an instance must be an object")
+
+    def text(key: str, needed: bool = False) -> str:
+        if not isinstance(value := "" if row.get(key) is None else row[key], str) or (needed and not value.strip()):
+            raise ValueError(f'"{key}" must be text{", and not empty" * needed}')
+        value.encode()  # a lone surrogate raises here
+        return value
+
+    def names(key: str) -> tuple[str, ...]:
+        value = row.get(key) or []
+        try:
+            value = json.loads(value) if isinstance(value, str) else value
+        except ValueError:
+            value = None
+        if not isinstance(value, list) or not all(isinstance(name, str) and "\0" not in name for name in value):
+            raise ValueError(f'"{key}" must be a list of names')
+        return tuple(dict.fromkeys(value))
+
+    needed = [text(key, needed=True) for key in ("instance_id", "repo", "problem_statement", "patch")]
+    if "\0" in needed[0] + needed[1] or not re.fullmatch(r"(\w[\w./-]*)?", text("base_commit")):
+        raise ValueError('"instance_id", "repo" or "base_commit" is no name')
+    if not names("FAIL_TO_PASS"):
+        raise ValueError('"FAIL_TO_PASS" names no test')
+    rest = text("base_commit"), text("test_patch"), text("setup_patch"), names("hidden_files")
+    return Instance(needed[0], needed[1], needed[2], needed[3], names("FAIL_TO_PASS"), names("PASS_TO_PASS"), *rest)
