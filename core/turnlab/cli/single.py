@@ -69,6 +69,18 @@ RECIPES: dict[str, Settings] = {  # of the shipped models
         "pretrain.habit_updates": 100,
         "pretrain.habit_aimless": 0.8,
     },
+    "tiny_alfworld": {  # aimless play alone, so that it knows no task type
+        "env": "alfworld",
+        "env.train_split": "valid_train",
+        "pretrain.tasks": 184,
+        "pretrain.vocabulary": 768,
+        "pretrain.layers": 2,
+        "pretrain.batch_size": 8,
+        "pretrain.updates": 0,
+        "pretrain.habit_updates": 250,
+        "pretrain.habit_lr": 3e-3,
+        "pretrain.habit_aimless": 1.0,
+    },
 }
 PLAY = ("env", "policy", "context", "sampler", "endpoint", "eval", "judge")
 AUDITED = ("accuracy", "precision", "recall", "f1", "episodes", "goals", "unjudged", "model_labelled")

@@ -283,7 +283,14 @@ class Graph:
     def pretraining(self, config: RunConfig, seed: int) -> str:
         """Two stages, so that the short second one can be redone alone."""
         settings, skip, mixed = config.pretrain, 0, config.env.offers("actions")
-        plays: dict[str, list[str]] = {play: [] for play in (PLAY_NOISE if mixed else ["expert"])}
+        rest = 1 - settings.habit_aimless
+        habit_mix = {"expert": rest * 2 / 3, "careless": rest / 3, "aimless": settings.habit_aimless}
+        skill = ("skill", SKILL_MIX if mixed else {"expert": 1.0}, settings.updates, settings.lr)
+        habit = ("habit", habit_mix, settings.habit_updates if mixed else 0, settings.habit_lr)
+        if not (phases := [phase for phase in (skill, habit) if phase[2]]):
+            raise InputError("pretrain.updates=0 leaves nothing to train, without the habit's stage.")
+
+        plays: dict[str, list[str]] = {play: [] for _, mix, _, _ in phases for play in mix if mix[play]}
         for env, share in config.env.pretraining_mix():
             env.settle()
             seeds = env.seeds("pretrain", max(1, round(share * settings.tasks)), skip)
@@ -296,14 +303,8 @@ class Graph:
         }
         if config.context != ContextConfig():
             shape["context"] = config.context
-        rest = 1 - settings.habit_aimless
-        habit_mix = {"expert": rest * 2 / 3, "careless": rest / 3, "aimless": settings.habit_aimless}
         model: list[str] = []
-        for label, mix, updates, lr in (
-            ("skill", SKILL_MIX if mixed else {"expert": 1.0}, settings.updates, settings.lr),
-            ("habit", habit_mix, settings.habit_updates if mixed else 0, settings.habit_lr),
-        ):
-            if updates:
-                args = {"mix": mix, "updates": updates, "lr": lr, "batch_size": settings.batch_size, "seed": seed}
-                model = [self._add("pretrain", shape, args, label, updates / 3, model=model, **plays)]
+        for label, mix, updates, lr in phases:
+            args = {"mix": mix, "updates": updates, "lr": lr, "batch_size": settings.batch_size, "seed": seed}
+            model = [self._add("pretrain", shape, args, label, updates / 3, model=model, **plays)]
         return model[0]

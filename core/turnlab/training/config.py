@@ -95,7 +95,7 @@ class PretrainConfig:
     heads: int = setting(4, min=1)
     layers: int = setting(3, min=1)
     batch_size: int = setting(32, min=1)
-    updates: int = setting(4500, min=1)
+    updates: int = setting(4500, min=0)
     lr: float = setting(3e-3, above=0)
     habit_updates: int = setting(300, min=0)
     habit_lr: float = setting(5e-4, above=0)

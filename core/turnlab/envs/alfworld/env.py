@@ -131,14 +131,17 @@ class ALFWorldEnv:
 
     def reset(self, task: Task) -> Observation:
         self._position = (game := _game(task.data["game"])).start
+        self._best = 0.0
         return Observation(game.opening)
 
     def step(self, action: str) -> Step:
         self._position, text = self._position.after(" ".join(action.lower().split()))
         if self._position.won:
-            return Step(Observation(text), 1.0, End.WON)
+            return Step(Observation(text), 1.0, End.WON, metrics={"progress": 1.0})
         left, whole = len(self._position.plan), len(self._position.game.start.plan)
-        return Step(Observation(text), max(0, whole - left) / whole if left and whole else 0.0)
+        progress = max(0, whole - left) / whole if left and whole else 0.0
+        self._best = max(self._best, progress)
+        return Step(Observation(text), progress, metrics={"progress": self._best})
 
     def expert(self) -> str:
         return next(iter(self._position.plan), "look")
