@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from turnlab.cli.arguments import Arguments, parse
-from turnlab.cli.request import OPTIONS, Request, study_name
+from turnlab.cli.request import OPTIONS, Request, every_request, study_name
 from turnlab.settings import InputError, unknown
 from turnlab.store.results import SearchResults, StudyResults
 from turnlab.study import files
@@ -27,7 +27,8 @@ def report(words: list[str]) -> int:
         return _from_reference(arguments, name)
     if source != "runs":
         raise unknown("from", source, ["runs", "reference", "FOLDER/results.json"])
-    manifests = [Request(arguments, study).manifest for study in (files.shipped() if name == "all" else [name])]
+    requests, status = every_request(arguments) if name == "all" else ([Request(arguments)], 0)
+    manifests = [request.manifest for request in requests]
     started = [
         manifest
         for manifest in manifests
@@ -40,7 +41,7 @@ def report(words: list[str]) -> int:
         )
     for manifest in started:
         manifest.report()
-    return 0
+    return status
 
 
 def _is_search(path: Path) -> bool:

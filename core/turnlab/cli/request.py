@@ -4,6 +4,7 @@ import hashlib
 import re
 import shlex
 import sys
+from collections.abc import Callable
 from pathlib import Path
 
 from turnlab.cli.arguments import Arguments
@@ -92,6 +93,25 @@ class Request:
                 break
             self.plan, self.manifest = self._planned(count)
         return len(self.plan.seeds) > before
+
+
+def every_request(
+    arguments: Arguments, check: Callable[[Request], None] = lambda request: None, download: bool = False
+) -> tuple[list[Request], int]:
+    """Each study that has this scale, and the exit status so far. One that is refused does not stop the others."""
+    requests, status = [], 0
+    for name in files.shipped():
+        try:
+            check(request := Request(arguments, name, download))
+            requests.append(request)
+        except files.NoSuchScale:
+            print(f"turnlab: {name} has no such scale, and is left out.", file=sys.stderr)
+        except InputError as error:
+            print(f"turnlab: {name}: {error}", file=sys.stderr)
+            status = 2
+    if not requests:
+        raise InputError("no study is left.")
+    return requests, status
 
 
 def _seeds(study: files.StudyFile, options: dict[str, str]) -> tuple[list[int], bool]:

@@ -3,23 +3,39 @@
 import dataclasses
 import sys
 from collections import Counter
+from collections.abc import Collection
 
 from turnlab.cli.arguments import Arguments, parse
 from turnlab.cli.launching import check_launcher, detached, launch
-from turnlab.cli.request import OPTIONS, Request
+from turnlab.cli.request import OPTIONS, Request, every_request, study_name
 from turnlab.settings import InputError
 from turnlab.study.advice import require_extras
 from turnlab.study.pilot import estimate, pilot_of
 from turnlab.study.plan import other_code
 from turnlab.study.schedule import needed
+from turnlab.study.stages import Stage
 
 LISTED = 60  # arms and comparisons that `plan` prints
 
 
 def run(words: list[str]) -> int:
     arguments = parse(words, *OPTIONS, "detach")
-    request = Request(arguments, download=True)
-    check_launcher(arguments, request.plan.graph.stages.values())
+    if study_name(arguments) != "all":
+        return _run(Request(arguments, download=True), arguments)
+    requests, status = every_request(arguments, lambda request: check_launcher(arguments, _stages(request)), True)
+    if arguments.launcher.name == "local" and "max_hours" not in arguments.options:  # on one set of warm workers
+        stages = {stage.id: stage for request in requests for stage in _stages(request)}
+        launch(stages.values(), arguments, arguments.store / "studies" / "all")
+        arguments.options.pop("redo", None)
+    return max([status, *(_run(request, arguments) for request in requests)])
+
+
+def _stages(request: Request) -> Collection[Stage]:
+    return request.plan.graph.stages.values()
+
+
+def _run(request: Request, arguments: Arguments) -> int:
+    check_launcher(arguments, _stages(request))
     _check_cap(request, arguments)
     while (complete := _launch(request, arguments)) and request.grow():
         print(f"Some comparisons are undecided: going on to {len(request.plan.seeds)} seeds.", file=sys.stderr)
@@ -34,7 +50,7 @@ def _launch(request: Request, arguments: Arguments) -> bool:
     if arguments.launcher.name == "slurm":
         arguments.workspace()
         request.manifest.save(request.notes / "manifest.json")
-    return launch(request.plan.graph.stages.values(), arguments, request.notes)
+    return launch(_stages(request), arguments, request.notes)
 
 
 def _check_cap(request: Request, arguments: Arguments) -> None:
@@ -56,7 +72,7 @@ def prepare(words: list[str]) -> int:
     arguments = parse(words, *OPTIONS)
     request = Request(arguments, download=True)
     local = dataclasses.replace(arguments, launcher=dataclasses.replace(arguments.launcher, name="local"))
-    stages = request.plan.graph.stages.values()
+    stages = _stages(request)
     tasks = [stage for stage in stages if stage.kind == "tasks"]
     if not launch(tasks, local, request.notes, [stage.id for stage in tasks]):
         return 1
@@ -78,16 +94,18 @@ def pilot(words: list[str]) -> int:
 
 def plan(words: list[str]) -> int:
     arguments = parse(words, *OPTIONS, "detach")
-    _show(request := Request(arguments), arguments)
-    try:
-        require_extras(needed(request.plan.graph.stages.values(), arguments.store))
-    except InputError as error:
-        print(f"turnlab: warning: {error}", file=sys.stderr)
-    return 0
+    requests, status = every_request(arguments) if study_name(arguments) == "all" else ([Request(arguments)], 0)
+    for request in requests:
+        _show(request, arguments)
+        try:
+            require_extras(needed(_stages(request), arguments.store))
+        except InputError as error:
+            print(f"turnlab: warning: {error}", file=sys.stderr)
+    return status
 
 
 def _show(request: Request, arguments: Arguments) -> None:
-    manifest, stages = request.manifest, request.plan.graph.stages.values()
+    manifest, stages = request.manifest, _stages(request)
     left = needed(stages, arguments.store)
     ids, header = {stage.id for stage in left}, manifest.header
     to_run = Counter(run.arm for run in manifest.runs if not ids.isdisjoint([run.rl, *sum(run.tests.values(), ())]))

@@ -102,7 +102,9 @@ def take(root: Path) -> Path:
         folder.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=folder.parent, prefix=".") as scratch:
             copy = Path(scratch) / "copy"
-            shutil.copytree(PACKAGE, copy / PACKAGE.name, ignore=shutil.ignore_patterns("__pycache__", "_bundled"))
+            for name in _files(PACKAGE):  # copytree would hide a full disk in a list of files
+                (copy / PACKAGE.name / name).parent.mkdir(parents=True, exist_ok=True)
+                shutil.copyfile(PACKAGE / name, copy / PACKAGE.name / name)
             if _describe(copy / PACKAGE.name).name != _with_modules(()).name:
                 raise InputError("turnlab's code changed while this command began. Run it again.")
             _copy_modules(copy / plugins.COPIES.name)

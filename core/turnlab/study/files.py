@@ -124,7 +124,11 @@ def load(study: str, scale: str | None) -> StudyFile:
         cause = " ".join(str(error).replace('in "<unicode string>", ', "at ").split())
         raise InputError(f"{path} is not a valid study file: {cause}") from error
     except InputError as error:
-        raise InputError(f"{path}: {error}") from error
+        raise type(error)(f"{path}: {error}") from error
+
+
+class NoSuchScale(InputError):
+    """`study=all` passes over such a study."""
 
 
 class _Reader:
@@ -142,7 +146,7 @@ class _Reader:
             scales[name] = mapping(scales[name], f"scale {name}", SCALE_ENTRIES)
         scale = scale or (next(iter(scales)) if len(scales) == 1 else DEFAULT_SCALE)
         if scale not in scales:
-            raise unknown("scale", scale, scales)
+            raise NoSuchScale(unknown("scale", scale, scales))
         # All are read, so that a smoke run also finds a mistyped key in the scale that runs overnight.
         read = {name: self.at_scale(top, name, entries) for name, entries in scales.items()}
         names = _names(list(read.values()))

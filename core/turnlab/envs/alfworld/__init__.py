@@ -66,7 +66,7 @@ class ALFWorldConfig(ListedConfig):
 
     def lacks(self) -> str | None:
         if not importlib.util.find_spec("fast_downward"):
-            return "it needs an extra: pip install '.[alfworld]', in turnlab's folder."
+            return "it needs an extra: pip install 'turnlab[alfworld]'."
         return self.data_lacks()
 
     def listed(self) -> Mapping[str, Sequence[tuple[str, str]]]:

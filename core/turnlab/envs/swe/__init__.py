@@ -1,6 +1,7 @@
 """Software-engineering tasks in the format of SWE-bench and SWE-Gym, worked on in a sandbox."""
 
 import hashlib
+import importlib.util
 import os
 import shutil
 import sys
@@ -134,6 +135,8 @@ class SWEConfig(ListedConfig):
             source in Path(name or "").parents for name in (self.data, self.train_data)
         ):
             return f"the instances are inside {source}, where the agent would read them. Move them out."
+        if not self.python and not importlib.util.find_spec("pytest"):
+            return "it needs an extra: pip install 'turnlab[swe]'. Or name a Python that has pytest, in env.python."
         return bubblewrap_lacks(self.python or sys.executable, os.environ.get("PATH"))
 
     def open(self) -> Env:
