@@ -1,9 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
-STUDIES ?= $(basename $(notdir $(wildcard studies/*.yaml ablations/*.yaml)))
+STUDIES ?= $(filter-out %.search,$(basename $(notdir $(wildcard results/reference/*.json))))
 
-.PHONY: study test test-cluster bench bench-store lint setup browser reference reference-search
+.PHONY: study test test-cluster test-exhaustive bench bench-store lint setup browser reference reference-search
 
 study: $(READY)
 	$(BIN)/python studies/run.py study=reward_sparsity
@@ -14,6 +14,10 @@ test: $(READY) browser
 # Kills, full disks, no network, all of MiniWoB, and real SLURM and vLLM; see tests/README.md.
 test-cluster: $(READY) browser
 	$(BIN)/pytest --numprocesses=2 --dist=worksteal tests/cluster
+
+# Every case of what the others sample, such as all of ALFWorld's games. It needs the same set-up.
+test-exhaustive: $(READY) browser
+	$(BIN)/pytest --numprocesses=2 --dist=worksteal -m exhaustive
 
 # Against TRL and Selenium, on an idle machine; see docs/performance.md.
 bench: $(READY)
@@ -35,7 +39,8 @@ browser: $(READY)
 	@$(BIN)/python -c 'from turnlab.envs.browser import chromium_on_path as found; exit(not found())' \
 		|| $(BIN)/playwright install chromium
 
-# Measures the studies, and replaces the committed results and reports. small_model needs vLLM; see .ci/vllm.
+# Measures the studies, and replaces the committed results and reports. small_model needs vLLM (see .ci/vllm), and
+# task_diversity ALFWORLD_DATA.
 reference: $(READY)
 	for study in $(STUDIES); do \
 		$(BIN)/turnlab study=$$study || exit 1; \
@@ -54,5 +59,5 @@ reference-search: $(READY)
 
 $(READY): pyproject.toml constraints.txt
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	$(BIN)/python -m pip install --quiet --no-compile --constraint constraints.txt --editable '.[dev]'
 	touch $@

@@ -66,7 +66,10 @@ def turnlab(tmp_path, monkeypatch, capfd):
 
     def run(line):
         forget_user_code()
-        status = main(line.split() if isinstance(line, str) else line)
+        words = line.split() if isinstance(line, str) else line
+        if not any(word.startswith("launcher") for word in words) and not {"compare", "--help"} & set(words[:1]):
+            words = [*words, *["launcher.workers=1"] * bool(words)]  # each worker takes seconds to import torch
+        status = main(words)
         return status, "".join(capfd.readouterr())
 
     yield run

@@ -225,6 +225,13 @@ def chat_server():
         served.shutdown()
 
 
+def exhaustive(*values):
+    """A case that only `make test-exhaustive` runs."""
+    import pytest
+
+    return pytest.param(*values, marks=pytest.mark.exhaustive)
+
+
 SWE_EXAMPLE = HOME / "studies/swe_example/instances.jsonl"
 
 

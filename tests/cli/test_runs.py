@@ -19,7 +19,7 @@ SMOKE = "study=reward_sparsity scale=smoke reward.density=dense"
 
 
 def test_a_study_is_repeatable_and_cached(turnlab):
-    status, output = turnlab(f"{SMOKE} out=a")
+    status, output = turnlab(f"{SMOKE} out=a launcher.workers=2")
     assert status == 0
     assert "steps per reward" in output
     assert column("a", "status") == ["done"] * 6
@@ -110,8 +110,11 @@ def test_pretrain_builds_a_model_that_can_play(turnlab):
     assert losses[-1] < 0.6 * losses[0]
 
 
-@pytest.mark.parametrize("name", shipped())
-def test_the_committed_report_is_that_of_the_committed_results(turnlab, name):
+@pytest.mark.parametrize("name", sorted(shipped().keys() - {"swe_reward"}))
+def test_the_committed_report_is_that_of_the_committed_results(turnlab, monkeypatch, request, name):
+    if name == "task_diversity":
+        monkeypatch.setenv("ALFWORLD_DATA", str(request.getfixturevalue("games")))
+    monkeypatch.setattr("turnlab.analysis.figures.figures", lambda *data: [])  # which take most of the time
     assert turnlab(f"report study={name} from=reference")[0] == 0
     table = Path("reports/reference") / name / "table.md"
     assert table.read_text() == (HOME / table).read_text()

@@ -1,3 +1,4 @@
+import math
 import os
 import random
 import shlex
@@ -9,7 +10,8 @@ from pathlib import Path
 import psutil
 import pytest
 
-from support import COMMAND, column, wait_for
+from support import COMMAND, column, exhaustive, wait_for
+from turnlab.store.snapshots import PACKAGE, _files
 
 SMOKE = "study=reward_sparsity scale=smoke"
 
@@ -28,7 +30,8 @@ def stamps(name):
     return {(path, path.stat().st_mtime_ns) for path in Path("killed").glob(f"results/runs/rl-*/{name}")}
 
 
-def test_a_smoke_study_has_the_same_weights_locally_on_slurm_and_after_20_kills(turnlab, slurm):  # T11, L2, L4
+@pytest.mark.parametrize("kills", [6, exhaustive(20)])
+def test_a_smoke_study_has_the_same_weights_locally_on_slurm_and_after_kills(turnlab, slurm, kills):  # T11, L2, L4
     assert turnlab(f"{SMOKE} out=local")[0] == 0
     weights = column("local", "weights_sha256")
     assert len(weights) == 18
@@ -39,7 +42,7 @@ def test_a_smoke_study_has_the_same_weights_locally_on_slurm_and_after_20_kills(
     assert tasks == {"0", "1", "2"}  # five packs of runs were split at MaxArraySize
 
     line, rng = f"{SMOKE} out=killed train.checkpoint_seconds=0", random.Random(0)
-    for kill in range(20):
+    for kill in range(kills):
         slow = [*COMMAND, *line.split(), "launcher.workers=1"]  # or many cores would finish it between two kills
         driver = psutil.Popen(slow, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
         # Counted from the start, from new metrics or from a checkpoint, or most would land in the imports.
@@ -75,10 +78,11 @@ def test_two_drivers_never_run_a_stage_twice():
 
 def test_a_full_disk_is_named_and_loses_nothing():
     Path("disk").mkdir()
+    code = sum(math.ceil((PACKAGE / name).stat().st_size / 4096) * 4 for name in _files(PACKAGE))
     done = isolated(
         "-m",
-        """
-        mount -t tmpfs -o size=8800k none disk
+        f"""
+        mount -t tmpfs -o size={code + 2100}k none disk  # room for the snapshot and one model
         turnlab study=s.yaml out=disk launcher.workers=1; echo "first: $?"
         mount -o remount,size=50m disk
         turnlab plan study=s.yaml out=disk

@@ -7,7 +7,7 @@ import psutil
 import pytest
 import torch
 
-from support import COMMAND, column, documented, gap, read_csv, wait_for
+from support import COMMAND, column, documented, exhaustive, gap, read_csv, wait_for
 
 ONE = "study=s.yaml seeds=1 algo=ppo algo.group_size=4"
 
@@ -29,7 +29,7 @@ def curve(out, name):
     return [float(row[name]) for row in read_csv(next(Path(out).rglob("curves.csv")))[1:]]
 
 
-@pytest.mark.parametrize("parallel", ["ddp", "fsdp"])
+@pytest.mark.parametrize("parallel", [exhaustive("ddp"), "fsdp"])
 def test_two_slurm_tasks_and_a_killed_local_pair_give_the_same_weights(turnlab, slurm, monkeypatch, parallel):  # T11
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
     line = f"{ONE} train.processes=2 train.checkpoint_seconds=0 train.updates=6 train.parallel={parallel}"

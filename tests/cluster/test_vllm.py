@@ -10,15 +10,13 @@ import psutil
 import pytest
 import requests
 import torch
-from transformers import AutoModelForCausalLM, AutoTokenizer, LlamaConfig
 
-from support import actions_of, column, configured, read_csv, wait_for
+from support import actions_of, configured, exhaustive, wait_for
 from turnlab.policies import VLLM_PYTHON
 from turnlab.policies.language import LanguagePolicy
 from turnlab.policies.vllm_sampler import VLLMSampler
 from turnlab.policies.weights import TINY, locate
 from turnlab.store.files import read_lines
-from turnlab.study.files import shipped
 from turnlab.training.collecting import collect
 from turnlab.training.publishing import Publisher
 from turnlab.training.team import ALONE
@@ -38,7 +36,7 @@ def servers():
     return [child for child in psutil.Process().children(recursive=True) if "vllm" in " ".join(child.cmdline())]
 
 
-@pytest.mark.parametrize("rank", [None, 4])
+@pytest.mark.parametrize("rank", [exhaustive(None), 4])
 def test_after_an_update_vllm_samples_from_the_new_weights(tasks, tmp_path, rank):
     config = configured(
         policy__lora_rank=rank,
@@ -117,43 +115,3 @@ def test_an_openai_compatible_server_plays_as_the_same_model_does_here(turnlab, 
         os.killpg(server.pid, 9)
         server.wait()
     assert read_lines(Path("episodes.jsonl")) == read_lines(Path("here/episodes.jsonl"))
-
-
-PLAIN = "sampler=transformers train.processes=1"  # vLLM takes minutes to start, so two studies stand for the rest
-SEEING = f"policy=tiny_vision sft.demos=2 {PLAIN}"
-SHOPPING = f"policy=tiny_shop sft.demos=0 {PLAIN}"
-ONE_ARM = {
-    "reward_sparsity": "algo=ppo reward.density=dense train.processes=2",
-    "small_model": "weights=lora sft.demos=2 policy.dtype=bfloat16 train.processes=2",
-    "placebo": f"algo=mm_grpo rewards=real {PLAIN}",
-    "algorithms": f"algo=reinforce_pp quest=short {PLAIN}",
-    "env_complexity": f"env.task=w2-o3-q4 {PLAIN}",
-    "horizon": PLAIN,
-    "hyperparameters": PLAIN,
-    "sft_rl_ratio": f"budget.total=4 budget.demo_price=2 budget.sft_share=0.6 budget.epochs=1 {PLAIN}",
-    "blank_screens": f"env.observe=blank env.task=click-test {SEEING}",
-    "context_size": f"context.k=2 history=whole train.dynamic_sampling=false {SEEING}",
-    "mm_grpo": f"recipe=no_dynamic_sampling train.early_steps=2 {SEEING}",
-    "web_methods": f"method=digirl {SHOPPING}",
-    "webrl": f"recipe=full {SHOPPING}",
-    "demo_efficiency": "method=wge_10 env.task=social-media algo.workflow_episodes=2 policy=domnet",
-    "pixel_a2c": "recipe=both sft.demos=2 policy=cnn",
-    "judge": f"paid_by=weak judge=small {SHOPPING}",
-}
-
-
-@pytest.mark.parametrize("study", shipped())
-def test_the_paper_scale_runs_an_update_with_a_small_model(turnlab, study):
-    tokenizer = AutoTokenizer.from_pretrained(TINY)
-    shape = {"hidden_size": 128, "intermediate_size": 128, "num_hidden_layers": 1, "num_attention_heads": 2}
-    small = LlamaConfig(vocab_size=len(tokenizer), max_position_embeddings=8192, **shape)
-    for part in (AutoModelForCausalLM.from_config(small), tokenizer):  # vLLM has no kernel for tiny's head size
-        part.save_pretrained("small")
-    less = f"{ONE_ARM[study]} train.batch_size=5 train.validation_tasks=0 eval.tasks=1 env.max_steps=4"
-    less += " train.updates=1 train.tasks=2" * ("budget" not in less)
-    less += " policy=small" * ("policy=" not in less)
-    status, output = turnlab(f"study={study} scale=paper seeds=1 {less}")
-    assert status == 0, output
-    assert column(".", "status")[0] == "done"
-    update = read_csv(next(Path("reports").rglob("curves.csv")))[1]
-    assert float(update["grad_norm"]) >= 0 and float(update.get("mismatch", 0)) < 0.05

@@ -9,13 +9,14 @@ import psutil
 import pytest
 
 from benchmarks.browsers import farama
-from support import COMMAND, configured, rollouts, wait_for
+from support import COMMAND, configured, exhaustive, rollouts, wait_for
 from turnlab.envs.miniwob import all_tasks
 from turnlab.policies.scripted import ScriptedPolicy
 from turnlab.store.files import read_lines
 
 
-def test_every_task_loads_and_has_farama_s_goal(tmp_path):
+@pytest.mark.parametrize("stride", [10, exhaustive(1)])
+def test_every_task_loads_and_has_farama_s_goal(tmp_path, stride):
     assert len(all_tasks()) == 130
     try:
         theirs = farama("click-test", tmp_path)
@@ -23,7 +24,7 @@ def test_every_task_loads_and_has_farama_s_goal(tmp_path):
         pytest.skip(str(error))
     with closing(theirs):
         instance = theirs.unwrapped.instance
-        for seed, name in enumerate(all_tasks()):
+        for seed, name in enumerate(all_tasks()[::stride]):
             config = configured(env="miniwob", env__task=name, env__observe="both", env__max_steps=1)
             instance.driver.get(instance.url.replace("click-test", name))
             instance.begin_task(seed)
@@ -61,6 +62,7 @@ def test_a_run_outlives_its_browser_and_no_browser_outlives_the_command(tmp_path
     wait_for(lambda: not any(each.is_running() and each.status() != "zombie" for each in seen), seconds=30)
 
 
+@pytest.mark.exhaustive
 def test_smolvlm_takes_a_warm_start_and_an_update(turnlab):
     line = "train policy=HuggingFaceTB/SmolVLM-256M-Instruct policy.image_tiles=false policy.max_new_tokens=8"
     line += " env=miniwob env.task=click-test env.observe=screenshot env.syntax=short env.max_steps=1 context.k=1"

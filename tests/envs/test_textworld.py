@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from textworld.generator.game import GameProgression
 
-from support import configured, rollouts
+from support import configured, exhaustive, rollouts
 from turnlab.envs import TextWorldConfig
 from turnlab.envs.base import SPLITS
 from turnlab.envs.textworld import games
@@ -16,7 +16,7 @@ from turnlab.policies.scripted import ScriptedPolicy
 from turnlab.settings import InputError
 from turnlab.types import End, generator
 
-GAMES = [("w2-o3-q4", range(first, first + 20)) for first in range(1, 201, 20)]
+GAMES = [("w2-o3-q4", range(1, 21)), *(exhaustive("w2-o3-q4", range(n, n + 20)) for n in range(21, 201, 20))]
 GAMES += [("w8-o12-q4", range(1, 4)), ("w4-o6-q8", range(1, 7)), ("tw-simple", range(1, 4))]
 
 
