@@ -21,7 +21,6 @@ scales:
     base:
       env: {data: swe_example/instances.jsonl, test_tasks: 1}
       algo.group_size: 2
-      sft.demos: 1
       train: {updates: 1, batch_size: 2, tasks: 1, validation_tasks: 0}
     factors:
       paid_by:
@@ -40,4 +39,5 @@ scales:
 
 report:
   metric: env/share
+  better: higher
   labels: {paid_by: reward, test_share: share of tests, calls_10: 10 calls, calls_25: 25 calls}

@@ -88,10 +88,12 @@ class DataPath(str):
 
     def digest(self) -> str:
         top = Path(self)
-        inside = (
-            path for path in top.rglob("*") if not any(p.startswith((".", "__")) for p in path.relative_to(top).parts)
-        )
-        files = sorted(path for path in (top, *inside) if path.is_file())
+        litter = (".", "__pycache__", "__MACOSX")
+        inside = (path for path in top.rglob("*") if not any(p.startswith(litter) for p in path.relative_to(top).parts))
+        return self.digest_of(path for path in (top, *inside) if path.is_file())
+
+    def digest_of(self, files: Iterable[Path]) -> str:
+        top, files = Path(self), sorted(files)
         listing = [(path.relative_to(top).as_posix(), _file_digest(path, path.stat().st_mtime_ns)) for path in files]
         return hashlib.sha256(repr(listing).encode()).hexdigest()
 

@@ -69,6 +69,7 @@ def test_only_the_fix_scores_on_real_bugs(package, tmp_path):  # T16
 
 def test_mutants_of_a_real_repository_are_instances_without_its_history(turnlab, tmp_path):
     repo = fetched("inflection", "0.5.0", tmp_path)
+    (repo / ".gitattributes").write_text("test_inflection.py export-ignore")
     for words in ("init", "add .", "-c user.name=test -c user.email=test@localhost commit -m all"):
         trees.git(repo, *words.split())
     status, output = turnlab(f"mutate repo={repo} count=2 out=made")

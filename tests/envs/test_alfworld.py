@@ -74,7 +74,9 @@ def test_progress_follows_the_plan_and_random_play_does_not_win(games):
 
 def test_bad_input_names_its_cause(turnlab, games, monkeypatch):
     monkeypatch.setenv("ALFWORLD_DATA", "nowhere")
+    Path("leak.yaml").write_text("question: Does it?\ntest_sets: {seen: {env.test_split: valid_train}}")
     causes = {
+        f"study=leak.yaml env=alfworld env.data={games}": "the test set 'seen' holds training tasks",
         "eval env=alfworld": "alfworld-download",
         f"eval env=alfworld env.data={games} env.split=valid_unseen": "valid_unseen. Fetch them",
         f"eval env=alfworld env.data={games} env.task=cook": "Did you mean 'cool'",

@@ -13,7 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from support import SWE_EXAMPLE, Desk, configured
-from turnlab.envs.swe import runners
+from turnlab.envs.swe import runners, trees
 from turnlab.envs.swe.expert import _replacement
 from turnlab.envs.swe.grading import installed_copies
 from turnlab.envs.swe.mutation import mutants, patch_of
@@ -141,7 +141,18 @@ def test_parquet_and_data_sets_hold_the_same_instances(tmp_path):
     sources = [SWE_EXAMPLE, *(tmp_path / name for name in ("hub/train.parquet", "hub", "saved", "list.json"))]
     listed = [configured(env="swe", env__data=str(each), env__test_tasks=3).env.listed() for each in sources]
     assert listed == listed[:1] * 5
-    assert len({each.id for split in listed[0].values() for each in split}) == 8  # T12
+    assert len({each.id for split in listed[0].values() for each in split}) == len(table)  # T12
+
+
+def test_a_folder_is_named_by_its_sources_and_copied_without_its_builds(tmp_path):
+    shutil.copytree(SWE_EXAMPLE.parent, tmp_path, dirs_exist_ok=True)
+    data = configured(env="swe", env__data=str(tmp_path / SWE_EXAMPLE.name)).env.data
+    before = data.digest()
+    shutil.copytree(tmp_path / "repo/shelf", tmp_path / "repo/build/shelf")
+    trees.export(tmp_path / "repo", "", tmp_path / "copy")
+    assert (data.digest(), (tmp_path / "copy/build").exists()) == (before, False)
+    (tmp_path / "repo/shelf/__init__.py").write_text("")
+    assert data.digest() != before
 
 
 def test_bad_input_names_its_cause(turnlab, row, monkeypatch):

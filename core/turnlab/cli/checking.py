@@ -21,9 +21,9 @@ def check(words: list[str]) -> int:
     for key in unused(settings, config):
         raise InputError(no_effect(key))
     env, broken = config.env, dict[str, str]()
-    if lack := env.lacks():
-        raise InputError(f"env={env.name} cannot start: {lack}")
     seeds = played_seeds(config, "train", min(TASKS, len(env.splits().get(env.split or "train", []))))
+    if lack := env.lacks(seeds):
+        raise InputError(f"env={env.name} cannot start: {lack}")
     try:
         for rule, where in faults(env, seeds):
             broken.setdefault(rule, where)

@@ -22,7 +22,7 @@ from turnlab.study.submission import Submission
 
 
 def check_launcher(arguments: Arguments, stages: Collection[Stage]) -> None:
-    advice.require_extras(needed(stages, arguments.store))
+    advice.require_extras(stages, arguments.store)
     if arguments.launcher.name == "slurm":
         sbatch.require_slurm()
         sbatch.max_array_size()  # the controller answers

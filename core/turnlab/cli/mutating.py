@@ -1,7 +1,6 @@
 """The verb `mutate`."""
 
 import os
-import shutil
 import sys
 from itertools import islice
 from pathlib import Path
@@ -27,8 +26,7 @@ def mutate(words: list[str]) -> int:
         int(arguments.number("count", whole=True) or 20),
         parse_seeds("seed", arguments.options.get("seed", 0)),
     )
-    python = str(Path(shutil.which(env.python or sys.executable) or env.python).absolute())
-    if lack := bubblewrap_lacks(python, os.environ.get("PATH")):
+    if lack := bubblewrap_lacks(python := env.interpreter(), os.environ.get("PATH")):
         raise InputError(lack)
     path, tracked = arguments.out.resolve() / "instances.jsonl", (repo / ".git").exists()
     if not tracked and path.is_relative_to(repo):

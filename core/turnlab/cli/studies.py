@@ -98,7 +98,7 @@ def plan(words: list[str]) -> int:
     for request in requests:
         _show(request, arguments)
         try:
-            require_extras(needed(_stages(request), arguments.store))
+            require_extras(_stages(request), arguments.store)
         except InputError as error:
             print(f"turnlab: warning: {error}", file=sys.stderr)
     return status

@@ -3,7 +3,7 @@
 import random
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
 from typing import Any
@@ -77,8 +77,8 @@ class EnvConfig(ABC):
         if self.offers("submissions") and not judged:
             raise InputError(f"{self.name} submits episodes to a judge. Name one, as judge=MODEL or judge=endpoint.")
 
-    def lacks(self) -> str | None:
-        """What this machine is missing for it. `plan` warns of that, and nothing starts."""
+    def lacks(self, seeds: Iterable[int] = ()) -> str | None:
+        """What this machine is missing to play these tasks. `plan` warns of that, and nothing starts."""
         return None
 
     def rest(self) -> None:  # noqa: B027
@@ -120,6 +120,10 @@ class EnvConfig(ABC):
                 f"the {split} split has {len(seeds)} tasks, and {skip + count} were asked for. Lower {key}."
             )
         return seeds[skip : skip + count]
+
+    def trains_on(self, other: "EnvConfig", seeds: Sequence[int]) -> bool:
+        """Whether any of another config's tasks is among this one's for training, under another number."""
+        return False
 
     def splits_of(self, seeds: Sequence[int]) -> list[str]:
         low, high = min(seeds), max(seeds)
@@ -163,6 +167,12 @@ class ListedConfig(EnvConfig):
             "train.tasks": sizes["train"] or 1,
             "train.validation_tasks": min(sizes["validation"], MOST_VALIDATED),
         }
+
+    def trains_on(self, other: EnvConfig, seeds: Sequence[int]) -> bool:
+        if other is self or not isinstance(other, ListedConfig) or self.data_lacks() or other.data_lacks():
+            return False
+        theirs = dict(enumerate((task for own in other.listed().values() for task in own), 1))
+        return not set(map(repr, self.listed()["train"])).isdisjoint(repr(theirs.get(seed)) for seed in seeds)
 
     def numbered(self, seed: int) -> Any:
         if not 1 <= seed <= len(tasks := [task for own in self.listed().values() for task in own]):

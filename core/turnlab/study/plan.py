@@ -12,7 +12,7 @@ from typing import Any
 from filelock import FileLock
 
 from turnlab.policies import UNTRAINABLE
-from turnlab.settings import InputError
+from turnlab.settings import DataPath, InputError
 from turnlab.store import snapshots
 from turnlab.store.episodes import EpisodeReader
 from turnlab.store.files import read_json, write_json
@@ -48,6 +48,9 @@ def add_run(graph: Graph, arm: Arm, seed: int) -> Run:
     if (policy := arm.config.policy.name) in UNTRAINABLE:
         raise InputError(f"policy={policy} cannot be trained. `eval` and `demos` take it.")
     tasks = {name: _held_out(config) for name, config in arm.test_sets.items()}
+    for name, config in arm.test_sets.items():
+        if arm.config.env.trains_on(config.env, tasks[name]):
+            raise InputError(f"the test set '{name}' holds training tasks of {arm.name}.")
     graph.arm, title = arm.name, f"{arm.name}, seed {seed}"
     start = graph.warm_start(arm.config, seed)
     before = {
@@ -198,7 +201,8 @@ def _settings(config: RunConfig) -> dict[str, object]:
 def _in_words(configs: list[RunConfig], own: Settings) -> str:
     def one(config: RunConfig) -> str:
         seeds, temperature = _held_out(config), config.eval.temperature
-        named = config.env.task_settings().items()
+        given = ((key, value) for key, value in config.env.task_settings().items() if value is not None)
+        named = ((key, Path(value).name if isinstance(value, DataPath) else value) for key, value in given)
         tasks = " ".join(str(value) if key in ("name", "task") else f"{key}={value}" for key, value in named)
         decoding = f"temperature {temperature:g}" if temperature else "greedy"
         decoding += f", {config.eval.attempts} attempts each" * (config.eval.attempts > 1)

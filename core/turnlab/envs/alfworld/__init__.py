@@ -4,7 +4,7 @@ import hashlib
 import importlib.util
 import json
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from itertools import zip_longest
@@ -42,10 +42,11 @@ class ALFWorldConfig(ListedConfig):
     def settle(self) -> None:
         self.max_steps = self.max_steps or 24
         names = {str(key): name for n, name in enumerate(TYPES, 1) for key in (n, name, TYPES[name])}
-        asked = list(TYPES) if self.task == "all" else self.task.split("+")
+        asked = list(TYPES) if "all" in self.task.split("+") else self.task.split("+")
         for name in set(asked) - names.keys():
             raise unknown("env.task", name, ["all", *TYPES])
-        self.task = "+".join(name for name in TYPES if name in map(names.get, asked))
+        kinds = [name for name in TYPES if name in map(names.get, asked)]
+        self.task = "all" if len(kinds) == len(TYPES) else "+".join(kinds)
         if self.split in FOLDERS[1:]:
             self.test_split, self.split = str(self.split), "test"
         top = Path(self.data or os.environ.get("ALFWORLD_DATA") or "~/.cache/alfworld").expanduser().resolve()
@@ -64,7 +65,7 @@ class ALFWorldConfig(ListedConfig):
                 return f"there are no games in {Path(self.data or '', folder)}. {FETCH}"
         return None
 
-    def lacks(self) -> str | None:
+    def lacks(self, seeds: Iterable[int] = ()) -> str | None:
         if not importlib.util.find_spec("fast_downward"):
             return "it needs an extra: pip install 'turnlab[alfworld]'."
         return self.data_lacks()
@@ -77,7 +78,7 @@ class ALFWorldConfig(ListedConfig):
                 "test": [game for game in usable(folder, self.test_split) if game[1] == kind],
                 **self.divided([game for game in usable(folder, self._trained_on()) if game[1] == kind]),
             }
-            for kind in self.task.split("+")
+            for kind in (TYPES if self.task == "all" else self.task.split("+"))
         ]
         return {
             split: [game for turn in zip_longest(*(own[split] for own in by_type)) for game in turn if game]

@@ -5,7 +5,7 @@ import importlib.util
 import os
 import shutil
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -45,8 +45,7 @@ class SWEConfig(ListedConfig):
         self.max_steps = self.max_steps or 40
         self.data, self.train_data = (name and _named(name) for name in (self.data, self.train_data))
         self.images, self.repos = (name and str(_absolute(name)) for name in (self.images, self.repos))
-        if self.python:
-            self.python = str(_absolute(shutil.which(os.path.expanduser(self.python)) or self.python))  # noqa: PTH111
+        self.python = self.python and self.interpreter()
         if self.data_lacks():
             return
         every = self._every()
@@ -101,13 +100,14 @@ class SWEConfig(ListedConfig):
 
     def source_of(self, instance: Instance) -> Path | None:
         data = self.train_data if self.train_data and instance in read_instances(self.train_data) else self.data
-        clone = Path(self.repos or "", instance.repo)
-        return clone.resolve() if self.repos and clone.is_dir() else instance.source(data or "")
+        if self.repos and instance.base_commit and (clone := Path(self.repos, instance.repo)).is_dir():
+            return clone.resolve()
+        return instance.source(data or "")
 
     def sandbox_for(self, instance: Instance) -> Sandbox:
         named = (Path(name) for name in (self.data, self.train_data, self.repos, self.images) if name)
         hidden = tuple(path.resolve() for path in named if path.exists())
-        return Sandbox(self.python or sys.executable, self.memory, self.disk, self.image_of(instance), hidden)
+        return Sandbox(self.interpreter(), self.memory, self.disk, self.image_of(instance), hidden)
 
     def data_lacks(self) -> str | None:
         try:
@@ -116,28 +116,35 @@ class SWEConfig(ListedConfig):
             return str(error)
         return None
 
-    def lacks(self) -> str | None:
+    def lacks(self, seeds: Iterable[int] = ()) -> str | None:
         if lack := self.data_lacks():
             return lack
-        return next(filter(None, (self.lacks_for(each) for own in self.listed().values() for each in own)), None)
+        listed = dict(enumerate((each for own in self.listed().values() for each in own), 1))
+        return self.lacks_for([listed[seed] for seed in sorted(seeds) if seed in listed])
 
-    def lacks_for(self, instance: Instance) -> str | None:
+    def lacks_for(self, instances: Sequence[Instance]) -> str | None:
+        sources = {each: self.source_of(each) for each in instances if not self.image_of(each)}
+        if absent := [f"\n- {each.id}, of {each.repo}" for each, source in sources.items() if not source]:
+            return (
+                "these have neither an image in env.images, nor their code in env.repos or beside env.data. "
+                f"docs/swe.md says how to fetch either.{''.join(absent)}"
+            )
         if not shutil.which("git"):
             return "patches need git."
-        if self.image_of(instance):
-            return None if apptainer() else "there is no sandbox for env.images: install Apptainer."
-        if not (source := self.source_of(instance)):
-            return (
-                f"{instance.id} has neither an image in env.images nor its code, {instance.repo}, in env.repos or "
-                "beside env.data. docs/swe.md says how to fetch either."
-            )
-        if not instance.base_commit and any(
-            source in Path(name or "").parents for name in (self.data, self.train_data)
-        ):
+        if len(sources) < len(instances) and not apptainer():
+            return "there is no sandbox for env.images: install Apptainer."
+        above = {
+            folder for name in (self.data, self.train_data) if name for folder in (Path(name), *Path(name).parents)
+        }
+        for source in above & {source for each, source in sources.items() if not each.base_commit}:
             return f"the instances are inside {source}, where the agent would read them. Move them out."
-        if not self.python and not importlib.util.find_spec("pytest"):
+        if sources and not self.python and not importlib.util.find_spec("pytest"):
             return "it needs an extra: pip install 'turnlab[swe]'. Or name a Python that has pytest, in env.python."
-        return bubblewrap_lacks(self.python or sys.executable, os.environ.get("PATH"))
+        return bubblewrap_lacks(self.interpreter(), os.environ.get("PATH")) if sources else None
+
+    def interpreter(self) -> str:
+        python = str(Path(self.python or sys.executable).expanduser())
+        return str(_absolute(shutil.which(python) or python))
 
     def open(self) -> Env:
         from turnlab.envs.swe.env import SWEEnv

@@ -66,7 +66,7 @@ class SWEEnv:
     def _reset(self, task: Task) -> Observation:
         config = self.config
         instance = config.instance(task.id)
-        if lack := config.lacks_for(instance):
+        if lack := config.lacks_for([instance]):
             raise InputError(f"env=swe cannot start: {lack}")
         setup = instance, config.source_of(instance), config.sandbox_for(instance), config.test_timeout
         with _locks.setdefault(task.id, threading.Lock()):  # the members of a group get here together

@@ -67,18 +67,19 @@ class Workshop:
 
     def _counts(self, name: str) -> bool:
         """Outside a package, a new file could stand in for pytest, or be loaded by it."""
-        if name in self.tests or name in self._run:
-            return False
+        if name in self.gold:
+            return True
         packaged = any(f"{parent}/__init__.py" in self._files for parent in PurePosixPath(name).parents)
-        return name in self.gold or ((packaged or name in self._files) and not OF_TESTS.fullmatch(name))
+        return (packaged or name in self._files) and not (OF_TESTS.fullmatch(name) or name in (*self.tests, *self._run))
 
     def test(self, changes: Changes) -> tuple[frozenset[str], Ran]:
         """The listed tests that pass, on a new copy."""
+        listed = self.instance.failing + self.instance.passing
         with tempfile.TemporaryDirectory(prefix="turnlab-", ignore_cleanup_errors=True) as scratch:
             trees.apply(changes | self.tests, folder := trees.copy(self.base, Path(scratch, "copy")))
-            command = self._runner.command("python" if self.sandbox.image else self.sandbox.python, self._run)
+            command = self._runner.command("python" if self.sandbox.image else self.sandbox.python, self._run, listed)
             ran = self.sandbox.run(command, folder, self.seconds)
-        return self._runner.passed(ran.output, self.instance.failing + self.instance.passing), ran
+        return self._runner.passed(ran.output, listed), ran
 
     def targets(self) -> Targets:
         after, ran = self.test(self.gold)

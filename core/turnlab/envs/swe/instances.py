@@ -9,6 +9,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
+from turnlab.envs.swe import trees
 from turnlab.settings import DataPath, InputError, read_text
 
 HUB = re.compile(r"\w[\w.-]*/\w[\w.-]*(?<!\.jsonl)(?<!\.json)(?<!\.parquet)(:\w+)?")
@@ -41,19 +42,20 @@ class Instance:
 
     def source(self, data: str) -> Path | None:
         """The folder that `repo` names, beside the file of instances."""
-        return path.resolve() if Path(data).exists() and (path := Path(data).parent / self.repo).is_dir() else None
+        path = (Path(data) if Path(data).is_dir() else Path(data).parent) / self.repo
+        return path.resolve() if Path(data).exists() and path.is_dir() else None
 
 
 class Instances(DataPath):
     def digest(self) -> str:
         """Of the instances, and of any code that no commit pins."""
-        instances = read_instances(self)
+        try:
+            instances = read_instances(self)
+        except Unavailable:  # it can be planned, though not run
+            return str(self)
         folders = dict.fromkeys(filter(None, (each.source(self) for each in instances if not each.base_commit)))
-        return hashlib.sha256(repr([_digest(instances), *(DataPath(f).digest() for f in folders)]).encode()).hexdigest()
-
-
-def _digest(instances: tuple[Instance, ...]) -> str:
-    return hashlib.sha256(repr(instances).encode()).hexdigest()
+        code = [DataPath(top).digest_of(top / name for name in trees.sources(top)) for top in folders]
+        return hashlib.sha256(repr((instances, code)).encode()).hexdigest()
 
 
 def read_instances(data: str) -> tuple[Instance, ...]:
@@ -93,7 +95,10 @@ def _rows(data: str) -> Iterator[tuple[str, Any]]:
                 raise InputError(f"{data}, line {number}: not JSON ({error}).") from error
             yield from ((f"entry {at}" if listed else f"line {number}", row) for at, row in enumerate(rows, 1))
     elif path.exists() or HUB.fullmatch(data):
-        yield from ((f"row {number}", row) for number, row in enumerate(_table(data), 1))
+        for number, row in enumerate(_table(data), 1):
+            empty = any(str(row.get(key)).strip() in ("", "[]") for key in ("problem_statement", "FAIL_TO_PASS"))
+            if path.exists() or not empty:  # the Hub's rows are not the user's to mend
+                yield f"row {number}", row
     else:
         raise InputError(f"env.data: there is no file {data}, and it is no name of a Hugging Face data set.")
 
@@ -110,7 +115,7 @@ def _table(data: str) -> Any:
         saved = any((path / note).exists() for note in ("state.json", "dataset_dict.json"))
         table = datasets.load_from_disk(name) if saved else datasets.load_dataset(name, split=split or None)
     except Exception as error:  # each of those libraries has errors of its own
-        cause = str(error).strip().partition("\n")[0]
+        cause = str(error).strip().partition("\n")[0][:200]
         if path.exists():
             raise InputError(f"env.data: {data} cannot be read as Parquet or a data set: {cause}") from error
         raise Unavailable(
@@ -141,8 +146,10 @@ def _instance(row: Any) -> Instance:
         return tuple(dict.fromkeys(value))
 
     needed = [text(key, needed=True) for key in ("instance_id", "repo", "problem_statement", "patch")]
-    if "\0" in needed[0] + needed[1] or not re.fullmatch(r"(\w[\w./-]*)?", text("base_commit")):
-        raise ValueError('"instance_id", "repo" or "base_commit" is no name')
+    if "\0" in needed[0] + needed[1]:
+        raise ValueError('"instance_id" or "repo" holds a NUL character')
+    if not re.fullmatch(r"([0-9a-fA-F]{7,64})?", text("base_commit")):
+        raise ValueError('"base_commit" must be a hash, since a branch can move')
     if not names("FAIL_TO_PASS"):
         raise ValueError('"FAIL_TO_PASS" names no test')
     rest = text("base_commit"), text("test_patch"), text("setup_patch"), names("hidden_files")

@@ -89,11 +89,15 @@ def instances_of(repo: Path, commit: str, sandbox: Sandbox, seconds: float, seed
                     sources[name] = (base / name).read_bytes().decode().encode()
                     sites += [(name, *site) for site in mutants(sources[name])]
         generator(seed, "mutants").shuffle(sites)
+        used = set()  # lines; a second bug in one would have the same fix
         for name, start, stop, new in sites:
+            if (line := (name, sources[name].count(b"\n", 0, start))) in used:
+                continue
             broken = sources[name][:start] + new + sources[name][stop:]
             outcomes, ran = tested({name: broken}, limit)
             if not all(test in outcomes for test in sound) or not (failing := [t for t in sound if not outcomes[t]]):
                 continue
+            used.add(line)
             bug = patch_of(name, sources[name], broken)
             yield {
                 "instance_id": f"{repo.name}-{hashlib.sha256(bug.encode()).hexdigest()[:8]}",

@@ -5,15 +5,15 @@ import shlex
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-PYTEST = "-m pytest -rpxXfE --tb=no --color=no --maxfail=0 --continue-on-collection-errors -p no:cacheprovider"
+PYTEST = "-m pytest -rpxXfE --tb=no --color=no --maxfail=0 --continue-on-collection-errors -o cache_dir=/tmp/cache"
 
 
 class Runner(NamedTuple):
-    words: Callable[[Sequence[str]], list[str]]  # for Python, from the files of tests
+    words: Callable[[Sequence[str], Sequence[str]], list[str]]  # for Python, from the tests' files and names
     read: Callable[[str], Iterator[tuple[str, bool]]]
 
-    def command(self, python: str, files: Sequence[str]) -> str:
-        return shlex.join([python, *self.words(files)])
+    def command(self, python: str, files: Sequence[str], names: Sequence[str] = ()) -> str:
+        return shlex.join([python, *self.words(files, names)])
 
     def passed(self, output: str, names: Iterable[str]) -> frozenset[str]:
         """SWE-bench cuts pytest's names at the first space, so one may stand for several tests."""
@@ -48,13 +48,22 @@ def read_sympy(output: str) -> Iterator[tuple[str, bool]]:
         yield name, outcome not in "FE"
 
 
-def _django(files: Sequence[str]) -> list[str]:
+def _mypy(files: Sequence[str], names: Sequence[str]) -> list[str]:
+    """One file holds thousands of cases, and its settings would start a process for each core."""
+    cases = dict.fromkeys(re.sub(r"\[.*", "", name).rpartition("::")[2] for name in names)
+    return [*PYTEST.split(), "-n0", "-k", " or ".join(cases), *files]
+
+
+def _django(files: Sequence[str], names: Sequence[str]) -> list[str]:
     modules = [name.removeprefix("tests/").removesuffix(".py").replace("/", ".") for name in files]
     return ["tests/runtests.py", "--verbosity=2", "--settings=test_sqlite", "--parallel=1", *modules]
 
 
 RUNNERS = {
+    "python/mypy": Runner(_mypy, read_pytest),
     "django/django": Runner(_django, read_unittest),
-    "sympy/sympy": Runner(lambda files: ["bin/test", "--no-colors", "--no-cache", "--verbose", *files], read_sympy),
+    "sympy/sympy": Runner(
+        lambda files, names: ["bin/test", "--no-colors", "--no-cache", "--verbose", *files], read_sympy
+    ),
 }
-USUAL = Runner(lambda files: [*PYTEST.split(), *files], read_pytest)
+USUAL = Runner(lambda files, names: [*PYTEST.split(), *files], read_pytest)

@@ -37,7 +37,7 @@ def instructions(calls: int | None) -> str:
         f"Fix the issue below in the repository, and submit. You have {calls} calls. Reply with one, such as "
         f"{written('view', path='setup.py')}\nTools: search(pattern, path?), by regular expression; "
         "view(path, start?, end?), a file or folder; edit(path, old, new), where old occurs once, or is empty for a "
-        "new file; run(command); submit()."
+        "new file; run(command); submit(). Changes to tests are dropped, as are new files outside a package."
     )
 
 

@@ -5,9 +5,10 @@ import os
 import shutil
 import stat
 import subprocess
-import tarfile
 import tempfile
+from collections.abc import Iterator
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 Changes = dict[str, bytes | None]  # by path: its contents, or None where it is gone
@@ -29,24 +30,38 @@ def copy(source: Path, target: Path) -> Path:
     return shutil.copytree(source, target, symlinks=True, ignore=shutil.ignore_patterns(*LEFT_OUT), dirs_exist_ok=True)
 
 
-def git(folder: Path, *words: str, given: bytes = b"") -> bytes:
+def git(folder: Path, *words: str, given: bytes = b"", **more: str) -> bytes:
     variables = {name: value for name, value in os.environ.items() if not name.startswith("GIT_")}
     variables["GIT_CEILING_DIRECTORIES"] = str(folder.resolve().parent)
-    ran = subprocess.run(["git", *words], cwd=folder, input=given, capture_output=True, env=variables)
+    ran = subprocess.run(["git", *words], cwd=folder, input=given, capture_output=True, env=variables | more)
     if ran.returncode:
-        raise Broken(f"git {words[0]}: {ran.stderr.decode(errors='replace').strip()}")
+        raise Broken(f"git: {ran.stderr.decode(errors='replace').strip()}")
     return ran.stdout
 
 
 def export(source: Path, commit: str, target: Path) -> None:
-    """A commit's files, or with none the folder's."""
+    """A commit's files, or with none the folder's. `git archive` would leave out what attributes tell it to."""
     if not commit:
-        copy(source, target)
+        shutil.copytree(source, target, symlinks=True, ignore=partial(_not_source, source), dirs_exist_ok=True)
         return
-    with tempfile.NamedTemporaryFile() as file:
-        git(source, "archive", "--output", file.name, commit)
-        with tarfile.open(file.name) as archive:
-            archive.extractall(target, filter="tar")
+    with tempfile.TemporaryDirectory() as scratch:
+        for words in (("read-tree", commit), ("checkout-index", "--all", f"--prefix={target.absolute()}/")):
+            git(source, f"--work-tree={scratch}", *words, GIT_INDEX_FILE=f"{scratch}/index")
+
+
+def _not_source(top: Path, folder: str | Path, names: list[str]) -> set[str]:
+    """A build or a virtual environment may hold the fix."""
+    unwanted = (*LEFT_OUT, ".env", *(("build", "dist") if Path(folder) == top else ()))
+    return {name for name in names if name in unwanted or Path(folder, name, "pyvenv.cfg").exists()}
+
+
+def sources(top: Path) -> Iterator[str]:
+    """The files that `export` takes from a folder."""
+    for parent, folders, names in os.walk(top):
+        unwanted = _not_source(top, parent, folders + names)
+        folders[:] = set(folders) - unwanted
+        paths = (Path(parent, name) for name in set(names) - unwanted)
+        yield from (path.relative_to(top).as_posix() for path in paths if path.is_file())
 
 
 def files(root: Path) -> set[str]:
