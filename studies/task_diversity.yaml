@@ -17,15 +17,18 @@ scales:
   smoke:
     seeds: 2
     base:
+      policy: tiny_alfworld
       env.max_steps: 3
       train: {updates: 1, batch_size: 2, tasks: 2, validation_tasks: 0}
       eval.tasks: 2
 
-  cpu:
+  cpu:  # chosen on validation games; see docs/measurements.md
+    report: {metric: env/progress, better: higher}  # this model hardly ever wins
     base:
-      sft: {demos: 42, epochs: 20, lr: 1e-3, batch_size: 4}
+      policy: tiny_alfworld
+      reward.density: dense
+      sft: {demos: 42, epochs: 30, lr: 2e-3, batch_size: 4}
       train: {updates: 4, batch_size: 42, tasks: 42, validation_tasks: 0}
-      eval.tasks: 140
 
   paper:
     base:
@@ -35,7 +38,12 @@ scales:
       env: {train_split: train, test_split: valid_unseen}
       sft: {demos: 300, lr: 1e-6}
       algo: {lr: 5e-7, critic_lr: 5e-6}
-      train: {updates: 350, batch_size: 256, tasks: 700, processes: 8, parallel: fsdp}  # the Guide has 1,000, which repeats games
+      train: {updates: 350, batch_size: 256, tasks: 700, processes: 8, parallel: fsdp}  # the Guide's 1,000 are more than one type has
+    report:
+      published:
+        source: single runs of PPO in A Practitioner's Guide to Multi-turn Agentic RL (arXiv 2510.01132), which does not say which of its Qwen models they are of
+        model: Qwen/Qwen2.5-7B-Instruct
+        scores: [{types: one, success: 0.59}, {types: four, success: 0.8}, {types: six, success: 0.74}]
 
 report:
   labels: {types: task types, one: "1", four: "4", six: "6"}

@@ -1,4 +1,4 @@
-"""`keep.py FROM TO` copies a results.json for committing. Only the first arm keeps its screenshots."""
+"""`keep.py FROM TO` copies a results.json to commit. Only the first arm keeps its screenshots, and no data its path."""
 
 import sys
 from pathlib import Path
@@ -7,6 +7,8 @@ from turnlab.store.results import StudyResults
 
 if __name__ == "__main__":
     results = StudyResults.load(Path(sys.argv[1]))
+    for env in (arm["config"]["env"] for arm in results.arms.values()):
+        env |= {"data": Path(env["data"]).name} if env.get("data") else {}
     for run in results.runs:
         if run.arm != results.runs[0].arm and "iVBORw0KGg" in repr(run.samples):
             run.samples = {}

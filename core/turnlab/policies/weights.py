@@ -8,7 +8,7 @@ from turnlab.policies import POLICIES
 from turnlab.settings import InputError, unknown
 
 TINY = Path(__file__).parent / "tiny"
-SHIPPED = {name: TINY.with_name(name) for name in ("tiny", "tiny_vision", "tiny_shop")}
+SHIPPED = {name: TINY.with_name(name) for name in ("tiny", "tiny_vision", "tiny_shop", "tiny_alfworld")}
 MODEL_FILES = ["*.safetensors", "*.json", "*.jinja", "*.model", "merges.txt", "vocab.txt"]
 
 

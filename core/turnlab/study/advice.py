@@ -4,11 +4,14 @@ import importlib.util
 import os
 import shutil
 from collections.abc import Collection, Iterator
+from pathlib import Path
+from typing import Any
 
 from turnlab.policies import TINY_VISION_TASKS, UNTRAINABLE, VLLM_PYTHON
 from turnlab.policies.networks import network_in
 from turnlab.policies.weights import SHIPPED, locate, model_files
 from turnlab.settings import InputError
+from turnlab.study.schedule import needed
 from turnlab.study.stages import Stage
 from turnlab.training.config import RunConfig
 
@@ -22,8 +25,8 @@ def warnings(config: RunConfig, trains: bool = True) -> Iterator[str]:
         how = f"`turnlab pretrain env={env} out=base` makes one for it, then policy=base/model"
         instead = how if config.env.offers("expert") else "Give it an expert() and run `turnlab pretrain`"
         yield f"tiny has only seen TextWorld, and is unlikely to win in {env}. {instead}; or use a published model."
-    if name == "tiny_shop" and env != "shop":
-        yield f"tiny_shop has only seen the shop, and is unlikely to win in {env}."
+    if name in ("tiny_shop", "tiny_alfworld") and name != f"tiny_{env}":
+        yield f"{name} has only seen env={name.removeprefix('tiny_')}, and is unlikely to win in {env}."
     if name == "tiny_vision" and not set(str(getattr(config.env, "task", "")).split("+")) <= set(TINY_VISION_TASKS):
         yield f"tiny_vision has only seen {', '.join(TINY_VISION_TASKS)}. Other tasks need a long warm start."
     if trains and config.policy.lora_rank and config.policy.dtype == "bfloat16" and config.sft.given:
@@ -49,11 +52,16 @@ def warnings(config: RunConfig, trains: bool = True) -> Iterator[str]:
         )
 
 
-def require_extras(stages: Collection[Stage]) -> None:
-    configs = [stage.spec["config"] for stage in stages]
-    played = {repr(stage.spec["config"].get("env")): stage.spec["config"] for stage in stages if stage.kind != "tasks"}
-    for env in (RunConfig.from_sections({"env": each["env"]}).env for each in played.values() if "env" in each):
-        if lack := env.lacks():
+def require_extras(stages: Collection[Stage], store: Path) -> None:
+    """And the data and programs that are needed by the stages still to run."""
+    left, by_id = needed(stages, store), {stage.id: stage for stage in stages}
+    configs, played = [stage.spec["config"] for stage in left], dict[str, tuple[Any, set[str]]]()
+    for stage in (stage for stage in left if stage.kind != "tasks" and "env" in stage.spec["config"]):
+        env = stage.spec["config"]["env"]
+        played.setdefault(repr(env), (env, set()))[1].update(each for each in stage.parents if each.startswith("tasks"))
+    for settings, task_sets in played.values():
+        env = RunConfig.from_sections({"env": settings}).env
+        if lack := env.lacks({seed for name in task_sets & by_id.keys() for seed in by_id[name].spec["args"]["seeds"]}):
             raise InputError(f"env={env.name} cannot start: {lack}")
     if any(config.get("train", {}).get("wandb") for config in configs) and not importlib.util.find_spec("wandb"):
         raise InputError("train.wandb needs an extra: pip install 'turnlab[wandb]'.")
