@@ -19,7 +19,7 @@ from turnlab.store.files import read_lines, write_lines
 from turnlab.types import End
 
 pytestmark = pytest.mark.usefixtures("bubblewrap")
-RELEASES = {"inflection": ("0.3.0", "0.3.1", "0.4.0", "0.5.0"), "parse": ("1.17.0", "1.18.0", "1.19.0")}
+RELEASES = {"inflection": ("0.3.0", "0.3.1", "0.4.0"), "parse": ("1.16.0", "1.17.0", "1.18.0", "1.19.0")}
 
 
 def fetched(package, version, folder):
@@ -84,10 +84,10 @@ def test_mutants_of_a_real_repository_are_instances_without_its_history(turnlab,
 def test_an_instance_runs_in_its_image(tmp_path):
     if not (apptainer() and (system := os.environ.get("TURNLAB_TEST_IMAGE"))):
         pytest.skip("no Apptainer, or no TURNLAB_TEST_IMAGE; see tests/README.md")
-    old, new = (fetched("inflection", version, tmp_path) for version in ("0.4.0", "0.5.0"))
+    old, new = (fetched("inflection", version, tmp_path) for version in ("0.3.1", "0.4.0"))
     write_lines(Path("bugs.jsonl"), [instance("inflection", old, new, tmp_path / "scratch") | {"repo": "not/here"}])
-    recipe = f"Bootstrap: localimage\nFrom: {system}\n%files\n{old} /testbed\n%post\nmkdir /testbed/.git\n"
-    Path("recipe").write_text(recipe)
+    trees.git(old, "init")
+    Path("recipe").write_text(f"Bootstrap: localimage\nFrom: {system}\n%files\n{old} /testbed\n")
     Path("images").mkdir()
     subprocess.run([apptainer(), "--quiet", "build", f"images/{new.name}.sif", "recipe"], check=True)
     settings = {"env__data": "bugs.jsonl", "env__images": "images", "env__timeout": 10}
