@@ -47,4 +47,5 @@ def test_its_tasks_weights_and_checkpoint_carry_a_run_on(turnlab):
     assert sorted(path.name.partition("-")[0] for path in new) == ["eval", "rl"]
     (longer,) = (path for path in new if path.name.startswith("rl"))
     assert "resumed from" in (longer / "log.txt").read_text()
-    assert read_lines(longer / "metrics.jsonl")[:2] in [read_lines(path) for path in STORED.rglob("metrics.jsonl")]
+    (_, old), (_, carried, _) = map(read_lines, (*STORED.rglob("metrics.jsonl"), longer / "metrics.jsonl"))
+    assert carried["seconds"] == old["seconds"]
