@@ -9,6 +9,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
+from itertools import pairwise
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -47,6 +48,16 @@ def describe(played: Sequence[Episode], groups: Sequence[Group], true: bool = Tr
         **{f"end_{end}": fmean(episode.end is end for episode in played) for end in End if end is not End.WON},
         **{f"env/{name}": fmean(each[name] for each in own if name in each) for name in sorted(set().union(*own))},
     }
+
+
+def explored(row: dict[str, Any]) -> int:
+    """The episodes that an update played besides the policy's own."""
+    return int(row.get("workflow_episodes", 0))
+
+
+def faults_in(rows: list[dict[str, Any]]) -> int:
+    own = ((row, row["episodes"] - last["episodes"] - explored(row)) for last, row in pairwise(rows))
+    return round(sum(row["end_env_fault"] * count + row.get("workflow_faults", 0) for row, count in own))
 
 
 class MetricLog:

@@ -3,7 +3,6 @@
 import time
 from collections.abc import Callable, Sequence
 from contextlib import closing
-from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +13,7 @@ from turnlab.training.config import RunConfig
 from turnlab.training.evaluation import evaluate
 from turnlab.training.helpers import Helper
 from turnlab.training.judging import Judge
-from turnlab.training.log import MetricLog, describe
+from turnlab.training.log import MetricLog, describe, explored, faults_in
 from turnlab.training.methods import parts_of
 from turnlab.training.publishing import Publisher
 from turnlab.training.records import limit_faults, success_rate
@@ -81,12 +80,12 @@ def train(
             log.keep_reasoning(update, played)
             if kept:
                 metrics |= updater.learn(kept, generator(seed, "minibatches", update))
-            episodes = log.rows[-1]["episodes"] + len(played) + metrics.get("workflow_episodes", 0)
+            episodes = log.rows[-1]["episodes"] + len(played) + explored(metrics)
             metrics |= validate({"update": update, "episodes": episodes, **metrics})
             log.add({"update": update, "episodes": episodes, "seconds": time.monotonic() - started, **metrics})
             if episodes >= FEW or over():
                 cause = next((episode.fault for episode in played if episode.fault), "see the earlier updates")
-                limit_faults(_faults(log.rows), episodes, config.env.max_faults, cause)
+                limit_faults(faults_in(log.rows), episodes, config.env.max_faults, cause)
             checkpoint.save_if_due()
             if team.leads:
                 on_update(update)
@@ -100,12 +99,6 @@ def train(
         "seconds": log.rows[-1]["seconds"],
         **updater.findings(),
     }
-
-
-def _faults(rows: list[dict[str, Any]]) -> int:
-    """`end_env_fault` is a share of the policy's own episodes."""
-    own = [(row, row["episodes"] - last["episodes"] - row.get("workflow_episodes", 0)) for last, row in pairwise(rows)]
-    return round(sum(row["end_env_fault"] * count + row.get("workflow_faults", 0) for row, count in own))
 
 
 def _skipped(row: dict[str, Any]) -> bool:
