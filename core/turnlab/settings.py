@@ -4,7 +4,10 @@ import codecs
 import dataclasses
 import difflib
 import hashlib
+import importlib.util
 import math
+import shlex
+import sys
 from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
@@ -30,6 +33,13 @@ def unknown(what: str, given: object, valid: Iterable[object]) -> InputError:
     if 1 < len(names) <= 12:
         message += f" Valid: {', '.join(names)}."
     return InputError(message)
+
+
+def needs_extra(extra: str) -> str:
+    """The command is for this environment, where turnlab is installed, so it fetches only what the extra adds."""
+    python = shlex.quote(sys.executable)
+    pip = f"{python} -m pip install" if importlib.util.find_spec("pip") else f"UV_PYTHON={python} uv pip install"
+    return f"needs an extra: {pip} 'turnlab[{extra}]'."
 
 
 def read_text(path: Path) -> str:

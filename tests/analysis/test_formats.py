@@ -118,6 +118,7 @@ def test_a_real_study_s_report_as_scores_as_a_page_and_in_a_paper(report, tmp_pa
     check_scores(report)
     check_page(Path(shutil.copy(report / "index.html", tmp_path)))  # alone, as when it is mailed
     assert "Overfull" not in compiled(report, "table", "figures", "hyperparameters")
+    assert r"\label{tab:s:1}" in (report / "headline.tex").read_text()
     assert re.search(r"hardware & .*thread.*hours & .*summed", (report / "hyperparameters.tex").read_text(), re.DOTALL)
     for name, points in (("curves.pdf", 7 * 72), ("curves-column.pdf", 3 * 72)):
         content = (report / name).read_bytes()

@@ -1,7 +1,9 @@
 """What it takes to repeat a study: its settings, search ranges, code, hardware and hours."""
 
 import itertools
+import re
 from collections.abc import Iterable
+from pathlib import Path
 from typing import Any
 
 from turnlab.analysis.page import Table
@@ -16,6 +18,8 @@ def appendix(view: View) -> list[Table]:
 
 
 def _written(value: Any) -> str:
+    if isinstance(value, str) and re.fullmatch(r"/\S+", value):  # a whole path could name the author to a reviewer
+        return Path(value).name
     return f"{value:.4g}" if isinstance(value, float) else str(value).lower() if isinstance(value, bool) else str(value)
 
 
@@ -72,7 +76,7 @@ def _provenance(results: StudyResults) -> Table:
     origins = [origin for origin in results.provenance if origin]
     facts = {
         "hardware": [hardware(origin["hardware"]) for origin in origins],
-        "hours": [] if results.hours is None else [f"{results.hours:.3g}, summed over all stages"],
+        "hours": [] if results.hours is None else [f"{results.hours:.3g}, summed over all stages, without start-up"],
         "commit": [commit[:12] + commit[40:] for origin in origins if (commit := origin["commit"])],
         "code snapshot": [origin["snapshot"] for origin in origins],
         "libraries": [", ".join(map(" ".join, origin["packages"].items())) for origin in origins],

@@ -56,7 +56,7 @@ class Unit:
         if math.isnan(value):
             return "-"
         half = "" if math.isnan(low) else f" ± {self.factor * (high - low) / 2:.{self.decimals}f}"
-        return f"{self.factor * value:{sign}.{self.decimals}f}{half}"
+        return f"{self.factor * value:{sign}z.{self.decimals}f}{half}"
 
     def of(self, row: Mapping[Any, Any], name: str, prefix: str | None = None, sign: str = "") -> str:
         """From the columns of an `Estimate`."""

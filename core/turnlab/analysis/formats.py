@@ -24,10 +24,13 @@ def publish(page: Page, folder: Path) -> None:
     texts = {
         "index.html": template.render(page=page, images=images),
         "table.md": markdown(page),
-        "table.tex": latex.tables(page.tables),
-        "figures.tex": latex.figures(page.figures),
+        "table.tex": latex.tables(page.tables, page.name),
+        "headline.tex": latex.tables(page.tables[:1], page.name),
+        "figures.tex": latex.figures(page.figures, page.name),
     }
-    for name, text in (texts | ({"hyperparameters.tex": latex.tables(page.appendix)} if page.appendix else {})).items():
+    if page.appendix:
+        texts["hyperparameters.tex"] = latex.tables(page.appendix, f"{page.name}:appendix")
+    for name, text in texts.items():
         (folder / name).write_text(text, encoding="utf-8", errors="replace")
 
 

@@ -73,9 +73,13 @@ def _row(cells: list[str], columns: list[str]) -> str:
     return " & ".join(written) + (r" \tabularnewline" if columns[-1][0] == "p" else r" \\")
 
 
-def tables(made: list[Table]) -> str:
+def _label(*parts: object) -> str:
+    return rf"\label{{{re.sub(r'[^A-Za-z0-9:.]+', '-', ':'.join(map(str, parts)))}}}"
+
+
+def tables(made: list[Table], name: str) -> str:
     floats = []
-    for table in made:
+    for number, table in enumerate(made, 1):
         size, columns = ROWS // 4 if table.prose else ROWS, _columns(table)
         header, *rows = (_row(row, columns) for row in [table.header, *table.rows])
         for start in range(0, len(rows), size):
@@ -83,7 +87,7 @@ def tables(made: list[Table]) -> str:
             lines = [
                 r"\begin{table*}",
                 r"\centering\footnotesize\setlength{\tabcolsep}{4pt}",
-                rf"\caption{{{caption}}}",
+                rf"\caption{{{caption}}}" + ("" if start else _label("tab", name, number)),
             ]
             lines += [
                 rf"\begin{{tabular}}{{{''.join(columns)}}}",
@@ -96,12 +100,12 @@ def tables(made: list[Table]) -> str:
     return _file("booktabs", floats)
 
 
-def figures(captions: dict[str, str]) -> str:
+def figures(captions: dict[str, str], study: str) -> str:
     floats = []
     for name, caption in captions.items():
         body = rf"\includegraphics[width=\linewidth]{{{name}.pdf}}", rf"\caption{{{escape(caption)}}}"
-        floats.append([r"\begin{figure*}", r"\centering", *body, r"\end{figure*}"])
-    return _file("graphicx", floats)
+        floats.append([r"\begin{figure*}", r"\centering", *body, _label("fig", study, name), r"\end{figure*}"])
+    return "% \\graphicspath must name this folder.\n" + _file("graphicx", floats)
 
 
 def _file(package: str, floats: list[list[str]]) -> str:

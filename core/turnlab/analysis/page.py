@@ -21,5 +21,6 @@ class Page:
     tables: list[Table]
     notes: list[str]
     figures: dict[str, str]  # each one's caption, by its name
+    name: str = "compare"  # for LaTeX's labels
     appendix: list[Table] = field(default_factory=list)
     episodes: dict[str, list[dict[str, Any]]] = field(default_factory=dict)  # samples, under a title for their run

@@ -40,6 +40,7 @@ def write_report(results: StudyResults, folder: Path) -> Page:
         tables=tables(view, data, across),
         notes=notes(view, data),
         figures=plots.replace_all(figures.figures(view, data, grids, across), figures.NAMES, folder, results.report),
+        name=results.study,
         appendix=appendix(view),
         episodes={
             f"{view.arm(arm)}; seed {found[0]}{f'; {view.word(name)}' * (len(results.test_sets) > 1)}": found[1]

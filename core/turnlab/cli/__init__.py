@@ -6,6 +6,7 @@ import io
 import signal
 import sys
 from collections.abc import Sequence
+from importlib import metadata
 
 from turnlab.settings import InputError, unknown
 
@@ -50,6 +51,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     if not words or {"-h", "--help", "help"} & set(words):
         print(HELP.format(verbs="\n".join(f"  {verb:9} {line}" for verb, (_, line) in VERBS.items())))
         return 0 if words else 2
+    if words == ["--version"]:
+        print(f"turnlab {metadata.version('turnlab')}")
+        return 0
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")  # an ASCII terminal must not end a study

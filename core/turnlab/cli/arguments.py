@@ -9,6 +9,7 @@ from turnlab.settings import InputError, unknown
 from turnlab.store import snapshots
 from turnlab.study import launchers
 from turnlab.study.arms import Overrides
+from turnlab.study.files import HOME
 from turnlab.study.keys import PATHS, canonical, import_named
 from turnlab.study.launchers import LauncherConfig
 from turnlab.study.schedule import KEEP, Workspace
@@ -62,6 +63,8 @@ def parse(words: list[str], *options: str) -> Arguments:
         key, equals, value = word.partition("=")
         if not equals or not key or not (value or key.endswith(".instructions")):
             raise InputError(f"'{word}' is not of the form key=value. A verb goes first; see --help.")
+        if key in (*PATHS, "tuned") and value.startswith("studies/") and not Path(value).exists():
+            value = str(HOME / value) if (HOME / value).exists() else value  # an installed turnlab has its own copy
         if given.setdefault(canonical(key), value) != value:
             raise InputError(f"{key} is given twice. To sweep it, write {key}=a,b.")
 

@@ -33,7 +33,7 @@ def check(words: list[str]) -> int:
     for rule, where in broken.items():
         print(f"FAULT: {rule}. Seen in: {where}.")
     for ability, (lack, cost) in ABILITIES.items():
-        if not env.offers(ability):
+        if not env.offers(ability) and ability in ("expert", "actions", "progress"):
             print(f"Note: with no {lack}, it rules out {cost}.")
     print(f"{env.name}: {len(broken)} fault(s) in {len(seeds)} tasks.")
     return 1 if broken else 0

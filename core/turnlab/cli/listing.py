@@ -3,11 +3,13 @@
 import inspect
 from dataclasses import MISSING
 
+import yaml
+
 from turnlab.algorithms import ALGORITHMS
 from turnlab.cli.arguments import parse
 from turnlab.envs import ENVS
 from turnlab.policies import POLICIES
-from turnlab.settings import InputError
+from turnlab.settings import InputError, read_text
 from turnlab.study import files
 from turnlab.study.entries import label
 from turnlab.study.keys import fields, require
@@ -36,6 +38,8 @@ def _section(title: str, entries: dict[str, str]) -> None:
 def _question(name: str) -> str:
     try:
         return files.load(name, None).question
+    except files.NoSuchScale:
+        return str(yaml.safe_load(read_text(files.shipped()[name]))["question"])
     except InputError as error:
         return f"({error})"
 

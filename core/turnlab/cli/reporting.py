@@ -74,6 +74,8 @@ def _from_file(arguments: Arguments, path: Path) -> int:
 def _from_reference(arguments: Arguments, name: str) -> int:
     stored = sorted((files.HOME / "results" / "reference").glob("*.json"))
     studies = {path: path.stem.removesuffix(SEARCH) for path in stored}
+    if name in files.shipped().keys() - studies.values():
+        raise InputError(f"turnlab ships no measured results of {name}.")
     if name != "all" and name not in studies.values():
         raise unknown("reference study", name, dict.fromkeys(studies.values()))
     if (

@@ -51,6 +51,8 @@ def status(words: list[str]) -> int:
         print(f"{word:8} {run.rl}  {run.arm}, seed {run.seed}{'  ' + detail if detail else ''}")
     counts = Counter(word for _, word, _ in lines)
     print(f"{len(lines)} runs: {', '.join(f'{count} {word}' for word, count in counts.most_common())}")
+    if others := sorted(each.name for each in request.notes.parent.glob("*") if each != request.notes):
+        print(f"The study was also started with other keys, which status needs too: {', '.join(others)}")
     return 1 if counts["failed"] else 0
 
 

@@ -7,7 +7,7 @@ from typing import Any
 from turnlab import plugins
 from turnlab.envs.base import EnvConfig
 from turnlab.envs.own import USUAL_STEPS
-from turnlab.settings import InputError
+from turnlab.settings import InputError, needs_extra
 from turnlab.types import End, Env, Observation, Step, Task
 
 
@@ -21,7 +21,7 @@ class GymnasiumConfig(EnvConfig):
 
     def settle(self) -> None:
         if not importlib.util.find_spec("gymnasium"):
-            raise InputError("env=gymnasium needs an extra: pip install 'turnlab[gymnasium]'.")
+            raise InputError(f"env=gymnasium {needs_extra('gymnasium')}")
         if not self.task:
             raise InputError("env=gymnasium needs env.task: an id, or module:id where that module registers it.")
         import gymnasium

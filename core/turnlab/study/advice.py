@@ -10,7 +10,7 @@ from typing import Any
 from turnlab.policies import TINY_VISION_TASKS, UNTRAINABLE, VLLM_PYTHON
 from turnlab.policies.networks import network_in
 from turnlab.policies.weights import SHIPPED, locate, model_files
-from turnlab.settings import InputError
+from turnlab.settings import InputError, needs_extra
 from turnlab.study.schedule import needed
 from turnlab.study.stages import Stage
 from turnlab.training.config import RunConfig
@@ -64,13 +64,13 @@ def require_extras(stages: Collection[Stage], store: Path) -> None:
         if lack := env.lacks({seed for name in task_sets & by_id.keys() for seed in by_id[name].spec["args"]["seeds"]}):
             raise InputError(f"env={env.name} cannot start: {lack}")
     if any(config.get("train", {}).get("wandb") for config in configs) and not importlib.util.find_spec("wandb"):
-        raise InputError("train.wandb needs an extra: pip install 'turnlab[wandb]'.")
+        raise InputError(f"train.wandb {needs_extra('wandb')}")
     if any(config.get("sampler", {}).get("name") == "vllm" for config in configs):
         python = os.environ.get(VLLM_PYTHON)
         if python and not shutil.which(python):
             raise InputError(f"{VLLM_PYTHON} is {python}, which is not a program.")
         if not python and not importlib.util.find_spec("vllm"):
             raise InputError(
-                f"sampler=vllm needs an extra: pip install 'turnlab[vllm]'. Or set {VLLM_PYTHON} to the Python of an "
+                f"sampler=vllm {needs_extra('vllm')} Or set {VLLM_PYTHON} to the Python of an "
                 "environment that has vLLM, or use sampler=transformers."
             )

@@ -82,6 +82,9 @@ def expand(study: StudyFile, overrides: Overrides, seeds: int, tuned: Tuned | No
     chosen = study.report.compared(cells)
     comparisons, warnings = (chosen, []) if chosen else _comparisons(study, factors, drafts)
     warnings += [no_effect(key) for key in sorted(spare) if not overrides]
+    several = "algo" in overrides or len({arm.config.algo.name for arm in arms}) > 1
+    if tuned and several and any("algo" not in when for when, _, _ in tuned.arms):
+        warnings.append("The tuned settings were searched for one algorithm, and any other only borrows them.")
     report = study.report.settled(cells, list(study.test_sets))
     if not overrides.keys() <= study.factors.keys():  # no arm is then the one that was published
         report.published = {}

@@ -115,7 +115,7 @@ def load(study: str, scale: str | None) -> StudyFile:
     name = study if Path(study).is_file() else study.removeprefix("studies/").removeprefix("ablations/")
     path = Path(study).expanduser() if name.endswith((".yaml", ".yml")) or "/" in name else shipped().get(name)
     if path is None:
-        raise unknown("study", study, shipped())
+        raise unknown("study", study, [*shipped(), *(each.name for each in Path().glob("*.yaml"))])
     text = read_text(path)
     try:
         import_named(mapping(yaml.safe_load(text), "the study"), path.parent)
@@ -144,6 +144,8 @@ class _Reader:
             if not re.fullmatch(r"\w[\w.-]*", name):
                 raise InputError(f"the scale '{name}' names a folder, so it may hold only letters, digits, _ . and -.")
             scales[name] = mapping(scales[name], f"scale {name}", SCALE_ENTRIES)
+        if scale is None and len(scales) > 1 and DEFAULT_SCALE not in scales:
+            raise NoSuchScale(f"it has no {DEFAULT_SCALE} scale. Give scale={' or scale='.join(scales)}.")
         scale = scale or (next(iter(scales)) if len(scales) == 1 else DEFAULT_SCALE)
         if scale not in scales:
             raise NoSuchScale(unknown("scale", scale, scales))

@@ -156,7 +156,7 @@ class Submission:
         batches = _batches(schedule, config.pack)[: max(0, config.array_limit - len(others))]
         variables = config.variables() | job_variables(schedule.workspace.code, schedule.workspace.scratch)
         terms: dict[str, Any] = {"folder": self.logs, "config": config, "variables": variables}
-        name, size = f"turnlab-{self.folder.name}", sbatch.max_array_size()
+        name, size = f"turnlab-{self.folder.parent.name}-{self.folder.name}", sbatch.max_array_size()
         try:
             if not state.steward and (batches or state.jobs):  # first, so that a limit on jobs leaves it a place
                 (state.steward,) = sbatch.submit(steward, [str(self.folder)], name=name, light=True, hold=True, **terms)

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from turnlab.envs.base import SPLITS, ListedConfig
-from turnlab.settings import DataPath, InputError, read_text, setting, unknown
+from turnlab.settings import DataPath, InputError, needs_extra, read_text, setting, unknown
 from turnlab.types import Env, Task
 
 TYPES = {  # in the order of ALFWorld's numbers, each with its name there
@@ -67,7 +67,7 @@ class ALFWorldConfig(ListedConfig):
 
     def lacks(self, seeds: Iterable[int] = ()) -> str | None:
         if not importlib.util.find_spec("fast_downward"):
-            return "it needs an extra: pip install 'turnlab[alfworld]'."
+            return f"it {needs_extra('alfworld')}"
         return self.data_lacks()
 
     def listed(self) -> Mapping[str, Sequence[tuple[str, str]]]:

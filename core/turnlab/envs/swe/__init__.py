@@ -13,7 +13,7 @@ from typing import Any
 from turnlab.envs.base import ListedConfig
 from turnlab.envs.swe.instances import HUB, LEVELS, Instance, Instances, Unavailable, read_instances
 from turnlab.envs.swe.sandbox import Sandbox, apptainer, bubblewrap_lacks
-from turnlab.settings import InputError, setting, unknown
+from turnlab.settings import InputError, needs_extra, setting, unknown
 from turnlab.types import Env, Task
 
 
@@ -139,7 +139,7 @@ class SWEConfig(ListedConfig):
         for source in above & {source for each, source in sources.items() if not each.base_commit}:
             return f"the instances are inside {source}, where the agent would read them. Move them out."
         if sources and not self.python and not importlib.util.find_spec("pytest"):
-            return "it needs an extra: pip install 'turnlab[swe]'. Or name a Python that has pytest, in env.python."
+            return f"it {needs_extra('swe')} Or name a Python that has pytest, in env.python."
         return bubblewrap_lacks(self.interpreter(), os.environ.get("PATH")) if sources else None
 
     def interpreter(self) -> str:
