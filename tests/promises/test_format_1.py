@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from support import read_csv
-from turnlab.store.files import read_lines
+from turnlab.store.jobs import Job
 
 STORED = Path(__file__).with_name("format_1")
 REPORT = Path("reports/study/cpu")
@@ -39,13 +39,13 @@ def number(text):
         return text
 
 
-def test_its_tasks_weights_and_checkpoint_carry_a_run_on(turnlab):
-    stored = {path.name for path in Path("results/runs").iterdir()}
-    status, output = turnlab("study=study.yaml seeds=1 train.updates=2 keep=resumable")
+def test_its_checkpoint_finishes_a_run_and_its_weights_play_a_new_test(turnlab):
+    (run,) = Path("results/runs").glob("rl-*")
+    weights, metrics = Job(run).result()["weights_sha256"], Job(run).metrics()
+    (run / "done.json").unlink()  # as if it had been killed at the very end
+    shutil.rmtree(run / "model")
+    status, output = turnlab("study=study.yaml keep=resumable eval.tasks=4")
     assert status == 0, output
-    new = [path for path in Path("results/runs").glob("*-*") if path.name not in stored]
-    assert sorted(path.name.partition("-")[0] for path in new) == ["eval", "rl"]
-    (longer,) = (path for path in new if path.name.startswith("rl"))
-    assert "resumed from" in (longer / "log.txt").read_text()
-    (_, old), (_, carried, _) = map(read_lines, (*STORED.rglob("metrics.jsonl"), longer / "metrics.jsonl"))
-    assert carried["seconds"] == old["seconds"]
+    assert "resumed from" in (run / "log.txt").read_text()
+    assert (Job(run).result()["weights_sha256"], Job(run).metrics()) == (weights, metrics)
+    assert [len(list(Path("results/runs").glob(f"{kind}-*"))) for kind in ("sft", "rl", "eval")] == [1, 1, 4]

@@ -63,7 +63,7 @@ def two_fates(view: View) -> list[str]:
 def _budgets(view: View) -> list[str]:
     results, said = view.results, []
     done = [run for run in results.runs if run.status == "done"]
-    limits = {arm["config"]["train"].get("max_turns") for arm in results.arms.values()}
+    limits = {arm["config"].get("train", {}).get("max_turns") for arm in results.arms.values()}
     if done and len(limits) == 1 and (limit := limits.pop()):  # the budget is then of steps, and not of episodes
         taken = [
             round(sum(filter(None, run.curve.get("steps", []) + run.curve.get("workflow_steps", [])))) for run in done

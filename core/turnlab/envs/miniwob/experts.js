@@ -34,7 +34,7 @@
   }
 
   function email(goal) {
-    const [, sender, order] = goal.match(/by (\S+) and (.*)/), form = order.match(/^(reply|forward)/)?.[0];
+    const [, sender, order] = goal.match(/by (.+?) and (.*)/), form = order.match(/^(reply|forward)/)?.[0];
     const threads = all("#main .email-thread").filter((each) => one(".email-sender", each).textContent === sender);
     const open = !!form && one("#email .email-sender")?.textContent === sender;
     const astray = ["#search-cancel", ...["reply", "forward"].filter((each) => !open || each !== form).map((each) => `#close-${each}`)];
@@ -44,7 +44,7 @@
     return [
       click(one(".email-sender", threads[0]), open),
       click(one(`#email .email-${form} .icon`), !!one(`#${form}`)),
-      form === "reply" ? write(one("#reply-text"), quoted(order)[0]) : write(one(".forward-sender"), order.match(/(\S+)\.$/)[1]),
+      form === "reply" ? write(one("#reply-text"), quoted(order)[0]) : write(one(".forward-sender"), order.match(/email to (.+)\.$/)[1]),
       click(one(`#send-${form}`)),
     ];
   }
