@@ -22,6 +22,7 @@ def test_experts_win_by_element_and_by_coordinates():
     for name in SOLVED:
         config = miniwob(name)
         tasks = [config.env.make_task(seed) for seed in range(1, 9 if name in ("email-inbox", "social-media") else 3)]
+        tasks += [config.env.make_task(40_456)] if name == "email-inbox" else []  # by La Verne
         for config.env.observe in ("elements", "screenshot"):
             for episode in rollouts(ScriptedPolicy(0), config, tasks):
                 progress = [turn.step.progress for turn in episode.turns]

@@ -73,11 +73,9 @@ class Pool:
         try:
             async with asyncio.timeout(PATIENCE):
                 await window.context.close()
-        except TimeoutError:
+        except Exception:  # its browser hangs, or its driver has died, which no idle window is told of
             if window.context.browser is self._browser:
                 self._kill()
-        except Exception:  # its browser or driver has gone already
-            pass
 
     async def _running(self) -> Browser:
         async with self._launching:
@@ -117,11 +115,11 @@ class Pool:
         for process in self.processes():
             with suppress(psutil.Error):
                 process.kill()
-        self._browser = None
+        self._browser, self._idle = None, []
 
     async def close(self) -> None:
         self._kill()
-        driver, self._driver, self._idle = self._driver, None, []
+        driver, self._driver = self._driver, None
         if driver:
             with suppress(Exception):
                 await asyncio.wait_for(driver.stop(), PATIENCE)
