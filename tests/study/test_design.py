@@ -97,7 +97,7 @@ def test_asking_for_validation_tasks_wins_over_the_file_s_test_seeds(design):  #
 def test_the_manual_s_example_plans(design):
     example = (files.HOME / "docs" / "studies.md").read_text().split("```")[1].removeprefix("yaml")
     assert len(design(example).arms) == 6
-    entry = (files.HOME / "docs" / "reports.md").read_text().split("```")[1].removeprefix("yaml")
+    entry = (files.HOME / "docs" / "reports.md").read_text().split("```yaml")[1].partition("```")[0]
     styled = design(example + entry)
     assert (styled.arms, len(styled.comparisons)) == (design(example).arms, 2)
 
