@@ -88,6 +88,7 @@ def test_vllm_samples_from_screenshots_as_the_trainer_scores_them():
         assert (policy.score(actions, 0.7)[0] - sampled).abs().mean() < 0.02
 
 
+@pytest.mark.exhaustive
 def test_an_openai_compatible_server_plays_as_the_same_model_does_here(turnlab, monkeypatch):
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
