@@ -46,5 +46,5 @@ scales:
         scores: [{types: one, success: 0.59}, {types: four, success: 0.8}, {types: six, success: 0.74}]
 
 report:
-  labels: {types: task types, one: "1", four: "4", six: "6"}
+  labels: {types: task types, one: 1 type, four: 4 types, six: 6 types}
   by: type
