@@ -6,11 +6,11 @@ from pathlib import Path
 import pytest
 
 from support import chat_server, configured, replying
+from turnlab.policies.helpers import Helper
 from turnlab.rewards import judges, pay
+from turnlab.stages.labelled import divided, swapped
 from turnlab.store.files import read_json, read_lines
-from turnlab.training.helpers import Helper
 from turnlab.training.judging import Judge
-from turnlab.training.labelled import divided, swapped
 from turnlab.training.log import describe
 from turnlab.training.records import record
 from turnlab.types import Action, End, Episode, Observation, Step, Task, Turn, generator

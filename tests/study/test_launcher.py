@@ -12,9 +12,9 @@ from turnlab.cli import launching
 from turnlab.cli.arguments import parse
 from turnlab.store.jobs import Job
 from turnlab.study import machine
+from turnlab.study.graph import Graph
 from turnlab.study.launchers import LauncherConfig
 from turnlab.study.machine import slots
-from turnlab.study.stages import Graph
 
 
 @pytest.mark.parametrize(

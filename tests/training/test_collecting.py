@@ -4,9 +4,9 @@ import pytest
 
 from support import Custom, Script, configured, episode_with, tiny
 from turnlab.rewards import RewardConfig, pay
+from turnlab.stages.demonstrations import shortest_wins
 from turnlab.store.jobs import Job
 from turnlab.training.collecting import collect, gather
-from turnlab.training.demonstrations import shortest_wins
 from turnlab.training.loop import train
 from turnlab.training.tasks import ShuffledTasks
 from turnlab.types import End, EnvFault, Observation, Step, Task, generator

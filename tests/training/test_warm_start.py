@@ -5,8 +5,8 @@ import pytest
 from support import configured, rollouts, tiny
 from turnlab.policies.scripted import ScriptedPolicy
 from turnlab.settings import InputError
+from turnlab.stages.demonstrations import read_chats
 from turnlab.training.config import SFTConfig
-from turnlab.training.demonstrations import read_chats
 from turnlab.training.warm_start import warm_start
 
 CHAT = [{"role": "user", "content": "Café\u2028one"}, {"role": "assistant", "content": "look"}]

@@ -6,8 +6,8 @@ from turnlab.cli.arguments import parse
 from turnlab.envs.base import ABILITIES
 from turnlab.plugins import located
 from turnlab.settings import InputError
+from turnlab.study.checker import faults
 from turnlab.study.keys import keys_in, no_effect, played_seeds, require, resolve, unused
-from turnlab.training.checker import faults
 
 TASKS = 10
 

@@ -12,12 +12,12 @@ from turnlab.store import snapshots
 from turnlab.store.jobs import Job
 from turnlab.study import advice, sbatch
 from turnlab.study.drivers import driving
+from turnlab.study.graph import Stage
 from turnlab.study.launchers import Launcher
 from turnlab.study.local import LocalLauncher
 from turnlab.study.ranks import processes_of
 from turnlab.study.schedule import needed
 from turnlab.study.slurm import SlurmLauncher
-from turnlab.study.stages import Stage
 from turnlab.study.submission import Submission
 
 

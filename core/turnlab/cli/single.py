@@ -12,11 +12,13 @@ from turnlab.cli.arguments import Arguments, parse
 from turnlab.cli.launching import launch
 from turnlab.policies import TINY_VISION_TASKS
 from turnlab.settings import InputError, unknown
+from turnlab.stages.demonstrations import shortest_wins
 from turnlab.store.files import as_lines, read_lines, replacing, write_json, write_lines
 from turnlab.store.jobs import MODEL, Job
 from turnlab.study import advice
 from turnlab.study.arms import Arm
 from turnlab.study.files import run_seeds
+from turnlab.study.graph import Graph
 from turnlab.study.keys import (
     Settings,
     keys_in,
@@ -29,9 +31,7 @@ from turnlab.study.keys import (
     unused,
 )
 from turnlab.study.plan import Manifest, add_run, other_code
-from turnlab.study.stages import Graph
 from turnlab.training.config import RunConfig
-from turnlab.training.demonstrations import shortest_wins
 
 SCALES: dict[str, Settings] = {
     "cpu": {},

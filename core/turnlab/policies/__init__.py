@@ -88,3 +88,12 @@ class EndpointConfig:
             )
         if not self.key_variable.isidentifier() or not self.key_variable.isupper():
             raise InputError(f"{keys}.key_variable takes the NAME of an environment variable, and not the key itself.")
+
+
+@dataclass
+class HelperConfig(EndpointConfig):
+    """A judge, or a writer of tasks. It is named as a policy is, and has the keys of an endpoint."""
+
+    name: str | None = setting(None, identity=False)  # the contents of the weights go into ids instead
+    instructions: str | None = None
+    max_new_tokens: int = setting(512, min=1)

@@ -11,8 +11,8 @@ from turnlab.policies import TINY_VISION_TASKS, UNTRAINABLE, VLLM_PYTHON
 from turnlab.policies.networks import network_in
 from turnlab.policies.weights import SHIPPED, locate, model_files
 from turnlab.settings import InputError, needs_extra
+from turnlab.study.graph import Stage
 from turnlab.study.schedule import needed
-from turnlab.study.stages import Stage
 from turnlab.training.config import RunConfig
 
 LARGE = 100e6  # bytes of weights

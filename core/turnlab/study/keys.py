@@ -16,14 +16,14 @@ from omegaconf.errors import OmegaConfBaseException
 
 from turnlab import plugins
 from turnlab.envs.base import COUNTS
-from turnlab.policies import FORMS, EndpointConfig
+from turnlab.policies import FORMS, EndpointConfig, HelperConfig
 from turnlab.policies.networks import network_in
 from turnlab.policies.weights import SHIPPED
 from turnlab.settings import InputError, check, unknown
 from turnlab.store.files import read_json
 from turnlab.store.jobs import JUDGE
 from turnlab.study.networks import OF_LANGUAGE, check_networks
-from turnlab.training.config import BUDGETED, REGISTRIES, SECTIONS, HelperConfig, JudgeConfig, RunConfig, registered
+from turnlab.training.config import BUDGETED, REGISTRIES, SECTIONS, JudgeConfig, RunConfig, registered
 
 Settings = dict[str, Any]  # by dotted key; `algo` stands for `algo.name`
 NAMED = ("env", "algo", "policy", "sampler", "launcher", "judge", "writer")

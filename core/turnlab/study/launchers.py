@@ -9,8 +9,8 @@ from typing import Any, Protocol
 import yaml
 
 from turnlab.settings import InputError, read_text, setting
+from turnlab.study.graph import Stage
 from turnlab.study.keys import Settings, build, fields, flatten, require
-from turnlab.study.stages import Stage
 
 SLURM_ONLY = (
     "partition",

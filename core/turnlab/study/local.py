@@ -10,11 +10,11 @@ from contextlib import suppress
 
 from turnlab.store.jobs import STOP, Job
 from turnlab.study.failures import LESS_MEMORY
+from turnlab.study.graph import Stage
 from turnlab.study.launchers import LauncherConfig
 from turnlab.study.machine import slots
 from turnlab.study.progress import Progress
 from turnlab.study.schedule import Schedule, Workspace
-from turnlab.study.stages import Stage
 from turnlab.study.worker import job_variables
 
 

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from turnlab.store.jobs import Job
+from turnlab.study.graph import Stage
 from turnlab.study.keys import played_seeds
 from turnlab.study.plan import Plan
-from turnlab.study.stages import Stage
 from turnlab.training.config import RunConfig
 
 UPDATES = 2

@@ -23,8 +23,8 @@ from turnlab.study import advice
 from turnlab.study.arms import Arm, Design
 from turnlab.study.entries import label
 from turnlab.study.files import StudyFile
+from turnlab.study.graph import Graph
 from turnlab.study.keys import Settings, played_seeds
-from turnlab.study.stages import Graph
 from turnlab.training.config import RunConfig
 
 

@@ -10,7 +10,7 @@ from rich.progress import BarColumn, TextColumn
 from rich.progress import Progress as Bar
 
 from turnlab.store.jobs import LOG, STOP, Job
-from turnlab.study.stages import Stage
+from turnlab.study.graph import Stage
 
 QUIET_SECONDS = 60  # without a terminal, the longest time between two lines
 

@@ -13,10 +13,10 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from turnlab.settings import InputError
+from turnlab.stages import kinds
 from turnlab.store.jobs import Job
 from turnlab.store.snapshots import provenance
 from turnlab.study.failures import LESS_MEMORY, explain
-from turnlab.training import jobs
 from turnlab.training.config import RunConfig
 
 SRUN = "TURNLAB_SRUN"  # set in our SLURM jobs, which have a task for each process
@@ -99,7 +99,7 @@ def _take_part(job: Job, meeting: Path) -> NoReturn:
     team = Processes(
         meeting / "group", int(os.environ["RANK"]), config.train.processes, config.train.parallel == "fsdp", cpu
     )
-    result = jobs.run(job, team)
+    result = kinds.run(job, team)
     if team.leads:
         (meeting / "result").write_text(json.dumps(result | {"provenance": provenance(job.spec())}))
     while not (meeting / "result").exists():  # the leader may still be reading what the others sent

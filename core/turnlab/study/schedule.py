@@ -7,11 +7,11 @@ from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from turnlab.stages.demonstrations import fingerprint, read_chats
 from turnlab.store import snapshots
 from turnlab.store.files import write_lines
 from turnlab.store.jobs import CHECKPOINT, Job
-from turnlab.study.stages import Stage
-from turnlab.training.demonstrations import fingerprint, read_chats
+from turnlab.study.graph import Stage
 
 KEEP = ("none", "final", "resumable")
 

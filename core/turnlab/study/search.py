@@ -25,10 +25,10 @@ from turnlab.store.results import SearchResults
 from turnlab.study.arms import Overrides, expand, home_levels
 from turnlab.study.entries import label
 from turnlab.study.files import StudyFile
+from turnlab.study.graph import Graph
 from turnlab.study.keys import unused
 from turnlab.study.launchers import Launcher
 from turnlab.study.presentation import Report
-from turnlab.study.stages import Graph
 from turnlab.training.config import RunConfig
 
 VALIDATION = "validation_success"

@@ -7,9 +7,9 @@ from pathlib import Path
 
 from turnlab.store.jobs import LOG
 from turnlab.study import sbatch
+from turnlab.study.graph import Stage
 from turnlab.study.launchers import LauncherConfig
 from turnlab.study.schedule import Schedule, Workspace, needed
-from turnlab.study.stages import Stage
 from turnlab.study.submission import Submission
 
 

@@ -24,11 +24,11 @@ from turnlab.settings import InputError
 from turnlab.store.files import read_json, write_json
 from turnlab.store.jobs import CHECKPOINT, STOP
 from turnlab.study import sbatch
+from turnlab.study.graph import Stage
 from turnlab.study.launchers import LauncherConfig
 from turnlab.study.plan import Manifest
 from turnlab.study.ranks import SRUN, processes_of
 from turnlab.study.schedule import Schedule, Workspace
-from turnlab.study.stages import Stage
 from turnlab.study.worker import execute_with_log, job_variables
 
 SHARDS_TO_A_JOB = 10  # task sets and demonstrations take seconds each

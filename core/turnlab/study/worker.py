@@ -11,11 +11,11 @@ import traceback
 from contextlib import suppress
 from pathlib import Path
 
+from turnlab.stages import kinds
 from turnlab.store.jobs import CHECKPOINT, LOG, Job
 from turnlab.store.snapshots import provenance
 from turnlab.study.failures import explain
 from turnlab.study.ranks import processes_of, run_together
-from turnlab.training import jobs
 
 
 def job_variables(code: Path, scratch: Path | None) -> dict[str, str]:
@@ -37,7 +37,7 @@ def execute(job: Job) -> str | None:
             if job.spec()["kind"] == "rl":
                 job.begin(provenance(job.spec()))
             started = time.monotonic()
-            result = run_together(job) if processes_of(job.spec()) > 1 else jobs.run(job)
+            result = run_together(job) if processes_of(job.spec()) > 1 else kinds.run(job)
             job.finish({"seconds": time.monotonic() - started, "provenance": provenance(job.spec())} | result)
             if job.spec().get("keep") != "resumable":
                 (job.files / CHECKPOINT).unlink(missing_ok=True)

@@ -12,7 +12,7 @@ from turnlab.algorithms import ALGORITHMS, GRPO, Algorithm
 from turnlab.algorithms.own import own_algorithm
 from turnlab.envs import ENVS, EnvConfig, TextWorldConfig
 from turnlab.envs.own import own_env
-from turnlab.policies import ContextConfig, EndpointConfig, PolicyConfig, SamplerConfig
+from turnlab.policies import ContextConfig, EndpointConfig, HelperConfig, PolicyConfig, SamplerConfig
 from turnlab.rewards import RewardConfig, own_reward
 from turnlab.settings import DataPath, InputError, setting, unknown
 
@@ -100,15 +100,6 @@ class PretrainConfig:
     habit_updates: int = setting(300, min=0)
     habit_lr: float = setting(5e-4, above=0)
     habit_aimless: float = setting(0.95, min=0, max=1)
-
-
-@dataclass
-class HelperConfig(EndpointConfig):
-    """A judge, or a writer of tasks. It is named as a policy is, and has the keys of an endpoint."""
-
-    name: str | None = setting(None, identity=False)  # the contents of the weights go into ids instead
-    instructions: str | None = None
-    max_new_tokens: int = setting(512, min=1)
 
 
 @dataclass

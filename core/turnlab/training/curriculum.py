@@ -7,9 +7,9 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from turnlab.algorithms.by_turn import TurnAlgorithm
+from turnlab.policies.helpers import Helper, chat_of
 from turnlab.rewards.judges import FORMS, verdict_in
 from turnlab.training.config import RunConfig
-from turnlab.training.helpers import Helper, chat_of
 from turnlab.training.rollouts import play
 from turnlab.training.tasks import ShuffledTasks
 from turnlab.training.team import Team

@@ -7,10 +7,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from turnlab.policies.helpers import Helper, chat_of
 from turnlab.rewards import judges
 from turnlab.rewards.judges import Question
 from turnlab.training.config import JudgeConfig
-from turnlab.training.helpers import Helper, chat_of
 from turnlab.training.records import record
 from turnlab.training.team import ALONE, Team
 from turnlab.types import Chat, End, Episode

@@ -6,12 +6,12 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
+from turnlab.policies.helpers import Helper
 from turnlab.store.results import large_mismatch
 from turnlab.training.checkpoints import Checkpoint
 from turnlab.training.collecting import gather
 from turnlab.training.config import RunConfig
 from turnlab.training.evaluation import evaluate
-from turnlab.training.helpers import Helper
 from turnlab.training.judging import Judge
 from turnlab.training.log import MetricLog, describe, explored, faults_in
 from turnlab.training.methods import parts_of

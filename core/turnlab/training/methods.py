@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 from turnlab.algorithms.a2c import A2C, WGE
 from turnlab.algorithms.by_turn import TurnAlgorithm
+from turnlab.policies.helpers import Helper
 from turnlab.policies.networks.policy import NetworkPolicy
 from turnlab.training.actor_critic import A2CUpdater, GuidedUpdater
 from turnlab.training.config import RunConfig
 from turnlab.training.curriculum import Curriculum
-from turnlab.training.helpers import Helper
 from turnlab.training.phases import PhaseUpdater
 from turnlab.training.tasks import ShuffledTasks
 from turnlab.training.team import Team

@@ -8,8 +8,8 @@ from turnlab.policies.weights import TINY
 from turnlab.settings import InputError, identity, setting
 from turnlab.store.jobs import Job
 from turnlab.study.arms import Arm
+from turnlab.study.graph import Graph
 from turnlab.study.plan import add_run
-from turnlab.study.stages import Graph
 from turnlab.study.worker import execute
 
 

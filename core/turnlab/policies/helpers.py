@@ -6,10 +6,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from turnlab.policies import ContextConfig, PolicyConfig
+from turnlab.policies import ContextConfig, HelperConfig, PolicyConfig
 from turnlab.policies.weights import can_see
 from turnlab.settings import InputError
-from turnlab.training.config import HelperConfig
 from turnlab.types import Action, Chat, End, Episode, Observation, Seat, Task, generator
 
 AT_ONCE = 32

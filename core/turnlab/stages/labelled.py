@@ -8,8 +8,8 @@ from typing import Any
 
 from turnlab.rewards.judges import WORDS, agreement
 from turnlab.settings import InputError, read_text
+from turnlab.stages.demonstrations import checked_chat
 from turnlab.training.config import SFTConfig
-from turnlab.training.demonstrations import checked_chat
 from turnlab.training.judging import Judge
 from turnlab.types import End, generator
 

@@ -1,0 +1,121 @@
+"""What a stage is given: its config, and its parents' tasks, episodes and models."""
+
+from __future__ import annotations
+
+import dataclasses
+from contextlib import ExitStack, closing
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from turnlab.policies.helpers import Helper
+from turnlab.policies.networks import network_in
+from turnlab.policies.scripted import ScriptedPolicy
+from turnlab.policies.weights import SHIPPED, adapter_rank, is_adapter, model_files
+from turnlab.settings import DataPath, InputError
+from turnlab.stages.demonstrations import fingerprint, read_chats
+from turnlab.stages.labelled import read_labelled
+from turnlab.store.files import read_lines, sha256
+from turnlab.store.jobs import VERDICTS, Job
+from turnlab.training.config import RunConfig
+from turnlab.training.judging import Judge
+from turnlab.training.memory import short_of_memory
+from turnlab.training.team import Team
+from turnlab.types import Chat, Policy, Task
+
+if TYPE_CHECKING:
+    from turnlab.policies.language import LanguagePolicy
+    from turnlab.policies.networks.policy import NetworkPolicy
+
+
+class Inputs:
+    def __init__(self, job: Job, team: Team, cleanup: ExitStack) -> None:
+        self.job, self.team, self.cleanup, self.spec = job, team, cleanup, job.spec()
+        self.config, self.args = RunConfig.from_sections(self.spec["config"]), self.spec["args"]
+        cleanup.callback(self.config.env.rest)
+
+    def tasks(self, role: str) -> list[Task]:
+        return [Task(**row) for parent in self.job.parents(role) for row in read_lines(parent.output)]
+
+    def chats(self, role: str, wins_only: bool = False) -> list[Chat]:
+        rows = (row for parent in self.job.parents(role) for row in read_lines(parent.output))
+        return [row["messages"] for row in rows if row["steps"] and (row["success"] or not wins_only)]
+
+    def demonstrations(self) -> list[Chat]:
+        chats = self.chats("demos", wins_only=True)
+        if data := self.config.sft.data:
+            own = read_chats(Path(data))
+            require_unchanged(data, fingerprint(own), self.args["data"])
+            chats += own
+        if not chats:
+            raise RuntimeError("the expert won none of the demonstration tasks. Raise env.max_steps.")
+        return chats
+
+    def learner(self, train: bool) -> LanguagePolicy | NetworkPolicy:
+        sources = [parent.output for parent in self.job.parents("model")]
+        if not network_in(sources[-1] if sources else self.args.get("network") or self.args["base_folder"]):
+            return self.model(train)
+        from turnlab.policies.networks.policy import NetworkPolicy
+
+        source = sources[-1] if sources else self.args.get("network") or self._base("base")
+        return NetworkPolicy(source, self.args["seed"], self.config.policy.device)
+
+    @short_of_memory("loading the model", "Set policy.dtype=bfloat16 and policy.lora_rank")
+    def model(self, train: bool) -> LanguagePolicy:
+        """The base model or an earlier stage's, with any adapter that a later one trained."""
+        from turnlab.policies.language import LanguagePolicy
+        from turnlab.policies.models import load_adapter
+
+        folders, config = [parent.output for parent in self.job.parents("model")], self.config
+        adapter = folders.pop() if folders and is_adapter(folders[-1]) else None
+        if not folders:
+            folders = [self._base("base")]
+        settings = dataclasses.replace(config.policy, lora_rank=adapter_rank(adapter)) if adapter else config.policy
+        policy = self.cleanup.enter_context(closing(LanguagePolicy.load(folders[0], settings, config.context, train)))
+        if train:
+            policy.ready_to_train(self.args["seed"])
+        if config.sampler.name == "vllm":
+            policy.use_vllm(config.sampler)
+        if adapter and policy.samples_apart:
+            policy.sample_from(adapter)
+        elif adapter:
+            policy.peft = load_adapter(policy.model, adapter)
+        return policy
+
+    def _base(self, role: str) -> Path:
+        folder = SHIPPED.get(where := self.args[f"{role}_folder"]) or Path(where)
+        require_unchanged(folder, sha256(model_files(folder)), self.args[role])
+        return folder
+
+    def helper(self, role: str, train: bool = False) -> Helper | None:
+        """The judge or the writer, where this stage has one."""
+        if not (config := getattr(self.config, role)).name:
+            return None
+        trained = [parent.output for parent in self.job.parents(role)]
+        folder = trained[0] if trained else None if config.name == "endpoint" else self._base(role)
+        (helper := Helper(config, folder, self.config.policy, train)).greet()
+        return helper
+
+    def judge(self, train: bool = False) -> Judge | None:
+        helper = self.helper("judge", train)
+        return Judge(self.config.judge, helper, self.job.path / VERDICTS, self.team) if helper else None
+
+    def labelled(self) -> list[dict[str, Any]]:
+        rows = [row for parent in self.job.parents("episodes") for row in read_lines(parent.output)]
+        if data := self.config.judge.data:
+            require_unchanged(data, DataPath(data).digest(), self.args["data"])
+        return rows + (read_labelled(Path(data)) if data else [])
+
+    def player(self) -> Policy:
+        if "noise" in self.args:
+            return ScriptedPolicy(self.args["noise"])
+        if not self.config.endpoint.url:
+            return self.learner(train=False)
+        from turnlab.policies.endpoint import EndpointPolicy
+
+        return EndpointPolicy(self.config.endpoint, self.config.context, self.config.policy.max_new_tokens)
+
+
+def require_unchanged(path: str | Path, found: str, planned: str) -> None:
+    """A stage's id names the contents that were planned with, so its result must not come from others."""
+    if found != planned:
+        raise InputError(f"{path} has changed since this command began. Run the command again.")
