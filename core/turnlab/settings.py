@@ -1,16 +1,12 @@
 """What every part's config shares: declared limits, helpful errors, and identity for the cache."""
 
-import codecs
 import dataclasses
 import difflib
-import hashlib
 import importlib.util
 import math
 import shlex
 import sys
 from collections.abc import Iterable
-from functools import cache
-from pathlib import Path
 from typing import Any
 
 
@@ -40,18 +36,6 @@ def needs_extra(extra: str) -> str:
     python = shlex.quote(sys.executable)
     pip = f"{python} -m pip install" if importlib.util.find_spec("pip") else f"UV_PYTHON={python} uv pip install"
     return f"needs an extra: {pip} 'turnlab[{extra}]'."
-
-
-def read_text(path: Path) -> str:
-    """A file that a user wrote, as UTF-8 or, with a byte-order mark, UTF-16."""
-    try:
-        data = path.read_bytes()
-        text = data.decode("utf-16" if data[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE) else "utf-8-sig")
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}.") from error
-    except UnicodeError as error:
-        raise InputError(f"{path} is not UTF-8 text. Save it with that encoding.") from error
-    return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
 def setting(default: Any, **rules: Any) -> Any:
@@ -91,24 +75,3 @@ def identity(config: Any) -> dict[str, Any]:
         if field.metadata.get("identity", True)
         and not ("legacy" in field.metadata and values[field.name] == field.metadata["legacy"])
     }
-
-
-class DataPath(str):
-    """A setting that names a file or folder. Its contents go into ids, in place of the path."""
-
-    def digest(self) -> str:
-        top = Path(self)
-        litter = (".", "__pycache__", "__MACOSX")
-        inside = (path for path in top.rglob("*") if not any(p.startswith(litter) for p in path.relative_to(top).parts))
-        return self.digest_of(path for path in (top, *inside) if path.is_file())
-
-    def digest_of(self, files: Iterable[Path]) -> str:
-        top, files = Path(self), sorted(files)
-        listing = [(path.relative_to(top).as_posix(), _file_digest(path, path.stat().st_mtime_ns)) for path in files]
-        return hashlib.sha256(repr(listing).encode()).hexdigest()
-
-
-@cache
-def _file_digest(path: Path, changed: int) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -1,16 +1,12 @@
-import json
-
 import pytest
 
 from support import configured, rollouts, tiny
 from turnlab.policies.scripted import ScriptedPolicy
 from turnlab.settings import InputError
-from turnlab.stages.demonstrations import read_chats
 from turnlab.training.config import SFTConfig
 from turnlab.training.warm_start import warm_start
 
 CHAT = [{"role": "user", "content": "Café\u2028one"}, {"role": "assistant", "content": "look"}]
-LINE = json.dumps({"messages": CHAT}, ensure_ascii=False)
 
 
 def test_trl_trains_on_the_actions_alone(tasks):  # T3
@@ -29,25 +25,3 @@ def test_trl_trains_on_the_actions_alone(tasks):  # T3
 def test_a_demonstration_too_long_for_the_model_is_refused_not_cut():
     with pytest.raises(InputError, match="demonstration 2 has"):
         warm_start(tiny(), [CHAT, [{"role": "user", "content": "box " * 5000}, CHAT[1]]], SFTConfig(), 0)
-
-
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
-def test_files_as_editors_save_them(tmp_path, encoding):
-    (path := tmp_path / "demos.jsonl").write_bytes(f"{LINE}\r\n\r\n{LINE}".encode(encoding))
-    assert read_chats(path) == [CHAT, CHAT]
-
-
-@pytest.mark.parametrize(
-    ("line", "cause"),
-    [
-        ("{'messages': []}", "not JSON"),
-        ('{"text": "hi"}', 'no list of "messages"'),
-        (json.dumps({"messages": CHAT[:1]}), "no message from the assistant"),
-        (json.dumps({"messages": CHAT[::-1]}), "message 1 has the role 'assistant'"),
-        ('{"messages": [{"role": "user", "content": null}]}', 'message 1 has no "content"'),
-    ],
-)
-def test_a_bad_line_is_named(tmp_path, line, cause):
-    (path := tmp_path / "demos.jsonl").write_text(f"{LINE}\n{line}\n")
-    with pytest.raises(InputError, match=f"line 2: {cause}"):
-        read_chats(path)

@@ -2,7 +2,6 @@
 
 import csv
 import io
-import json
 import math
 import re
 from collections.abc import Iterable
@@ -10,7 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from turnlab.settings import InputError, read_text
+from turnlab.settings import InputError
+from turnlab.userfiles import json_lines, read_text
 
 MAX_BYTES, MAX_CELLS = 50_000_000, 5_000_000
 MISSING = {"", "nan", "na", "n/a", "#n/a", "null", "none", "-"}
@@ -96,13 +96,9 @@ def _cell(value: Any) -> str:
 
 
 def _from_lines(path: Path) -> Sheet:
-    records = []
-    for number, line in enumerate(read_text(path).split("\n"), 1):
-        try:
-            records += [(number, json.loads(line))] if line.strip() else []
-        except ValueError as error:
-            raise InputError(f"{path}, line {number}: this is not JSON ({error}).") from error
-        if records and not isinstance(records[-1][1], dict):
+    records = list(json_lines(path))
+    for number, record in records:
+        if not isinstance(record, dict):
             raise InputError(f"{path}, line {number}: each line must be a JSON object.")
     return _from_records(path, records)
 

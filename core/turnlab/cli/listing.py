@@ -9,12 +9,13 @@ from turnlab.algorithms import ALGORITHMS
 from turnlab.cli.arguments import parse
 from turnlab.envs import ENVS
 from turnlab.policies import POLICIES
-from turnlab.settings import InputError, read_text
+from turnlab.settings import InputError
 from turnlab.study import files
 from turnlab.study.entries import label
 from turnlab.study.keys import fields, require
 from turnlab.study.launchers import LauncherConfig
 from turnlab.training.config import REGISTRIES, SECTIONS, RunConfig
+from turnlab.userfiles import read_text
 
 
 def show(words: list[str]) -> int:

@@ -11,9 +11,10 @@ from typing import Any, ClassVar
 
 from turnlab.envs.base import SPLITS, EnvConfig
 from turnlab.plugins import located
-from turnlab.settings import DataPath, InputError, unknown
+from turnlab.settings import InputError, unknown
 from turnlab.signatures import bound, config_class
 from turnlab.types import Env, Task
+from turnlab.userfiles import DataPath
 
 USUAL_STEPS = 12
 PROOF = {

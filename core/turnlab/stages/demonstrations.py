@@ -6,8 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from turnlab.dom import Page
-from turnlab.settings import InputError, read_text
+from turnlab.settings import InputError
 from turnlab.types import Chat
+from turnlab.userfiles import blaming, json_lines
 
 PNG = "iVBORw0KGg"  # how each begins, in base64
 SHAPE = 'Each line is {"messages": [{"role": "user", "content": "..."}, {"role": "assistant", "content": "..."}]}.'
@@ -15,14 +16,9 @@ SHAPE = 'Each line is {"messages": [{"role": "user", "content": "..."}, {"role":
 
 def read_chats(path: Path) -> list[Chat]:
     chats = []
-    for number, line in enumerate(read_text(path).split("\n"), 1):
-        if line.strip():
-            try:
-                chats.append(checked_chat(json.loads(line)))
-            except json.JSONDecodeError as error:
-                raise InputError(f"{path}, line {number}: not JSON ({error.msg}). {SHAPE}") from error
-            except ValueError as error:
-                raise InputError(f"{path}, line {number}: {error}. {SHAPE}") from error
+    for number, row in json_lines(path, SHAPE):
+        with blaming(f"{path}, line {number}", SHAPE):
+            chats.append(checked_chat(row))
     if not chats:
         raise InputError(f"{path} holds no demonstrations. {SHAPE}")
     return chats

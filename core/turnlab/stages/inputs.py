@@ -11,7 +11,7 @@ from turnlab.policies.helpers import Helper
 from turnlab.policies.networks import network_in
 from turnlab.policies.scripted import ScriptedPolicy
 from turnlab.policies.weights import SHIPPED, adapter_rank, is_adapter, model_files
-from turnlab.settings import DataPath, InputError
+from turnlab.settings import InputError
 from turnlab.stages.demonstrations import fingerprint, read_chats
 from turnlab.stages.labelled import read_labelled
 from turnlab.store.files import read_lines, sha256
@@ -21,6 +21,7 @@ from turnlab.training.judging import Judge
 from turnlab.training.memory import short_of_memory
 from turnlab.training.team import Team
 from turnlab.types import Chat, Policy, Task
+from turnlab.userfiles import DataPath
 
 if TYPE_CHECKING:
     from turnlab.policies.language import LanguagePolicy

@@ -10,7 +10,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-from turnlab.settings import DataPath, InputError
+from turnlab.settings import InputError
 from turnlab.stages.inputs import Inputs, require_unchanged
 from turnlab.stages.labelled import audit, divided, has_label, teach
 from turnlab.store.files import replacing, sha256, write_json, write_lines
@@ -19,6 +19,7 @@ from turnlab.training.evaluation import evaluate
 from turnlab.training.records import limit_faults, record, success_rate
 from turnlab.training.team import ALONE, Team
 from turnlab.types import Learner
+from turnlab.userfiles import DataPath
 
 Result = dict[str, Any]
 _STARTS: dict[str, dict[str, float]] = {}  # validation scores before RL, which the arms of a seed share

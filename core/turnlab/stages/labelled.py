@@ -1,17 +1,17 @@
 """Labelled episodes: reading a user's, holding some out, and training and auditing a judge on them."""
 
-import json
 from collections.abc import Sequence
 from itertools import cycle, islice
 from pathlib import Path
 from typing import Any
 
 from turnlab.rewards.judges import WORDS, agreement
-from turnlab.settings import InputError, read_text
+from turnlab.settings import InputError
 from turnlab.stages.demonstrations import checked_chat
 from turnlab.training.config import SFTConfig
 from turnlab.training.judging import Judge
 from turnlab.types import End, generator
+from turnlab.userfiles import blaming, json_lines
 
 HELD_OUT = 0.2
 SHAPE = "Each line is as in episodes.jsonl, with at least goal, messages and success."
@@ -20,13 +20,9 @@ Row = dict[str, Any]
 
 def read_labelled(path: Path) -> list[Row]:
     rows = []
-    for number, line in enumerate(read_text(path).split("\n"), 1):
-        try:
-            if line.strip():
-                rows.append(_checked(json.loads(line)))
-        except ValueError as error:
-            cause = f"not JSON ({error.msg})" if isinstance(error, json.JSONDecodeError) else error
-            raise InputError(f"{path}, line {number}: {cause}. {SHAPE}") from error
+    for number, row in json_lines(path, SHAPE):
+        with blaming(f"{path}, line {number}", SHAPE):
+            rows.append(_checked(row))
     if len({row["success"] for row in rows if has_label(row)}) < 2:
         raise InputError(f"{path} must hold both successes and failures. {SHAPE}")
     return rows

@@ -11,7 +11,7 @@ from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from turnlab.policies import POLICIES
-from turnlab.settings import InputError, read_text, unknown
+from turnlab.settings import InputError, unknown
 from turnlab.store.metrics import is_rate
 from turnlab.store.results import COLUMN
 from turnlab.store.snapshots import PACKAGE
@@ -30,6 +30,7 @@ from turnlab.study.keys import (
 )
 from turnlab.study.presentation import ENTRIES, Names, Report, read_report
 from turnlab.study.space import Search, read_search
+from turnlab.userfiles import read_text
 
 HOME = PACKAGE / "_bundled" if (PACKAGE / "_bundled").is_dir() else PACKAGE.parent.parent  # a wheel, or a checkout
 SCALE_ENTRIES = [

@@ -8,9 +8,10 @@ from typing import Any, Protocol
 
 import yaml
 
-from turnlab.settings import InputError, read_text, setting
+from turnlab.settings import InputError, setting
 from turnlab.study.graph import Stage
 from turnlab.study.keys import Settings, build, fields, flatten, require
+from turnlab.userfiles import read_text
 
 SLURM_ONLY = (
     "partition",

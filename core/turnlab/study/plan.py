@@ -12,7 +12,7 @@ from typing import Any
 from filelock import FileLock
 
 from turnlab.policies import UNTRAINABLE
-from turnlab.settings import DataPath, InputError
+from turnlab.settings import InputError
 from turnlab.store import snapshots
 from turnlab.store.episodes import EpisodeReader
 from turnlab.store.files import read_json, write_json
@@ -26,6 +26,7 @@ from turnlab.study.files import StudyFile
 from turnlab.study.graph import Graph
 from turnlab.study.keys import Settings, played_seeds
 from turnlab.training.config import RunConfig
+from turnlab.userfiles import DataPath
 
 
 @dataclass

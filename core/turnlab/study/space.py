@@ -6,9 +6,10 @@ from typing import Any
 
 import yaml
 
-from turnlab.settings import InputError, read_text, unknown
+from turnlab.settings import InputError, unknown
 from turnlab.study.entries import label
 from turnlab.study.keys import Settings, canonical, flatten, keys_in, parse_seeds, require
+from turnlab.userfiles import read_text
 
 LORA = ["policy.lora_rank", "policy.lora_alpha"]
 RANGES = ("log", "uniform", "int")

@@ -14,7 +14,8 @@ from turnlab.envs import ENVS, EnvConfig, TextWorldConfig
 from turnlab.envs.own import own_env
 from turnlab.policies import ContextConfig, EndpointConfig, HelperConfig, PolicyConfig, SamplerConfig
 from turnlab.rewards import RewardConfig, own_reward
-from turnlab.settings import DataPath, InputError, setting, unknown
+from turnlab.settings import InputError, setting, unknown
+from turnlab.userfiles import DataPath
 
 # The keys that pick their section's class, each with the classes known so far and the maker of one for a user's code.
 REGISTRIES: dict[str, dict[Any, Any]] = {"env": ENVS, "algo": ALGORITHMS, "reward.function": {None: RewardConfig}}

@@ -12,8 +12,9 @@ from pathlib import Path
 from typing import Any
 
 from turnlab.envs.base import SPLITS, ListedConfig
-from turnlab.settings import DataPath, InputError, needs_extra, read_text, setting, unknown
+from turnlab.settings import InputError, needs_extra, setting, unknown
 from turnlab.types import Env, Task
+from turnlab.userfiles import DataPath, read_text
 
 TYPES = {  # in the order of ALFWorld's numbers, each with its name there
     "place": "pick_and_place_simple",

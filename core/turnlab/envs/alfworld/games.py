@@ -11,8 +11,9 @@ from typing import Any
 
 import fast_downward
 
-from turnlab.settings import InputError, read_text
+from turnlab.settings import InputError
 from turnlab.types import Task
+from turnlab.userfiles import read_text
 
 GOAL = re.compile(r'"(Your task is to: (?:[^"\\]|\\.)*)"')
 

@@ -10,7 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from turnlab.envs.swe import trees
-from turnlab.settings import DataPath, InputError, read_text
+from turnlab.settings import InputError
+from turnlab.userfiles import DataPath, blaming, json_records
 
 HUB = re.compile(r"\w[\w.-]*/\w[\w.-]*(?<!\.jsonl)(?<!\.json)(?<!\.parquet)(:\w+)?")
 LEVELS = ("easy", "medium", "hard")
@@ -70,10 +71,8 @@ def _read(data: str, changed: int) -> tuple[Instance, ...] | Unavailable:
     instances: dict[str, Instance] = {}
     try:
         for where, row in _rows(data):
-            try:
+            with blaming(f"{data}, {where}", "docs/swe.md has the format."):
                 instance = _instance(row)
-            except ValueError as error:
-                raise InputError(f"{data}, {where}: {error}. docs/swe.md has the format.") from error
             if instances.setdefault(instance.id, instance) is not instance:
                 raise InputError(f"{data}, {where}: the instance_id {instance.id!r} is there twice.")
     except Unavailable as error:  # remembered, since a hub takes long to fail
@@ -86,14 +85,7 @@ def _read(data: str, changed: int) -> tuple[Instance, ...] | Unavailable:
 def _rows(data: str) -> Iterator[tuple[str, Any]]:
     path = Path(data)
     if path.is_file() and path.suffix.lower() != ".parquet":
-        text = read_text(path)
-        listed = text.lstrip().startswith("[")
-        for number, line in enumerate([text] if listed else text.split("\n"), 1):
-            try:
-                rows = json.loads(line) if listed else [json.loads(line)] if line.strip() else []
-            except (ValueError, RecursionError) as error:
-                raise InputError(f"{data}, line {number}: not JSON ({error}).") from error
-            yield from ((f"entry {at}" if listed else f"line {number}", row) for at, row in enumerate(rows, 1))
+        yield from json_records(path, "entry")
     elif path.exists() or HUB.fullmatch(data):
         for number, row in enumerate(_table(data), 1):
             empty = any(str(row.get(key)).strip() in ("", "[]") for key in ("problem_statement", "FAIL_TO_PASS"))

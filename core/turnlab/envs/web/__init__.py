@@ -14,8 +14,9 @@ from turnlab.envs.web import hosts
 from turnlab.envs.web.checks import needs_judge
 from turnlab.envs.web.sites import PORT, Setup, stop_all
 from turnlab.envs.web.tasks import placeholders, read_tasks
-from turnlab.settings import DataPath, InputError, setting, unknown
+from turnlab.settings import InputError, setting, unknown
 from turnlab.types import Env, Task
+from turnlab.userfiles import DataPath
 
 BLOCKED = r"(?i)verify(ing)? (that )?you are (a )?human|are you a robot|unusual traffic|characters you see below"
 

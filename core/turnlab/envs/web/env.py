@@ -16,8 +16,9 @@ from turnlab.envs.web.gate import Gate
 from turnlab.envs.web.hosts import Hosts, place
 from turnlab.envs.web.tasks import PLACEHOLDER, filled
 from turnlab.envs.web.window import LiveWindow, Rules
-from turnlab.settings import InputError, read_text
+from turnlab.settings import InputError
 from turnlab.types import End, EnvFault, Observation, Step, Task
+from turnlab.userfiles import read_text
 
 SHORT = 1000  # characters. A longer page may speak of robots without being a block
 MISWRITTEN = re.compile(r"SyntaxError: .*|TypeError: .* is not a function.*")

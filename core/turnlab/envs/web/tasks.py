@@ -2,14 +2,15 @@
 
 import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
 from turnlab.envs.web import checks, hosts
-from turnlab.settings import InputError, read_text
+from turnlab.settings import InputError
 from turnlab.types import Task
+from turnlab.userfiles import blaming, json_records
 
 GOALS = ("goal", "intent", "ques", "confirmed_task")
 URLS = ("url", "start_url", "web", "website")
@@ -40,34 +41,14 @@ def read_tasks(path: str) -> tuple[Task, ...]:
 @lru_cache(maxsize=8)
 def _read(path: Path, changed: int, size: int) -> tuple[Task, ...]:
     tasks: dict[str, Task] = {}
-    for number, (where, row) in enumerate(_rows(path), 1):
-        try:
+    for number, (where, row) in enumerate(json_records(path, "task"), 1):
+        with blaming(f"{path}, {where}"):
             if (task := _task(row, number)).id in tasks:
                 raise ValueError(f"its id, {task.id}, is that of an earlier task")
-        except ValueError as error:
-            raise InputError(f"{path}, {where}: {error}.") from error
         tasks[task.id] = task
     if not tasks:
         raise InputError(f"{path} holds no tasks.")
     return tuple(tasks.values())
-
-
-def _rows(path: Path) -> Iterator[tuple[str, Any]]:
-    """Of a JSON list, a lone object, or an object a line."""
-    text, before = read_text(path), 0
-    try:
-        try:
-            whole = json.loads(text)
-        except json.JSONDecodeError as error:
-            if text.strip() and error.msg != "Extra data":
-                raise
-            for before, line in enumerate(text.split("\n")):
-                if line.strip():
-                    yield f"line {before + 1}", json.loads(line)
-        else:
-            yield from ((f"task {n}", row) for n, row in enumerate(whole if isinstance(whole, list) else [whole], 1))
-    except json.JSONDecodeError as error:
-        raise InputError(f"{path}, line {before + error.lineno}: not JSON ({error.msg}).") from error
 
 
 def _text(row: dict[str, Any], keys: tuple[str, ...]) -> str:

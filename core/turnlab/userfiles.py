@@ -1,0 +1,77 @@
+"""Files that users write: reading them however an editor saved them, and naming them by their contents."""
+
+import codecs
+import hashlib
+import json
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from turnlab.settings import InputError
+
+
+def read_text(path: Path) -> str:
+    """A file that a user wrote, as UTF-8 or, with a byte-order mark, UTF-16."""
+    try:
+        data = path.read_bytes()
+        text = data.decode("utf-16" if data[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE) else "utf-8-sig")
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}.") from error
+    except UnicodeError as error:
+        raise InputError(f"{path} is not UTF-8 text. Save it with that encoding.") from error
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def json_lines(path: Path, hint: str = "") -> Iterator[tuple[int, Any]]:
+    """The value on each line that is not blank, with the line's number."""
+    for number, line in enumerate(read_text(path).split("\n"), 1):
+        if line.strip():
+            with blaming(f"{path}, line {number}", hint):
+                value = json.loads(line)
+            yield number, value
+
+
+def json_records(path: Path, noun: str) -> Iterator[tuple[str, Any]]:
+    """Those of a JSON list, a lone object, or an object a line; each with its place, such as "line 3" or "task 3"."""
+    try:
+        whole = json.loads(text := read_text(path))
+    except json.JSONDecodeError as error:
+        if text.strip() and error.msg != "Extra data":
+            raise InputError(f"{path}, line {error.lineno}: not JSON ({error.msg}).") from error
+        return ((f"line {number}", value) for number, value in json_lines(path))
+    except RecursionError as error:
+        raise InputError(f"{path} is nested too deeply.") from error
+    return ((f"{noun} {n}", value) for n, value in enumerate(whole if isinstance(whole, list) else [whole], 1))
+
+
+@contextmanager
+def blaming(place: str, hint: str = "") -> Iterator[None]:
+    """Takes a ValueError for a fault at this place in a user's file."""
+    try:
+        yield
+    except (ValueError, RecursionError) as error:
+        cause = f"not JSON ({error.msg})" if isinstance(error, json.JSONDecodeError) else error
+        raise InputError(f"{place}: {cause}. {hint}".strip()) from error
+
+
+class DataPath(str):
+    """A setting that names a file or folder. Its contents go into ids, in place of the path."""
+
+    def digest(self) -> str:
+        top = Path(self)
+        litter = (".", "__pycache__", "__MACOSX")
+        inside = (path for path in top.rglob("*") if not any(p.startswith(litter) for p in path.relative_to(top).parts))
+        return self.digest_of(path for path in (top, *inside) if path.is_file())
+
+    def digest_of(self, files: Iterable[Path]) -> str:
+        top, files = Path(self), sorted(files)
+        listing = [(path.relative_to(top).as_posix(), _file_digest(path, path.stat().st_mtime_ns)) for path in files]
+        return hashlib.sha256(repr(listing).encode()).hexdigest()
+
+
+@cache
+def _file_digest(path: Path, changed: int) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
