@@ -15,7 +15,7 @@ from turnlab.envs import EnvConfig
 from turnlab.policies.weights import TINY
 from turnlab.store.results import RunResult, StudyResults
 from turnlab.study.files import HOME
-from turnlab.study.keys import resolve
+from turnlab.study.resolving import resolve
 from turnlab.training.rollouts import play
 from turnlab.types import Action, End, Episode, Observation, Step, Task, Turn, generator
 from turnlab.waiting import wait

@@ -15,7 +15,7 @@ import psutil
 from turnlab.envs.browser import chromium_on_path
 from turnlab.envs.browser.pool import FLAGS, pool
 from turnlab.policies.scripted import ScriptedPolicy
-from turnlab.study.keys import resolve
+from turnlab.study.resolving import resolve
 from turnlab.training.rollouts import play
 from turnlab.types import Task, generator
 

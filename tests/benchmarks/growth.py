@@ -10,7 +10,7 @@ from benchmarks.trainers import Meter, turnlab
 from turnlab.envs import TextWorldConfig
 from turnlab.envs.textworld.logic import LogicEnv
 from turnlab.policies.weights import TINY
-from turnlab.study.keys import resolve
+from turnlab.study.resolving import resolve
 
 
 class Endless(LogicEnv):

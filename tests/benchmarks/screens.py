@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from turnlab.cli.single import RECIPES
+from turnlab.policies.recipes import RECIPES
 from turnlab.policies.scripted import ScriptedPolicy
 from turnlab.study.files import load
-from turnlab.study.keys import resolve
+from turnlab.study.resolving import resolve
 from turnlab.training.rollouts import play
 from turnlab.types import Task, generator
 from turnlab.waiting import wait

@@ -16,7 +16,7 @@ from turnlab.policies.chat import ChatFormat
 from turnlab.policies.language import LanguagePolicy
 from turnlab.policies.sequences import merge
 from turnlab.rewards import pay
-from turnlab.study.keys import resolve
+from turnlab.study.resolving import resolve
 from turnlab.training import loop
 from turnlab.training.rollouts import play
 from turnlab.training.tasks import ShuffledTasks

@@ -10,7 +10,7 @@ from turnlab.store import snapshots
 from turnlab.study import launchers
 from turnlab.study.arms import Overrides
 from turnlab.study.files import HOME
-from turnlab.study.keys import PATHS, canonical, import_named
+from turnlab.study.keys import PATHS, Settings, canonical, import_named
 from turnlab.study.launchers import LauncherConfig
 from turnlab.study.schedule import KEEP, Workspace
 
@@ -35,6 +35,14 @@ class Arguments:
     @property
     def keep(self) -> str:
         return self.options.get("keep", "final")
+
+    def pinned(self) -> Settings:
+        """The overrides, for a verb that sweeps nothing."""
+        if swept := [key for key, values in self.overrides.items() if len(values) > 1]:
+            raise InputError(
+                f"this verb takes one value for each key, and {swept[0]} has several. A study sweeps them."
+            )
+        return {key: values[0] for key, values in self.overrides.items()}
 
     def number(self, key: str, whole: bool = False) -> float | None:
         if key not in self.options:

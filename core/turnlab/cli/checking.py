@@ -3,11 +3,13 @@
 import traceback
 
 from turnlab.cli.arguments import parse
+from turnlab.cli.single import config_of
 from turnlab.envs.base import ABILITIES
 from turnlab.plugins import located
 from turnlab.settings import InputError
 from turnlab.study.checker import faults
-from turnlab.study.keys import keys_in, no_effect, played_seeds, require, resolve, unused
+from turnlab.study.keys import keys_in, require
+from turnlab.study.seeds import played_seeds
 
 TASKS = 10
 
@@ -15,11 +17,7 @@ TASKS = 10
 def check(words: list[str]) -> int:
     arguments = parse(words)
     require(arguments.overrides, keys_in("env"))
-    if any(len(values) > 1 for values in arguments.overrides.values()):
-        raise InputError("this verb takes one value for each key.")
-    config = resolve(settings := {key: values[0] for key, values in arguments.overrides.items()})
-    for key in unused(settings, config):
-        raise InputError(no_effect(key))
+    config = config_of(arguments, {})
     env, broken = config.env, dict[str, str]()
     seeds = played_seeds(config, "train", min(TASKS, len(env.splits().get(env.split or "train", []))))
     if lack := env.lacks(seeds):

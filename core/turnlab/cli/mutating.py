@@ -10,8 +10,9 @@ from turnlab.envs.swe import SWEConfig, trees
 from turnlab.envs.swe.mutation import instances_of
 from turnlab.envs.swe.sandbox import Sandbox, bubblewrap_lacks
 from turnlab.settings import InputError
-from turnlab.store.files import as_lines, write_lines
-from turnlab.study.keys import build, parse_seeds, require
+from turnlab.store.files import write_lines_once
+from turnlab.study.keys import build, require
+from turnlab.study.seeds import parse_seeds
 
 KEYS = ["env.python", "env.memory", "env.disk", "env.test_timeout"]
 
@@ -19,7 +20,7 @@ KEYS = ["env.python", "env.memory", "env.disk", "env.test_timeout"]
 def mutate(words: list[str]) -> int:
     arguments = parse(words, "repo", "count", "seed")
     require(arguments.overrides, [*KEYS, *arguments.own_keys])
-    env = build({"env": SWEConfig}, {key: values[0] for key, values in arguments.overrides.items()})["env"]
+    env = build({"env": SWEConfig}, arguments.pinned())["env"]
     if "repo" not in arguments.options or not (repo := Path(arguments.options["repo"]).expanduser().resolve()).is_dir():
         raise InputError("this verb needs repo=FOLDER: a Python project whose tests pass under pytest.")
     count, seed = (
@@ -40,8 +41,6 @@ def mutate(words: list[str]) -> int:
     if not rows:
         print(f"turnlab: the tests of {repo} notice none of its mutants.", file=sys.stderr)
         return 1
-    if path.exists() and path.read_bytes() != as_lines(rows):
-        raise InputError(f"{path} exists and holds other instances. Move it, or choose another out.")
-    write_lines(path, rows)
+    write_lines_once(path, rows, "instances")
     print(f"{len(rows)} instances{', which is all that its tests notice' * (len(rows) < count)}: {path}")
     return 0

@@ -12,7 +12,8 @@ from turnlab.settings import InputError
 from turnlab.study import files, sequential
 from turnlab.study.arms import expand
 from turnlab.study.keys import require, study_keys
-from turnlab.study.plan import Manifest, Plan
+from turnlab.study.manifest import Manifest
+from turnlab.study.plan import Plan
 from turnlab.study.space import read_tuned
 
 OPTIONS = ("study", "scale", "seeds", "max_seeds", "tuned")

@@ -11,8 +11,8 @@ from turnlab.cli.request import OPTIONS, Request, every_request, study_name
 from turnlab.settings import InputError
 from turnlab.study.advice import require_extras
 from turnlab.study.graph import Stage
+from turnlab.study.manifest import other_code
 from turnlab.study.pilot import estimate, pilot_of
-from turnlab.study.plan import other_code
 from turnlab.study.schedule import needed
 
 LISTED = 60  # arms and comparisons that `plan` prints

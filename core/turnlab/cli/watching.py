@@ -10,7 +10,7 @@ from turnlab.settings import InputError
 from turnlab.store.jobs import LOG
 from turnlab.study import sbatch
 from turnlab.study.drivers import stop_drivers
-from turnlab.study.plan import Manifest, Run
+from turnlab.study.manifest import Manifest, Run
 from turnlab.study.submission import Submission
 
 

@@ -49,15 +49,22 @@ def read_json(path: Path) -> dict[str, Any]:
     return data
 
 
-def as_lines(rows: Iterable[dict[str, Any]]) -> bytes:
+def _as_lines(rows: Iterable[dict[str, Any]]) -> bytes:
     return "".join(json.dumps(row) + "\n" for row in rows).encode()
 
 
 def write_lines(path: Path, rows: Iterable[dict[str, Any]]) -> None:
     """JSONL, compressed if the name ends in .gz."""
-    data = as_lines(rows)
+    data = _as_lines(rows)
     with replacing(path) as scratch:
         scratch.write_bytes(gzip.compress(data, 6, mtime=0) if path.suffix == ".gz" else data)
+
+
+def write_lines_once(path: Path, rows: list[dict[str, Any]], what: str) -> None:
+    """For a file that its user may go on to edit, so that other contents are never replaced."""
+    if path.exists() and path.read_bytes() != _as_lines(rows):
+        raise InputError(f"{path} exists and holds other {what}. Move it, or choose another out.")
+    write_lines(path, rows)
 
 
 def read_lines(path: Path) -> list[dict[str, Any]]:

@@ -16,19 +16,9 @@ from turnlab.store.metrics import is_rate
 from turnlab.store.results import COLUMN
 from turnlab.store.snapshots import PACKAGE
 from turnlab.study.entries import arm_or_cell, cell, label, mapping
-from turnlab.study.keys import (
-    PATHS,
-    Settings,
-    canonical,
-    flatten,
-    import_named,
-    keys_in,
-    layered,
-    parse_seeds,
-    require,
-    study_keys,
-)
+from turnlab.study.keys import PATHS, Settings, canonical, flatten, import_named, keys_in, layered, require, study_keys
 from turnlab.study.presentation import ENTRIES, Names, Report, read_report
+from turnlab.study.seeds import run_seeds, seed_cap
 from turnlab.study.space import Search, read_search
 from turnlab.userfiles import read_text
 
@@ -64,7 +54,6 @@ COMMAND_KEYS = (
 )
 DEFAULT_SCALE = "cpu"
 AUTO = "auto"
-MAX_RUNS = 100_000
 
 
 @dataclass
@@ -93,23 +82,6 @@ def shipped() -> dict[str, Path]:
     """By name. Those under the current folder come before the package's own."""
     folders = [root / kind for root in (HOME, Path.cwd()) for kind in ("studies", "ablations")]
     return {path.stem: path for folder in folders for path in sorted(folder.glob("*.yaml"))}
-
-
-def run_seeds(value: Any) -> list[int]:
-    """A count, or a list."""
-    if isinstance(value, list) or str(value).startswith("["):
-        return parse_seeds("seeds", value)
-    if not str(value).isdecimal() or not 1 <= int(value) <= MAX_RUNS:
-        raise InputError(
-            f"seeds takes a count from 1 to {MAX_RUNS} or a list such as [3,4,5], or in a study `auto`; not {value!r}."
-        )
-    return list(range(int(value)))
-
-
-def seed_cap(value: Any) -> int:
-    if not str(value).isdecimal() or not 2 <= int(value) <= 1000:
-        raise InputError(f"max_seeds takes a count from 2 to 1000, not {value!r}.")
-    return int(value)
 
 
 def load(study: str, scale: str | None) -> StudyFile:

@@ -1,11 +1,7 @@
 """Dotted keys: which exist, how layers of them combine, and how OmegaConf turns them into checked configs."""
 
-import copy
 import dataclasses
-import json
-import math
-import re
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -15,15 +11,8 @@ from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from turnlab import plugins
-from turnlab.envs.base import COUNTS
-from turnlab.policies import FORMS, EndpointConfig, HelperConfig
-from turnlab.policies.networks import network_in
-from turnlab.policies.weights import SHIPPED
 from turnlab.settings import InputError, check, unknown
-from turnlab.store.files import read_json
-from turnlab.store.jobs import JUDGE
-from turnlab.study.networks import OF_LANGUAGE, check_networks
-from turnlab.training.config import BUDGETED, REGISTRIES, SECTIONS, JudgeConfig, RunConfig, registered
+from turnlab.training.config import REGISTRIES, SECTIONS, RunConfig, registered
 
 Settings = dict[str, Any]  # by dotted key; `algo` stands for `algo.name`
 NAMED = ("env", "algo", "policy", "sampler", "launcher", "judge", "writer")
@@ -141,146 +130,3 @@ def build(kinds: dict[str, Any], settings: Settings) -> dict[str, Any]:
 def _in_words(annotation: str) -> str:
     words = {"int": "a whole number", "float": "a number", "bool": "true or false", "str": "text", "None": "null"}
     return " or ".join(words.get(part, part) for part in annotation.split(" | "))
-
-
-@lru_cache(maxsize=4096)
-def _section(name: str, kind: Hashable, settings: str) -> Any:
-    return build({name: kind}, json.loads(settings))[name]
-
-
-def _asked_as(judge: Any) -> Settings:
-    """A trained judge is asked as it was in training. The shipped models read no English."""
-    if not isinstance(judge, str) or judge in SHIPPED:
-        return {"judge.instructions": ""} if judge else {}
-    path = Path(judge).expanduser() / JUDGE
-    return flatten(read_json(path), "judge.") if path.is_file() else {}
-
-
-def resolve(settings: Settings) -> RunConfig:
-    """Settings that the chosen algorithm or environment lacks are passed over; `unused` names them."""
-    defaults = RunConfig()
-    network = network_in(policy := str(settings.get("policy")))
-    unsaid = FORMS.get(network or policy, {}) | ({"sft.epochs": 0} if settings.get("algo") == "wge" else {})
-    if settings.get("train.max_turns") is not None:  # an update takes at least one
-        unsaid["train.updates"] = settings["train.max_turns"]
-    settings = unsaid | _asked_as(settings.get("judge")) | settings
-    kinds: dict[str, Any] = {section: type(getattr(defaults, section)) for section in SECTIONS}
-    for key in REGISTRIES.keys() & settings.keys():
-        kinds[key.partition(".")[0]] = registered(key, settings[key])
-    if "${" in repr(settings):  # a value may refer to any other
-        config = RunConfig(**build(kinds, settings))
-    else:  # thousands of arms have few distinct sections among them, and OmegaConf is slow
-        parts = {name: {key: settings[key] for key in settings if key.partition(".")[0] == name} for name in kinds}
-        config = RunConfig(
-            **{name: copy.copy(_section(name, kinds[name], json.dumps(parts[name], default=str))) for name in kinds}
-        )
-    config.env.settle()
-    for key, size in config.env.sizes().items():
-        if key not in settings:
-            setattr(getattr(config, key.partition(".")[0]), key.partition(".")[2], size)
-    config.algo.settle()
-    _settle_helpers(config)
-    config.env.require_ready(bool(config.judge.name), bool(config.writer.name), config.train.processes)
-    config.policy.vision |= config.env.offers("images")
-    if config.policy.name == "endpoint":
-        config.endpoint.settle()
-    config.sft.data = str(Path(config.sft.data).expanduser().resolve()) if config.sft.data else None
-    check_networks(config, network)
-    if config.train.batch_size < config.algo.group_size:
-        raise InputError(f"train.batch_size ({config.train.batch_size}) is less than one group of algo.group_size.")
-    if config.train.dynamic_sampling and config.algo.group_size == 1:
-        raise InputError("train.dynamic_sampling compares a group's rewards, so it needs algo.group_size of 2 or more.")
-    if bool(config.train.early_steps) != bool(config.train.early_updates):
-        raise InputError("train.early_steps and train.early_updates go together: set both, or neither.")
-    if (config.train.early_steps or 0) > (config.env.max_steps or math.inf):
-        raise InputError(f"train.early_steps is a lower limit, so it cannot pass env.max_steps={config.env.max_steps}.")
-    config.budget.spend(config)
-    return config
-
-
-def _settle_helpers(config: RunConfig) -> None:
-    config.judge.check()
-    if config.reward.source == "judge" and not config.judge.name:
-        raise InputError("reward.source=judge needs a judge: judge=MODEL or judge=endpoint.")
-    if not getattr(config.algo, "curriculum", False):
-        config.writer = HelperConfig()
-    for role in ("judge", "writer"):
-        if getattr(config, role).name == "endpoint":
-            getattr(config, role).settle(role, role)
-
-
-def _unused_by_helper(role: str, config: HelperConfig) -> Iterable[str]:
-    if not config.name:
-        return fields(role, config).keys() - ({role} if role == "judge" else set())
-    lacking = [] if config.name == "endpoint" else list(fields(role, EndpointConfig))
-    if isinstance(config, JudgeConfig):
-        lacking += ["judge.attempts"] * (not config.tasks) + ["judge.max_new_tokens"] * (not config.writes)
-        lacking += [] if config.learns else ["judge.lr", "judge.batch_size", "judge.swap_goals"]
-    return lacking
-
-
-def unused(settings: Settings, config: RunConfig) -> set[str]:
-    """Keys that would change nothing in this config."""
-    lacking = {key for key in settings if key not in fields(name := key.partition(".")[0], getattr(config, name))}
-    if not config.sft.given:
-        lacking |= {key for key in settings if key.startswith("sft.")} - {"sft.demos", "sft.data", "sft.recordings"}
-    elif not config.sft.epochs:
-        lacking |= {"sft.lr", "sft.batch_size"} & set(settings)
-    if network_in(config.policy.name):
-        lacking |= {key for key in settings if key.startswith("context.") or key in OF_LANGUAGE}
-    if config.env.task_seeds is not None:
-        lacking |= {"eval.tasks"} & set(settings)
-    if config.policy.name != "endpoint":
-        lacking |= {key for key in settings if key.startswith("endpoint.")}
-    for role in ("judge", "writer"):
-        lacking |= {key for key in _unused_by_helper(role, getattr(config, role)) if settings.get(key) is not None}
-    if not config.policy.lora_rank:
-        lacking |= {"policy.lora_alpha"} & set(settings)
-    if config.budget.total is None:
-        return lacking | {key for key in settings if key.startswith("budget.")} - {"budget.total"}
-    return lacking | BUDGETED & set(settings)
-
-
-def no_effect(key: str) -> str:
-    if key in BUDGETED:
-        return f"{key} has no effect: it follows from budget.total."
-    if key.startswith("context.") or key in OF_LANGUAGE:
-        return f"{key} has no effect: it is for language models."
-    reasons = {
-        "sft": "it needs sft.demos, sft.data or sft.recordings, and sft.epochs of 1 or more",
-        "eval": "env.task_seeds names the tasks",
-        "endpoint": "it needs policy=endpoint",
-        "policy": "it needs policy.lora_rank",
-        "judge": "it needs a judge, and one of the kind that reads it; see docs/judges.md",
-        "writer": "it needs algo.curriculum, and a writer of the kind that reads it",
-        "budget": "it needs budget.total",
-    }
-    section = key.partition(".")[0]
-    return f"{key} has no effect: {reasons.get(section, f'it is not a setting of the chosen {section}')}."
-
-
-def parse_seeds(key: str, value: Any) -> list[int]:
-    """From a list, or from text such as `[3,4,5]` or `1-100,200`."""
-    parts = value if isinstance(value, list) else str(value).removeprefix("[").removesuffix("]").split(",")
-    seeds: list[int] = []
-    for part in parts:
-        span = re.fullmatch(r"\s*(\d{1,9})(?:-(\d{1,9}))?\s*", str(part))
-        if not span or not 0 <= int(span[2] or span[1]) - int(span[1]) < 100_000:
-            raise InputError(f"{key} takes whole numbers from 0, such as [3,4,5] or [1-100], not {value!r}.")
-        seeds += range(int(span[1]), int(span[2] or span[1]) + 1)
-    if not seeds or len(set(seeds)) < len(seeds):
-        raise InputError(f"{key} must name at least one seed, and each once: {value!r}.")
-    return seeds
-
-
-def played_seeds(config: RunConfig, split: str, count: int) -> list[int]:
-    """The tasks that `env.task_seeds` or `env.split` names, or else the first of `split`."""
-    env = config.env
-    if env.task_seeds is None:
-        return list(env.seeds(env.split or split, count, key=COUNTS[split]))
-    seeds, span = parse_seeds("env.task_seeds", env.task_seeds), env.splits().get(env.split or "", ())
-    if env.split and not all(seed in span for seed in seeds):
-        raise InputError(
-            f"env.task_seeds lie outside env.split={env.split}{f', {span[0]} to {span[-1]}' if span else ''}."
-        )
-    return seeds

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from turnlab.store.jobs import Job
 from turnlab.study.graph import Stage
-from turnlab.study.keys import played_seeds
 from turnlab.study.plan import Plan
+from turnlab.study.seeds import played_seeds
 from turnlab.training.config import RunConfig
 
 UPDATES = 2

@@ -26,9 +26,9 @@ from turnlab.study.arms import Overrides, expand, home_levels
 from turnlab.study.entries import label
 from turnlab.study.files import StudyFile
 from turnlab.study.graph import Graph
-from turnlab.study.keys import unused
 from turnlab.study.launchers import Launcher
 from turnlab.study.presentation import Report
+from turnlab.study.unused import unused
 from turnlab.training.config import RunConfig
 
 VALIDATION = "validation_success"

@@ -26,7 +26,7 @@ from turnlab.store.jobs import CHECKPOINT, STOP
 from turnlab.study import sbatch
 from turnlab.study.graph import Stage
 from turnlab.study.launchers import LauncherConfig
-from turnlab.study.plan import Manifest
+from turnlab.study.manifest import Manifest
 from turnlab.study.ranks import SRUN, processes_of
 from turnlab.study.schedule import Schedule, Workspace
 from turnlab.study.worker import execute_with_log, job_variables

@@ -1,0 +1,116 @@
+"""From settings to a run's config: the defaults that follow from other settings, and the checks between sections."""
+
+import copy
+import json
+import math
+from collections.abc import Hashable
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+from turnlab.algorithms import A2C, WGE
+from turnlab.envs.browser import BrowserConfig
+from turnlab.policies import FORMS, UNTRAINABLE, HelperConfig
+from turnlab.policies.networks import network_in
+from turnlab.policies.weights import SHIPPED
+from turnlab.settings import InputError
+from turnlab.store.files import read_json
+from turnlab.store.jobs import JUDGE
+from turnlab.study.keys import Settings, build, flatten
+from turnlab.training.config import REGISTRIES, SECTIONS, RunConfig, registered
+
+
+@lru_cache(maxsize=4096)
+def _section(name: str, kind: Hashable, settings: str) -> Any:
+    return build({name: kind}, json.loads(settings))[name]
+
+
+def _asked_as(judge: Any) -> Settings:
+    """A trained judge is asked as it was in training. The shipped models read no English."""
+    if not isinstance(judge, str) or judge in SHIPPED:
+        return {"judge.instructions": ""} if judge else {}
+    path = Path(judge).expanduser() / JUDGE
+    return flatten(read_json(path), "judge.") if path.is_file() else {}
+
+
+def resolve(settings: Settings) -> RunConfig:
+    """Settings that the chosen algorithm or environment lacks are passed over; `unused` names them."""
+    defaults = RunConfig()
+    network = network_in(policy := str(settings.get("policy")))
+    unsaid = FORMS.get(network or policy, {}) | ({"sft.epochs": 0} if settings.get("algo") == "wge" else {})
+    if settings.get("train.max_turns") is not None:  # an update takes at least one
+        unsaid["train.updates"] = settings["train.max_turns"]
+    settings = unsaid | _asked_as(settings.get("judge")) | settings
+    kinds: dict[str, Any] = {section: type(getattr(defaults, section)) for section in SECTIONS}
+    for key in REGISTRIES.keys() & settings.keys():
+        kinds[key.partition(".")[0]] = registered(key, settings[key])
+    if "${" in repr(settings):  # a value may refer to any other
+        config = RunConfig(**build(kinds, settings))
+    else:  # thousands of arms have few distinct sections among them, and OmegaConf is slow
+        parts = {name: {key: settings[key] for key in settings if key.partition(".")[0] == name} for name in kinds}
+        config = RunConfig(
+            **{name: copy.copy(_section(name, kinds[name], json.dumps(parts[name], default=str))) for name in kinds}
+        )
+    config.env.settle()
+    for key, size in config.env.sizes().items():
+        if key not in settings:
+            setattr(getattr(config, key.partition(".")[0]), key.partition(".")[2], size)
+    config.algo.settle()
+    _settle_helpers(config)
+    config.env.require_ready(bool(config.judge.name), bool(config.writer.name), config.train.processes)
+    config.policy.vision |= config.env.offers("images")
+    if config.policy.name == "endpoint":
+        config.endpoint.settle()
+    config.sft.data = str(Path(config.sft.data).expanduser().resolve()) if config.sft.data else None
+    _check_networks(config, network)
+    if config.train.batch_size < config.algo.group_size:
+        raise InputError(f"train.batch_size ({config.train.batch_size}) is less than one group of algo.group_size.")
+    if config.train.dynamic_sampling and config.algo.group_size == 1:
+        raise InputError("train.dynamic_sampling compares a group's rewards, so it needs algo.group_size of 2 or more.")
+    if bool(config.train.early_steps) != bool(config.train.early_updates):
+        raise InputError("train.early_steps and train.early_updates go together: set both, or neither.")
+    if (config.train.early_steps or 0) > (config.env.max_steps or math.inf):
+        raise InputError(f"train.early_steps is a lower limit, so it cannot pass env.max_steps={config.env.max_steps}.")
+    config.budget.spend(config)
+    return config
+
+
+def _settle_helpers(config: RunConfig) -> None:
+    config.judge.check()
+    if config.reward.source == "judge" and not config.judge.name:
+        raise InputError("reward.source=judge needs a judge: judge=MODEL or judge=endpoint.")
+    if not getattr(config.algo, "curriculum", False):
+        config.writer = HelperConfig()
+    for role in ("judge", "writer"):
+        if getattr(config, role).name == "endpoint":
+            getattr(config, role).settle(role, role)
+
+
+def _check_networks(config: RunConfig, network: str | None) -> None:
+    """What the small networks, their algorithms and recordings need of the other settings."""
+    env, algo, sft = config.env, config.algo, config.sft
+    if network == "cnn" and not (isinstance(env, BrowserConfig) and env.offers("images")):
+        raise InputError("policy=cnn needs a browser's screenshots, as from env=miniwob.")
+    if network == "domnet" and not (env.offers("dom") and getattr(env, "observe", "") in ("elements", "both")):
+        raise InputError("policy=domnet needs env=miniwob, with env.dom=true and env.observe=elements.")
+    if network == "domnet" and getattr(env, "keystrokes", False):
+        raise InputError("policy=domnet types whole fields, so it cannot have env.keystrokes.")
+    if network and getattr(env, "syntax", "") != "short":
+        raise InputError(f"policy={network} writes only env.syntax=short.")
+    if network and (config.train.processes > 1 or config.policy.lora_rank):
+        raise InputError(f"policy={network} takes neither policy.lora_rank nor train.processes.")
+    if isinstance(algo, WGE) and network != "domnet" and config.policy.name not in UNTRAINABLE:
+        raise InputError("algo=wge needs policy=domnet.")
+    if isinstance(algo, A2C) and not network and config.policy.name not in UNTRAINABLE:
+        raise InputError("algo=a2c needs policy=cnn or policy=domnet. For a language model, use algo=ppo.")
+    if algo.reads_demonstrations and config.train.updates and not sft.given:
+        wanted = "algo=wge" if isinstance(algo, WGE) else "algo.demo_share"
+        raise InputError(f"{wanted} needs demonstrations: sft.demos, sft.data or sft.recordings.")
+    if sft.given and not sft.epochs and not algo.reads_demonstrations and network:
+        raise InputError("with sft.epochs=0 only algo=wge and algo.demo_share read demonstrations.")
+    if sft.recordings:
+        if network != "domnet":
+            raise InputError("recordings hold no screenshots or element lists, so sft.recordings needs policy=domnet.")
+        if not (path := Path(sft.recordings).expanduser()).exists():
+            raise InputError(f"sft.recordings: there is no file or folder {path}.")
+        sft.recordings = str(path.resolve())
