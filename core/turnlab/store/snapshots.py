@@ -19,6 +19,7 @@ from turnlab.store.files import read_json, sha256, write_json
 
 PACKAGE = Path(__file__).resolve().parent.parent
 NOT_RESULTS = ("analysis", "cli", "study", "store")  # no edit there changes what a stage computes
+CODE = (".py", ".js", ".html")  # the rest is the shipped models, whose contents go into ids
 LIBRARIES = ("torch", "transformers", "trl", "tokenizers", "textworld", "numpy", "peft")
 
 
@@ -44,7 +45,7 @@ def _files(package: Path) -> list[Path]:
 
 def _describe(package: Path) -> Snapshot:
     hashes = {path: sha256([package / path]) for path in _files(package)}
-    source = {path: code for path, code in hashes.items() if path.suffix == ".py" and path.parts[0] not in NOT_RESULTS}
+    source = {path: code for path, code in hashes.items() if path.suffix in CODE and path.parts[0] not in NOT_RESULTS}
     name, results = (
         hashlib.sha256(json.dumps([(path.as_posix(), code) for path, code in part.items()]).encode()).hexdigest()[:12]
         for part in (hashes, source)
