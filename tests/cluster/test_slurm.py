@@ -26,7 +26,7 @@ def no_jobs_left(out):
     )
 
 
-def test_a_detached_study_survives_a_time_out_a_requeue_a_kill_and_scancel(turnlab):  # L3, L4, L6
+def test_a_detached_study_survives_a_time_out_a_requeue_a_kill_and_scancel(turnlab, monkeypatch):  # L3, L4, L6
     study = "study=s.yaml seeds=4 train.updates=12 train.checkpoint_seconds=0"
     assert turnlab(f"{study} launcher=slurm launcher.time=1 detach=true")[0] == 0
     blows = {
@@ -67,7 +67,9 @@ def test_a_detached_study_survives_a_time_out_a_requeue_a_kill_and_scancel(turnl
     assert status == 1
     assert f"SLURM job {hit['scancel'][1]} was cancelled. (log: " in output
 
-    assert turnlab(f"{study} launcher=slurm")[0] == 0
+    monkeypatch.setattr("turnlab.study.slurm.QUIET_SECONDS", 0)
+    status, output = turnlab(f"{study} launcher=slurm")
+    assert (status, "Running: rl " in output) == (0, True), output
     assert turnlab(f"{study} out=local launcher.workers=1")[0] == 0
     assert column(".", "weights_sha256") == column("local", "weights_sha256")
 

@@ -15,6 +15,7 @@ from turnlab.study import machine
 from turnlab.study.graph import Graph
 from turnlab.study.launchers import LauncherConfig
 from turnlab.study.machine import slots
+from turnlab.study.progress import seconds_left
 
 
 @pytest.mark.parametrize(
@@ -86,3 +87,11 @@ def test_no_worker_outlives_the_launcher(tmp_path, how):
 
     assert workers
     wait_for(lambda: all(map(gone, workers)))
+
+
+def test_the_time_left_waits_until_most_of_the_work_has_been_timed():
+    sizes = [("rl", 10), ("rl", 10), ("rl", 4), ("eval", 8)]
+    assert seconds_left(sizes, {"tasks": [(1, 1)], "eval": [(2, 8)]}, 2) is None
+    assert seconds_left(sizes, {"rl": [(20, 10), (40, 10)]}, 2) == (30 + 30 + 12 + 8) / 2
+    assert seconds_left(sizes, {"rl": [(30, 10)]}, 8) == 30  # no stage is shared out
+    assert seconds_left([], {"rl": [(30, 10)]}, 2) is None

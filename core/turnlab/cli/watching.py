@@ -11,6 +11,7 @@ from turnlab.store.jobs import LOG
 from turnlab.study import sbatch
 from turnlab.study.drivers import stop_drivers
 from turnlab.study.manifest import Manifest, Run
+from turnlab.study.progress import how_far
 from turnlab.study.submission import Submission
 
 
@@ -33,7 +34,7 @@ def status(words: list[str]) -> int:
             return None
         where = f", SLURM job {in_slurm[stage]}" if stage in in_slurm else ""
         if job.running:
-            return "running", f"{stage.partition('-')[0]} {job.progress():.0%}{where}"
+            return "running", how_far([job]) + where
         if cause := job.failure():
             return "failed", f"{cause} (log: {job.path / LOG})"
         if stage in stranded:

@@ -60,8 +60,12 @@ class Job:
         return Path(scratch) / self.path.name if scratch else self.path
 
     @property
+    def kind(self) -> str:
+        return self.path.name.partition("-")[0]
+
+    @property
     def output(self) -> Path:
-        return self.files / OUTPUTS[self.path.name.partition("-")[0]]
+        return self.files / OUTPUTS[self.kind]
 
     @property
     def done(self) -> bool:

@@ -2,7 +2,7 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from rich.console import Console
@@ -13,12 +13,32 @@ from turnlab.store.jobs import LOG, STOP, Job
 from turnlab.study.graph import Stage
 
 QUIET_SECONDS = 60  # without a terminal, the longest time between two lines
+NAMED = 8  # running stages in such a line
 
 
 def duration(seconds: float) -> str:
     if seconds < 90:
         return f"{seconds:.0f} s"
     return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"
+
+
+def how_far(jobs: Iterable[Job]) -> str:
+    shares = [f"{job.kind} {job.progress():.0%}" for job in jobs]
+    return ", ".join(shares[:NAMED]) + (f" and {len(shares) - NAMED} more" if len(shares) > NAMED else "")
+
+
+def seconds_left(
+    sizes: list[tuple[str, float]], seen: Mapping[str, list[tuple[float, float]]], workers: int
+) -> float | None:
+    """From each stage's kind and size, and the seconds and sizes seen so far of each kind.
+
+    A size alone suits only `tiny`. So there is no answer while most of the work is of kinds that have not been timed.
+    """
+    pace = {kind: sum(s for s, _ in pairs) / sum(size for _, size in pairs) for kind, pairs in seen.items() if pairs}
+    if 2 * sum(size for kind, size in sizes if kind in pace) <= sum(size for _, size in sizes):
+        return None
+    needs = [size * pace.get(kind, 1) for kind, size in sizes]
+    return max(sum(needs) / workers, *needs)
 
 
 class Progress:
@@ -70,19 +90,17 @@ class Progress:
     def refresh(self) -> None:
         self.bar.update(self.task, total=self.total, completed=self.total - len(self.left), description=self._status())
         if self.bar.disable and time.monotonic() - self._said > QUIET_SECONDS:
-            shares = (f"{self.left[name].kind} {Job(self.root / name).progress():.0%}" for name in self.running)
-            self._say(f"{self._status()} running: {', '.join(shares)}")
+            self._say(f"{self._status()} running: {how_far(Job(self.root / name) for name in self.running)}")
 
     def _status(self) -> str:
         shares = {name: Job(self.root / name).progress() for name in self.running}
         seen = defaultdict(list, {kind: list(pairs) for kind, pairs in self.spent.items()})
         for name, share in shares.items():
-            if share > 0.05:
-                seen[self.left[name].kind].append((time.monotonic() - self.running[name], share * self.left[name].size))
-        pace = {kind: sum(s for s, _ in pairs) / sum(size for _, size in pairs) for kind, pairs in seen.items()}
-        needs = [stage.size * (1 - shares.get(name, 0)) * pace.get(stage.kind, 1) for name, stage in self.left.items()]
-        left = max([sum(needs) / self.workers, *needs])
-        return f"[{self.total - len(self.left)}/{self.total}, about {duration(left)} left]"
+            if share > (0.05 if (seconds := time.monotonic() - self.running[name]) < QUIET_SECONDS else 0):
+                seen[self.left[name].kind].append((seconds, share * self.left[name].size))
+        sizes = [(stage.kind, stage.size * (1 - shares.get(name, 0))) for name, stage in self.left.items()]
+        left = seconds_left(sizes, seen, self.workers)
+        return f"[{self.total - len(self.left)}/{self.total}{f', about {duration(left)} left' if left else ''}]"
 
     def _say(self, text: str) -> None:
         self.console.print(text)

@@ -9,6 +9,7 @@ from turnlab.store.jobs import LOG
 from turnlab.study import sbatch
 from turnlab.study.graph import Stage
 from turnlab.study.launchers import LauncherConfig
+from turnlab.study.progress import QUIET_SECONDS, how_far
 from turnlab.study.schedule import Schedule, Workspace, needed
 from turnlab.study.submission import Submission
 
@@ -18,7 +19,7 @@ class SlurmLauncher:
         self.submission, self.config, self.schedule = Submission(folder), config, Schedule(workspace)
         self.capacity = config.array_limit
         self.left: set[str] = set()
-        self._pause, self._said = 0.0, ""
+        self._pause, self._said, self._said_at = 0.0, "", time.monotonic()
 
     def add(self, stages: Iterable[Stage], wanted: Collection[str] = ()) -> None:
         stages, first = list(stages), not self.schedule.stages
@@ -47,6 +48,11 @@ class SlurmLauncher:
         waits = self.left and not state.jobs and not state.steward
         queue = "waiting for room under your limit on jobs" if waits else f"{len(state.jobs)} SLURM job(s) in the queue"
         self._say(f"{len(self.left)} of {len(self.schedule.stages)} stages are left; {queue}.")
+        if time.monotonic() - self._said_at > QUIET_SECONDS:
+            jobs = (self.schedule.workspace.job(stage) for stages in state.jobs.values() for stage in stages)
+            if running := how_far(job for job in jobs if job.running):
+                print(f"Running: {running}", file=sys.stderr, flush=True)
+            self._said_at = time.monotonic()
         if not self.left:
             self.submission.dismiss_steward()
         return bool(self.left)
@@ -63,4 +69,4 @@ class SlurmLauncher:
     def _say(self, text: str) -> None:
         if text != self._said:
             print(text, file=sys.stderr, flush=True)
-        self._said = text
+            self._said, self._said_at = text, time.monotonic()
