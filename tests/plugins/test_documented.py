@@ -76,6 +76,7 @@ def test_what_cannot_work_is_refused_before_it_starts(turnlab, edit, line, said)
         ('"Ready."', "str(random.random())", "must give the same episode"),
         ("self.slips", "Lock.slips", "must not share state"),
         ("self.typed / self.digits", "self.typed", "from 0 to 1"),
+        ("self.typed / self.digits", "self.typed - 9", "step 1 gave progress=-9"),
         ("self.typed / self.digits", "self.typed / 9", "reach 1 when"),
         ("End.WON", "End.LOST", "The expert must win"),
         ("End.WON", "True", "not a valid End"),

@@ -9,7 +9,7 @@ from numbers import Real
 from turnlab.envs import EnvConfig
 from turnlab.policies.scripted import ScriptedPolicy
 from turnlab.training.rollouts import play
-from turnlab.types import Action, End, Episode, Policy, Seat, Task, generator
+from turnlab.types import Action, End, Episode, Policy, Seat, Step, Task, generator
 
 NONSENSE = ("", "xyzzy", "-1", "two\nlines é", "long " * 200)  # a model writes all of these
 
@@ -44,6 +44,9 @@ def faults(env: EnvConfig, seeds: Sequence[int]) -> Iterator[tuple[str, str]]:
         for player, policy in _players(env).items():
             (episode,) = play(policy, env, [(stored, generator(seed))], 0, 1)
             yield from ((rule, f"{task.id}, {player}") for rule in _broken(env, episode, player))
+            for number, step in enumerate((turn.step for turn in episode.turns), 1):
+                for rule, given in _wrong_numbers(step):
+                    yield rule, f"{task.id}, {player}, where step {number} gave {given}"
             reported |= {name for t in episode.turns for name, value in vars(t.step).items() if value is not None}
     for ability in ("progress", "native_reward"):
         if env.offers(ability) and ability not in reported:
@@ -72,14 +75,17 @@ def _broken(env: EnvConfig, episode: Episode, player: str) -> Iterator[str]:
         ):
             yield rule
             break
-    for step in (turn.step for turn in episode.turns):
-        if step.progress is not None and not 0 <= step.progress <= 1:
-            yield "Progress must lie from 0 to 1"
-        elif step.progress is not None and (step.progress == 1) != (step.end is End.WON):
-            yield "Progress must reach 1 when an episode is won, and only then"
-        if not all(isinstance(v, Real) and math.isfinite(v) for v in (step.native_reward or 0, *step.metrics.values())):
-            yield "Rewards and metrics must be finite numbers"
     if player == "the expert" and not episode.success:
         yield f"The expert must win, with end=End.WON, within env.max_steps={env.max_steps}; it ended as {episode.end}"
     if player == "nonsense" and episode.success:
         yield "Nonsense must not win: an episode that merely ends is End.LOST"
+
+
+def _wrong_numbers(step: Step) -> Iterator[tuple[str, str]]:
+    if step.progress is not None and not 0 <= step.progress <= 1:
+        yield "Progress must lie from 0 to 1", f"progress={step.progress}"
+    elif step.progress is not None and (step.progress == 1) != (step.end is End.WON):
+        yield "Progress must reach 1 when an episode is won, and only then", f"progress={step.progress}, end={step.end}"
+    for name, value in [("native_reward", step.native_reward or 0), *step.metrics.items()]:
+        if not (isinstance(value, Real) and math.isfinite(value)):
+            yield "Rewards and metrics must be finite numbers", f"{name}={value!r}"
