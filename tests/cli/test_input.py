@@ -3,6 +3,7 @@ import sys
 
 import pytest
 
+from turnlab.cli.request import tag
 from turnlab.study.files import HOME
 
 STUDY = "study=reward_sparsity"
@@ -97,3 +98,9 @@ def test_quick_answers_import_nothing_heavy(tmp_path, line, heavy):
     assert done.returncode == (2 if "pppo" in line else 0)
     assert "turnlab.cli" in imported
     assert not imported & {"torch", "transformers", "textworld", heavy}
+
+
+def test_a_folder_s_tag_shows_a_path_by_its_name_and_still_tells_paths_apart():
+    a, b = (tag(["policy=a/x,a/y/", f"tuned={folder}/search/best.yaml"]) for folder in "ab")
+    assert a[:-6] == b[:-6] == "-policy_x_y_tuned_best.yaml-"
+    assert a != b

@@ -39,7 +39,8 @@ def written(arguments: Arguments) -> list[str]:
 def tag(changes: list[str]) -> str:
     if not changes:
         return ""
-    readable = re.sub(r"[^A-Za-z0-9.]+", "_", " ".join(changes)).strip("_")[:40]
+    short = " ".join(re.sub(r"(?<=[=,])[^,]*/(?=[^,/])", "", change) for change in changes)  # a path by its last part
+    readable = re.sub(r"[^A-Za-z0-9.]+", "_", short).strip("_")[:40]
     return f"-{readable}-{hashlib.sha256(repr(changes).encode()).hexdigest()[:6]}"
 
 
