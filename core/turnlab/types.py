@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 Chat = list[dict[str, Any]]  # messages, each with a role and content; and any feedback, images (base64), dom and points
 REASONING = re.compile(r"\A.*(?:</think>|\[/THINK\])\s*", re.DOTALL)  # in a reply, with its markers
+STAND_INS = ("tiny", "tiny_vision", "tiny_shop", "tiny_alfworld")  # the shipped models
 
 
 class End(StrEnum):

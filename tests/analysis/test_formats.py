@@ -101,11 +101,12 @@ def check_page(page_file):
         assert (asked, trouble) == ([page_file.as_uri()], [])
 
 
-def compiled(folder, *names):
-    """Returns LaTeX's log."""
-    body = "".join(rf"\input{{{name}}}\clearpage" for name in names)
+def compiled(folder, *names, inches=6.75):
+    """Returns LaTeX's log. At the width that tables are made for, they must fit without shrinking."""
+    body = r"\renewcommand{\resizebox}[3]{#3}" * (inches == 6.75)
+    body += "".join(rf"\input{{{name}}}\clearpage" for name in names)
     (folder / "paper.tex").write_text(
-        rf"\documentclass{{article}}\usepackage[width=6.75in]{{geometry}}\usepackage{{booktabs,graphicx}}"
+        rf"\documentclass{{article}}\usepackage[width={inches}in]{{geometry}}\usepackage{{booktabs,graphicx}}"
         rf"\begin{{document}}{body}\end{{document}}"
     )
     command = [program("pdflatex"), "-halt-on-error", "-interaction=nonstopmode", "-no-shell-escape", "paper"]
@@ -118,6 +119,7 @@ def test_a_real_study_s_report_as_scores_as_a_page_and_in_a_paper(report, tmp_pa
     check_scores(report)
     check_page(Path(shutil.copy(report / "index.html", tmp_path)))  # alone, as when it is mailed
     assert "Overfull" not in compiled(report, "table", "figures", "hyperparameters")
+    assert "Overfull" not in compiled(report, "headline", "figures", inches=2.5)
     assert r"\label{tab:s:1}" in (report / "headline.tex").read_text()
     assert re.search(r"hardware & .*thread.*hours & .*summed", (report / "hyperparameters.tex").read_text(), re.DOTALL)
     for name, points in (("curves.pdf", 7 * 72), ("curves-column.pdf", 3 * 72)):

@@ -8,6 +8,7 @@ from turnlab.analysis.page import Table
 ROWS = 40  # in one float, which cannot break across pages
 LINE = 105  # characters across two columns
 FLOATS = 12  # LaTeX holds only so many back
+_SHRUNK = r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}"  # only where the text is narrower
 _SIGNS = {"±": "pm", "×": "times", "†": "dagger", "≤": "leq", "≥": "geq", "→": "rightarrow", "λ": "lambda"}
 _WRITTEN = (
     {character: f"\\{character}" for character in "&%$#_{}"}
@@ -90,14 +91,15 @@ def tables(made: list[Table], name: str) -> str:
                 rf"\caption{{{caption}}}" + ("" if start else _label("tab", name, number)),
             ]
             lines += [
+                _SHRUNK + "{%",
                 rf"\begin{{tabular}}{{{''.join(columns)}}}",
                 r"\toprule",
                 header,
                 r"\midrule",
                 *rows[start : start + size],
             ]
-            floats.append([*lines, r"\bottomrule", r"\end{tabular}", r"\end{table*}"])
-    return _file("booktabs", floats)
+            floats.append([*lines, r"\bottomrule", r"\end{tabular}}", r"\end{table*}"])
+    return _file("booktabs,graphicx", floats)
 
 
 def figures(captions: dict[str, str], study: str) -> str:

@@ -188,8 +188,9 @@ def _speeds(view: View, summary: pd.DataFrame) -> Table:
 
 
 def _densities(view: View) -> Iterator[Table]:
+    """With one arm to a density, the first table has said it."""
     results = view.results
-    if DENSITY in results.factors:
+    if DENSITY in results.factors and len(view.arms) > len(view.levels_of(DENSITY)):
         density = {name: results.arms[name]["config"]["reward"]["density"] for name in view.arms}
         own = {level: [run for run in results.runs if density[run.arm] == level] for level in set(density.values())}
         rows = [

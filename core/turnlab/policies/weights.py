@@ -6,9 +6,10 @@ from pathlib import Path
 
 from turnlab.policies import POLICIES
 from turnlab.settings import InputError, unknown
+from turnlab.types import STAND_INS
 
 TINY = Path(__file__).parent / "tiny"
-SHIPPED = {name: TINY.with_name(name) for name in ("tiny", "tiny_vision", "tiny_shop", "tiny_alfworld")}
+SHIPPED = {name: TINY.with_name(name) for name in STAND_INS}
 MODEL_FILES = ["*.safetensors", "*.json", "*.jinja", "*.model", "merges.txt", "vocab.txt"]
 
 
