@@ -20,7 +20,6 @@ from turnlab.study.resolving import resolve
 from turnlab.training import loop
 from turnlab.training.rollouts import play
 from turnlab.training.tasks import ShuffledTasks
-from turnlab.training.team import ALONE
 from turnlab.types import Action, End, generator
 
 
@@ -107,7 +106,7 @@ def trl(folder, config, tasks, scratch, meter, **best):
     def rollout(prompts, trainer):
         games = [(tasks[int(prompt)], None) for prompt in prompts]
         episodes[:] = play(generating, config.env, games, config.algo.temperature, len(games))
-        pay(episodes, config.reward, generator(0), ALONE.map)
+        pay(episodes, config.reward, generator(0))
         rows = []
         for episode in episodes:
             (sequence,) = merge(turn.action for turn in episode.turns)

@@ -8,10 +8,10 @@ from pathlib import Path
 import torch
 
 from support import configured, tiny, wait_for
+from turnlab.stages.distributed import Processes
 from turnlab.study.ranks import leave
+from turnlab.team import ALONE
 from turnlab.training.collecting import collect
-from turnlab.training.distributed import Processes
-from turnlab.training.team import ALONE
 from turnlab.training.updates import Updater
 
 CASES = [  # and how many episodes are trained on

@@ -17,9 +17,9 @@ from turnlab.policies.language import LanguagePolicy
 from turnlab.policies.vllm_sampler import VLLMSampler
 from turnlab.policies.weights import TINY, locate
 from turnlab.store.files import read_lines
+from turnlab.team import ALONE
 from turnlab.training.collecting import collect
 from turnlab.training.publishing import Publisher
-from turnlab.training.team import ALONE
 from turnlab.training.updates import Updater
 from turnlab.types import generator
 

@@ -11,9 +11,9 @@ from turnlab.algorithms.base import Trajectory
 from turnlab.policies.networks.policy import NetworkPolicy
 from turnlab.policies.scripted import ScriptedPolicy
 from turnlab.store.jobs import Job
+from turnlab.team import ALONE
 from turnlab.training.loop import train
 from turnlab.training.methods import parts_of
-from turnlab.training.team import ALONE
 from turnlab.types import generator
 
 

@@ -6,10 +6,10 @@ import pytest
 import torch
 
 from support import configured, rollouts, tiny
+from turnlab.team import ALONE
 from turnlab.training.curriculum import Curriculum
 from turnlab.training.phases import PhaseUpdater
 from turnlab.training.replay import Replay
-from turnlab.training.team import ALONE
 from turnlab.types import Action, End, Episode, Observation, Step, Task, Turn, generator
 
 

@@ -5,9 +5,9 @@ import torch
 
 from support import configured, gap, gradient, tiny
 from turnlab.algorithms import A2C, ALGORITHMS
+from turnlab.team import ALONE
 from turnlab.training.collecting import collect
 from turnlab.training.methods import parts_of
-from turnlab.training.team import ALONE
 from turnlab.types import generator
 
 FOR_LANGUAGE = [name for name, kind in ALGORITHMS.items() if not issubclass(kind, A2C)]

@@ -1,35 +1,24 @@
 """A2C on whole episodes, for a network with a value head; and WGE, which adds the successes that workflows find."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import accumulate
-from typing import TYPE_CHECKING
 
-from turnlab.algorithms.base import Algorithm, Trajectory
-from turnlab.settings import InputError, setting
-
-if TYPE_CHECKING:
-    from torch import Tensor
+from turnlab.algorithms.base import Trajectory, UnclippedAlgorithm
+from turnlab.algorithms.losses import Tensor
+from turnlab.settings import setting
 
 
 @dataclass
-class A2C(Algorithm):
+class A2C(UnclippedAlgorithm):
     name: str = "a2c"
     temperature: float = setting(1.0, above=0)
     group_size: int = setting(1, min=1)
-    clip_low: float | None = None
-    clip_high: float | None = None
     max_grad_norm: float = setting(40.0, above=0)
     gamma: float = setting(0.99, min=0, max=1)
     value_weight: float = setting(0.5, min=0)
     entropy_weight: float = setting(0.01, min=0)
     demo_share: float = setting(0.0, min=0, max=0.99)  # of a batch's turns
-
-    def settle(self) -> None:
-        if self.clip_low is not None or self.clip_high is not None:
-            raise InputError(f"{self.name} clips nothing, so it takes no algo.clip_low or algo.clip_high.")
 
     @property
     def reads_demonstrations(self) -> bool:

@@ -1,17 +1,12 @@
 """What an algorithm is given, what it must say, and the settings that all of them have."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, ClassVar
+from typing import ClassVar
 
-from turnlab.algorithms.losses import clipped_surrogate
-from turnlab.settings import setting
-
-if TYPE_CHECKING:
-    from torch import Tensor
+from turnlab.algorithms.losses import Tensor, clipped_surrogate
+from turnlab.settings import InputError, setting
 
 
 @dataclass(eq=False)
@@ -96,6 +91,16 @@ class Algorithm(ABC):
     def denominator(self, trajectories: Sequence[Trajectory]) -> int:
         """What the sum over an optimiser step's trajectories is divided by, however they are split into passes."""
         return sum(len(trajectory.logprobs) for trajectory in trajectories)
+
+
+@dataclass
+class UnclippedAlgorithm(Algorithm):
+    clip_low: float | None = None
+    clip_high: float | None = None
+
+    def settle(self) -> None:
+        if self.clip_low is not None or self.clip_high is not None:
+            raise InputError(f"{self.name} clips nothing, so it takes no algo.clip_low or algo.clip_high.")
 
 
 @dataclass

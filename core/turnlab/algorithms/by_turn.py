@@ -1,16 +1,11 @@
 """What WebRL and its baselines share: a critic of states, and one advantage for each turn. An update is a phase."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
-from turnlab.algorithms.base import Algorithm, Trajectory
+from turnlab.algorithms.base import Trajectory, UnclippedAlgorithm
+from turnlab.algorithms.losses import Tensor
 from turnlab.settings import InputError, setting
-
-if TYPE_CHECKING:
-    from torch import Tensor
 
 
 def outcome(trajectory: Trajectory) -> float:
@@ -28,14 +23,12 @@ def turn_advantages(values: Sequence[float], final: float, gamma: float, lam: fl
 
 
 @dataclass
-class TurnAlgorithm(Algorithm):
+class TurnAlgorithm(UnclippedAlgorithm):
     """As it stands, its loss is each turn's log-likelihood, times `emphasis`."""
 
     temperature: float = setting(1.0, above=0)
     group_size: int = setting(1, min=1)
     minibatches: int = setting(4, min=1)
-    clip_low: float | None = None
-    clip_high: float | None = None
     gamma: float = setting(0.9, min=0, max=1)
     lam: float = setting(0.5, min=0, max=1)
     critic: str | None = setting("model", choices=("model", "head"))
@@ -49,8 +42,7 @@ class TurnAlgorithm(Algorithm):
     value_high: float = setting(0.75, min=0, max=1)
 
     def settle(self) -> None:
-        if self.clip_low is not None or self.clip_high is not None:
-            raise InputError(f"{self.name} clips nothing, so it takes no algo.clip_low or algo.clip_high.")
+        super().settle()
         if self.value_low > self.value_high or (self.perplexity_low or 1) > (self.perplexity_high or float("inf")):
             raise InputError("algo.value_low and algo.perplexity_low cannot be above their `high` ends.")
         if self.curriculum and not self.critic:

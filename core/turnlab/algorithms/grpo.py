@@ -1,17 +1,12 @@
 """GRPO: returns standardised within a group, a clipped loss with a KL term, and the mean over tokens."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, ClassVar
+from typing import ClassVar
 
 from turnlab.algorithms.base import Algorithm, GroupAlgorithm, Trajectory
-from turnlab.algorithms.losses import kl_estimate
+from turnlab.algorithms.losses import Tensor, kl_estimate
 from turnlab.settings import setting
-
-if TYPE_CHECKING:
-    from torch import Tensor
 
 
 def standardise(returns: Tensor, epsilon: float) -> Tensor:

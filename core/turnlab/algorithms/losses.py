@@ -1,12 +1,12 @@
 """Losses for each token: every argument and result is [tokens]."""
 
-from __future__ import annotations
-
 import math
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from torch import Tensor
+else:
+    Tensor = Any  # so that an algorithm's settings can be checked without importing torch
 
 
 def clipped_surrogate(

@@ -3,17 +3,13 @@
 The paper's dynamic sampling, step schedule and format penalty are settings of `train` and `reward`, for any algorithm.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, ClassVar
+from typing import ClassVar
 
 from turnlab.algorithms.base import GroupAlgorithm, Trajectory
 from turnlab.algorithms.grpo import standardise
+from turnlab.algorithms.losses import Tensor
 from turnlab.settings import setting
-
-if TYPE_CHECKING:
-    from torch import Tensor
 
 
 @dataclass

@@ -1,18 +1,14 @@
 """A user's advantage function, or class with its own loss too, as `algo=module:name`. The rest is GRPO's."""
 
-from __future__ import annotations
-
 import inspect
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 from turnlab.algorithms.base import Trajectory
 from turnlab.algorithms.grpo import GRPO
+from turnlab.algorithms.losses import Tensor
 from turnlab.settings import InputError
 from turnlab.signatures import bound, config_class
-
-if TYPE_CHECKING:
-    from torch import Tensor
 
 
 def own_algorithm(reference: str, target: Any) -> type:

@@ -1,16 +1,11 @@
 """PPO with a token-level critic. GAE runs across turns, over action tokens only, with the KL penalty in the reward."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from turnlab.algorithms.base import Algorithm, Trajectory
+from turnlab.algorithms.losses import Tensor
 from turnlab.settings import setting
-
-if TYPE_CHECKING:
-    from torch import Tensor
 
 
 def gae(rewards: Tensor, values: Tensor, gamma: float, lam: float) -> Tensor:  # [tokens]

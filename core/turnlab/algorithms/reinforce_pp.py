@@ -1,7 +1,5 @@
 """REINFORCE++: each token's return to go, with the KL penalty in the reward, whitened over the batch. No critic."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 

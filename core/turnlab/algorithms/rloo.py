@@ -1,15 +1,10 @@
 """RLOO: a leave-one-out baseline and the plain policy gradient, with the KL penalty taken from the return."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from turnlab.algorithms.base import GroupAlgorithm, Trajectory
+from turnlab.algorithms.losses import Tensor
 from turnlab.settings import setting
-
-if TYPE_CHECKING:
-    from torch import Tensor
 
 
 @dataclass

@@ -3,18 +3,13 @@
 This is the paper's loss. Its released code trains another, which binarises the advantage.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from turnlab.algorithms.base import Trajectory
 from turnlab.algorithms.by_turn import TurnAlgorithm
+from turnlab.algorithms.losses import Tensor
 from turnlab.settings import setting
-
-if TYPE_CHECKING:
-    from torch import Tensor
 
 
 @dataclass

@@ -1,6 +1,26 @@
-"""The settings with which `pretrain` builds each shipped model."""
+"""The settings of `pretrain`, and those with which it builds each shipped model."""
+
+from dataclasses import dataclass
 
 from turnlab.policies import TINY_VISION_TASKS
+from turnlab.settings import setting
+
+PLAY_NOISE = {"expert": 0.0, "careless": 0.3, "aimless": 1.0}  # the chance that a step is any valid action
+
+
+@dataclass
+class PretrainConfig:
+    tasks: int = setting(8000, min=1)
+    vocabulary: int = setting(1536, min=261)  # 256 bytes and 5 markers
+    heads: int = setting(4, min=1)
+    layers: int = setting(3, min=1)
+    batch_size: int = setting(32, min=1)
+    updates: int = setting(4500, min=0)
+    lr: float = setting(3e-3, above=0)
+    habit_updates: int = setting(300, min=0)
+    habit_lr: float = setting(5e-4, above=0)
+    habit_aimless: float = setting(0.95, min=0, max=1)
+
 
 RECIPES: dict[str, dict[str, object]] = {
     "tiny": {},

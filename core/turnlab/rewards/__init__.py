@@ -3,7 +3,6 @@
 import asyncio
 import inspect
 import math
-import operator
 import random
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -11,10 +10,9 @@ from typing import Any
 
 from turnlab.settings import InputError, setting
 from turnlab.signatures import bound, config_class
+from turnlab.team import ALONE, Team
 from turnlab.types import End, Episode
 from turnlab.waiting import wait
-
-Share = Callable[[Callable[[Sequence[Episode]], list[Any]], Sequence[Episode]], list[Any]]
 
 # What an episode has earned, besides the 1 for a win, once its best progress is p. None of them passes 1, and a win
 # counts as p = 1, so every win outscores every loss.
@@ -44,12 +42,12 @@ def own_reward(reference: str, target: Any) -> type:
     return config_class(RewardConfig, "function", reference, target)
 
 
-def pay(episodes: Sequence[Episode], config: RewardConfig, rng: random.Random, share: Share = operator.call) -> None:
-    """Set the reward of every turn in a batch. Processes `share` a user's function, so all get the same numbers."""
+def pay(episodes: Sequence[Episode], config: RewardConfig, rng: random.Random, team: Team = ALONE) -> None:
+    """Set the reward of every turn in a batch. The team shares out a user's function, so all get the same numbers."""
     for episode in episodes:
         _pay_density(episode, config.density, bool(episode.verdict) if config.source == "judge" else episode.success)
     if config.function:
-        for episode, rewards in zip(episodes, share(lambda own: wait(_ask(own, config)), episodes), strict=True):
+        for episode, rewards in zip(episodes, team.map(lambda own: wait(_ask(own, config)), episodes), strict=True):
             for turn, reward in zip(episode.turns, rewards, strict=True):
                 turn.reward = reward
     for episode in episodes if config.format_penalty else []:

@@ -16,10 +16,10 @@ from turnlab.stages.demonstrations import fingerprint, read_chats
 from turnlab.stages.labelled import read_labelled
 from turnlab.store.files import read_lines, sha256
 from turnlab.store.jobs import VERDICTS, Job
+from turnlab.team import Team
 from turnlab.training.config import RunConfig
 from turnlab.training.judging import Judge
 from turnlab.training.memory import short_of_memory
-from turnlab.training.team import Team
 from turnlab.types import Chat, Policy, Task
 from turnlab.userfiles import DataPath
 

@@ -15,9 +15,9 @@ from turnlab.stages.inputs import Inputs, require_unchanged
 from turnlab.stages.labelled import audit, divided, has_label, teach
 from turnlab.store.files import replacing, sha256, write_json, write_lines
 from turnlab.store.jobs import CHECKPOINT, JUDGE, STOP, Job
+from turnlab.team import ALONE, Team
 from turnlab.training.evaluation import evaluate
 from turnlab.training.records import limit_faults, record, success_rate
-from turnlab.training.team import ALONE, Team
 from turnlab.types import Learner
 from turnlab.userfiles import DataPath
 

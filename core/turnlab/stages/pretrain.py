@@ -13,10 +13,10 @@ import torch
 
 from turnlab.policies import ContextConfig, PolicyConfig
 from turnlab.policies.language import LanguagePolicy
+from turnlab.policies.recipes import PretrainConfig
 from turnlab.policies.scratch import new_model, new_tokenizer, new_vision_model
 from turnlab.policies.sequences import TokenSequence
 from turnlab.stages.muon import Muon
-from turnlab.training.config import PretrainConfig
 from turnlab.types import Chat, generator
 
 WARM_UP = 0.03  # of a phase's updates

@@ -20,12 +20,13 @@ from typing import Any
 from turnlab.envs import EnvConfig
 from turnlab.policies import SCRIPTED_NOISE, ContextConfig, HelperConfig, PolicyConfig
 from turnlab.policies.networks import NETWORKS, network_in
+from turnlab.policies.recipes import PLAY_NOISE
 from turnlab.policies.weights import SHIPPED, can_see, locate, model_files
 from turnlab.settings import InputError, identity
 from turnlab.stages.demonstrations import fingerprint, read_chats
 from turnlab.stages.labelled import read_labelled
 from turnlab.store.files import sha256
-from turnlab.training.config import PLAY_NOISE, EvalConfig, RunConfig
+from turnlab.training.config import EvalConfig, RunConfig
 from turnlab.userfiles import DataPath
 
 SHARD = 100  # tasks to a stage: few files, yet enough stages to fill the cores

@@ -83,7 +83,7 @@ def _take_part(job: Job, meeting: Path) -> NoReturn:
     import torch
 
     from turnlab.policies.models import device
-    from turnlab.training.distributed import Processes
+    from turnlab.stages.distributed import Processes
 
     config = RunConfig.from_sections(job.spec()["config"])
     if SRUN in os.environ:

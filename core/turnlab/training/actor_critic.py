@@ -12,12 +12,12 @@ from turnlab.algorithms.a2c import A2C, WGE
 from turnlab.policies.networks.policy import NetworkPolicy
 from turnlab.policies.workflows.policy import WorkflowPolicy
 from turnlab.settings import InputError
+from turnlab.team import ALONE
 from turnlab.training.batches import Sample, actions_in, joined, sample_from, sample_of
 from turnlab.training.cloning import demonstrated
 from turnlab.training.config import RunConfig
 from turnlab.training.rollouts import play
 from turnlab.training.tasks import ShuffledTasks
-from turnlab.training.team import ALONE
 from turnlab.training.updates import Update, Updater, updating
 from turnlab.types import Action, Chat, End, Episode, Group, generator
 

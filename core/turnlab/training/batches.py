@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from turnlab.algorithms.base import Trajectory
-from turnlab.training.team import Team
+from turnlab.team import Team
 from turnlab.types import Action, Episode, Learner
 
 

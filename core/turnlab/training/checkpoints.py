@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from turnlab.store.files import replacing
-from turnlab.training.team import Team
+from turnlab.team import Team
 
 
 class Checkpoint:

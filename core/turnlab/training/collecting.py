@@ -4,11 +4,11 @@ import dataclasses
 from collections.abc import Sequence
 
 from turnlab.rewards import pay
+from turnlab.team import ALONE, Team
 from turnlab.training.config import RunConfig
 from turnlab.training.judging import Judge
 from turnlab.training.rollouts import TRIES, play
 from turnlab.training.tasks import ShuffledTasks
-from turnlab.training.team import ALONE, Team
 from turnlab.types import End, Episode, Group, Learner, Task, generator
 
 
@@ -35,7 +35,7 @@ def gather(
     for _ in range(train.max_draws if train.dynamic_sampling else 1):
         tasks = source.draw(wanted - len(kept))
         episodes, groups = collect(policy, config, tasks, seed, update, team, len(played), judge)
-        pay([episode for group in groups for episode in group], config.reward, rng, team.map)
+        pay([episode for group in groups for episode in group], config.reward, rng, team)
         played, paid = played + episodes, paid + groups
         kept += [group for group in groups if not (train.dynamic_sampling and is_equal(group))]
         if len(kept) == wanted:

@@ -13,6 +13,7 @@ from turnlab.algorithms.own import own_algorithm
 from turnlab.envs import ENVS, EnvConfig, TextWorldConfig
 from turnlab.envs.own import own_env
 from turnlab.policies import ContextConfig, EndpointConfig, HelperConfig, PolicyConfig, SamplerConfig
+from turnlab.policies.recipes import PretrainConfig
 from turnlab.rewards import RewardConfig, own_reward
 from turnlab.settings import InputError, setting, unknown
 from turnlab.userfiles import DataPath
@@ -21,7 +22,6 @@ from turnlab.userfiles import DataPath
 REGISTRIES: dict[str, dict[Any, Any]] = {"env": ENVS, "algo": ALGORITHMS, "reward.function": {None: RewardConfig}}
 _MAKERS = {"env": own_env, "algo": own_algorithm, "reward.function": own_reward}
 BUDGETED = {"sft.demos", "train.tasks", "train.updates"}
-PLAY_NOISE = {"expert": 0.0, "careless": 0.3, "aimless": 1.0}  # the chance that a step is any valid action
 
 
 @dataclass
@@ -87,20 +87,6 @@ class BudgetConfig:
         tasks = math.floor(round(self.total * (1 - self.sft_share), 6))
         config.train.tasks = max(1, tasks)
         config.train.updates = math.ceil(tasks * self.epochs / (config.train.batch_size // config.algo.group_size))
-
-
-@dataclass
-class PretrainConfig:
-    tasks: int = setting(8000, min=1)
-    vocabulary: int = setting(1536, min=261)  # 256 bytes and 5 markers
-    heads: int = setting(4, min=1)
-    layers: int = setting(3, min=1)
-    batch_size: int = setting(32, min=1)
-    updates: int = setting(4500, min=0)
-    lr: float = setting(3e-3, above=0)
-    habit_updates: int = setting(300, min=0)
-    habit_lr: float = setting(5e-4, above=0)
-    habit_aimless: float = setting(0.95, min=0, max=1)
 
 
 @dataclass

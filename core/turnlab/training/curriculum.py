@@ -9,10 +9,10 @@ from typing import Any
 from turnlab.algorithms.by_turn import TurnAlgorithm
 from turnlab.policies.helpers import Helper, chat_of
 from turnlab.rewards.judges import FORMS, verdict_in
+from turnlab.team import Team
 from turnlab.training.config import RunConfig
 from turnlab.training.rollouts import play
 from turnlab.training.tasks import ShuffledTasks
-from turnlab.training.team import Team
 from turnlab.types import Action, End, Episode, Group, Policy, Seat, Task, generator
 
 WRITING = (

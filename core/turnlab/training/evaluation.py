@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
+from turnlab.team import ALONE, Team
 from turnlab.training.config import RunConfig
 from turnlab.training.judging import Judge
 from turnlab.training.rollouts import TRIES, play
-from turnlab.training.team import ALONE, Team
 from turnlab.types import End, Episode, Policy, Task, generator
 
 

@@ -10,9 +10,9 @@ from typing import Any
 from turnlab.policies.helpers import Helper, chat_of
 from turnlab.rewards import judges
 from turnlab.rewards.judges import Question
+from turnlab.team import ALONE, Team
 from turnlab.training.config import JudgeConfig
 from turnlab.training.records import record
-from turnlab.training.team import ALONE, Team
 from turnlab.types import Chat, End, Episode
 
 Verdict = bool | str  # or why there is none

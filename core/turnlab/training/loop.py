@@ -8,6 +8,7 @@ from typing import Any
 
 from turnlab.policies.helpers import Helper
 from turnlab.store.results import large_mismatch
+from turnlab.team import ALONE, Team
 from turnlab.training.checkpoints import Checkpoint
 from turnlab.training.collecting import gather
 from turnlab.training.config import RunConfig
@@ -17,7 +18,6 @@ from turnlab.training.log import MetricLog, describe, explored, faults_in
 from turnlab.training.methods import parts_of
 from turnlab.training.publishing import Publisher
 from turnlab.training.records import limit_faults, success_rate
-from turnlab.training.team import ALONE, Team
 from turnlab.types import Chat, Learner, Task, generator
 
 PATIENCE = 3  # updates in a row with a non-finite gradient, after which a run has diverged

@@ -6,12 +6,12 @@ from turnlab.algorithms.a2c import A2C, WGE
 from turnlab.algorithms.by_turn import TurnAlgorithm
 from turnlab.policies.helpers import Helper
 from turnlab.policies.networks.policy import NetworkPolicy
+from turnlab.team import Team
 from turnlab.training.actor_critic import A2CUpdater, GuidedUpdater
 from turnlab.training.config import RunConfig
 from turnlab.training.curriculum import Curriculum
 from turnlab.training.phases import PhaseUpdater
 from turnlab.training.tasks import ShuffledTasks
-from turnlab.training.team import Team
 from turnlab.training.updates import Updater
 from turnlab.types import Chat, Learner, Task
 

@@ -8,10 +8,10 @@ import torch
 from torch import Tensor, nn
 
 from turnlab.algorithms.by_turn import TurnAlgorithm, outcome
+from turnlab.team import ALONE, Team
 from turnlab.training.batches import Sample, actions_in, sample_of
 from turnlab.training.config import RunConfig
 from turnlab.training.replay import Replay
-from turnlab.training.team import ALONE, Team
 from turnlab.training.updates import Update, Updater, updating
 from turnlab.types import Episode, Group, Learner
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import torch
 
 from turnlab.store.files import replacing
-from turnlab.training.team import Team
+from turnlab.team import Team
 from turnlab.types import Learner
 
 

@@ -13,11 +13,11 @@ from torch import Tensor, nn
 
 from turnlab.algorithms import PPO
 from turnlab.algorithms.losses import clipped_value_loss, kl_estimate
+from turnlab.team import ALONE, Team
 from turnlab.training.batches import Sample, actions_in, joined, passes, sample_of
 from turnlab.training.config import RunConfig
 from turnlab.training.memory import short_of_memory
 from turnlab.training.tasks import ShuffledTasks
-from turnlab.training.team import ALONE, Team
 from turnlab.types import Action, Group, Learner
 
 updating = short_of_memory(

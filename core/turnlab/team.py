@@ -14,7 +14,7 @@ Result = TypeVar("Result")
 
 
 class Team:
-    """A process on its own. `distributed.Processes` is a team of several, where every call is made by all."""
+    """A process on its own. `stages.distributed.Processes` is a team of several, where every call is made by all."""
 
     size, rank, shards = 1, 0, False
 

@@ -20,7 +20,7 @@ from torch.utils._pytree import tree_map_only
 from transformers import PreTrainedModel
 
 from turnlab.policies.models import layers
-from turnlab.training.team import Passes, Result, Team
+from turnlab.team import Passes, Result, Team
 
 PATIENCE = timedelta(hours=6)  # one process may play far longer than another; a dead one is noticed by their parent
 
