@@ -32,6 +32,15 @@ def test_the_report_has_every_column_and_value_that_it_had(turnlab, line):
             assert {key: number(new[key]) for key in old} == pytest.approx({key: number(old[key]) for key in old})
 
 
+def test_a_redraw_leaves_a_folder_that_is_not_a_report_alone(turnlab):
+    (paper := Path("paper")).mkdir()
+    shutil.copy(REPORT / "results.json", paper)
+    (paper / "grid.png").write_text("mine")
+    status, output = turnlab("report from=paper/results.json")
+    assert (status, "a folder of its own" in output) == (2, True)
+    assert sorted(path.name for path in paper.iterdir()) == ["grid.png", "results.json"]
+
+
 def number(text):
     try:
         return float(text)

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from turnlab.analysis.page import Page
 
 SEARCH = ".search"  # ends the stem of a search's file among the reference results
+A_REPORT_HAS = ({"results.json", "runs.csv"}, {"search.json", "trials.csv"})
 
 
 def report(words: list[str]) -> int:
@@ -67,7 +68,14 @@ def _from_file(arguments: Arguments, path: Path) -> int:
         raise InputError(f"from: there is no file {path}.")
     if arguments.overrides or len(arguments.options) > 1:
         raise InputError("from=FILE redraws the report beside that file, so it takes no other keys.")
-    _draw({path: path.absolute().parent})
+    folder = path.absolute().parent
+    beside = {each.name for each in folder.iterdir() if not each.name.startswith(".")}
+    if beside - {path.name} and not any(own <= beside and path.name in own for own in A_REPORT_HAS):
+        raise InputError(
+            f"from=FILE redraws the report beside that file, which could replace what else is in {folder}. "
+            f"Put it in a folder of its own, as {'search' if _is_search(path) else 'results'}.json."
+        )
+    _draw({path: folder})
     return 0
 
 
