@@ -29,21 +29,30 @@ def json_lines(path: Path, hint: str = "") -> Iterator[tuple[int, Any]]:
     for number, line in enumerate(read_text(path).split("\n"), 1):
         if line.strip():
             with blaming(f"{path}, line {number}", hint):
-                value = json.loads(line)
+                value = _all_text(json.loads(line))
             yield number, value
 
 
 def json_records(path: Path, noun: str) -> Iterator[tuple[str, Any]]:
     """Those of a JSON list, a lone object, or an object a line; each with its place, such as "line 3" or "task 3"."""
+    first = (text := read_text(path)).lstrip().partition("\n")[0].rstrip()
     try:
-        whole = json.loads(text := read_text(path))
-    except json.JSONDecodeError as error:
-        if text.strip() and error.msg != "Extra data":
-            raise InputError(f"{path}, line {error.lineno}: not JSON ({error.msg}).") from error
-        return ((f"line {number}", value) for number, value in json_lines(path))
-    except RecursionError as error:
-        raise InputError(f"{path} is nested too deeply.") from error
-    return ((f"{noun} {n}", value) for n, value in enumerate(whole if isinstance(whole, list) else [whole], 1))
+        whole = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        if first.startswith("[") or first == "{":  # one value over many lines
+            line = f", line {error.lineno}" if isinstance(error, json.JSONDecodeError) else ""
+            raise InputError(f"{path}{line}: {_cause(error)}.") from error
+        yield from ((f"line {number}", value) for number, value in json_lines(path))
+        return
+    for number, value in enumerate(whole if isinstance(whole, list) else [whole], 1):
+        with blaming(f"{path}, {noun} {number}"):
+            _all_text(value)
+        yield f"{noun} {number}", value
+
+
+def _all_text(value: Any) -> Any:
+    json.dumps(value, ensure_ascii=False).encode()  # half a surrogate pair raises here, rather than in a tokenizer
+    return value
 
 
 @contextmanager
@@ -52,8 +61,15 @@ def blaming(place: str, hint: str = "") -> Iterator[None]:
     try:
         yield
     except (ValueError, RecursionError) as error:
-        cause = f"not JSON ({error.msg})" if isinstance(error, json.JSONDecodeError) else error
-        raise InputError(f"{place}: {cause}. {hint}".strip()) from error
+        raise InputError(f"{place}: {_cause(error)}. {hint}".strip()) from error
+
+
+def _cause(error: Exception) -> str:
+    if isinstance(error, json.JSONDecodeError):
+        return f"not JSON ({error.msg.removesuffix(' at')}, column {error.colno})"
+    if isinstance(error, UnicodeEncodeError):
+        return f"{error.object[error.start]!a} is half of a surrogate pair, and no character"
+    return "it is nested too deeply" if isinstance(error, RecursionError) else str(error)
 
 
 class DataPath(str):

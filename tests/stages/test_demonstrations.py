@@ -19,7 +19,9 @@ def test_files_as_editors_save_them(tmp_path, encoding):
     ("line", "cause"),
     [
         ("{'messages': []}", "not JSON"),
-        pytest.param("[" * 100_000, "maximum recursion depth", id="deep"),
+        pytest.param("[" * 100_000, "it is nested too deeply", id="deep"),
+        (json.dumps({"messages": [CHAT[0] | {"feedback": "\ud800"}, CHAT[1]]}), ".*half of a surrogate pair"),
+        (json.dumps({"messages": [CHAT[0] | {"images": ["iVBORw0KGgoAAAAN"]}, CHAT[1]]}), ".*whole PNG files"),
         ('{"text": "hi"}', 'no list of "messages"'),
         (json.dumps({"messages": CHAT[:1]}), "no message from the assistant"),
         (json.dumps({"messages": CHAT[::-1]}), "message 1 has the role 'assistant'"),

@@ -1,6 +1,8 @@
 """Demonstrations: choosing them among episodes, and reading a user's JSONL, with one conversation a line."""
 
+import base64
 import hashlib
+import io
 import json
 from pathlib import Path
 from typing import Any
@@ -10,7 +12,6 @@ from turnlab.settings import InputError
 from turnlab.types import Chat
 from turnlab.userfiles import blaming, json_lines
 
-PNG = "iVBORw0KGg"  # how each begins, in base64
 SHAPE = 'Each line is {"messages": [{"role": "user", "content": "..."}, {"role": "assistant", "content": "..."}]}.'
 
 
@@ -54,7 +55,6 @@ def checked_chat(row: Any) -> Chat:
         allowed = {None: ("system", "user"), "user": ("assistant",)}.get(before, ("user",))
         if message.get("role") not in allowed:
             raise ValueError(f"message {number} has the role {message.get('role')!r}, not {' or '.join(allowed)}")
-        message["content"].encode()  # a lone surrogate raises here, with its line
         chat.append({"role": message["role"], "content": message["content"]})
         if message["role"] == "user":
             chat[-1] |= _beside_text(message, number)
@@ -67,10 +67,20 @@ def _beside_text(message: dict[str, Any], number: int) -> dict[str, Any]:
     feedback, images = message.get("feedback") or "", message.get("images") or []
     if not isinstance(feedback, str):
         raise ValueError(f'the "feedback" of message {number} is not text')
-    if not isinstance(images, list) or not all(isinstance(each, str) and each.startswith(PNG) for each in images):
-        raise ValueError(f'the "images" of message {number} are not a list of PNG files in base64')
+    if not isinstance(images, list) or not all(map(_is_png, images)):
+        raise ValueError(f'the "images" of message {number} are not a list of whole PNG files in base64')
     try:
         dom = message.get("dom") and Page(message["dom"]).related and message["dom"]
     except (TypeError, ValueError, KeyError, AttributeError) as error:
         raise ValueError(f'the "dom" of message {number} is not as `turnlab demos` writes it') from error
     return {name: value for name, value in (("feedback", feedback), ("images", images), ("dom", dom)) if value}
+
+
+def _is_png(image: Any) -> bool:
+    from PIL import Image
+
+    try:
+        Image.open(io.BytesIO(base64.b64decode(image)), formats=["PNG"]).verify()
+    except (TypeError, ValueError, OSError, SyntaxError, IndexError, Image.DecompressionBombError):
+        return False
+    return True

@@ -124,7 +124,6 @@ def _instance(row: Any) -> Instance:
     def text(key: str, needed: bool = False) -> str:
         if not isinstance(value := "" if row.get(key) is None else row[key], str) or (needed and not value.strip()):
             raise ValueError(f'"{key}" must be text{", and not empty" * needed}')
-        value.encode()  # a lone surrogate raises here
         return value
 
     def names(key: str) -> tuple[str, ...]:

@@ -68,7 +68,6 @@ def _list(row: dict[str, Any], key: str) -> list[str]:
 def _task(row: Any, number: int) -> Task:
     if not isinstance(row, dict):
         raise ValueError("a task is a JSON object")
-    json.dumps(row, ensure_ascii=False).encode()  # a lone surrogate raises here
     goal, start = _text(row, GOALS), [url.strip() for url in _text(row, URLS).split("|AND|")]
     start = [f"https://{url}" if re.fullmatch(r"[a-z\d-]+(\.[a-z\d-]+)+(/.*)?", url) else url for url in start]
     for url in start:
