@@ -77,6 +77,7 @@ def test_what_cannot_work_is_refused_before_it_starts(turnlab, edit, line, said)
         ("self.slips", "Lock.slips", "must not share state"),
         ("self.typed / self.digits", "self.typed", "from 0 to 1"),
         ("self.typed / self.digits", "self.typed - 9", "step 1 gave progress=-9"),
+        ("self.typed / self.digits", "float('nan')", "gave progress=nan"),
         ("self.typed / self.digits", "self.typed / 9", "reach 1 when"),
         ("End.WON", "End.LOST", "The expert must win"),
         ("End.WON", "True", "not a valid End"),
@@ -96,6 +97,7 @@ def test_the_checker_names_each_fault(turnlab, right, wrong, said):
     status, output = turnlab("check env=lock:Lock")
     assert status == 1
     assert said in output
+    assert "nan" not in wrong or "same episode" not in output
 
 
 def test_tiny_on_a_new_environment_says_how_to_pretrain(turnlab):

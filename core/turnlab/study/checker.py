@@ -65,20 +65,26 @@ def _broken(env: EnvConfig, episode: Episode, player: str) -> Iterator[str]:
     if episode.fault:
         yield f"It raised EnvFault: {episode.fault}"
         return
+    if any(_is_nan(turn.step) for turn in episode.turns):
+        return  # it equals no replay, and is reported as a wrong number
     replay = _Replay([turn.action.text for turn in episode.turns])
     for copies, rule in (
         (1, "The same task and actions must give the same episode: seed all chance from the task"),
         (2, "Episodes played side by side must not share state: keep it on self, and copy what you change of a task"),
     ):
-        if any(
-            again.turns != episode.turns for again in play(replay, env, [(episode.task, generator())] * copies, 0, 2)
-        ):
+        replayed = play(replay, env, [(episode.task, generator())] * copies, 0, 2)
+        if any(again.turns != episode.turns for again in replayed):
             yield rule
             break
     if player == "the expert" and not episode.success:
         yield f"The expert must win, with end=End.WON, within env.max_steps={env.max_steps}; it ended as {episode.end}"
     if player == "nonsense" and episode.success:
         yield "Nonsense must not win: an episode that merely ends is End.LOST"
+
+
+def _is_nan(step: Step) -> bool:
+    numbers = (step.progress, step.native_reward, *step.metrics.values())
+    return any(isinstance(each, Real) and math.isnan(each) for each in numbers)
 
 
 def _wrong_numbers(step: Step) -> Iterator[tuple[str, str]]:
