@@ -73,7 +73,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 1
     except KeyboardInterrupt:
         print(
-            "turnlab: stopped. The same command carries on. SLURM jobs go on meanwhile, until `cancel`.",
+            "turnlab: stopped. The same command carries on. Any SLURM jobs go on meanwhile, until `cancel`.",
             file=sys.stderr,
         )
         return 130
