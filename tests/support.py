@@ -426,3 +426,26 @@ def offline_page(playwright, file, width):
     page.goto(file.absolute().as_uri())
     yield page
     assert (asked, trouble) == ([file.absolute().as_uri()], [])
+
+
+class Saying:
+    """A policy that gives these replies in turn, and then starts again."""
+
+    def __init__(self, *replies):
+        self.replies = replies
+
+    def act(self, rollouts, temperature):
+        return [Action(self.replies[len(each.episode.turns) % len(self.replies)]) for each in rollouts]
+
+    def release(self):
+        pass
+
+
+def played_by(policy, config, *seeds, at_once=128):
+    """An episode on each of these task seeds."""
+    starts = [(config.env.make_task(seed), rng_for(seed)) for seed in seeds]
+    return EnvRunner(policy, config.env, 0, at_once, lockstep=config.lockstep).run_episodes(starts)
+
+
+def shown_in(episode):
+    return [turn.step.observation.text for turn in episode.turns]

@@ -1,12 +1,13 @@
 """Tokenizers of both families, and models whose replies are known beforehand."""
 
+import re
 from importlib.util import find_spec
 from itertools import pairwise
 from pathlib import Path
 
 import torch
 import transformers
-from tokenizers import AddedToken, Tokenizer, decoders, models, pre_tokenizers
+from tokenizers import AddedToken, Regex, Tokenizer, decoders, models, pre_tokenizers, trainers
 
 from turnlab.policies import ContextConfig, PolicyConfig
 from turnlab.policies.language import LanguagePolicy
@@ -94,3 +95,27 @@ def play(policy, turns=1):
         (action,) = policy.act([rollout], 0)
         rollout.episode.turns.append(Turn(rollout.observation, action, Step(rollout.observation)))
     return [turn.action for turn in rollout.episode.turns]
+
+
+def quick_learner(folder, template, markers, texts):
+    """A small random Llama with this chat template. Its tokens span whole passages of `texts`, so prompts are short."""
+    backend = Tokenizer(models.BPE())
+    splitter = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)
+    # As in published tokenizers, no token joins the end of a prompt to the start of a reply.
+    apart = pre_tokenizers.Split(Regex(r"\d|\Aassistant|\A\n\n"), "isolated")
+    backend.pre_tokenizer = pre_tokenizers.Sequence([apart, splitter])
+    backend.decoder = decoders.ByteLevel()
+    between = (part for text in texts for part in re.split("|".join(map(re.escape, markers)), text))
+    trainer = trainers.BpeTrainer(vocab_size=800, initial_alphabet=splitter.alphabet(), show_progress=False)
+    backend.train_from_iterator(between, trainer)
+    backend.add_tokens([AddedToken(each, special=each.startswith("<|")) for each in markers])
+    tokenizer = transformers.PreTrainedTokenizerFast(
+        tokenizer_object=backend, bos_token="<s>", eos_token="</s>", chat_template=template
+    )
+    ends = tokenizer.convert_tokens_to_ids(["</s>", *{"<|call|>"}.intersection(markers)])
+    size = {"hidden_size": 64, "intermediate_size": 128, "num_hidden_layers": 2, "num_attention_heads": 1}
+    torch.manual_seed(0)
+    config = transformers.LlamaConfig(vocab_size=len(tokenizer), **size, bos_token_id=None, eos_token_id=ends)
+    transformers.LlamaForCausalLM(config).save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
+    return folder

@@ -7,6 +7,7 @@ Every submodule is private.
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from turnlab.calls import tool_call
 from turnlab.settings import InputError
 from turnlab.types import End, EnvFault, Episode, Observation, Step, Task
 
@@ -26,6 +27,7 @@ __all__ = [
     "Task",
     "load",
     "run",
+    "tool_call",
 ]
 
 

@@ -8,6 +8,7 @@ import shlex
 import sys
 from collections.abc import Iterable
 from typing import Any
+from urllib.parse import urlsplit
 
 
 class InputError(Exception):
@@ -31,11 +32,27 @@ def unknown(what: str, given: object, valid: Iterable[object]) -> InputError:
     return InputError(message)
 
 
-def needs_extra(extra: str) -> str:
-    """The command is for this environment, where turnlab is installed, so it fetches only what the extra adds."""
+def pip_install() -> str:
+    """The command for this environment."""
     python = shlex.quote(sys.executable)
-    pip = f"{python} -m pip install" if importlib.util.find_spec("pip") else f"UV_PYTHON={python} uv pip install"
-    return f"needs an extra: {pip} 'turnlab[{extra}]'."
+    return f"{python} -m pip install" if importlib.util.find_spec("pip") else f"UV_PYTHON={python} uv pip install"
+
+
+def needs_extra(extra: str) -> str:
+    """turnlab is installed already, so the command fetches only what the extra adds."""
+    return f"needs an extra: {pip_install()} 'turnlab[{extra}]'."
+
+
+def require_plain_url(key: str, url: str, advice: str = "") -> None:
+    """No message repeats it, since it may hold a secret."""
+    try:
+        parts = urlsplit(url)
+    except ValueError as error:
+        raise InputError(f"{key} is not an address.") from error
+    if parts.scheme not in ("http", "https") or not parts.hostname:
+        raise InputError(f"{key} must start with http:// or https://.")
+    if "@" in parts.netloc or parts.query:
+        raise InputError(f"{key} is stored, so it may hold no password or query.{advice}")
 
 
 def setting(default: Any, **rules: Any) -> Any:

@@ -18,7 +18,9 @@ from typing import TYPE_CHECKING, Any, Protocol
 if TYPE_CHECKING:
     from torch import Tensor, nn
 
-Chat = list[dict[str, Any]]  # messages, with a role and content; and any feedback, images (base64), dom, points, weight
+# Messages, each with a role and content. A system message may have tools and task_follows; an observation feedback,
+# results, images (base64) and dom; a reply points and weight. Replies and observations take turns, even with tools.
+Chat = list[dict[str, Any]]
 # In a reply, with its markers: all up to where it is closed, or all of a reply that opens it and never closes it.
 REASONING = re.compile(r"\A(?:.*(?:</think>|\[/THINK\])\s*|\s*(?:<think>|\[THINK\]).*)", re.DOTALL)
 STAND_INS = ("tiny", "tiny_vision", "tiny_shop", "tiny_alfworld")  # the shipped models
@@ -54,6 +56,8 @@ class Observation:
     feedback: str = ""  # on the last action; it stays in the context when the rest is dropped
     dom: dict[str, Any] | None = field(default=None, repr=False)  # private; see `turnlab.dom`
     state: Hashable = field(default=None, repr=False)  # the same wherever the world is; by default, the text
+    # The feedback, or else the text, divided among the tool calls that it answers.
+    _results: tuple[str, ...] = field(default=(), repr=False, kw_only=True)
 
     def __post_init__(self) -> None:
         if self.state is None:
@@ -68,7 +72,7 @@ class Observation:
     @cached_property
     def _message(self) -> dict[str, Any]:
         images = [base64.b64encode(image).decode() for image in self.images]
-        more = {"feedback": self.feedback, "images": images, "dom": self.dom}
+        more = {"feedback": self.feedback, "images": images, "dom": self.dom, "results": list(self._results)}
         return {"role": "user", "content": self.text} | {name: value for name, value in more.items() if value}
 
 
@@ -122,6 +126,8 @@ class Episode:
     fault: str | None = None
     verdict: bool | None = None  # a judge's
     model_labelled: bool = False  # the verdict is all that is known of its outcome, and so became its `end`
+    _tools: list[dict[str, Any]] = field(default_factory=list, repr=False, kw_only=True)  # their schemas
+    _asks_goal: bool = field(default=False, repr=False, kw_only=True)  # the first observation states the goal
 
     @property
     def success(self) -> bool:
@@ -145,7 +151,9 @@ class Episode:
 
     def chat(self) -> Chat:
         """The goal as the system message, then each observation and the action that answered it."""
-        messages: Chat = [{"role": "system", "content": f"{self.instructions}\n{self.task.goal}".strip()}]
+        system = f"{self.instructions}\n{'' if self._asks_goal else self.task.goal}".strip()
+        more = {"tools": self._tools, "task_follows": self._asks_goal}
+        messages: Chat = [{"role": "system", "content": system} | {name: each for name, each in more.items() if each}]
         for turn in self.turns:
             reply = {"role": "assistant", "content": turn.action.reasoning + turn.action.text}
             messages += [
@@ -202,7 +210,8 @@ class Env(Protocol):
     """Plays one episode. Either method may be async.
 
     Optional: `instructions` (text for the policy), `expert()` (the best next action), `actions()` (the valid ones)
-    and `close()`; and `thread_safe = True`, with which calls that block are each given a thread.
+    and `close()`; `native_tools`, which `rollout.toolbox` calls; and `thread_safe = True`, with which calls that block
+    are each given a thread.
     """
 
     def reset(self, task: Task) -> Observation | Awaitable[Observation]: ...

@@ -5,7 +5,7 @@ import socket
 import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 
 import psutil
@@ -13,6 +13,7 @@ import pytest
 import requests
 import torch
 
+from calculator_runs import SETTINGS, trained_with
 from support import (
     SMOLLM2,
     actions_of,
@@ -160,22 +161,15 @@ def test_a_worker_s_stages_share_one_server_and_no_weights_are_left_behind(turnl
     wait_for(lambda: not [server for server in servers() if server.status() != "zombie"])
 
 
-@pytest.mark.exhaustive
-def test_an_openai_compatible_server_plays_as_the_same_model_does_here(turnlab, monkeypatch):
+@contextmanager
+def openai_server(model, options):
+    """vLLM's own, by its address."""
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
-    options = f"--host 127.0.0.1 --port {port} --api-key s3cret --served-model-name smol --dtype float32"
+    options += f" --host 127.0.0.1 --port {port} --served-model-name m --dtype float32"
     options += " --enforce-eager --max-model-len 1024 --generation-config vllm"
-    command = [
-        os.environ[VLLM_PYTHON],
-        "-m",
-        "vllm.entrypoints.openai.api_server",
-        "--model",
-        locate(published_model(), True),
-    ]
-    server = subprocess.Popen(
-        [*command, *options.split()], env=variables(None) | {"HF_HUB_OFFLINE": "1"}, process_group=0
-    )
+    command = [os.environ[VLLM_PYTHON], "-m", "vllm.entrypoints.openai.api_server", "--model", model, *options.split()]
+    server = subprocess.Popen(command, env=variables(None) | {"HF_HUB_OFFLINE": "1"}, process_group=0)
 
     def answers():
         assert server.poll() is None
@@ -183,17 +177,40 @@ def test_an_openai_compatible_server_plays_as_the_same_model_does_here(turnlab, 
             return requests.get(f"http://127.0.0.1:{port}/health").ok
 
     try:
-        common = "eval eval.tasks=2 eval.temperature=0 env.max_steps=2 policy.max_new_tokens=12"
-        assert turnlab(f"{common} policy={published_model()} out=here")[0] == 0
         wait_for(answers, seconds=600)
-        line = f"{common} policy=endpoint endpoint.url=http://127.0.0.1:{port}/v1 endpoint.model=smol"
-        assert "answered 401" in turnlab(line)[1]
-        monkeypatch.setenv("TURNLAB_API_KEY", "s3cret")
-        assert turnlab(line)[0] == 0
+        yield f"http://127.0.0.1:{port}/v1"
     finally:
         os.killpg(server.pid, 9)
         server.wait()
+
+
+@pytest.mark.exhaustive
+def test_an_openai_compatible_server_plays_as_the_same_model_does_here(turnlab, monkeypatch):
+    common = "eval eval.tasks=2 eval.temperature=0 env.max_steps=2 policy.max_new_tokens=12"
+    assert turnlab(f"{common} policy={published_model()} out=here")[0] == 0
+    with openai_server(locate(published_model(), True), "--api-key s3cret") as url:
+        line = f"{common} policy=endpoint endpoint.url={url} endpoint.model=m"
+        assert "answered 401" in turnlab(line)[1]
+        monkeypatch.setenv("TURNLAB_API_KEY", "s3cret")
+        assert turnlab(line)[0] == 0
     assert read_lines(Path("episodes.jsonl")) == read_lines(Path("here/episodes.jsonl"))
+
+
+@pytest.mark.parametrize("through", ["sampler", exhaustive("endpoint")])
+def test_native_calls_through_vllm_are_those_that_the_same_model_makes_here(turnlab, through):
+    model = trained_with("qwen2_5", lambda line: turnlab(f"{line} launcher=inline"))
+    common = "eval eval.tasks=8 eval.temperature=0 " + " ".join(f"{key}={value}" for key, value in SETTINGS.items())
+    assert turnlab(f"{common} policy={model} out=here launcher=inline")[0] == 0
+    with ExitStack() as stack:
+        policy = f"policy={model} sampler=vllm context.max_tokens=512 launcher=inline"
+        if through == "endpoint":
+            url = stack.enter_context(openai_server(model, "--enable-auto-tool-choice --tool-call-parser hermes"))
+            policy = f"policy=endpoint endpoint.url={url} endpoint.model=m"
+        status, output = turnlab(f"{common} {policy}")
+    assert status == 0, output
+    episodes = read_lines(Path("episodes.jsonl"))
+    assert episodes == read_lines(Path("here/episodes.jsonl"))
+    assert all(episode["metrics"]["tool_calls"] == 1 for episode in episodes)
 
 
 def test_vllm_ends_a_reply_where_the_other_samplers_do(tmp_path):

@@ -1,7 +1,10 @@
 import pytest
 
-from support import Script, configured, rollouts
+from support import Script, configured, rollouts, shown_in
+from turnlab.calls import MALFORMED, tool_call
+from turnlab.policies import ContextConfig
 from turnlab.policies.scripted import ScriptedPolicy
+from turnlab.policies.window import answers_to, call_message, parts_of, windowed
 from turnlab.types import End
 
 
@@ -39,3 +42,21 @@ def test_remembering_changes_no_episode():
         return [(each.chat(), each.end) for each in rollouts(ScriptedPolicy(0.3), config, tasks, members=3)]
 
     assert played(True) == played(False)
+
+
+def test_native_calls_play_the_same_episodes_and_each_call_gets_its_result():
+    config, tasks = shop(2)
+    native = configured(env="shop", env__syntax="native", env__pages=2)
+    usual, episodes = (rollouts(ScriptedPolicy(0), each, tasks) for each in (config, native))
+    assert [shown_in(each) for each in episodes] == [shown_in(each) for each in usual] and episodes[0].success
+    tools = {tool["function"]["name"]: tool["function"] for tool in episodes[0].chat()[0]["tools"]}
+    assert len(tools) == 13 and tools["write"]["parameters"]["required"] == ["text"]
+
+    native.env.max_steps = 3
+    replies = [f"{tool_call('wait', seconds=1)}\n{tool_call('go_back')}", tool_call("click"), MALFORMED + "{"]
+    (episode,) = rollouts(Script({tasks[0].id: replies}), native, tasks[:1])
+    *_, reply, seen = windowed(episode.chat()[:4], ContextConfig())
+    first, second = answers_to(call_message("", parts_of(reply["content"])[2]), seen)
+    assert (first["role"], first["content"]) == ("tool", "wait: nothing changed.")
+    assert second["content"] == f"go_back failed: there is no earlier page.\n{shown_in(episode)[0]}"
+    assert [turn.step.observation.feedback[:15] for turn in episode.turns[1:]] == ["Not understood:"] * 2

@@ -12,12 +12,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from support import SWE_EXAMPLE, Desk, configured
+from support import SWE_EXAMPLE, Desk, configured, played_by
+from turnlab import tool_call
 from turnlab.envs.swe import runners, trees
 from turnlab.envs.swe.expert import _replacement
 from turnlab.envs.swe.grading import installed_copies
 from turnlab.envs.swe.mutation import mutants, patch_of
 from turnlab.envs.swe.sandbox import Sandbox
+from turnlab.policies.scripted import ScriptedPolicy
 from turnlab.store.files import read_lines, write_lines
 from turnlab.types import End, EnvFault
 
@@ -214,3 +216,16 @@ def test_mutants_by_hand():
 )
 def test_each_runner_s_output_is_read(repo, output, names):
     assert runners.RUNNERS.get(repo, runners.USUAL).passed(output, names) == set(names[:2])
+
+
+def test_with_native_calls_the_expert_wins_and_only_a_reply_s_first_call_runs(row, tmp_path):
+    write_lines(tmp_path / "i.jsonl", [row])
+    settings = {"env__data": str(tmp_path / "i.jsonl"), "env__syntax": "native"}
+    (episode,) = played_by(ScriptedPolicy(0), configured(env="swe", **settings), 1)
+    assert episode.success and episode.turns[-1].action.text == tool_call("submit")
+    view = episode.chat()[0]["tools"][1]["function"]
+    assert (view["name"], view["parameters"]["required"]) == ("view", ["path"])
+    with Desk(**settings) as desk:
+        step = desk.step(tool_call("view", path=".") + tool_call("submit"))
+        assert (step.end, step.observation._results) == (None, ("lib.py", "Not run: make one call in each reply."))
+        assert desk.said("submit").startswith("Reply with a call")  # JSON in prose is no native call

@@ -79,7 +79,7 @@ def test_reasoning_in_a_field_of_its_own_is_learnt(tmp_path, name):
         (with_reply(functionCall={"name": "look"}), 'has "functionCall"'),
         (with_reply(thinking="Hm.", content="<think>Ah.</think>look"), "more in another field"),
         ({"messages": [CHAT[0] | {"train": True}, CHAT[1]]}, "only replies can be"),
-        (with_reply() | {"tools": [{"name": "look"}]}, 'has "tools"'),
+        (with_reply() | {"functions": [{"name": "look"}]}, 'has "functions"'),
         (with_reply() | {"images": ["a.png"]}, 'has "images"'),
         (with_reply() | {"system": "Be brief."}, 'has "system"'),
         (with_reply() | {"label": False}, 'has "label"'),

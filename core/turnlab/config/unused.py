@@ -15,6 +15,7 @@ OF_LANGUAGE |= {"policy.gradient_checkpointing", "policy.image_tiles", "policy.r
 NEEDS = {
     "env.level": "env.task=coin_collector or treasure_hunter, or an environment of your own with that setting",
     "sft.play": "sft.demos",
+    "context.native_tools": "an environment with tools, or sft.data",
     "reward.overlong_limit": "reward.overlong_buffer",
     "novice.envs": "policy=novice or sft.play=aimless",
     "policy.revision": "a Hugging Face id as the policy",
@@ -50,6 +51,8 @@ def unused(settings: Settings, config: RunConfig) -> set[str]:
         lacking |= {"env.level"} & set(settings)
     if network_in(config.policy.name):
         lacking |= {key for key in settings if key.startswith("context.") or key in OF_LANGUAGE}
+    if not config.env.supports("tools") and not config.sft.data:
+        lacking |= {"context.native_tools"} & set(settings)
     if config.env.task_seeds is not None:
         lacking |= {"eval.tasks"} & set(settings)
     if config.policy.name != "endpoint":

@@ -106,7 +106,7 @@ class EnvConfig(ABC):
         return sys.maxsize
 
     def supports(self, ability: str) -> bool:
-        """One of `ABILITIES`, `images`, `dom`, or `submissions` for a judge."""
+        """One of `ABILITIES`, `images`, `dom`, `tools`, `submissions` for a judge, or a `queue` to start."""
         return False
 
     def require(self, ability: str) -> None:
@@ -180,9 +180,12 @@ class ListedConfig(EnvConfig):
         return not set(map(repr, self.listed()["train"])).isdisjoint(repr(theirs.get(seed)) for seed in seeds)
 
     def numbered(self, seed: int) -> Any:
-        if not 1 <= seed <= len(tasks := [task for own in self.listed().values() for task in own]):
-            raise InputError(f"env.task_seeds: the tasks are numbered from 1 to {len(tasks)}, so there is no {seed}.")
-        return tasks[seed - 1]
+        before = 0
+        for tasks in self.listed().values():
+            if 1 <= seed - before <= len(tasks):
+                return tasks[seed - before - 1]
+            before += len(tasks)
+        raise InputError(f"env.task_seeds: the tasks are numbered from 1 to {before}, so there is no {seed}.")
 
 
 @dataclass

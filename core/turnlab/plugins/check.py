@@ -6,12 +6,14 @@ import math
 from collections.abc import Iterator, Sequence
 from numbers import Real
 
+from turnlab.calls import OPENING, tool_call
 from turnlab.envs import EnvConfig
 from turnlab.policies.scripted import ScriptedPolicy
-from turnlab.rollout.episodes import EnvRunner
+from turnlab.rollout.episodes import EnvRunner, Start
 from turnlab.types import Action, End, Episode, Policy, Rollout, Step, Task, rng_for
 
 NONSENSE = ("", "xyzzy", "-1", "two\nlines é", "long " * 200)  # a model writes all of these
+BAD_CALLS = (tool_call("xyzzy"), OPENING + "{")
 
 
 class _Replay:
@@ -42,7 +44,7 @@ def faults(env: EnvConfig, seeds: Sequence[int]) -> Iterator[tuple[str, str]]:
         if stored != task:
             yield "A task must survive JSON, which turns tuples into lists and keys into text", task.id
         for player, policy in _players(env).items():
-            (episode,) = EnvRunner(policy, env, temperature=0, batch_episodes=1).run_episodes([(stored, rng_for(seed))])
+            (episode,) = _played(policy, env, [(stored, rng_for(seed))])
             yield from ((rule, f"{task.id}, {player}") for rule in _broken(env, episode, player))
             for number, step in enumerate((turn.step for turn in episode.turns), 1):
                 for rule, given in _wrong_numbers(step):
@@ -55,8 +57,13 @@ def faults(env: EnvConfig, seeds: Sequence[int]) -> Iterator[tuple[str, str]]:
             yield f"Its steps give {ability}, so it must declare has_{ability} = True", "some episodes"
 
 
+def _played(policy: Policy, env: EnvConfig, starts: Sequence[Start]) -> list[Episode]:
+    return EnvRunner(policy, env, 0, len(starts), lockstep=not env.supports("queue")).run_episodes(starts)
+
+
 def _players(env: EnvConfig) -> dict[str, Policy]:
     players: dict[str, Policy] = {"nonsense": _Replay(NONSENSE)}
+    players |= {"bad calls": _Replay((*BAD_CALLS, NONSENSE[1]))} if env.supports("tools") else {}
     players |= {"the expert": ScriptedPolicy(0)} if env.supports("expert") else {}
     return players | ({"random play": ScriptedPolicy(1)} if env.supports("actions") else {})
 
@@ -72,14 +79,15 @@ def _broken(env: EnvConfig, episode: Episode, player: str) -> Iterator[str]:
         (1, "The same task and actions must give the same episode: seed all chance from the task"),
         (2, "Episodes played side by side must not share state: keep it on self, and copy what you change of a task"),
     ):
-        replayed = EnvRunner(replay, env, temperature=0, batch_episodes=2).run_episodes(
-            [(episode.task, rng_for())] * copies
-        )
+        replayed = _played(replay, env, [(episode.task, rng_for())] * copies)
         if any(again.turns != episode.turns for again in replayed):
             yield rule
             break
     if player == "the expert" and not episode.success:
         yield f"The expert must win, with end=End.WON, within env.max_steps={env.max_steps}; it ended as {episode.end}"
+    if player == "the expert" and episode._tools and episode.metrics.get("tool_errors"):
+        error = next(turn.step.observation.text for turn in episode.turns if turn.step.metrics.get("tool_errors"))
+        yield f"The expert's calls must work, and one gave: {error}"
     if player == "nonsense" and episode.success:
         yield "Nonsense must not win: an episode that merely ends is End.LOST"
 

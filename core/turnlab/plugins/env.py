@@ -23,6 +23,7 @@ PROOF = {
     "native_reward": "has_native_reward",
     "images": "has_images",
     "submissions": "has_submissions",
+    "tools": "native_tools",
     "varied": "varied",
     "reworded": "reworded",
 }

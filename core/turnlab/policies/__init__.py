@@ -1,9 +1,8 @@
 """Policies, and the settings that they share. Nothing here imports torch."""
 
 from dataclasses import dataclass
-from urllib.parse import urlsplit
 
-from turnlab.settings import InputError, setting
+from turnlab.settings import InputError, require_plain_url, setting
 from turnlab.types import NOVICE
 
 POLICIES = {
@@ -55,6 +54,7 @@ class ContextConfig:
     actions: bool = setting(True, legacy=True)
     feedback: bool = setting(True, legacy=True)
     thinking: bool | None = setting(None, legacy=None)
+    native_tools: bool | None = setting(None, legacy=None, added=True)  # by default, wherever the model has a form
 
 
 @dataclass
@@ -77,16 +77,7 @@ class EndpointConfig:
         """No message repeats a value, which may hold a key."""
         if not self.url or not self.model:
             raise InputError(f"{role}=endpoint needs {keys}.url, such as http://localhost:8000/v1, and {keys}.model.")
-        try:
-            parts = urlsplit(self.url)
-        except ValueError as error:
-            raise InputError(f"{keys}.url is not an address.") from error
-        if parts.scheme not in ("http", "https") or not parts.hostname:
-            raise InputError(f"{keys}.url must start with http:// or https://.")
-        if "@" in parts.netloc or parts.query:
-            raise InputError(
-                f"{keys}.url is stored, so it may hold no password or query. Put a key in TURNLAB_API_KEY."
-            )
+        require_plain_url(f"{keys}.url", self.url, " Put a key in TURNLAB_API_KEY.")
         if not self.key_variable.isidentifier() or not self.key_variable.isupper():
             raise InputError(f"{keys}.key_variable takes the NAME of an environment variable, and not the key itself.")
 

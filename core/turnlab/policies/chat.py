@@ -1,53 +1,29 @@
 """Lays a conversation out as token ids, under the model's chat template and the context window.
 
 The template is rendered around placeholders, and each message is spliced in. So an action keeps the ids that were
-sampled, no template can edit an earlier turn, and text that looks like a template's marker stays text.
+sampled, no template can edit an earlier turn, and text that looks like a template's marker stays text. `tool_format`
+keeps the same promises for a conversation with tools.
 """
 
+import json
 from collections.abc import Iterable, Iterator, Sequence
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from turnlab.calls import MALFORMED, MalformedCall, Schema, with_calls
+from turnlab.notices import flag
 from turnlab.policies import ContextConfig
 from turnlab.policies.encoding import Encoder, Ids, Markup, Piece
 from turnlab.policies.reply_format import ReplyFormat, split_reasoning
 from turnlab.policies.stopping import Stopping
 from turnlab.policies.template import Template, shape_of
+from turnlab.policies.tool_format import NoToolFormat, ToolFormat
+from turnlab.policies.window import parts_of, windowed, with_tools_in_prose
 from turnlab.settings import InputError
 from turnlab.types import Action, Chat, is_learnt, with_reasoning
 
 if TYPE_CHECKING:
     from turnlab.policies.vision import Vision
-
-OMITTED = "..."
-
-
-def windowed(chat: Chat, config: ContextConfig) -> Chat:
-    """What the policy is shown of a conversation: each message's role, content and any images."""
-    observations = [index for index, message in enumerate(chat) if message["role"] == "user"]
-    # Without a system message the task is in the first user message, which therefore stays.
-    old = set(observations[chat[0]["role"] != "system" : -config.k] if config.k else [])
-    return [
-        _reply(message, config) if message["role"] == "assistant" else _observation(message, config, index in old)
-        for index, message in enumerate(chat)
-    ]
-
-
-def _observation(message: dict[str, Any], config: ContextConfig, old: bool) -> dict[str, Any]:
-    feedback = message.get("feedback", "") if config.feedback else ""
-    if old:
-        return {"role": "user", "content": feedback or OMITTED}
-    shown = {"role": message["role"], "content": "\n".join(filter(None, [feedback, message["content"]]))}
-    return shown | ({"images": message["images"]} if "images" in message else {})
-
-
-def _reply(message: dict[str, Any], config: ContextConfig) -> dict[str, Any]:
-    content = message["content"]
-    if not config.reasoning or not config.actions:
-        reasoning, action = split_reasoning(content)
-        if reasoning or not config.actions:
-            content = (reasoning if config.reasoning else "") + (action if config.actions else OMITTED)
-    return {"role": "assistant", "content": content}
 
 
 class Reply(NamedTuple):
@@ -75,12 +51,42 @@ class ChatFormat:
         self.written_stop = self.stopping.text  # what a demonstration's replies end with
         self._layout = lru_cache(maxsize=None)(self.template.layout)
         self._earlier_reply = lru_cache(maxsize=8192)(self._earlier_reply_once)
-        self.read = lru_cache(maxsize=8192)(self._read_once)
+        self._read = lru_cache(maxsize=8192)(self._read_once)
+        self._exchange = lru_cache(maxsize=4096)(self._exchange_once)
 
         # Instructions may name the markers of reasoning, and the model knows those as tokens.
         markup = self._layout(shape_of("system", "user", "assistant", "user"))[::2]
         markers = self.encoder.marker_pattern.findall("".join(map(str, markup)))
         self.encoder.guard(set(markers) - set(self.replies.thought or ()))
+
+    @cached_property
+    def tool_format(self) -> ToolFormat | None:
+        """None stands for the plain form."""
+        if self.config.native_tools is False:
+            return None
+        try:
+            return ToolFormat(self.template, self.encoder, self.replies, self.stopping)
+        except NoToolFormat as lack:
+            if self.config.native_tools:
+                raise InputError(f"context.native_tools=true cannot be had with this model: {lack}.") from lack
+            if lack.has_tools:
+                flag("plain_tools", f"the model gets its tools in prose, and not as it was tuned to, since {lack}.")
+            return None
+
+    def read(self, tokens: Ids, tools: list[Schema] | None = None) -> Reply:
+        reply = self._read(tokens)
+        if not tools or not self.tool_format:
+            return reply
+        text = self.stopping.body(tokens)
+        try:
+            reasoning, content, calls = self.tool_format.read(text, tools)
+        except MalformedCall:
+            return reply._replace(action=MALFORMED + reply.action)
+        if calls:
+            return reply._replace(reasoning=reasoning, action=with_calls(content, calls))
+        # On a channel of its own, a call is no part of the action.
+        attempted = self.tool_format.looks_like_a_call(reply.action or (text if self.replies.header else ""))
+        return reply._replace(action=MALFORMED + reply.action) if attempted else reply
 
     def _read_once(self, tokens: Ids) -> Reply:
         text = self.stopping.body(tokens)
@@ -99,24 +105,57 @@ class ChatFormat:
         images = [image for shown in window for image in shown.get("images", ())]
         if images and not self.vision:
             raise InputError("an observation holds an image. Its environment needs `has_images = True`.")
-        layout = self._layout(tuple((shown["role"], len(shown.get("images", ()))) for shown in window))
-        places = [index for index, message in enumerate(chat) if message["role"] == "assistant"]
-        sampled = dict(zip(places, replies, strict=True))
+        tools = chat[0].get("tools")
+        if tools and not self.tool_format:
+            window = with_tools_in_prose(window, tools)
+        # A reply keeps its ids, unless only a part of it is shown.
+        said = (message["content"] for message in chat if message["role"] == "assistant")
+        places = (index for index, shown in enumerate(window) if shown["role"] == "assistant")
+        sampled = {
+            place: tuple(tokens) if window[place]["content"] == whole else None
+            for place, whole, tokens in zip(places, said, replies, strict=True)
+        }
+        if tools and self.tool_format:
+            return self._context_with_tools(window, sampled, tools)
 
+        layout = self._layout(tuple((shown["role"], len(shown.get("images", ()))) for shown in window))
         pieces: list[Any] = [layout[0]]
         for index in range(1, len(layout), 2):
             gap, after = layout[index], layout[index + 1]
             assert isinstance(gap, int) and isinstance(after, Markup)
             if gap in sampled:
-                shown = window[gap]["content"]
-                tokens = tuple(sampled[gap]) if shown == chat[gap]["content"] else None
-                before = pieces.pop()
-                pieces += self._earlier_reply(before, shown, tokens, after, self.config.reasoning)
+                before, shown = pieces.pop(), window[gap]["content"]
+                pieces += self._earlier_reply(before, shown, sampled[gap], after, self.config.reasoning)
             elif self.vision and gap >= len(window):
                 pieces += [tuple(self.vision.ids(images[gap - len(window)])), after]
             else:
                 pieces += [window[gap]["content"], after]
         return self.encoder.encode([*pieces, Markup(self.replies.prefill)])
+
+    def _context_with_tools(self, window: Chat, sampled: dict[int, Ids | None], tools: list[Schema]) -> list[int]:
+        first = min(sampled, default=len(window))
+        pieces = list(self._exchange(json.dumps([tools, None, window[:first]]), None))
+        for place, tokens in sampled.items():
+            pieces += self._exchange(json.dumps([tools, window[place]["content"], window[place + 1]]), tokens)
+        return self.encoder.encode(pieces)
+
+    def _exchange_once(self, as_json: str, tokens: Ids | None) -> list[Piece]:
+        """A reply and all that follows it up to the next; or with no reply, all before the first."""
+        assert self.tool_format
+        tools, shown, seen = json.loads(as_json)
+        if shown is None:
+            return self.tool_format.opening(seen, tools)
+        calls = parts_of(shown)[2]
+        after, *rest = self.tool_format.after(calls, seen, tools)
+        assert isinstance(after, Markup)
+        if tokens is None:
+            tokens = self._written(shown, self.encoder.encode([Markup(self.tool_format.prompt)])[-1], tools)
+        reply, stop = self._read(tokens), self.tool_format.stop if calls else self.stopping.text
+        if calls and reply.ending.endswith(stop):
+            return [tokens, Markup(after.removeprefix(stop)), *rest]
+        if stop in reply.ending and after.startswith(reply.ending):
+            return [tokens, Markup(after.removeprefix(reply.ending)), *rest]
+        return [*reply.body, after, *rest]
 
     def _earlier_reply_once(
         self, before: Markup, shown: str, tokens: Ids | None, after: Markup, keep_reasoning: bool
@@ -130,7 +169,7 @@ class ChatFormat:
             if split_reasoning(shown)[0]:
                 return [self.replies.as_prompted(before), *self.replies.written(shown), after]
             return [before, shown, after]
-        reply = self.read(tokens)
+        reply = self._read(tokens)
         if reply.has_lead and not keep_reasoning:
             return [before, reply.action, after]
         if reply.has_lead or self.replies.lead.isspace():  # the model wrote that blank itself
@@ -152,7 +191,7 @@ class ChatFormat:
         for index, message in enumerate(chat):
             if message["role"] == "assistant":
                 context = self.context(chat[:index], replies)
-                replies.append(self._written(message["content"], context[-1]))
+                replies.append(self._written(message["content"], context[-1], chat[0].get("tools")))
                 if is_learnt(message):
                     yield Action(message["content"], context, replies[-1], images=self.images(chat[:index]))
 
@@ -164,6 +203,11 @@ class ChatFormat:
         is_usual = (reasoning, action) == split_reasoning(message["content"])
         return message if is_usual else message | {"content": reasoning + action}
 
-    def _written(self, reply: str, after: int) -> Ids:
+    def _written(self, reply: str, after: int, tools: list[Schema] | None = None) -> Ids:
+        if tools and self.tool_format:
+            reasoning, content, calls = parts_of(reply)
+            if calls:
+                return tuple(self.encoder.encode(self.tool_format.written(reasoning, content, calls, tools), after))
+            reply = reply.replace(MALFORMED, "", 1)
         ending = Markup(self.stopping.trailer + self.written_stop)
         return tuple(self.encoder.encode([*self.replies.written(reply), ending], after))

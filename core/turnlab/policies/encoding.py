@@ -49,9 +49,17 @@ class Encoder:
 
     def guard(self, markers: Iterable[str]) -> None:
         """Keep these as text outside `Markup`. The tokenizer does so by itself only for those that it calls special."""
-        ordinary = [marker for marker in markers if not self._added[self.markers[marker]].special]
+        ordinary = [marker for marker in markers if not self.is_special(marker)]
         self._guarded = any_of(ordinary)
         self._between.cache_clear()
+
+    def is_special(self, marker: str) -> bool:
+        return bool(self._added[self.markers[marker]].special)
+
+    def spelled_out(self, marker: str) -> Ids:
+        """As text. It is tokenised in two parts, so that it is not found."""
+        parts = filter(None, (marker[:1], marker[1:]))
+        return tuple(token for part in parts for token in self._run(part, begins=False))
 
     def decode(self, ids: Sequence[int]) -> str:
         return str(self.tokenizer.decode(list(ids), clean_up_tokenization_spaces=False))

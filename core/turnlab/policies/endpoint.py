@@ -1,5 +1,6 @@
 """A model behind an OpenAI-compatible server, as a policy that plays but is not trained."""
 
+import json
 import os
 import re
 import threading
@@ -10,11 +11,12 @@ from typing import Any
 import requests
 from requests.adapters import HTTPAdapter, Retry
 
+from turnlab.calls import MALFORMED, MalformedCall, checked_call, with_calls
 from turnlab.policies import ContextConfig, EndpointConfig
-from turnlab.policies.chat import windowed
 from turnlab.policies.reply_format import split_reasoning
+from turnlab.policies.window import answers_to, call_message, parts_of, windowed, with_tools_in_prose
 from turnlab.settings import InputError
-from turnlab.types import Action, End, Rollout
+from turnlab.types import Action, Chat, End, Rollout
 
 PASSING = (408, 429, 500, 502, 503, 504)
 TOO_LONG = re.compile(r"context.(length|window|size)|maximum (model )?length", re.IGNORECASE)
@@ -29,6 +31,33 @@ def _with_images(message: dict[str, Any]) -> dict[str, Any]:
     parts = [{"type": "image_url", "image_url": {"url": f"data:image/png;base64,{each}"}} for each in message["images"]]
     text = [{"type": "text", "text": message["content"]}] if message["content"] else []
     return {"role": message["role"], "content": [*parts, *text]}
+
+
+def _without(fields: dict[str, Any], name: str) -> dict[str, Any]:
+    return {key: value for key, value in fields.items() if key != name}
+
+
+def _with_tool_roles(window: Chat) -> Chat:
+    messages: Chat = []
+    calls_so_far = 0
+    for message in window:
+        if message["role"] == "assistant":
+            reasoning, content, calls = parts_of(message["content"])
+            messages.append(call_message(reasoning + content, calls, first=calls_so_far))
+            calls_so_far += len(calls)
+            for call in messages[-1].get("tool_calls", ()):
+                call["function"]["arguments"] = json.dumps(call["function"]["arguments"], ensure_ascii=False)
+        else:
+            messages += answers_to(messages[-1], message) if calls_so_far else [message]
+    return messages
+
+
+def _with_calls(content: str, calls: list[Any]) -> str:
+    """A server passes on arguments that are not JSON, and those are the model's mistake."""
+    try:
+        return with_calls(content, map(checked_call, calls)) if calls else content
+    except MalformedCall:
+        return MALFORMED + json.dumps([call.get("function") for call in calls])
 
 
 class EndpointPolicy:
@@ -66,12 +95,7 @@ class EndpointPolicy:
             return [*replies, *pool.map(lambda rollout: self._reply(rollout, temperature), rollouts[len(replies) :])]
 
     def _reply(self, rollout: Rollout, temperature: float) -> Action:
-        messages = [
-            _with_images(message) if "images" in message else message
-            for message in windowed(rollout.chat(), self.context)
-            if message["content"] or message["role"] != "system"
-        ]
-        body = {"model": self.config.model, "messages": messages, "temperature": temperature}
+        body = {"model": self.config.model, "temperature": temperature} | self._conversation(rollout)
         try:
             response = self._post(body | {"seed": rollout.rng.getrandbits(31)})
         except requests.RequestException as error:
@@ -80,17 +104,33 @@ class EndpointPolicy:
         said = f"{response.url} answered {response.status_code}: {self._redacted(response.text)[:300]}"
         if response.status_code == 400 and rollout.episode.turns and TOO_LONG.search(response.text):
             return Action("", end=End.OUT_OF_TOKENS)
+        if response.status_code == 400 and "tools" in body and "tool" in response.text:
+            said += " If the server cannot parse tool calls, set context.native_tools=false."
         if response.status_code in (400, *PASSING):
             return Action(said, end=End.ENV_FAULT)
         try:
             choice = response.json()["choices"][0]
             reasoning, text = split_reasoning(choice["message"].get("content") or "")
+            text = _with_calls(text, choice["message"].get("tool_calls") or [])
         except (ValueError, LookupError, TypeError, AttributeError):
             hint = f" The key is read from {self.config.key_variable}." if response.status_code in (401, 403) else ""
             raise InputError(said + hint) from None
         return Action(
             text, reasoning=reasoning, end=End.OUT_OF_TOKENS if choice.get("finish_reason") == "length" else None
         )
+
+    def _conversation(self, rollout: Rollout) -> dict[str, Any]:
+        window, tools = windowed(rollout.chat(), self.context), rollout.episode._tools
+        is_native = tools and self.context.native_tools is not False
+        if tools:
+            window = _with_tool_roles(window) if is_native else with_tools_in_prose(window, tools)
+        messages = [
+            _with_images(message) if "images" in message else _without(message, "results")
+            for message in window
+            if message["content"] or message["role"] != "system"
+        ]
+        offered = [tool | {"function": _without(tool["function"], "return")} for tool in tools]  # no part of the API
+        return {"messages": messages} | ({"tools": offered} if is_native else {})
 
     def _post(self, body: dict[str, Any]) -> requests.Response:
         limit = self.limit

@@ -128,15 +128,17 @@ class LanguagePolicy:
         replies = Replies(rngs, limits, stopping.tokens, temperature, stopping.split_text)
         images = [self.format.images(rollout.chat()) if self.vision else [] for rollout in rollouts]
         self.sampler.sample(rollouts, contexts, replies, images if self.vision else ())
-        actions = map(self._action, contexts, replies.tokens, replies.logprobs, images)
+        actions = map(self._action, rollouts, contexts, replies.tokens, replies.logprobs, images)
         with self._tokenising:
             return dict(zip(rollouts, actions, strict=True))
 
-    def _action(self, context: list[int], tokens: list[int], logprobs: list[float], images: list[str]) -> Action:
+    def _action(
+        self, rollout: Rollout, context: list[int], tokens: list[int], logprobs: list[float], images: list[str]
+    ) -> Action:
         end = None if self.format.stopping.reached(tokens) else End.OUT_OF_TOKENS
         if math.isnan(sum(logprobs)):  # the weights have blown up
             end = End.UNPARSEABLE
-        reply = self.format.read(tuple(tokens))
+        reply = self.format.read(tuple(tokens), rollout.episode._tools)
         return Action(reply.action, context, tokens, logprobs, self.version, end, reply.reasoning, images)
 
     def release(self) -> None:

@@ -35,6 +35,10 @@ def split_reasoning(reply: str) -> tuple[str, str]:
     return reasoning, reply[len(reasoning) :].strip()
 
 
+def without_markers(reasoning: str) -> str:
+    return _USUAL_MARKERS.sub("", reasoning).strip()
+
+
 class ReplyFormat:
     def __init__(self, template: Template, markers: re.Pattern[str], thinking: bool | None) -> None:
         self.markers = markers
@@ -136,7 +140,7 @@ class ReplyFormat:
             return [Markup(self.lead), reply]
         if self.around_reasoning and not self.closed:
             opening, closing = self.around_reasoning
-            return [Markup(opening), _USUAL_MARKERS.sub("", reasoning).strip(), Markup(closing), action]
+            return [Markup(opening), without_markers(reasoning), Markup(closing), action]
         # The template shows no form for it, so it stays as it was written, but for the markers.
         parts = _USUAL_MARKERS.split(reasoning)
         pieces = [Markup(part) if index % 2 else part for index, part in enumerate(parts)]

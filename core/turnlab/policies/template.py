@@ -6,8 +6,10 @@ from datetime import UTC, datetime
 from itertools import count
 from typing import TYPE_CHECKING, Any
 
+from turnlab.calls import Schema
 from turnlab.policies.encoding import Markup
 from turnlab.settings import InputError
+from turnlab.types import Chat
 
 if TYPE_CHECKING:
     from turnlab.policies.vision import Vision
@@ -42,6 +44,11 @@ def _with_fixed_date(source: str) -> str:
     codes = [*(f"%{letter}" for letter in "aAbBcCdDeFGhHIjmMpRSTuUVwWxXyYzZ"), *(f"%-{letter}" for letter in "dHIjm")]
     filled_in = "".join(f" | replace('{code}', '{TODAY.strftime(code)}')" for code in codes)
     return "{% macro strftime_now(format) %}{{ format" + filled_in + " }}{% endmacro %}\n" + source
+
+
+def _with_image_parts(message: dict[str, Any]) -> dict[str, Any]:
+    parts = [*[{"type": "image"}] * len(message["images"]), {"type": "text", "text": message["content"]}]
+    return {"role": message["role"], "content": parts}
 
 
 def shape_of(*roles: str) -> Shape:
@@ -117,11 +124,23 @@ class Template:
             parts = [*[{"type": "image"}] * images, {"type": "text", "text": text}]
             messages.append({"role": role, "content": parts if in_parts else text})
         messages[-1] |= fields
-        return str(
-            self.tokenizer.apply_chat_template(
-                messages, chat_template=self._dated, tokenize=False, add_generation_prompt=prompt, **self._variables
-            )
-        )
+        return self._applied(messages, add_generation_prompt=prompt)
+
+    def render(self, messages: Chat, tools: list[Schema]) -> str:
+        """A conversation with tools, as it is, up to the next reply."""
+        messages = [_with_image_parts(message) if "images" in message else message for message in messages]
+        try:
+            return self._applied(messages, tools=tools, add_generation_prompt=True)
+        except Exception as error:  # a template is a program, and can fail in any way
+            roles = ", ".join(message["role"] for message in messages)
+            raise InputError(
+                f"the model's chat template cannot lay out the messages {roles} with tools: it fails with "
+                f"{type(error).__name__}: {error} For tools in prose, set context.native_tools=false."
+            ) from error
+
+    def _applied(self, messages: Chat, **options: Any) -> str:
+        options |= self._variables
+        return str(self.tokenizer.apply_chat_template(messages, chat_template=self._dated, tokenize=False, **options))
 
     def _parted(self, text: str, first_image: int) -> Layout:
         if self.vision:

@@ -14,6 +14,7 @@ from turnlab.notices import flag
 from turnlab.policies.memory import short_of_memory
 from turnlab.rollout.batchers import Batcher, EagerBatcher, ServerCalls
 from turnlab.rollout.time_limit import time_limit
+from turnlab.rollout.toolbox import Toolbox, schemas_of
 from turnlab.settings import InputError, is_number
 from turnlab.stopwatch import Stopwatch
 from turnlab.types import Action, End, Env, EnvFault, Episode, Observation, Policy, Rollout, Step, Task, Turn
@@ -23,6 +24,7 @@ from turnlab.world import ALONE, World
 TRIES = 3  # for a batch in which every episode breaks down, as all those in flight do when a browser dies
 
 Act = Callable[[Rollout], Awaitable[Action]]
+Answer = Callable[[str], Awaitable[Step]]
 Start = tuple[Task, random.Random]  # all that decides an episode, besides the policy
 
 
@@ -33,13 +35,15 @@ async def rollout(act: Act, env: Env, task: Task, rng: random.Random, config: En
     except EnvFault as fault:
         episode.end, episode.fault = End.ENV_FAULT, str(fault)
         return episode
-    episode.instructions = getattr(env, "instructions", "")
+    episode.instructions, episode._asks_goal = getattr(env, "instructions", ""), getattr(env, "_asks_goal", False)
+    episode._tools = schemas_of(env)
+    answer = _answering(env, episode, config)
 
     current = Rollout(episode, env, rng, observation)
     while episode.end is None:
         action = await act(current)  # batching happens behind this call
         try:
-            step = await _step(current, action, config)
+            step = await _step(current, action, answer)
         except EnvFault as fault:
             step, episode.fault = Step(current.observation, end=End.ENV_FAULT), str(fault)
         if _is_a_turn(action):
@@ -58,12 +62,20 @@ def _is_a_turn(action: Action) -> bool:
     return bool(action.text) and action.end is not End.ENV_FAULT  # a fault's text is its cause
 
 
-async def _step(current: Rollout, action: Action, config: EnvConfig) -> Step:
+def _answering(env: Env, episode: Episode, config: EnvConfig) -> Answer:
+    """What replies go to. The browser and the software tasks read their tools' calls themselves."""
+    step = partial(_call, env, "step", config, returns=Step)
+    if not episode._tools or getattr(env, "_reads_calls", False):
+        return step
+    return partial(Toolbox(env, episode._tools, partial(_run, env, config)).step, answer=step)
+
+
+async def _step(current: Rollout, action: Action, answer: Answer) -> Step:
     if action.end is End.ENV_FAULT:  # the policy's server broke down
         raise EnvFault(action.text)
     if action.end:  # the reply was cut off, so there is nothing to give the environment
         return Step(current.observation, end=action.end)
-    step: Step = await _call(current.env, "step", config, action.text, returns=Step)
+    step = await answer(action.text)
     for name, value in step.metrics.items():
         if not is_number(value):
             where = f"turn {len(current.episode.turns) + 1} of task {current.episode.task.id}"
@@ -81,17 +93,21 @@ async def _close(env: Env, config: EnvConfig) -> None:
 
 
 async def _call(env: Env, method: str, config: EnvConfig, *arguments: Any, returns: type = object) -> Any:
-    """An environment's method, which may be async or not."""
-    if method != "close":
+    result = await _run(env, config, method, partial(getattr(env, method), *arguments))
+    if not isinstance(result, returns):
+        raise InputError(f"{method}() must return a turnlab.{returns.__name__}, not {type(result).__name__}.")
+    return result
+
+
+async def _run(env: Env, config: EnvConfig, name: str, call: Callable[[], Any]) -> Any:
+    """An environment's method or tool, which may be async or not."""
+    if name != "close":
         stop_if_interrupted()
     result = None
-    async with time_limit(config.time_limit(), method):
-        call = partial(getattr(env, method), *arguments)
+    async with time_limit(config.time_limit(), name):
         result = await in_a_thread(call) if getattr(env, "thread_safe", False) in (True, 1) else call()
         if inspect.isawaitable(result):
             result = await result
-    if not isinstance(result, returns):
-        raise InputError(f"{method}() must return a turnlab.{returns.__name__}, not {type(result).__name__}.")
     return result
 
 

@@ -99,5 +99,5 @@ async def time_limit(seconds: float | None, method: str) -> AsyncIterator[None]:
             raise InputError(f"{cause}, {IN_A_ROW} times in a row.")
         if not is_over:
             raise EnvFault(cause)
-    if method == "step":
+    if method not in ("reset", "close"):  # a step, or a tool
         _hung = 0

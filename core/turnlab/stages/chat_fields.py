@@ -14,7 +14,7 @@ NOT_LEARNT = ("masked",)  # torchtune's
 REASONING_FIELDS = ("reasoning_content", "reasoning", "thinking", "thought")
 
 _USE_WEIGHT = 'Give "weight": 0 to each reply that is not to be learnt'
-_USE_TEXT = 'The policy writes its calls as text: put them in "content", and their results in the next user message'
+_USE_CALLS = 'Put calls in the "tool_calls" of a reply, and each result in a message with the role "tool"'
 _USE_CONTENT = 'Put reasoning in the "reasoning_content" of a reply'
 _USE_IMAGES = 'Only images can be shown, in the "images" of a user message'
 _USE_MESSAGES = 'Put all that the model reads or writes in the "content" of messages'
@@ -22,14 +22,14 @@ _USE_MESSAGES = 'Put all that the model reads or writes in the "content" of mess
 _OF_MESSAGES = {
     **dict.fromkeys(("weight", "mask", "masked", "loss", "train", "training", "trainable", "label"), _USE_WEIGHT),
     **dict.fromkeys(("learn", "ignore", "skip"), _USE_WEIGHT),
-    **dict.fromkeys(("tool", "function", "call", "recipient"), _USE_TEXT),
+    **dict.fromkeys(("tool", "function", "call", "recipient"), _USE_CALLS),
     **dict.fromkeys(("reasoning", "thinking", "think", "thought", "channel"), _USE_CONTENT),
     **dict.fromkeys(("image", "video", "audio"), _USE_IMAGES),
     **dict.fromkeys(("refusal", "prefix", "document"), _USE_MESSAGES),
 }
 _OF_ROWS = {
     **dict.fromkeys(("weight", "mask", "masked", "loss", "train", "trainable"), _USE_WEIGHT),
-    **dict.fromkeys(("tool", "function"), "Describe the tools in the system message, as the environment does"),
+    **dict.fromkeys(("tool", "function"), 'List the tools\' schemas in "tools"'),
     **dict.fromkeys(("image", "video", "audio"), _USE_IMAGES),
 }
 _WHOLE_NAMES_OF_ROWS = {
@@ -40,7 +40,7 @@ _WHOLE_NAMES_OF_ROWS = {
 }
 
 
-def _given(fields: dict[str, Any]) -> dict[str, Any]:
+def given(fields: dict[str, Any]) -> dict[str, Any]:
     """A table that is exported as JSON has every column in every row, and most are empty."""
     return {name: value for name, value in fields.items() if value not in (None, "", [], {}, "[]", "{}")}
 
@@ -70,18 +70,20 @@ def _refuse(name: str, where: str, advice: str | None) -> None:
 
 def row_is_learnt(row: Any) -> bool:
     """From the fields beside "messages"."""
-    fields = _given(row) if isinstance(row, dict) else {}
+    fields = given(row) if isinstance(row, dict) else {}
     learnt = _is_learnt(fields, "the conversation")
     if fields.get("label") is False:  # an unwanted reply, in data for KTO
         _refuse("label", "the conversation", "A warm start imitates all that it is given, so leave this one out")
-    for name in fields:
+    for name in (
+        name for name in fields if name not in ("tools", "parallel_tool_calls")
+    ):  # the second tells a trainer nothing
         _refuse(name, "the conversation", _WHOLE_NAMES_OF_ROWS.get(name) or _advice(name, _OF_ROWS))
     return learnt is not False
 
 
 def honoured(message: dict[str, Any], where: str) -> dict[str, Any]:
     """Its content, with any reasoning; and a weight, only if that is 0."""
-    fields, role, content = _given(message), message.get("role"), message.get("content")
+    fields, role, content = given(message), message.get("role"), message.get("content")
     learnt = _is_learnt(fields, where)
     if learnt and role != "assistant":
         raise ValueError(f"{where} is marked to be learnt, by its weight or the like, and only replies can be")

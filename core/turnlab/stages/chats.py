@@ -10,6 +10,7 @@ from typing import Any
 from turnlab.dom import Page
 from turnlab.settings import InputError
 from turnlab.stages.chat_fields import honoured, row_is_learnt
+from turnlab.stages.chat_tools import as_turns, results_of, tools_of
 from turnlab.types import Chat, is_learnt
 from turnlab.userfiles import blaming, json_lines
 
@@ -50,10 +51,12 @@ def checked_chat(row: Any) -> Chat:
     messages = row.get("messages") if isinstance(row, dict) else row
     if not isinstance(messages, list):
         raise ValueError('no list of "messages"')
-    chat: Chat = []
     for number, message in enumerate(messages, 1):
         if not isinstance(message, dict):
             raise ValueError(f'message {number} has no "content" that is text')
+    tools = tools_of(row, messages)
+    chat: Chat = []
+    for number, message in as_turns(messages, bool(tools)):
         fields = honoured(message, f"message {number}")
         before = chat[-1]["role"] if chat else None
         allowed = {None: ("system", "user"), "user": ("assistant",)}.get(before, ("user",))
@@ -62,8 +65,15 @@ def checked_chat(row: Any) -> Chat:
         chat.append({"role": message["role"], **fields})
         if message["role"] == "user":
             chat[-1] |= _beside_text(message, number)
+            chat[-1] |= {"results": results_of(message, number)} if tools and message.get("results") else {}
     if not any(message["role"] == "assistant" for message in chat):
         raise ValueError("no message from the assistant")
+    has_system = chat[0]["role"] == "system"
+    if tools and not has_system:
+        chat.insert(0, {"role": "system", "content": ""})
+    chat[0] |= {"tools": tools} if tools else {}
+    if messages[0].get("task_follows") is True if has_system else tools:
+        chat[0]["task_follows"] = True
     return chat
 
 

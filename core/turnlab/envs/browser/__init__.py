@@ -17,7 +17,7 @@ def chromium_on_path() -> str | None:
 @dataclass
 class BrowserConfig(EnvConfig):
     observe: str = setting("elements", choices=("elements", "screenshot", "both", "blank"))
-    syntax: str = setting("json", choices=("json", "short"))
+    syntax: str = setting("json", choices=("json", "short", "native"))
     instructions: str | None = None
     grid: int | None = setting(None, min=2, max=100)
     pages: int = setting(16, min=1)
@@ -39,4 +39,6 @@ class BrowserConfig(EnvConfig):
         return self.pages
 
     def supports(self, ability: str) -> bool:
+        if ability == "tools":
+            return self.syntax == "native"
         return ability == "actions" or (ability == "images" and self.observe != "elements")

@@ -34,11 +34,13 @@ def _blank(size: tuple[int, int]) -> bytes:
 
 class BrowserEnv(ABC):
     shows_end = False  # whether the last screen is of use to a judge
+    _reads_calls = True
 
     def __init__(self, config: BrowserConfig, site: Site) -> None:
         self.config, self.site, self.by_element = config, site, config.observe in ("elements", "both")
         own = config.instructions
         self.instructions = calls.instructions(config.syntax, self.by_element) if own is None else own
+        self.native_tools = calls.schemas(self.by_element) if config.syntax == "native" else []
         self.window: Window
         self.seen: Look = {}
         self.watched = True  # a turn that no policy will see needs no screenshot
@@ -159,4 +161,5 @@ class BrowserEnv(ABC):
             images = (_blank(self.site.size) if self.config.observe == "blank" else await self.window.screenshot(),)
         # By the page's elements, even where the policy sees only a screenshot, in which a cursor may blink.
         state = state_name(self.seen["url"], self.seen["lines"], self.seen["scroll"], len(tabs))
-        return Observation("\n".join(lines), images, feedback="\n".join(said), state=state)
+        results = tuple(said) if self.native_tools else ()
+        return Observation("\n".join(lines), images, feedback="\n".join(said), state=state, _results=results)

@@ -11,8 +11,9 @@ from pathlib import Path
 from typing import Any
 
 from turnlab.envs.base import ListedConfig
-from turnlab.envs.swe.instances import HUB, LEVELS, Instance, Instances, Unavailable, read_instances
+from turnlab.envs.swe.instances import LEVELS, Instance, Instances, read_instances
 from turnlab.envs.swe.sandbox import Sandbox, apptainer, missing_bubblewrap
+from turnlab.envs.tables import Unavailable, path_or_hub_name
 from turnlab.settings import InputError, needs_extra, setting, unknown
 from turnlab.types import Env, Task
 
@@ -34,6 +35,7 @@ class SWEConfig(ListedConfig):
     memory: float = setting(4.0, min=0.05)
     disk: float = setting(1.0, min=0.001)
     max_output: int = setting(4000, min=100)
+    syntax: str = setting("json", choices=("json", "native"), legacy="json", added=True)
     copies: int = setting(16, min=1, identity=False)
     max_faults: float = setting(0.3, min=0, max=1, identity=False)
 
@@ -43,7 +45,9 @@ class SWEConfig(ListedConfig):
         if self.train_data and self.test_tasks:
             raise InputError("env.test_tasks divides env.data, so it cannot go with env.train_data.")
         self.max_steps = self.max_steps or 40
-        self.data, self.train_data = (name and _named(name) for name in (self.data, self.train_data))
+        self.data, self.train_data = (
+            name and Instances(path_or_hub_name(name)) for name in (self.data, self.train_data)
+        )
         self.images, self.repos = (name and str(_absolute(name)) for name in (self.images, self.repos))
         self.python = self.python and self.interpreter()
         if self.missing_data():
@@ -160,16 +164,13 @@ class SWEConfig(ListedConfig):
         forget()
 
     def supports(self, ability: str) -> bool:
+        if ability == "tools":
+            return self.syntax == "native"
         return ability in ("expert", "actions", "progress", "native_reward")
 
 
 def _absolute(name: str) -> Path:
     return Path(name).expanduser().absolute()
-
-
-def _named(name: str) -> Instances:
-    path = _absolute(name)
-    return Instances(name if HUB.fullmatch(name) and not path.exists() else path.resolve())
 
 
 def _drawn(instance: Instance) -> bytes:

@@ -10,10 +10,12 @@ import tempfile
 import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from functools import lru_cache
+from dataclasses import replace
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from turnlab.calls import MalformedCall, read_calls
 from turnlab.envs.swe import expert, tools, trees
 from turnlab.envs.swe.grading import Targets, Workshop
 from turnlab.envs.swe.sandbox import GB, size_of
@@ -40,28 +42,45 @@ async def _aside(work: Callable[..., Result], *arguments: Any) -> Result:
     return await asyncio.get_running_loop().run_in_executor(_threads, work, *arguments)
 
 
+def _with_results(step: Step, reply: str) -> Step:
+    """Each call must get an answer, though only the first is carried out."""
+    try:
+        others = len(read_calls(reply)[1]) - 1
+    except MalformedCall:
+        others = 0
+    if others < 1:
+        return step
+    results = (step.observation.text, *["Not run: make one call in each reply."] * others)
+    return replace(step, observation=Observation("\n".join(results), _results=results))
+
+
 class SWEEnv:
+    _reads_calls = True
+
     def __init__(self, config: SWEConfig) -> None:
-        self.config, self.instructions = config, tools.instructions(config.max_steps)
+        self.config, self.instructions = config, tools.instructions(config.syntax, config.max_steps)
+        self.native_tools = tools.schemas() if config.syntax == "native" else []
         self._folder: tempfile.TemporaryDirectory[str] | None = None
 
     async def reset(self, task: Task) -> Observation:
         return await _aside(self._reset, task)
 
     async def step(self, action: str) -> Step:
-        return await _aside(self._step, action)
+        step = await _aside(self._step, action)
+        return _with_results(step, action) if self.native_tools else step
 
     def close(self) -> None:
         if self._folder:
             self._folder.cleanup()
 
     def expert(self) -> str:
-        return expert.next_call(self.tools.folder, self.workshop.gold, self._viewed)
+        return expert.next_call(self.tools.folder, self.workshop.gold, self._viewed, self.config.syntax)
 
     def actions(self) -> list[str]:
         """Those that need nothing made up."""
-        views = (tools.written("view", path=path.name) for path in sorted(self.workshop.base.iterdir()))
-        return [*views, tools.written("submit")]
+        written = partial(tools.written, self.config.syntax)
+        views = (written("view", path=path.name) for path in sorted(self.workshop.base.iterdir()))
+        return [*views, written("submit")]
 
     def _reset(self, task: Task) -> Observation:
         config = self.config
@@ -87,7 +106,7 @@ class SWEEnv:
 
     def _step(self, action: str) -> Step:
         try:
-            name, arguments = tools.parse(action)
+            name, arguments = tools.parse(action, self.config.syntax)
         except tools.Refused as refusal:
             self._unparsed, self._in_a_row = self._unparsed + 1, self._in_a_row + 1
             return self._report(str(refusal), End.UNPARSEABLE if self._in_a_row == PATIENCE else None)

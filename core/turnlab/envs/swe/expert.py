@@ -11,21 +11,21 @@ from turnlab.envs.swe.tools import written
 HUNKS = 3  # in a file, above which one edit spans them all
 
 
-def next_call(folder: Path, gold: trees.Changes, viewed: set[str]) -> str:
+def next_call(folder: Path, gold: trees.Changes, viewed: set[str], syntax: str) -> str:
     for name, wanted in gold.items():
         path = trees.inside(folder, name)
         if (now := path.read_bytes() if path and path.is_file() else None) == wanted:
             continue
         if wanted is None:
-            return written("run", command=shlex.join(["rm", "--", name]))
+            return written(syntax, "run", command=shlex.join(["rm", "--", name]))
         if not (_is_text(wanted) and _is_text(now or b"")):
             made = f"mkdir -p {shlex.quote(str(Path(name).parent))}; echo {base64.b64encode(wanted).decode()}"
-            return written("run", command=f"{made} | base64 -d > {shlex.quote(name)}")
+            return written(syntax, "run", command=f"{made} | base64 -d > {shlex.quote(name)}")
         first, old, new = _replacement((now or b"").decode(), wanted.decode())
         if now and name not in viewed:
-            return written("view", path=name, start=max(first - 2, 1), end=first + old.count("\n") + 2)
-        return written("edit", path=name, old=old, new=new)
-    return written("submit")
+            return written(syntax, "view", path=name, start=max(first - 2, 1), end=first + old.count("\n") + 2)
+        return written(syntax, "edit", path=name, old=old, new=new)
+    return written(syntax, "submit")
 
 
 def _is_text(content: bytes) -> bool:

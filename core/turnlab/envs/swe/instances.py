@@ -10,16 +10,13 @@ from pathlib import Path
 from typing import Any
 
 from turnlab.envs.swe import trees
+from turnlab.envs.tables import Unavailable, rows_by_split
 from turnlab.settings import InputError
-from turnlab.userfiles import DataPath, blaming, json_records
+from turnlab.userfiles import DataPath, blaming
 
-HUB = re.compile(r"\w[\w.-]*/\w[\w.-]*(?<!\.jsonl)(?<!\.json)(?<!\.parquet)(:\w+)?")
+NEEDED = ("problem_statement", "FAIL_TO_PASS")
 LEVELS = ("easy", "medium", "hard")
 BOUNDS = {"solution": (8, 31), "verification": (17, 53)}  # the Guide's, in changed lines and in tests
-
-
-class Unavailable(InputError):
-    """The data may be sound, but is not to be had here."""
 
 
 @dataclass(frozen=True)
@@ -83,38 +80,11 @@ def _read(data: str, changed: int) -> tuple[Instance, ...] | Unavailable:
 
 
 def _rows(data: str) -> Iterator[tuple[str, Any]]:
-    path = Path(data)
-    if path.is_file() and path.suffix.lower() != ".parquet":
-        yield from json_records(path, "entry")
-    elif path.exists() or HUB.fullmatch(data):
-        for number, row in enumerate(_table(data), 1):
-            empty = any(str(row.get(key)).strip() in ("", "[]") for key in ("problem_statement", "FAIL_TO_PASS"))
-            if path.exists() or not empty:  # the Hub's rows are not the user's to mend
-                yield f"row {number}", row
-    else:
-        raise InputError(f"env.data: there is no file {data}, and it is no name of a Hugging Face data set.")
-
-
-def _table(data: str) -> Any:
-    import datasets
-    import pyarrow.parquet
-
-    path = Path(data)
-    name, _, split = (data, "", "") if path.exists() else data.partition(":")
-    try:
-        if path.is_file():
-            return pyarrow.parquet.read_table(path).to_pylist()
-        saved = any((path / note).exists() for note in ("state.json", "dataset_dict.json"))
-        table = datasets.load_from_disk(name) if saved else datasets.load_dataset(name, split=split or None)
-    except Exception as error:  # each of those libraries has errors of its own
-        cause = str(error).strip().partition("\n")[0][:200]
-        if path.exists():
-            raise InputError(f"env.data: {data} cannot be read as Parquet or a data set: {cause}") from error
-        raise Unavailable(
-            f"env.data: {data} is no file, and could not be fetched as a data set ({cause}). "
-            "Run `turnlab prepare` where there is a network."
-        ) from error
-    return table.get("test", next(iter(table.values()))) if isinstance(table, dict) else table
+    splits = rows_by_split(data)
+    for place, row in splits.get("test") or next(iter(splits.values())):
+        # The Hub's rows are not the user's to mend, so those that cannot be played are left out.
+        if Path(data).exists() or not any(str(row.get(key)).strip() in ("", "[]") for key in NEEDED):
+            yield place, row
 
 
 def _instance(row: Any) -> Instance:

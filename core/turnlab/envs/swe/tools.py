@@ -5,20 +5,27 @@ import re
 import shlex
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+from turnlab.calls import MalformedCall, Schema, function_schema, read_calls, tool_call
 from turnlab.envs.swe import trees
 from turnlab.envs.swe.sandbox import TESTBED, Sandbox
 from turnlab.types import json_calls
 
-TOOLS: dict[str, dict[str, type]] = {
-    "search": {"pattern": str, "path": str},
-    "view": {"path": str, "start": int, "end": int},
-    "edit": {"path": str, "old": str, "new": str},
-    "run": {"command": str},
-    "submit": {},
+
+class Tool(NamedTuple):
+    about: str
+    arguments: dict[str, type]
+    optional: tuple[str, ...] = ()
+
+
+TOOLS = {
+    "search": Tool("Find lines by regular expression.", {"pattern": str, "path": str}, ("path",)),
+    "view": Tool("Show a file's lines, or a folder.", {"path": str, "start": int, "end": int}, ("start", "end")),
+    "edit": Tool("Replace old, which occurs once, or is empty for a new file.", {"path": str, "old": str, "new": str}),
+    "run": Tool("Run a shell command.", {"command": str}),
+    "submit": Tool("End the task, and have the changes tested.", {}),
 }
-OPTIONAL = {"search": {"path"}, "view": {"start", "end"}}
 LINES = 100  # that `view` shows unless told
 LARGEST = 2**24  # bytes of a file that is viewed or edited
 LONGEST = 30_000  # characters of a command
@@ -28,31 +35,50 @@ class Refused(Exception):
     """Its message is for the policy."""
 
 
-def written(name: str, **arguments: Any) -> str:
+def written(syntax: str, name: str, **arguments: Any) -> str:
+    if syntax == "native":
+        return tool_call(name, **arguments)
     return json.dumps({"name": name, "arguments": arguments}, ensure_ascii=False)
 
 
-def instructions(calls: int | None) -> str:
+def schemas() -> list[Schema]:
+    described = []
+    for name, (about, arguments, optional) in TOOLS.items():
+        properties = {key: {"type": "integer" if kind is int else "string"} for key, kind in arguments.items()}
+        required = [key for key in arguments if key not in optional]
+        described.append(
+            function_schema(name, about, {"type": "object", "properties": properties, "required": required})
+        )
+    return described
+
+
+def instructions(syntax: str, calls: int | None) -> str:
+    task = f"Fix the issue below in the repository, and submit. You have {calls} calls."
+    dropped = "Changes to tests are dropped, as are new files outside a package."
+    if syntax == "native":
+        return f"{task} Make one in each reply. {dropped}"
     return (
-        f"Fix the issue below in the repository, and submit. You have {calls} calls. Reply with one, such as "
-        f"{written('view', path='setup.py')}\nTools: search(pattern, path?), by regular expression; "
-        "view(path, start?, end?), a file or folder; edit(path, old, new), where old occurs once, or is empty for a "
-        "new file; run(command); submit(). Changes to tests are dropped, as are new files outside a package."
+        f"{task} Reply with one, such as {written(syntax, 'view', path='setup.py')}\nTools: search(pattern, path?), by "
+        "regular expression; view(path, start?, end?), a file or folder; edit(path, old, new), where old occurs once, "
+        f"or is empty for a new file; run(command); submit(). {dropped}"
     )
 
 
-def parse(reply: str) -> tuple[str, dict[str, Any]]:
+def parse(reply: str, syntax: str = "json") -> tuple[str, dict[str, Any]]:
     """The first call. Other text is passed over."""
     try:
-        call = next(json_calls(reply), None)
+        calls = (call._asdict() for call in read_calls(reply)[1]) if syntax == "native" else json_calls(reply)
+        call = next(calls, None)
+    except MalformedCall as error:
+        raise Refused(f"Not understood: {error}.") from error
     except ValueError as error:
         raise Refused("The call is not valid JSON.") from error
     if call is None or not isinstance(name := call.get("name"), str) or name not in TOOLS:
         raise Refused(f"Reply with a call of {', '.join(TOOLS)}.")
-    kinds, given = TOOLS[name], call.get("arguments", {})
+    kinds, given = TOOLS[name].arguments, call.get("arguments", {})
     if (
         not isinstance(given, dict)
-        or kinds.keys() - OPTIONAL.get(name, set()) - given.keys()
+        or kinds.keys() - TOOLS[name].optional - given.keys()
         or any(type(value) is not kinds.get(key) for key, value in given.items())
         or any(isinstance(value, str) and re.search("[\0\ud800-\udfff]", value) for value in given.values())
     ):

@@ -7,10 +7,12 @@ be the expert's, so greedy decoding would start at the ceiling.
 import random
 import re
 from collections.abc import Callable, Iterator, Sequence
+from itertools import chain
 from typing import Any
 
 import torch
 
+from turnlab.calls import describe_tools
 from turnlab.policies import ContextConfig, PolicyConfig
 from turnlab.policies.language import LanguagePolicy
 from turnlab.policies.sequences import TokenSequence
@@ -27,7 +29,8 @@ WARM_UP = 0.03  # of a phase's updates
 def blank_policy(chats: Sequence[Chat], config: PretrainConfig, context: ContextConfig, seed: int) -> LanguagePolicy:
     messages = [message for chat in chats for message in chat]
     texts = (message[part] for message in messages for part in ("feedback", "content") if part in message)
-    tokenizer = new_tokenizer(texts, config.vocabulary)
+    tools = (describe_tools(message["tools"]) for message in messages if "tools" in message)
+    tokenizer = new_tokenizer(chain(texts, tools), config.vocabulary)
     torch.manual_seed(seed)
     new = new_vision_model if any("images" in message for message in messages) else new_model
     return LanguagePolicy(new(tokenizer, config.heads, config.layers), tokenizer, PolicyConfig(), context)

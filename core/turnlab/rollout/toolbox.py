@@ -1,0 +1,166 @@
+"""The tools that an environment declares in `native_tools`: their schemas, and carrying out a reply's calls."""
+
+import inspect
+import json
+from collections.abc import Awaitable, Callable
+from dataclasses import replace
+from functools import lru_cache, partial
+from typing import Any
+
+from turnlab.calls import MalformedCall, Schema, ToolCall, checked_schema, read_calls
+from turnlab.notices import flag
+from turnlab.settings import InputError
+from turnlab.types import End, EnvFault, Observation, Step
+from turnlab.usercode import located
+
+PATIENCE = 3  # malformed replies in a row
+BAD_ARGUMENTS = (ValueError, ArithmeticError, LookupError)  # any other exception is more likely a bug in the tool
+LONGEST_ERROR = 300  # characters
+
+Run = Callable[[str, Callable[[], Any]], Awaitable[Any]]  # calls the user's code, under its name and the time limit
+
+
+def schemas_of(env: Any) -> list[Schema]:
+    tools = getattr(env, "native_tools", None) or []
+    if not isinstance(tools, list | tuple):
+        raise InputError(f"native_tools must be a list of functions or JSON schemas, not a {type(tools).__name__}.")
+    try:
+        schemas = [_described(getattr(t, "__func__", t)) if callable(t) else checked_schema(t) for t in tools]
+        names = [schema["function"]["name"] for schema in schemas]
+        for name, schema in zip(names, schemas, strict=True):
+            if names.count(name) > 1:
+                raise ValueError(f"two tools are named {name}")
+            _validator(json.dumps(schema["function"]["parameters"]))
+    except (ValueError, TypeError) as error:
+        raise InputError(f"in native_tools: {error}.") from error
+    return schemas
+
+
+@lru_cache(maxsize=256)
+def _described(function: Callable[..., Any]) -> Schema:
+    """Just as `apply_chat_template` would describe it."""
+    from transformers.utils import get_json_schema
+
+    try:
+        schema: Schema = get_json_schema(function)
+    except Exception as error:  # it has exceptions of its own for docstrings and type hints
+        raise ValueError(
+            f"{getattr(function, '__name__', function)} cannot be described to a model ({str(error).rstrip('.!')}). "
+            "A tool is a function with type hints, and a docstring that names each argument under `Args:`"
+        ) from error
+    return schema
+
+
+@lru_cache(maxsize=256)
+def _validator(parameters: str) -> Any:
+    import jsonschema
+    from referencing import Registry
+
+    schema = json.loads(parameters)
+    kind = jsonschema.validators.validator_for(schema)
+    try:
+        kind.check_schema(schema)
+    except jsonschema.SchemaError as error:
+        raise ValueError(f"{parameters:.60} is no JSON schema: {error.message:.100}") from error
+    return kind(schema, registry=Registry())  # an empty one, so that no $ref is fetched from the network
+
+
+def _fault_in(call: ToolCall, parameters: dict[str, Any]) -> str | None:
+    known, more = parameters.get("properties", {}), parameters.get("additionalProperties", False)
+    for name in () if more else call.arguments:
+        if name not in known:
+            return f"it has no argument {name!r:.40}"
+    # transformers marks an Optional as nullable, which JSON schema does not know.
+    optional = {name for name, own in known.items() if isinstance(own, dict) and own.get("nullable")}
+    given = {name: value for name, value in call.arguments.items() if value is not None or name not in optional}
+    for error in _validator(json.dumps(parameters)).iter_errors(given):
+        if error.validator != "required" or set(error.validator_value) - call.arguments.keys() or error.path:
+            return " ".join([*(f"{name}:" for name in list(error.path)[:1]), error.message])
+    return None
+
+
+class Toolbox:
+    """For one episode. A reply with calls goes to the tools, and one without goes to the environment's `step`."""
+
+    def __init__(self, env: Any, schemas: list[Schema], run: Run) -> None:
+        self.run = run
+        self.parameters = {schema["function"]["name"]: schema["function"]["parameters"] for schema in schemas}
+        self.functions: dict[str, Callable[[dict[str, Any]], Any]] = {}
+        for name, tool in zip(self.parameters, env.native_tools, strict=True):
+            if not callable(tool) and not hasattr(env, "call_tool"):
+                raise InputError(f"the tool {name} is a schema, so its environment needs call_tool(name, arguments).")
+            self.functions[name] = partial(_by_keywords, tool) if callable(tool) else partial(env.call_tool, name)
+        self.counts = {"tool_calls": 0.0, "tool_errors": 0.0, "unparseable": 0.0}
+        self._malformed_in_a_row = 0
+
+    async def step(self, reply: str, answer: Callable[[str], Awaitable[Step]]) -> Step:
+        try:
+            _, calls = read_calls(reply)
+        except MalformedCall as error:
+            self.counts["unparseable"] += 1
+            self._malformed_in_a_row += 1
+            end = End.UNPARSEABLE if self._malformed_in_a_row == PATIENCE else None
+            step = Step(Observation(f"Not understood: {error}."), end=end)
+        else:
+            self._malformed_in_a_row = 0
+            step = await (self._carry_out(calls) if calls else answer(reply))
+        return replace(step, metrics=self.counts | step.metrics)
+
+    async def _carry_out(self, calls: list[ToolCall]) -> Step:
+        """In order, until one ends the episode."""
+        steps: list[Step] = []
+        for call in calls:
+            steps.append(await self._call(call))
+            if steps[-1].end:
+                break
+        seen = [step.observation for step in steps]
+        results = tuple("\n".join(filter(None, [each.feedback, each.text])) for each in seen)
+        observation = Observation(
+            "\n".join(results),
+            images=tuple(image for each in seen for image in each.images),
+            state=None if seen[-1].state == seen[-1].text else seen[-1].state,
+            _results=results,
+        )
+        progress = [step.progress for step in steps if step.progress is not None]
+        rewards = [step.native_reward for step in steps if step.native_reward is not None]
+        return replace(
+            steps[-1],
+            observation=observation,
+            progress=progress[-1] if progress else None,
+            native_reward=sum(rewards) if rewards else None,
+            metrics={name: value for step in steps for name, value in step.metrics.items()},
+        )
+
+    async def _call(self, call: ToolCall) -> Step:
+        self.counts["tool_calls"] += 1
+        if call.name not in self.functions:
+            return self._failed(f"there is no tool {call.name!r:.40}. The tools are {', '.join(self.functions)}")
+        if fault := _fault_in(call, self.parameters[call.name]):
+            return self._failed(f"{call.name}: {fault}")
+        try:
+            result = await self.run(call.name, partial(self.functions[call.name], call.arguments))
+        except (EnvFault, InputError):
+            raise
+        except Exception as error:
+            if not isinstance(error, BAD_ARGUMENTS):
+                place = located(error).removeprefix(f"{type(error).__name__}: {error}")
+                said = f"the tool {call.name} raised {type(error).__name__}{place}, and the policy was told so."
+                flag("tool_raised", f"{said} If the policy's arguments are at fault, raise ValueError.")
+            return self._failed(f"{call.name}: {type(error).__name__}: {error}")
+        if isinstance(result, Step | Observation):
+            return result if isinstance(result, Step) else Step(result)
+        return Step(Observation(_as_text(result)))
+
+    def _failed(self, cause: str) -> Step:
+        self.counts["tool_errors"] += 1
+        return Step(Observation(f"Error: {cause[:LONGEST_ERROR]}"))
+
+
+def _by_keywords(tool: Callable[..., Any], arguments: dict[str, Any]) -> Any:
+    """A whole number that was written as 3.0 is one to JSON schema, and not to `range`."""
+    whole = {name for name, each in inspect.signature(tool).parameters.items() if each.annotation in (int, "int")}
+    return tool(**{name: int(value) if name in whole else value for name, value in arguments.items()})
+
+
+def _as_text(result: Any) -> str:
+    return json.dumps(result, ensure_ascii=False, default=str) if isinstance(result, dict | list) else str(result)
