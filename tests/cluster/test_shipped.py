@@ -17,6 +17,7 @@ from turnlab.study.study import Study
 PLAIN = "sampler=transformers train.processes=1"  # vLLM takes minutes to start, so one study stands for the rest
 SEEING = f"policy=tiny_vision sft.demos=2 {PLAIN}"
 SHOPPING = f"policy=tiny_shop sft.demos=0 {PLAIN}"
+OF_NO_PAPER = ("known_answers", "credit_assignment", "textarena")
 ONE_ARM = {
     "reward_sparsity": "algo=ppo reward.density=dense train.processes=2",
     "small_model": "weights=lora sft.demos=2 policy.dtype=bfloat16 sampler=transformers train.processes=2",
@@ -57,7 +58,7 @@ def test_every_paper_scale_runs_an_update_with_a_small_model():
         pytest.skip("no vLLM; see .ci/vllm")
     random_llama("small")
     studies = {}
-    for study in (name for name in shipped() if name not in ("known_answers", "credit_assignment")):  # of no paper
+    for study in (name for name in shipped() if name not in OF_NO_PAPER):
         less = f"{ONE_ARM[study]} train.batch_size=5 train.validation_tasks=0 eval.tasks=1 env.max_steps=4"
         less += " train.updates=1 train.tasks=2" * ("budget" not in less) + " policy=small" * ("policy=" not in less)
         arguments = parse(f"study={study} scale=paper seeds=1 launcher.workers=1 {less}".split(), *STUDY_OPTIONS)

@@ -49,9 +49,9 @@ def offered():
         yield f"python {name}"
         if dataclasses.is_dataclass(kind := getattr(turnlab, name)):
             for place, each in enumerate(inspect.signature(kind).parameters.values()):
-                if each.name not in PRIVATE:
+                if each.name not in PRIVATE and not each.name.startswith("_"):
                     yield f"python {name} argument {place} {each.name}{' required' * (each.default is each.empty)}"
-    for function in (turnlab.run, turnlab.load, turnlab.Results.model):
+    for function in (turnlab.run, turnlab.load, turnlab.tool_call, turnlab.Results.model):
         yield f"python {function.__qualname__} arguments {' '.join(inspect.signature(function).parameters)}"
     yield from (f"python Results.{name}" for name in vars(turnlab.Results) if not name.startswith("_"))
     yield from (f"python End.{each.name} {each.value}" for each in turnlab.End)

@@ -19,7 +19,8 @@ def main(words: list[str]) -> int:
     require(request.overrides, keys_in("env"))
     config = config_of(request, {})
     env, broken = config.env, dict[str, str]()
-    seeds = played_seeds(config, "train", min(TASKS, len(env.splits().get(env.split or "train", []))))
+    split = env.split or ("train" if env.splits().get("train") else "test")  # a file may hold test tasks only
+    seeds = played_seeds(config, split, min(TASKS, len(env.splits().get(split, []))))
     if lack := env.missing_dependency(seeds):
         raise InputError(f"env={env.name} cannot start: {lack}")
     try:

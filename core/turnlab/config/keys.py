@@ -29,6 +29,8 @@ PATHS = (
     "env.data",
     "env.train_data",
 )
+# The other keys that may name the user's code. In the first, it is a module that registers a game.
+NAMING_MODULES = (".env.task", ".env.grader", ".env.tools")
 
 
 def canonical(key: str) -> str:
@@ -73,8 +75,8 @@ def import_named(content: Any, folder: Path | None = None, key: str = "") -> Non
         for picker in REGISTRIES:
             if key.endswith((f".{picker}", f".{picker}.name")):
                 registered(picker, content, folder)
-        if key.endswith(".env.task") and folder and usercode.has(top := content.partition(":")[0], folder):
-            usercode.import_module(top, folder)  # Gymnasium's module:id
+        if key.endswith(NAMING_MODULES) and folder and usercode.has(top := content.partition(":")[0], folder):
+            usercode.import_module(top, folder)
 
 
 def flatten(nested: Mapping[Any, Any], prefix: str = "") -> Settings:

@@ -24,10 +24,14 @@ from turnlab.envs import alfworld
 from turnlab.envs.alfworld import ALFWorldConfig
 from turnlab.envs.base import EnvConfig
 from turnlab.envs.corridor import Corridor
-from turnlab.envs.gym import GymnasiumConfig
+from turnlab.envs.dataset import DatasetConfig
 from turnlab.envs.known_answers import KnownAnswer
 from turnlab.envs.miniwob import MiniWoBConfig
 from turnlab.envs.shop import ShopConfig
+from turnlab.envs.standards.gem import GEMConfig
+from turnlab.envs.standards.gymnasium import GymnasiumConfig
+from turnlab.envs.standards.openenv import OpenEnvConfig
+from turnlab.envs.standards.textarena import TextArenaConfig
 from turnlab.envs.swe import SWEConfig
 from turnlab.envs.textworld import TextWorldConfig
 from turnlab.envs.web import WebConfig
@@ -53,6 +57,10 @@ ENVS: dict[str, type[EnvConfig]] = {
     "shop": ShopConfig,
     "web": WebConfig,
     "gymnasium": GymnasiumConfig,
+    "textarena": TextArenaConfig,
+    "gem": GEMConfig,
+    "openenv": OpenEnvConfig,
+    "dataset": DatasetConfig,
     "corridor": own_env("corridor", Corridor),  # as a user's class would be
     "known_answer": own_env("known_answer", KnownAnswer),
 }

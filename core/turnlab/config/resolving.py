@@ -15,6 +15,7 @@ from turnlab.config.run import SECTIONS, RunConfig
 from turnlab.config.unused import no_effect, unused
 from turnlab.envs import EnvConfig
 from turnlab.envs.browser import BrowserConfig
+from turnlab.envs.standards.textarena import TextArenaConfig
 from turnlab.envs.textworld import TextWorldConfig
 from turnlab.policies import FORMS, UNTRAINABLE, AuxModelConfig
 from turnlab.policies.weights import SHIPPED
@@ -61,6 +62,8 @@ def resolve(settings: Settings, only_scored: bool = False) -> RunConfig:
     unsaid = FORMS.get(network or policy, {}) | ({"sft.epochs": 0} if settings.get("algo") == "wge" else {})
     if settings.get("train.max_turns") is not None:  # an update takes at least one
         unsaid["train.updates"] = settings["train.max_turns"]
+    if settings.get("env") == "dataset":  # a grader's score is the reward
+        unsaid["reward.density"] = "native"
     algo: Any = picked("algo", settings, type(RunConfig().algo))
     unsaid |= algo.other_defaults
     if policy == NOVICE:  # a user's algorithm keeps the defaults that it declares
@@ -96,6 +99,11 @@ def resolve(settings: Settings, only_scored: bool = False) -> RunConfig:
     config.budget.spend(config)
     _check_kept_weights(config)
     _check_staleness(config, network)
+    if config.train.lockstep and config.env.supports("queue"):
+        raise InputError(
+            "train.lockstep=true cannot go with a server that may be full: a batch would wait for an episode that "
+            "waits for a place. For one episode at a time, set env.sessions=1."
+        )
     if config.train.lockstep == (not config.has_server):
         config.train.lockstep = None
     if config.plays_aimlessly and not only_scored:
@@ -139,6 +147,8 @@ def _check_kept_weights(config: RunConfig) -> None:
 
 def _resolve_aimless_play(config: RunConfig, settings: Settings) -> None:
     env, novice = config.env, config.novice
+    if isinstance(env, TextArenaConfig):
+        env.require("actions")
     if not env.supports("actions"):
         raise InputError(
             f"{'policy=novice' if config.policy.name == NOVICE else 'sft.play=aimless'} learns from random valid "

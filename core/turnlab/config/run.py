@@ -64,7 +64,8 @@ class RunConfig:
     @property
     def has_server(self) -> bool:
         """Its results then do not repeat bit for bit, so lockstep would cost time and buy nothing."""
-        return self.sampler.name == "vllm" or self.policy.name == "endpoint" or bool(self.endpoint.url)
+        of_policy = self.sampler.name == "vllm" or self.policy.name == "endpoint" or bool(self.endpoint.url)
+        return of_policy or self.env.supports("queue")
 
     @property
     def lockstep(self) -> bool:

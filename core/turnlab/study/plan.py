@@ -148,7 +148,7 @@ def _settings(config: RunConfig) -> dict[str, object]:
 def _in_words(configs: list[RunConfig], own: Settings) -> str:
     def one(config: RunConfig) -> str:
         seeds, temperature = _held_out(config), config.eval.temperature
-        given = ((key, value) for key, value in config.env.task_settings().items() if value is not None)
+        given = ((key, value) for key, value in config.env.task_settings().items() if value not in (None, []))
         named = ((key, Path(value).name if isinstance(value, DataPath) else value) for key, value in given)
         tasks = " ".join(str(value) if key in ("name", "task") else f"{key}={value}" for key, value in named)
         decoding = f"temperature {temperature:g}" if temperature else "greedy"

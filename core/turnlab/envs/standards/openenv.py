@@ -1,0 +1,208 @@
+"""An environment behind an OpenEnv server."""
+
+import importlib.util
+import json
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from turnlab.calls import Schema, function_schema
+from turnlab.envs.base import USUAL_STEPS, EnvConfig
+from turnlab.envs.standards.games import ROUNDING, options_in, seed_of, seeded_task
+from turnlab.notices import flag
+from turnlab.settings import InputError, is_number, needs_extra, require_plain_url, setting, unknown
+from turnlab.types import End, Env, EnvFault, Observation, Step, Task
+
+if TYPE_CHECKING:
+    from turnlab.envs.standards.openenv_session import Session
+
+ACT = "act"  # the tool by which an action of several fields is given
+UNSHOWN = ("metadata", "reward", "done")
+
+
+@dataclass
+class OpenEnvConfig(EnvConfig):
+    name: str = "openenv"
+    url: str | None = None
+    task: str | None = None  # a label for what the server plays, so that stored runs of another are not taken for these
+    options: list[str] = field(default_factory=list)  # for its reset
+    instructions: str = ""
+    fields: list[str] = field(default_factory=list)  # of an observation, that the policy is shown
+    winning_reward: float | None = None
+    success_field: str | None = None
+    sessions: int = setting(16, min=1, identity=False)
+    timeout: float = setting(60.0, above=0, identity=False)
+    queue_timeout: float = setting(600.0, min=0, identity=False)
+    max_faults: float = setting(0.3, min=0, max=1, identity=False)
+
+    def resolve(self) -> None:
+        if not importlib.util.find_spec("websockets"):
+            raise InputError(f"env=openenv {needs_extra('openenv')}")
+        if not self.url:
+            raise InputError("env=openenv needs env.url: a server's address, such as http://localhost:8000.")
+        require_plain_url("env.url", self.url)
+        if self.success_field and self.winning_reward is not None:
+            raise InputError("env.success_field and env.winning_reward each say what a win is. Set one of them.")
+        if "seed" in options_in(self.options):
+            raise InputError("env.options cannot set seed: each task is a seed of its own.")
+        self.url, self.max_steps = self.url.rstrip("/"), self.max_steps or USUAL_STEPS
+
+    def task_settings(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in ("name", "url", "task", "options", "fields", "success_field")}
+
+    def task_means(self) -> dict[str, Any]:
+        return {"timeout": self.timeout, "queue_timeout": self.queue_timeout}
+
+    def missing_dependency(self, seeds: Any = ()) -> str | None:
+        try:
+            declared = self.schema["observation"].get("properties", {})
+        except EnvFault as fault:
+            return f"{fault}."
+        for name in self.fields:
+            if name not in declared:
+                return str(unknown("field in env.fields", name, declared))
+        if self.success_field and self.success_field.partition(".")[0] not in declared:
+            return str(unknown("env.success_field", self.success_field, declared))
+        return None
+
+    @cached_property
+    def schema(self) -> dict[str, Any]:
+        """Of its actions and observations."""
+        from turnlab.envs.standards.openenv_session import schema_at
+
+        return schema_at(str(self.url), self.timeout)
+
+    def make_task(self, seed: int) -> Task:
+        env = _Adapter(self)
+        try:
+            first = env.begin(seed)
+        finally:
+            env.close()
+        # A server may keep all that sets two tasks apart to itself, so none are taken to be alike.
+        return seeded_task(self.task or "openenv", seed, first.text, seed)
+
+    def open(self) -> Env:
+        return _Adapter(self)
+
+    def at_once(self) -> int:
+        return self.sessions
+
+    def supports(self, ability: str) -> bool:
+        return ability in ("native_reward", "tools", "queue")
+
+
+class _Adapter:
+    """An action that is one text is the policy's reply. Any other is a tool, as are those of an MCP environment."""
+
+    thread_safe = True
+    _asks_goal = True
+
+    def __init__(self, config: OpenEnvConfig) -> None:
+        self.config, self.instructions = config, config.instructions
+        self.session: Session | None = None
+        self.native_tools: list[Schema] = []
+        self.earned, self.refusals, self._closed = 0.0, 0, False
+
+    def reset(self, task: Task) -> Observation:
+        if (first := self.begin(seed_of(task))).text != task.goal:
+            flag(
+                "unseeded_server",
+                f"{self.config.url} began a task differently from before. Either it ignores the seed, so that a "
+                "group's episodes share no task, or it now plays something else, and needs another env.task.",
+            )
+        return first
+
+    def begin(self, seed: int) -> Observation:
+        from turnlab.envs.standards.openenv_session import Refused, join_queue
+
+        config, action = self.config, self.config.schema["action"]
+        fields = {name: own for name, own in action.get("properties", {}).items() if name != "metadata"}
+        self.is_mcp = "tool_name" in fields and "arguments" in fields
+        needed = action.get("required") or list(fields)
+        is_text = len(needed) == 1 and fields[needed[0]].get("type") == "string"
+        self.text_field = needed[0] if is_text and not self.is_mcp else None
+
+        self.session = join_queue(str(config.url), config.timeout, config.queue_timeout, lambda: self._closed)
+        if self._closed:  # while it waited
+            self.close()
+        try:
+            first = self.session.ask("reset", options_in(config.options) | {"seed": seed})
+            if self.is_mcp:
+                self.native_tools = self.session.ask("step", {"type": "list_tools"})["observation"]["tools"]
+            elif not self.text_field:
+                parameters = {name: action[name] for name in ("required", "$defs") if name in action}
+                about = action.get("description", "Take an action.")
+                self.native_tools = [function_schema(ACT, about, {"type": "object", "properties": fields} | parameters)]
+        except Refused as refusal:
+            raise EnvFault(f"{config.url} failed to begin an episode: {refusal}") from refusal
+        return Observation(self._text(first["observation"]) or "Begin.")
+
+    def step(self, action: str) -> Step:
+        if self.text_field:
+            return self._sent({self.text_field: action})
+        names = ", ".join(tool.get("function", tool)["name"] for tool in self.native_tools)
+        return Step(Observation(f"Reply with a call of {names}."), native_reward=0.0)
+
+    def call_tool(self, name: str, arguments: dict[str, Any]) -> Step:
+        return self._sent(
+            {"type": "call_tool", "tool_name": name, "arguments": arguments} if self.is_mcp else arguments
+        )
+
+    def _sent(self, action: dict[str, Any]) -> Step:
+        from turnlab.envs.standards.openenv_session import Refused
+
+        assert self.session
+        try:
+            answer = self.session.ask("step", action)
+        except Refused as refusal:  # many environments raise at an illegal move, so it counts against the policy
+            self.refusals += 1
+            if not refusal.is_invalid:
+                flag("server_raised", "the server raised an error in some steps, and the policy was shown it.")
+            return Step(Observation(f"Error: {refusal}"), native_reward=0.0, metrics={"refused": self.refusals})
+        seen, reward = answer["observation"], answer.get("reward") or 0.0
+        if not is_number(reward):
+            raise EnvFault(f"{self.config.url} gave the reward {reward!r:.40}")
+        self.earned += reward
+        end = (End.WON if self._is_won(seen) else End.LOST) if answer.get("done") else None
+        return Step(Observation(self._text(seen)), None, end, float(reward), {"refused": self.refusals})
+
+    def _is_won(self, seen: Any) -> bool:
+        if not (path := self.config.success_field):
+            needed = self.config.winning_reward
+            return self.earned >= (1.0 if needed is None else needed) - ROUNDING
+        for name in path.split("."):
+            seen = seen.get(name, ...) if isinstance(seen, dict) else ...
+        if seen not in (True, False, None):
+            found = "no such field" if seen is ... else f"{seen!r:.40} there, and not true or false"
+            raise InputError(f"env.success_field={path}: an episode's last observation has {found}.")
+        return bool(seen)
+
+    def _text(self, seen: dict[str, Any]) -> str:
+        if self.is_mcp and not self.config.fields:
+            return _result_text(seen)
+        hidden = (*UNSHOWN, (self.config.success_field or "").partition(".")[0])
+        names = self.config.fields or [name for name in seen if name not in hidden]
+        shown = {name: _as_text(seen[name]) for name in names if seen.get(name) not in (None, "", [], {})}
+        return "".join(shown.values()) if len(names) == 1 else "\n".join(map(": ".join, shown.items()))
+
+    def close(self) -> None:
+        self._closed = True
+        if self.session:
+            self.session.close()
+
+
+def _as_text(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def _result_text(seen: dict[str, Any]) -> str:
+    """Of an MCP environment. The observation that starts an episode has no result, and may have only metadata."""
+    if error := seen.get("error"):
+        return f"Error: {error.get('message', error) if isinstance(error, dict) else error}"
+    result = seen.get("result")
+    if isinstance(result, dict) and isinstance(parts := result.get("content"), list):
+        return "\n".join(part.get("text") or f"[{part.get('type')}]" for part in parts)
+    if result is not None or seen.get("tool_name"):
+        return _as_text(result)
+    own = {name: value for name, value in seen.items() if name not in UNSHOWN and value} or seen.get("metadata") or {}
+    return "\n".join(f"{name}: {_as_text(value)}" for name, value in own.items())
