@@ -18,7 +18,7 @@ scales:
       train: {updates: 2, batch_size: 4, tasks: 4, validation_tasks: 4}
       eval.tasks: 4
 
-  cpu:  # chosen on validation games; see docs/measurements.md
+  cpu:  # chosen on validation games
     base:
       policy: novice
       env.max_steps: 12  # the way across takes 6

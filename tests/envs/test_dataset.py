@@ -13,6 +13,7 @@ from turnlab.envs.dataset import graders
 from turnlab.policies import ContextConfig
 from turnlab.policies.chat import ChatFormat
 from turnlab.rollout.rewards import assign_rewards
+from turnlab.store.overlap import fingerprint_of
 
 FILES, COMMANDS = documented("datasets.md")
 SUMS = [{"prompt": f"What is {a} times 4?", "answer": str(4 * a)} for a in range(1, 41)]
@@ -53,10 +54,11 @@ def questions(config, split):
         (
             "number",
             "3 + 4 = 7\n#### 1,200",
-            ["It is $1200.", "1,200.0", "7-1200", "1.2e3"],
+            ["It is $1200.", "1,200.0", "\\boxed{1{,}200}", "**1200**", "1.2e3"],
             ["1200, or 7", "-1200", ""],
         ),
         ("number", "-0.5", ["x = -.5", "\u22120.50"], ["0.5", "5"]),
+        ("number", "2", ["1 + 1 = 2", "2 cm"], ["1/2", "\\frac{1}{2}", "3,2", "\u20132", "x^2", "\\sqrt{2}", "2\\pi"]),
         ("boxed", "\\frac{1}{2}", ["\\boxed{1} no, \\boxed{\\frac{1} {2}}."], ["\\frac{1}{2}", "\\boxed{\\frac{1}{2}"]),
     ],
 )
@@ -78,9 +80,17 @@ def test_a_data_set_with_splits_of_its_own_uses_them():
     parts = {"train": datasets.Dataset.from_list(SUMS[:30]), "test": datasets.Dataset.from_list(SUMS[30:])}
     datasets.DatasetDict(parts).save_to_disk("saved")
     parts["test"].to_parquet("test.parquet")
-    for config in (dataset("saved"), dataset("test.parquet", train_data="saved")):
+    datasets.DatasetDict(train=parts["train"], validation=parts["test"]).save_to_disk("secret_test")
+    for config in (dataset("saved"), dataset("secret_test"), dataset("test.parquet", train_data="saved")):
         assert questions(config, "test") == [row["prompt"] for row in SUMS[30:]]
         assert (config.train.tasks, config.train.validation_tasks, config.eval.tasks) == (27, 3, 10)
+
+
+def test_equal_prompts_stay_on_one_side_and_are_known_as_one_whatever_their_ids():
+    rows = [row | {"id": number} for number, row in enumerate(SUMS * 3)]
+    config = dataset(written("copies.jsonl", rows), test_tasks=4)
+    assert set(questions(config, "test")).isdisjoint(questions(config, "train"))
+    assert len({fingerprint_of(vars(config.env.make_task(seed))) for seed in range(1, 121)}) == 40
 
 
 def test_ids_go_by_the_rows_however_the_file_was_saved():
@@ -151,6 +161,8 @@ def test_a_study_elsewhere_finds_its_data_grader_and_tools_in_worker_processes(t
         ({"prompt": "Why?", "answer": ""}, "", "the answer is ''"),
         ({"prompt": "Why?", "answer": "1/2"}, "env.grader=number", "a plain number, not '1/2'"),
         ({"prompt": [{"role": "assistant", "content": "a"}]}, "", "a user's message"),
+        ({"prompt": "Why?", "answer": 48.0}, "", "Set env.grader=number"),
+        (SUMS[1], "env.winning_reward=2", "has no effect"),
         (SUMS[1], "env.grader=numbers", "Did you mean 'number'?"),
         (SUMS[1], "env.grader=theirs:lone", "must take (reply, row)"),
         (SUMS[1], "env.tools=multiply", "as module:name"),

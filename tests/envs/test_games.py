@@ -24,6 +24,7 @@ TEXTARENA = {
     "GuessTheNumber-v0": [f"[{number}]" for number in range(1, 21)],
     "Blackjack-v0": ["[hit]", "[stand]"],
     "Bandit-v0": ["[red]", "[blue]"],
+    "Countdown-v0": ["[0 1 +]", "[1 2 *]"],
     "TowerOfHanoi-v0": ["[A B]", "[A C]", "[B C]"],
 }
 GEM = ["GuessTheNumber", "FifteenPuzzle", "Minesweeper", "Mastermind", "Game2048", "Sokoban"]
@@ -89,6 +90,13 @@ def test_only_a_solved_game_is_won_whatever_a_loss_is_paid():
     # Its last repeated guess is paid for being near.
     (lost,) = played_by(Saying("\\boxed{4}"), config, 1)
     assert (lost.end, lost.turns[-1].step.native_reward) == (End.LOST, pytest.approx(8 / 9))
+
+
+def test_the_best_button_wins_the_bandit_and_is_paid_most():
+    config = game("textarena", "Bandit-v0")
+    episodes = [played_by(Saying(f"[{each}]"), config, 1)[0] for each in ("red", "blue", "green", "yellow", "purple")]
+    *others, best = sorted(episodes, key=lambda episode: episode.turns[-1].step.native_reward)
+    assert best.success and not any(episode.success for episode in others)
 
 
 def test_a_game_that_pays_in_parts_is_won_by_its_ending():

@@ -57,12 +57,11 @@ def checked_chat(row: Any) -> Chat:
     tools = tools_of(row, messages)
     chat: Chat = []
     for number, message in as_turns(messages, bool(tools)):
-        fields = honoured(message, f"message {number}")
         before = chat[-1]["role"] if chat else None
         allowed = {None: ("system", "user"), "user": ("assistant",)}.get(before, ("user",))
         if message.get("role") not in allowed:
             raise ValueError(f"message {number} has the role {message.get('role')!r}, not {' or '.join(allowed)}")
-        chat.append({"role": message["role"], **fields})
+        chat.append({"role": message["role"], **honoured(message, f"message {number}")})
         if message["role"] == "user":
             chat[-1] |= _beside_text(message, number)
             chat[-1] |= {"results": results_of(message, number)} if tools and message.get("results") else {}

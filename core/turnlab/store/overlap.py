@@ -13,8 +13,13 @@ from turnlab.store.results import Flag
 
 
 def fingerprint_of(task: dict[str, Any]) -> str:
-    """Of what an environment is set up from. The id is left out, since it often only repeats the seed."""
-    return hashlib.sha256(json.dumps([task["goal"], task["data"]], sort_keys=True).encode()).hexdigest()[:12]
+    """Of what an environment is set up from.
+
+    The id is left out, since it often only repeats the seed; and so is a data set's row, which may hold an id too.
+    """
+    data = task["data"]
+    data = data | {"_row": None} if isinstance(data, dict) and "_row" in data else data
+    return hashlib.sha256(json.dumps([task["goal"], data], sort_keys=True).encode()).hexdigest()[:12]
 
 
 class Overlap:
@@ -41,7 +46,7 @@ class Overlap:
             message += " They are all alike; if the environment sets them up from the id, put the seed in `data` too."
         elif distinct < len(tested):
             message += f" Only {distinct} of them differ from each other."
-        return [Flag("task_overlap", f"{message} Make more distinct tasks, or give the environment `splits`.", arm)]
+        return [Flag("task_overlap", f"{message} Make more distinct tasks, or keep the splits apart.", arm)]
 
     def _tasks_of(self, job: Job) -> list[str]:
         return [each for tasks in _parents(job, "tasks") for each in self._fingerprints(tasks)]

@@ -4,6 +4,7 @@ import copy
 import hashlib
 import inspect
 import math
+from bisect import bisect_right
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -47,6 +48,10 @@ class DatasetConfig(ListedConfig, ForeignConfig):
             raise InputError("env.subset has no effect: it is for a data set on the Hub, or a folder.")
         if self.grader not in graders.BUILT_IN and not usercode.is_reference(self.grader):
             raise InputError(f"{unknown('env.grader', self.grader, graders.BUILT_IN)} Your own is module:function.")
+        if self.grader in graders.BUILT_IN and self.winning_reward != 1:
+            raise InputError(f"env.winning_reward has no effect: env.grader={self.grader} only says right or wrong.")
+        if self.grader not in graders.BUILT_IN and self.answer != "answer":
+            raise InputError("env.answer has no effect: a grader of your own gets the whole row.")
         self.grade_function()
         if not self.tool_functions() and self.max_steps not in (None, 1):
             raise InputError("without env.tools a reply is the answer, so env.max_steps is 1.")
@@ -88,7 +93,8 @@ class DatasetConfig(ListedConfig, ForeignConfig):
             if self.test_tasks > len(test):
                 raise InputError(f"env.test_tasks is {self.test_tasks}, of {len(test)} rows.")
             drawn = sorted(test, key=_drawn)
-            test, train = drawn[: self.test_tasks], drawn[self.test_tasks :]
+            cut = bisect_right(drawn, _drawn(drawn[self.test_tasks - 1]), key=_drawn)  # past any copies of the last
+            test, train = drawn[:cut], drawn[cut:]
         # Files are often sorted by topic or difficulty, and the last tenth is for validation.
         return {"test": test, **self.divided(sorted(train, key=_drawn))}
 
@@ -128,7 +134,7 @@ class DatasetConfig(ListedConfig, ForeignConfig):
 
     def make_task(self, seed: int) -> Task:
         row = self.numbered(seed)
-        return Task(f"row/{seed}", row.question, {"system": row.system, "row": row.columns})
+        return Task(f"row/{seed}", row.question, {"system": row.system, "_row": row.columns})
 
     def open(self) -> Env:
         return _Question(self)
@@ -153,7 +159,7 @@ class _Question:
         return Observation(task.goal)
 
     async def step(self, action: str) -> Step:
-        score = self.config.grade_function()(action, copy.deepcopy(self.task.data["row"]))
+        score = self.config.grade_function()(action, copy.deepcopy(self.task.data["_row"]))
         score = await score if inspect.isawaitable(score) else score
         if score is None:  # as TRL's functions say that they cannot grade a row
             raise EnvFault(f"{self.config.grader} gave None for {self.task.id}")

@@ -10,10 +10,13 @@ from turnlab.settings import InputError
 
 Grader = Callable[[str, dict[str, Any]], Any]  # from a reply and its row to a score, perhaps awaitable
 
-# A minus is a sign only where no number or word comes just before it, so "3-4" ends in 4.
+# A minus is a sign only where no number or word comes just before it.
 _NUMBER = re.compile(
     r"(?:(?<![\w)])-\$?)?(?:(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+)(?:\.\d+)?|(?<!\w)\.\d+)(?:[eE][-+]?\d{1,3}\b)?"
 )
+# Around a number, these make it a part of something else: a fraction, power, root, date, time or decimal comma.
+_BEFORE_A_PART = re.compile(r"(?:[/^√_]\s*[({]?|\d\*\*|\}\{|sqrt[({]?|frac\{|\d[-:,])\Z")
+_AFTER_A_PART = re.compile(r"\s*(?:\\pi|π|\\sqrt|\^(?!\{?\\circ))")
 
 
 def _plain(text: str) -> str:
@@ -21,8 +24,12 @@ def _plain(text: str) -> str:
 
 
 def _last_number(text: str) -> Decimal | None:
-    numbers = _NUMBER.findall(text.replace("−", "-"))
-    return Decimal(re.sub("[,$]", "", numbers[-1])) if numbers else None
+    """None unless it stands by itself, since 1/2 is no 2."""
+    text = re.sub("[\u2212\u2013]", "-", text).replace("{,}", ",")
+    *_, last = None, *_NUMBER.finditer(text)
+    if not last or _BEFORE_A_PART.search(text[: last.start()][-20:]) or _AFTER_A_PART.match(text, last.end()):
+        return None
+    return Decimal(re.sub("[,$]", "", last[0]))
 
 
 def _last_box(text: str) -> str | None:
@@ -61,9 +68,10 @@ def check_answer(grader: str, column: Any) -> None:
     given = column if isinstance(column, list) else [column]
     if not given or not all(isinstance(each, str | int | float) and str(each).strip() for each in given):
         raise ValueError(f"the answer is {column!r:.40}, and must be text, a number, or a list of these")
+    if grader != "number" and any(isinstance(each, float) for each in given):
+        raise ValueError(f"the answer {column!r:.40} can be spelt in many ways. Set env.grader=number, or make it text")
     for answer in answers_in(column) if grader == "number" else ():
-        # Of a worked solution only the end counts. There, 1/2 or 3,5 would be taken for its last part.
-        if _last_number(answer) is None or re.search(r"\d ?[/:] ?\d+\W*$|\d,(\d\d?|\d{4,})\W*$|\}\{\d+\W*$", answer):
+        if _last_number(answer) is None:
             raise ValueError(f"env.grader=number needs an answer that ends in a plain number, not {answer[-40:]!r}")
 
 
@@ -88,6 +96,10 @@ async def _as_for_trl(reference: str, function: Any, reply: str, row: dict[str, 
     parameters = inspect.signature(function).parameters
     if not any(each.kind is each.VAR_KEYWORD for each in parameters.values()):
         columns = {name: values for name, values in columns.items() if name in parameters}
+    try:
+        inspect.signature(function).bind(**columns)
+    except TypeError as error:
+        raise InputError(f"{reference} can be given completions, prompts and a row's columns: {error}.") from error
     scores = function(**columns)
     scores = await scores if inspect.isawaitable(scores) else scores
     if not hasattr(scores, "__len__") or len(scores) != 1:

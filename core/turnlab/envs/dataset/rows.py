@@ -82,6 +82,8 @@ def _loaded(data: str, subset: str | None, changed: tuple[int, ...]) -> dict[str
         splits = rows_by_split(data, subset)
     except Unavailable as error:  # remembered, since a hub takes long to fail
         return error
+    if "test" not in splits and "validation" in splits:  # as where the test's answers are kept secret
+        splits["test"] = splits["validation"]
     read: list[str] = [split for split in ("train", "test") if split in splits] or list(splits)
     if len(read) > 1 and read != ["train", "test"]:
         raise InputError(

@@ -108,7 +108,7 @@ class _Adapter:
     def __init__(self, config: GEMConfig) -> None:
         self.config = config
         asks_for_a_box = "Put your final answer in \\boxed{}." * config.is_question()  # or none would be found
-        self.instructions = config.instructions or asks_for_a_box
+        self.instructions = "\n".join(filter(None, [config.instructions, asks_for_a_box]))
 
     def reset(self, task: Task) -> Observation:
         self.seed, self.turns, self.earned = seed_of(task), 0, 0.0

@@ -118,9 +118,8 @@ class _Adapter:
         config, action = self.config, self.config.schema["action"]
         fields = {name: own for name, own in action.get("properties", {}).items() if name != "metadata"}
         self.is_mcp = "tool_name" in fields and "arguments" in fields
-        needed = action.get("required") or list(fields)
-        is_text = len(needed) == 1 and fields[needed[0]].get("type") == "string"
-        self.text_field = needed[0] if is_text and not self.is_mcp else None
+        is_text = [own.get("type") for own in fields.values()] == ["string"]
+        self.text_field = next(iter(fields)) if is_text else None
 
         self.session = join_queue(str(config.url), config.timeout, config.queue_timeout, lambda: self._closed)
         if self._closed:  # while it waited
@@ -163,19 +162,20 @@ class _Adapter:
         if not is_number(reward):
             raise EnvFault(f"{self.config.url} gave the reward {reward!r:.40}")
         self.earned += reward
-        end = (End.WON if self._is_won(seen) else End.LOST) if answer.get("done") else None
+        is_over = bool(answer.get("done"))
+        end = End.WON if self._is_won(seen, is_over) else End.LOST if is_over else None
         return Step(Observation(self._text(seen)), None, end, float(reward), {"refused": self.refusals})
 
-    def _is_won(self, seen: Any) -> bool:
+    def _is_won(self, seen: Any, is_over: bool) -> bool:
         if not (path := self.config.success_field):
             needed = self.config.winning_reward
-            return self.earned >= (1.0 if needed is None else needed) - ROUNDING
+            return is_over and self.earned >= (1.0 if needed is None else needed) - ROUNDING
         for name in path.split("."):
             seen = seen.get(name, ...) if isinstance(seen, dict) else ...
-        if seen not in (True, False, None):
+        if is_over and seen not in (True, False, None):
             found = "no such field" if seen is ... else f"{seen!r:.40} there, and not true or false"
             raise InputError(f"env.success_field={path}: an episode's last observation has {found}.")
-        return bool(seen)
+        return seen in (True, 1)
 
     def _text(self, seen: dict[str, Any]) -> str:
         if self.is_mcp and not self.config.fields:

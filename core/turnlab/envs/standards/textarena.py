@@ -8,8 +8,7 @@ from turnlab.envs.standards.games import ROUNDING, GameConfig, OwnChance, faults
 from turnlab.settings import InputError, needs_extra
 from turnlab.types import End, Env, EnvFault, Observation, Step, Task
 
-NO_LIMIT_STEPS = 100  # for a game that names no limit of its own
-FULL_REWARDS = {"Klondike": 52.0}  # of the games that do not pay 1 for a win
+NO_LIMIT_STEPS = 100  # for a game that names no limit of its own; but 2048 takes half as many moves as its tile
 SCORED_ONLY = ("Set",)  # these count points, and are never won
 OPENING = "Begin."  # the first observation, where a game shows nothing but its rules
 
@@ -32,11 +31,13 @@ class TextArenaConfig(GameConfig):
         family = self.game_id().partition("-")[0]
         if family in SCORED_ONLY and self.winning_reward is None:
             raise InputError(f"{self.task} only counts points. Say how many are a win, in env.winning_reward.")
-        if self.winning_reward is None:
-            self.winning_reward = FULL_REWARDS.get(family, 1.0)
-        limit = getattr(self._tried().state, "max_turns", None)
+        self.winning_reward = 1.0 if self.winning_reward is None else self.winning_reward
+        game = self._tried()
+        limit = getattr(game.state, "max_turns", None)
         # A game ends one move after its limit, and does not count an invalid move that is made good.
-        self.max_steps = self.max_steps or (2 * (limit + 1) if limit else NO_LIMIT_STEPS)
+        self.max_steps = self.max_steps or (
+            2 * (limit + 1) if limit else max(NO_LIMIT_STEPS, getattr(game, "target_tile", 0))
+        )
 
     def _tried(self) -> Any:
         import textarena
@@ -47,7 +48,8 @@ class TextArenaConfig(GameConfig):
             raise
         except Exception as error:  # as for a word list or a key that it lacks, or a second player
             cause = " ".join(str(error).replace("*", "").split())[:300]
-            raise InputError(f"{self.task} cannot start with one player: {type(error).__name__}: {cause}") from error
+            alone = " with one player" * isinstance(error, AssertionError)
+            raise InputError(f"{self.task} cannot start{alone}: {type(error).__name__}: {cause}") from error
         if getattr(game.state, "num_players", 1) != 1 or not isinstance(game.state, textarena.State):
             raise InputError(f"{self.task} is not a game for one player.")
         return game
@@ -103,7 +105,13 @@ class _Game:
         with self.chance.in_place():
             is_over, _ = self.game.step(action)
             _, messages = self.game.get_observation()
-        return "\n".join(text for _, text, kind in messages if kind is not self._kinds.PLAYER_ACTION), is_over
+        # Some games put the echo's arguments in the wrong order, so that it has no kind.
+        said = (
+            text
+            for _, text, kind in messages
+            if isinstance(kind, self._kinds) and kind is not self._kinds.PLAYER_ACTION
+        )
+        return "\n".join(said), is_over
 
 
 class _Adapter:
@@ -129,6 +137,8 @@ class _Adapter:
             reward = -1.0 if info["invalid_move"] else None
         if reward is None:
             raise EnvFault(f"{self.config.task} ended with a reward that is no number: {rewards[0]!r:.80}")
+        if self.config.task.startswith("Bandit-") and 0 <= reward < 1:  # it pays its regret, which is 0 for a win
+            reward = 1 - reward
         # An invalid move is paid for how far the game had come, which can be all the way.
         won = not info["invalid_move"] and reward >= (self.config.winning_reward or 0) - ROUNDING
         seen = Observation("\n".join(filter(None, [text, str(info.get("reason") or "")])))
