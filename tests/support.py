@@ -337,12 +337,14 @@ def chat_server():
             served.requests.append(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
             served.open.append(self)
             served.most = max(served.most, len(served.open))
-            status, body = served.script.pop(0) if served.script else (200, REPLY)
+            status, body, *headers = served.script.pop(0) if served.script else (200, REPLY)
             if isinstance(body, threading.Event):  # it answers when the test says so
                 body = body.wait(60)
             time.sleep(1 if body == "hang" else 0.05)
             served.open.remove(self)
             self.send_response_only(status)
+            for header in headers:
+                self.send_header(*header)
             self.end_headers()
             self.wfile.write(json.dumps(self.headers["Authorization"] if body == "echo" else body).encode())
 

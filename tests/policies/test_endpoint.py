@@ -1,10 +1,13 @@
 """Failures that a real server will not produce on demand. tests/cluster/test_vllm.py has the real one."""
 
+import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
-from support import REPLY, chat_server, configured, rollouts
+from support import REPLY, chat_server, configured, replying, rollouts
+from turnlab.policies.aux_model import AuxModel
 from turnlab.policies.endpoint import EndpointPolicy
 from turnlab.settings import InputError
 from turnlab.types import End
@@ -52,3 +55,37 @@ def test_a_key_is_never_stored_even_when_the_server_repeats_it(server, turnlab, 
     assert status == 1
     assert 'answered 401: "Bearer [key]"' in output
     assert not any(b"s3cret" in path.read_bytes() for path in Path().rglob("*") if path.is_file())
+
+
+def test_passing_failures_are_retried_for_longer_than_a_minute(server, tasks, monkeypatch):
+    waits = []
+    monkeypatch.setattr("urllib3.util.retry.time", SimpleNamespace(sleep=waits.append, time=time.time))
+    server.script = [
+        (529, {}),
+        (524, {}),
+        (409, {}),
+        (429, {}, ("Retry-After", "1.5")),
+        (429, {}, ("Retry-After", "?")),
+    ]
+    assert played(server, tasks[:1])[0].end is End.OUT_OF_STEPS and 1.5 in waits
+    server.script, waits[:] = [(429, {})] * 7, []
+    assert played(server, tasks[:1])[0].end is End.OUT_OF_STEPS and sum(waits) > 60
+
+
+def test_a_long_prompt_a_filter_and_reasoning_are_each_taken_for_what_they_are(server, tasks):
+    thought = {"choices": [{"message": {"content": "look", "reasoning_content": "Hm."}}]}
+    server.script = [(200, replying("", "content_filter")), (400, "prompt is too long: 9 tokens"), (200, thought)]
+    filtered, long, reasoned = played(server, tasks[:3], endpoint__concurrency=1)
+    assert "content filter" in filtered.fault and long.end is End.OUT_OF_TOKENS
+    assert (reasoned.turns[0].action.reasoning, reasoned.turns[0].action.text) == ("<think>Hm.</think>", "look")
+
+
+def test_a_model_that_takes_no_temperature_can_judge_and_can_play_at_its_own(server, tasks):
+    refusal = (400, "Unsupported value: 'temperature' does not support 0 with this model.")
+    server.script = [refusal]
+    config = configured(judge="endpoint", judge__url=server.url, judge__model="m")
+    AuxModel(config.judge, None, config.policy).greet()
+    assert ["temperature" in request for request in server.requests] == [True, False]
+    server.script = [refusal]
+    with pytest.raises(InputError, match=r"set eval.temperature=1"):
+        played(server, tasks[:1])

@@ -70,7 +70,7 @@ class EndpointConfig:
     model: str | None = None
     key_variable: str = setting("TURNLAB_API_KEY", identity=False)
     timeout: float = setting(120.0, above=0, identity=False)
-    retries: int = setting(4, min=0, max=20, identity=False)
+    retries: int = setting(7, min=0, max=20, identity=False)  # two minutes, to outlast a limit by the minute
     concurrency: int = setting(8, min=1, identity=False)
 
     def resolve(self, role: str = "policy", keys: str = "endpoint") -> None:

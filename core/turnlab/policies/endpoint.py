@@ -6,25 +6,38 @@ import re
 import threading
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from typing import Any
 
 import requests
 from requests.adapters import HTTPAdapter, Retry
+from urllib3.exceptions import InvalidHeader
 
 from turnlab.calls import MALFORMED, MalformedCall, checked_call, with_calls
+from turnlab.notices import flag
 from turnlab.policies import ContextConfig, EndpointConfig
 from turnlab.policies.reply_format import split_reasoning
+from turnlab.policies.template import REASONING_FIELDS
 from turnlab.policies.window import answers_to, call_message, parts_of, windowed, with_tools_in_prose
 from turnlab.settings import InputError
-from turnlab.types import Action, Chat, End, Rollout
+from turnlab.types import Action, Chat, End, Rollout, with_reasoning
 
-PASSING = (408, 429, 500, 502, 503, 504)
-TOO_LONG = re.compile(r"context.(length|window|size)|maximum (model )?length", re.IGNORECASE)
+PASSING = (408, 409, 429, 500, 502, 503, 504, 520, 521, 522, 523, 524, 529)  # the 52x are Cloudflare's and Anthropic's
+UNREACHED = 4  # the most retries where nothing answers at all, which is seldom a limit that passes
+TOO_LONG = re.compile(
+    r"context.(length|window|size)|maximum (model )?length|(prompt|input) is too long|input token count.*exceeds",
+    re.IGNORECASE,
+)
 
 
 class _Retry(Retry):
     def get_retry_after(self, response: Any) -> float | None:
-        return min(super().get_retry_after(response) or 0, 60) or None  # a server may ask for hours
+        """Seconds, which need not be whole, or a date. Anything else leaves the usual wait."""
+        given = response.headers.get("Retry-After", "").strip()
+        with suppress(InvalidHeader):
+            seconds = float(given) if re.fullmatch(r"\d+\.\d+", given) else super().get_retry_after(response)
+            return min(seconds or 0, 60) or None  # a server may ask for hours
+        return None
 
 
 def _with_images(message: dict[str, Any]) -> dict[str, Any]:
@@ -60,19 +73,35 @@ def _with_calls(content: str, calls: list[Any]) -> str:
         return MALFORMED + json.dumps([call.get("function") for call in calls])
 
 
+def _action_of(choice: dict[str, Any]) -> Action:
+    if choice.get("finish_reason") == "content_filter":
+        return Action("the server's content filter withheld a reply", end=End.ENV_FAULT)
+    message = choice["message"]
+    reasoning, text = split_reasoning(message.get("content") or "")
+    apart = next((message[name] for name in REASONING_FIELDS if isinstance(message.get(name), str)), "")
+    return Action(
+        _with_calls(text, message.get("tool_calls") or []),
+        reasoning=reasoning or with_reasoning(apart, ""),
+        end=End.OUT_OF_TOKENS if choice.get("finish_reason") == "length" else None,
+    )
+
+
 class EndpointPolicy:
-    """Unless it is `patient`, a first request that fails is an error."""
+    """A first request that fails is an error, unless it is `patient`, as a judge or a writer is."""
 
     def __init__(
         self, config: EndpointConfig, context: ContextConfig, max_new_tokens: int, patient: bool = False
     ) -> None:
         self.config, self.context, self.limit = config, context, {"max_tokens": max_new_tokens}
         self.key = os.environ.get(config.key_variable, "").strip()
-        self.session, self.answered = requests.Session(), patient
+        self.session, self.answered, self.patient = requests.Session(), patient, patient
+        self.takes_temperature = True
         self.refusal: str | None = None  # why the first request failed
         self.concurrency, self._first = config.concurrency, threading.Lock()
         retry = _Retry(
             config.retries,
+            connect=min(config.retries, UNREACHED),
+            read=min(config.retries, UNREACHED),
             status_forcelist=PASSING,
             allowed_methods=None,
             backoff_factor=1,
@@ -87,7 +116,7 @@ class EndpointPolicy:
             if self.refusal:
                 raise InputError(self.refusal)
             replies = [] if self.answered else [self._reply(rollouts[0], temperature)]
-            if replies and replies[0].end is End.ENV_FAULT:
+            if replies and replies[0].end is End.ENV_FAULT and not self.answered:
                 self.refusal = replies[0].text
                 raise InputError(self.refusal)
             self.answered = True
@@ -99,25 +128,23 @@ class EndpointPolicy:
         try:
             response = self._post(body | {"seed": rollout.rng.getrandbits(31)})
         except requests.RequestException as error:
-            cause = f"{self.config.url} failed in {self.config.retries + 1} tries: {error}"
+            cause = f"{self.config.url} failed, however often it was tried: {error}"
             return Action(self._redacted(cause), end=End.ENV_FAULT)
         said = f"{response.url} answered {response.status_code}: {self._redacted(response.text)[:300]}"
-        if response.status_code == 400 and rollout.episode.turns and TOO_LONG.search(response.text):
+        # At the very first request it is more likely a wrong setting, such as too many new tokens.
+        if response.status_code in (400, 413) and self.answered and not self.patient and TOO_LONG.search(response.text):
             return Action("", end=End.OUT_OF_TOKENS)
         if response.status_code == 400 and "tools" in body and "tool" in response.text:
             said += " If the server cannot parse tool calls, set context.native_tools=false."
-        if response.status_code in (400, *PASSING):
+        if response.status_code in (400, 413, *PASSING):
             return Action(said, end=End.ENV_FAULT)
         try:
-            choice = response.json()["choices"][0]
-            reasoning, text = split_reasoning(choice["message"].get("content") or "")
-            text = _with_calls(text, choice["message"].get("tool_calls") or [])
+            action = _action_of(response.json()["choices"][0])
         except (ValueError, LookupError, TypeError, AttributeError):
             hint = f" The key is read from {self.config.key_variable}." if response.status_code in (401, 403) else ""
             raise InputError(said + hint) from None
-        return Action(
-            text, reasoning=reasoning, end=End.OUT_OF_TOKENS if choice.get("finish_reason") == "length" else None
-        )
+        self.answered = True
+        return action
 
     def _conversation(self, rollout: Rollout) -> dict[str, Any]:
         window, tools = windowed(rollout.chat(), self.context), rollout.episode._tools
@@ -133,7 +160,7 @@ class EndpointPolicy:
         return {"messages": messages} | ({"tools": offered} if is_native else {})
 
     def _post(self, body: dict[str, Any]) -> requests.Response:
-        limit = self.limit
+        limit, body = self.limit, body if self.takes_temperature else _without(body, "temperature")
         response = self.session.post(
             f"{str(self.config.url).rstrip('/')}/chat/completions",
             json=body | limit,
@@ -143,6 +170,15 @@ class EndpointPolicy:
         )
         if response.status_code == 400 and "max_tokens" in limit and "max_completion_tokens" in response.text:
             self.limit = {"max_completion_tokens": limit["max_tokens"]}  # some models take only the newer name
+            return self._post(body)
+        if response.status_code == 400 and "temperature" in body and "temperature" in response.text:
+            if not self.patient and body["temperature"] != 1:
+                raise InputError(
+                    f"{self.config.model} refuses a temperature of {body['temperature']:g}. To play it at its own, "
+                    "set eval.temperature=1."
+                )
+            flag("no_temperature", f"{self.config.model} takes no temperature, so it samples at its own.")
+            self.takes_temperature = False
             return self._post(body)
         return response
 
