@@ -1,14 +1,16 @@
 """Task files, WebArena's evaluators and the rules on hosts, with no browser. No address in here is ever opened."""
 
 import json
+from types import SimpleNamespace
 
 import pytest
 
 from support import configured
 from turnlab.envs.web import checks
 from turnlab.envs.web.hosts import Hosts, is_public, place
-from turnlab.envs.web.tasks import placeholders, read_tasks
+from turnlab.envs.web.tasks import filled, is_webarena, placeholders, read_tasks
 from turnlab.settings import InputError
+from turnlab.waiting import wait
 
 SITES = ("GITLAB", "MAP", "REDDIT", "SHOPPING", "SHOPPING_ADMIN")
 ANSWERED = {"eval_types": ["string_match"], "reference_answers": {"exact_match": "a"}}
@@ -148,3 +150,42 @@ def test_hosts_are_allowed_by_name_and_port():
     refused += ("http://shop.invalid@evil.invalid", "http://evil.invalid\\@shop.invalid", "ftp://shop.invalid")
     assert [url for url in (*allowed, *refused) if hosts.allows(place(url))] == list(allowed)
     assert not any(map(is_public, ("127.0.0.1", "10.1.2.3", "::1", "::ffff:127.0.0.1", "fe80::1")))
+
+
+def test_webarena_s_own_file_is_graded_by_its_own_rules(outside_data):
+    def wins(number, url="", answer=""):
+        task = filled(tasks[str(number)], {"GITLAB": "http://g.invalid", "SHOPPING": "http://s.invalid"})
+        return wait(checks.score(task, answer, SimpleNamespace(url=url)))
+
+    path = str(outside_data / "webarena.json")
+    assert is_webarena(path) and not is_webarena(str(outside_data / "webarena-lite.json"))
+    tasks = {task.id: task.data["eval"] for task in read_tasks(path, webarena=True)}
+    shoes = "http://s.invalid/clothing-shoes-jewelry/men/shoes.html?"
+    assert [wins(270, shoes + query).passed for query in ("p=2&price=0-30", "price=0-300")] == [True, False]
+    assert wins(103, "http://g.invalid/kkroening/ffmpeg-python/-/issues/?sort=a&label_name[]=question").passed
+    assert wins(177, "http://g.invalid/a11yproject/a11yproject.com/-/issues/719#note_1", "Closed").passed
+    ((reference, _),) = wins(22, answer="Nobody mentions it").claims
+    assert reference.endswith("There is no review about under water photo") and not wins(22, answer="N/A").claims
+
+
+@pytest.mark.parametrize(
+    ("references", "is_answer", "right", "wrong"),
+    [
+        (["182.4"], True, "$182.40", "182"),
+        (["0"], True, "It is 0.", "10"),
+        (["0", "1"], True, "10", "1"),
+        (["a.jpg |OR| b.jpg"], False, "/images/ab.jpg", "c.jpg"),
+    ],
+)
+def test_webarena_takes_a_reference_anywhere_unless_it_is_a_lone_character(references, is_answer, right, wrong):
+    for text in (right, wrong):
+        (score := checks.Score(webarena=True)).match(text, {"must_include": references}, is_answer)
+        assert score.passed == (text == right)
+
+
+def test_the_rules_go_by_the_file_unless_they_are_named(tmp_path):
+    path = written(tmp_path, {"intent": "Go", "intent_template": "Go", "url": "http://a.invalid", "eval": ANSWERED})
+    for rules, is_marked in ((None, True), ("lite", False)):
+        assert (
+            "webarena" in configured(env="web", env__data=path, env__rules=rules).env.make_task(1).data["eval"]
+        ) == is_marked

@@ -13,7 +13,7 @@ from turnlab.envs.browser import BrowserConfig
 from turnlab.envs.web import hosts
 from turnlab.envs.web.checks import needs_judge
 from turnlab.envs.web.sites import PORT, Setup, stop_all
-from turnlab.envs.web.tasks import placeholders, read_tasks
+from turnlab.envs.web.tasks import is_webarena, placeholders, read_tasks
 from turnlab.settings import InputError, setting, unknown
 from turnlab.types import Env, Task
 from turnlab.userfiles import DataPath
@@ -27,6 +27,7 @@ class WebConfig(BrowserConfig, ListedConfig):
     data: str | None = None
     train_data: str | None = None
     task: str | None = None  # sites, joined by +
+    rules: str | None = setting(None, choices=("webarena", "lite"), legacy=None, added=True)  # by default, the file's
     sites: str = ""  # NAME=ADDRESS, with spaces between
     hosts: str = ""
     start: str | None = None
@@ -54,6 +55,8 @@ class WebConfig(BrowserConfig, ListedConfig):
             raise InputError(f"env.blocked is not a regular expression: {error}.") from error
         hosts.Hosts(self.hosts.split(), "env.hosts")
         known = {site for path in filter(None, self._files()) for task in read_tasks(path) for site in _sites(task)}
+        rules = self.rules or ("webarena" if is_webarena(self.data or "") else "lite")
+        self.rules = None if rules == "lite" else rules  # as runs with those rules have always been stored
         for site in set(self.task.split("+") if self.task else ()) - known:
             raise unknown("env.task", site, sorted(known))
         if not (test := {(task.goal, *task.data["start"]) for task in self._read(self.data)}):
@@ -72,7 +75,7 @@ class WebConfig(BrowserConfig, ListedConfig):
         return self.data, self.train_data
 
     def _read(self, path: str | None) -> list[Task]:
-        tasks = read_tasks(path) if path else ()
+        tasks = read_tasks(path, self.rules == "webarena") if path else ()
         return [task for task in tasks if not self.task or set(_sites(task) or [""]) <= set(self.task.split("+"))]
 
     def _tasks(self) -> list[Task]:
@@ -133,7 +136,8 @@ class WebConfig(BrowserConfig, ListedConfig):
         return super().seeds(split, count, skip, key)
 
     def task_settings(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in ("name", "data", "train_data", "task") if getattr(self, name)}
+        named = ("name", "data", "train_data", "task", "rules")
+        return {name: getattr(self, name) for name in named if getattr(self, name)}
 
     def make_task(self, seed: int) -> Task:
         task: Task = self.numbered(seed)

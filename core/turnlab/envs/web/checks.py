@@ -1,4 +1,8 @@
-"""WebArena's three evaluators. A task passes if all of its checks do; those that need a judge become claims."""
+"""WebArena's three evaluators. A task passes if all of its checks do; those that need a judge become claims.
+
+WebArena and WebArena-Lite have one file format, and grade it otherwise. Checks follow Lite's rules unless they are
+marked `webarena`.
+"""
 
 import ast
 import html
@@ -6,12 +10,14 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, Protocol
+from urllib.parse import parse_qs, urlparse
 
 from turnlab.envs.web.functions import FUNCTIONS, Page
 
 Checks = dict[str, Any]  # by evaluator
 OR = " |OR| "
 RULES = ("exact_match", "must_include", "must_exclude", "fuzzy_match")
+CANNOT = "N/A"  # the answer to a task that cannot be done
 CALLS = ("func:", "lambda:")
 WORD = re.compile(r"(?:(?<!\w)-(?=\d))?\w+(?:(?:[-./:]|(?<=\d),(?=\d))\w+)*")  # 2.5, 1,000 and to-do are one each
 
@@ -25,18 +31,20 @@ class Tabs(Page, Protocol):
         """Look at this address from now on; or with None, at the agent's last page."""
 
 
-def checked(given: Any) -> Checks | None:
+def checked(given: Any, webarena: bool = False) -> Checks | None:
     """A task's `eval`, in a regular form. Raises ValueError."""
     if given is None:
         return None
     if not isinstance(given, dict) or not isinstance(kinds := given.get("eval_types"), list) or not kinds:
         raise ValueError('"eval" needs a list of "eval_types"')
-    checks: Checks = {}
+    checks: Checks = {"webarena": True} if webarena else {}
     for kind in kinds:
         if kind == "string_match":
             checks[kind] = _rules(given.get("reference_answers"), "reference_answers")
+            if webarena and given["reference_answers"].get("fuzzy_match") == CANNOT and given.get("string_note"):
+                checks[kind]["reason"] = [str(given["string_note"])]
         elif kind == "url_match":
-            url, note = given.get("reference_url"), given.get("url_note") or "EXACT"
+            url, note = given.get("reference_url"), given.get("url_note") or ("GOLD in PRED" if webarena else "EXACT")
             if (
                 not isinstance(url, str)
                 or not all(map(str.strip, url.split(OR)))
@@ -117,11 +125,26 @@ def _includes(text: str, reference: str) -> bool:
     return any(each in (WORD.findall(text) if WORD.fullmatch(each) else text) for each in references)
 
 
+def _includes_for_webarena(text: str, references: list[str], is_answer: bool) -> bool:
+    """Anywhere in the text; but a lone character, such as 0, must be a word of an answer."""
+    if not is_answer:  # only a page's references have alternatives
+        return all(any(_cleaned(each) in _cleaned(text) for each in reference.split(OR)) for reference in references)
+    if len(references) == 1 and len(_cleaned(references[0])) == 1:
+        return _includes(text, references[0])
+    return all(_cleaned(reference) in _cleaned(text) for reference in references)
+
+
 def _plain(url: str) -> str:
     return re.sub(r"(?<=://)localhost\b", "127.0.0.1", url.strip()).rstrip("/")
 
 
-def url_matches(url: str, urls: list[str], exact: bool) -> bool:
+def url_matches(url: str, urls: list[str], exact: bool, webarena: bool = False) -> bool:
+    if webarena and not exact:  # the path is contained, and each parameter has one of its values, in any order
+        found, wanted = urlparse(_plain(url)), [urlparse(_plain(each)) for each in urls]
+        query, queries = parse_qs(found.query), [parse_qs(each.query) for each in wanted]
+        values = {name: {value for each in queries for value in each.get(name, ())} for one in queries for name in one}
+        has_path = any(each.netloc + each.path in found.netloc + found.path for each in wanted)
+        return has_path and all(not values[name].isdisjoint(query.get(name, ())) for name in values)
     return any(_plain(each) == _plain(url) if exact else _plain(each) in _plain(url) for each in urls)
 
 
@@ -129,21 +152,26 @@ def url_matches(url: str, urls: list[str], exact: bool) -> bool:
 class Score:
     passed: bool = True  # so far as can be told without a judge
     claims: list[tuple[str, str]] = field(default_factory=list)
+    webarena: bool = False
 
-    def match(self, text: str, rules: dict[str, list[str]]) -> None:
+    def match(self, text: str, rules: dict[str, list[str]], is_answer: bool = True) -> None:
         self.passed &= "exact_match" not in rules or _cleaned(text) in map(_cleaned, rules["exact_match"])
-        self.passed &= all(_includes(text, each) for each in rules.get("must_include", []))
+        if self.webarena:
+            self.passed &= _includes_for_webarena(text, rules.get("must_include", []), is_answer)
+        else:
+            self.passed &= all(_includes(text, each) for each in rules.get("must_include", []))
         self.passed &= not any(_includes(text, each) for each in rules.get("must_exclude", []))
         for reference in rules.get("fuzzy_match", []):
             self.passed &= bool(text.strip())
             if _cleaned(text) != _cleaned(reference):
-                self.claims.append((reference, text))
+                reasons = "".join(f", and the answer must give this reason: {each}" for each in rules.get("reason", ()))
+                self.claims.append((reference + reasons, text))
 
 
 async def score(checks: Checks, answer: str, tabs: Tabs) -> Score:
-    found = Score()
+    found = Score(webarena="webarena" in checks)
     found.match(answer, checks.get("string_match", {}))
-    found.passed &= "url_match" not in checks or url_matches(tabs.url, **checks["url_match"])
+    found.passed &= "url_match" not in checks or url_matches(tabs.url, **checks["url_match"], webarena=found.webarena)
 
     async def called(name: str, *arguments: str) -> str:
         return await FUNCTIONS[name].run(tabs, *(each.replace("__last_url__", tabs.url) for each in arguments))
@@ -159,5 +187,5 @@ async def score(checks: Checks, answer: str, tabs: Tabs) -> Score:
             text = await called(*locator)
         else:
             text = await tabs.evaluate(locator.strip() or "document.documentElement.outerHTML")
-        found.match(html.unescape(text), target["rules"])
+        found.match(html.unescape(text), target["rules"], is_answer=False)
     return found

@@ -31,19 +31,26 @@ def filled(value: Any, addresses: Mapping[str, str]) -> Any:
     return PLACEHOLDER.sub(lambda found: addresses.get(found[1], found[0]), value) if isinstance(value, str) else value
 
 
-def read_tasks(path: str) -> tuple[Task, ...]:
+def read_tasks(path: str, webarena: bool = False) -> tuple[Task, ...]:
+    """With `webarena`, their checks follow its rules, and not WebArena-Lite's."""
     if not Path(path).is_file():
         raise InputError(f"{path} is not a file of tasks: there is no such file.")
     status = Path(path).stat()
-    return _read(Path(path), status.st_mtime_ns, status.st_size)
+    return _read(Path(path), status.st_mtime_ns, status.st_size, webarena)
+
+
+def is_webarena(path: str) -> bool:
+    """Its tasks name their templates. WebArena-Lite's also name the tasks of WebArena that they were taken from."""
+    rows = [row for _, row in json_records(Path(path), "task")]
+    return all("intent_template" in row and "old_task_id" not in row for row in rows)
 
 
 @lru_cache(maxsize=8)
-def _read(path: Path, changed: int, size: int) -> tuple[Task, ...]:
+def _read(path: Path, changed: int, size: int, webarena: bool) -> tuple[Task, ...]:
     tasks: dict[str, Task] = {}
     for number, (where, row) in enumerate(json_records(path, "task"), 1):
         with blaming(f"{path}, {where}"):
-            if (task := _task(row, number)).id in tasks:
+            if (task := _task(row, number, webarena)).id in tasks:
                 raise ValueError(f"its id, {task.id}, is that of an earlier task")
         tasks[task.id] = task
     if not tasks:
@@ -65,7 +72,7 @@ def _list(row: dict[str, Any], key: str) -> list[str]:
     return values
 
 
-def _task(row: Any, number: int) -> Task:
+def _task(row: Any, number: int, webarena: bool) -> Task:
     if not isinstance(row, dict):
         raise ValueError("a task is a JSON object")
     goal, start = _text(row, GOALS), [url.strip() for url in _text(row, URLS).split("|AND|")]
@@ -81,6 +88,6 @@ def _task(row: Any, number: int) -> Task:
     if site := "+".join(_list(row, "sites") or _list(row, "web_name")):
         tags["site"] = site
     hosts.Hosts(more := _list(row, "hosts"), None)
-    data = {"start": start, "hosts": more, "log_in": log_in, "eval": checks.checked(row.get("eval"))}
+    data = {"start": start, "hosts": more, "log_in": log_in, "eval": checks.checked(row.get("eval"), webarena)}
     name = next((row[key] for key in ("task_id", "id") if row.get(key) is not None), number)
     return Task(str(name), goal, data, {key: str(value) for key, value in tags.items()})
