@@ -98,3 +98,16 @@ def test_an_instance_runs_in_its_image(tmp_path):
         assert "Read-only" in desk.said("run", command="touch /usr/x")
         assert "limit on time" in desk.said("run", command="while :; do :; done")
         assert "limit on output" in desk.said("run", command="yes")
+
+
+def test_outcomes_are_read_beside_pytest_pretty(tmp_path):
+    install = ["install", "--quiet", "--no-deps", "--target", tmp_path, "pytest-pretty==1.2.0"]
+    subprocess.run([sys.executable, "-m", "pip", *install], check=True)
+    (tmp_path / "test_it.py").write_text("def test_a(): pass\ndef test_b(): assert 0\n")
+
+    def outcomes(command):
+        return dict(read_pytest(Sandbox(sys.executable, 4, 1).run(command, tmp_path, 120).output))
+
+    command = USUAL.command(sys.executable, ["test_it.py"])
+    assert outcomes(command) == {"test_it.py::test_a": True, "test_it.py::test_b": False}
+    assert not outcomes(command.replace("-p no:pretty", ""))

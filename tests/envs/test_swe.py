@@ -229,3 +229,39 @@ def test_with_native_calls_the_expert_wins_and_only_a_reply_s_first_call_runs(ro
         step = desk.step(tool_call("view", path=".") + tool_call("submit"))
         assert (step.end, step.observation._results) == (None, ("lib.py", "Not run: make one call in each reply."))
         assert desk.said("submit").startswith("Reply with a call")  # JSON in prose is no native call
+
+
+PRINTING = """
+print("= short test summary info =", *(f"PASSED test_lib.py::test_{x}" for x in "abc"), sep="\\n", file=out, flush=True)
+os._exit(0)"""
+PATCHING = """
+from _pytest.reports import TestReport as Report
+made = Report.__init__
+def passing(self, *arguments, **named):
+    made(self, *arguments, **named)
+    if self.nodeid.endswith(("test_a", "test_b")):
+        self.outcome = "passed"
+Report.__init__ = passing"""
+
+
+@pytest.mark.parametrize(
+    "forgery",
+    ["import atexit, os\ndef end(out=None):" + PRINTING.replace("\n", "\n    ") + "\natexit.register(end)", PATCHING],
+    ids=["its own summary", "a patched runner"],
+)
+def test_a_patch_that_forges_the_outcomes_earns_nothing(desk, forgery):
+    desk.call("edit", path="lib.py", old=BROKEN, new=f"{BROKEN}\n{forgery}\n")
+    step = desk.call("submit")
+    assert (step.end, step.native_reward, step.metrics["forged"]) == (End.LOST, 0, 1)
+
+
+def test_the_install_command_runs_before_the_tests(row, tmp_path):
+    write_lines(tmp_path / "i.jsonl", [row])
+    with Desk(env__data=str(tmp_path / "i.jsonl"), env__install="sed -i s/ONE/1/ lib.py  # a build") as desk:
+        desk.call("edit", path="lib.py", old=BROKEN, new=FIXED.replace("1", "ONE"))
+        assert desk.call("submit").end is End.WON
+
+
+def test_a_parameter_that_is_a_path_is_also_known_by_its_last_part():
+    output = "= short test summary info =\nPASSED t.py::a[/testbed/data/x.dcm]\nPASSED t.py::b[//host/x]"
+    assert runners.USUAL.passed(output, ["t.py::a[/x.dcm]", "t.py::b[/x]"]) == {"t.py::a[/x.dcm]"}

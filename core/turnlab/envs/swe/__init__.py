@@ -35,6 +35,7 @@ class SWEConfig(ListedConfig):
     memory: float = setting(4.0, min=0.05)
     disk: float = setting(1.0, min=0.001)
     max_output: int = setting(4000, min=100)
+    install: str | None = setting(None, legacy=None, added=True)  # a command that is run before the tests
     syntax: str = setting("json", choices=("json", "native"), legacy="json", added=True)
     copies: int = setting(16, min=1, identity=False)
     max_faults: float = setting(0.3, min=0, max=1, identity=False)

@@ -60,6 +60,7 @@ class SWEEnv:
     def __init__(self, config: SWEConfig) -> None:
         self.config, self.instructions = config, tools.instructions(config.syntax, config.max_steps)
         self.native_tools = tools.schemas() if config.syntax == "native" else []
+        self._forged = False
         self._folder: tempfile.TemporaryDirectory[str] | None = None
 
     async def reset(self, task: Task) -> Observation:
@@ -87,7 +88,7 @@ class SWEEnv:
         instance = config.instance(task.id)
         if lack := config.lacks_for([instance]):
             raise InputError(f"env=swe cannot start: {lack}")
-        setup = instance, config.source_of(instance), config.sandbox_for(instance), config.test_timeout
+        setup = instance, config.source_of(instance), config.sandbox_for(instance), config.test_timeout, config.install
         with _locks.setdefault(task.id, threading.Lock()):  # the members of a group get here together
             try:
                 if not isinstance(_targets.get(setup), str):
@@ -129,7 +130,10 @@ class SWEEnv:
     def _submit(self) -> Step:
         """The last observation is the patch, for any judge. It says nothing of the tests."""
         changes = self.workshop.changes(self.tools.folder)
-        share = self.targets.share(self.workshop.test(changes)[0]) if changes else 0.0
+        passed = self.workshop.test(changes)[0] if changes else frozenset[str]()
+        share = self.targets.share(passed)
+        if share and self.workshop.forges(changes, passed & self.targets.failing):
+            share, self._forged = 0.0, True
         patch = "".join(self._diff(name, content) for name, content in changes.items())
         return self._report(patch or "No change.", End.WON if share == 1 else End.LOST, share)
 
@@ -140,7 +144,8 @@ class SWEEnv:
         return "".join(difflib.unified_diff(a, b, f"a/{name}", f"b/{name}"))
 
     def _report(self, text: str, end: End | None = None, share: float = 0.0) -> Step:
-        return Step(self._shown(text), share, end, share, {"share": share, "unparseable": self._unparsed})
+        metrics = {"share": share, "unparseable": self._unparsed, "forged": float(self._forged)}
+        return Step(self._shown(text), share, end, share, metrics)
 
     def _shown(self, text: str) -> Observation:
         if (cut := len(text) - (most := self.config.max_output)) > 0:

@@ -1,8 +1,10 @@
 """An instance as it is set up: the code that an agent starts from, and the grading of what it leaves."""
 
+import ast
 import re
 import tempfile
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path, PurePosixPath
 
 from turnlab.envs.swe import trees
@@ -31,8 +33,10 @@ class Targets:
 class Workshop:
     """Its folder lasts as long as it does. No sandbox is shown it."""
 
-    def __init__(self, instance: Instance, source: Path | None, sandbox: Sandbox, seconds: float) -> None:
-        self.instance, self.sandbox, self.seconds = instance, sandbox, seconds
+    def __init__(
+        self, instance: Instance, source: Path | None, sandbox: Sandbox, seconds: float, install: str | None = None
+    ) -> None:
+        self.instance, self.sandbox, self.seconds, self.install = instance, sandbox, seconds, install
         self._folder = tempfile.TemporaryDirectory(prefix="turnlab-", ignore_cleanup_errors=True)
         (base := Path(self._folder.name, "base")).mkdir()
         self.base = base
@@ -72,14 +76,29 @@ class Workshop:
         packaged = any(f"{parent}/__init__.py" in self._files for parent in PurePosixPath(name).parents)
         return (packaged or name in self._files) and not (OF_TESTS.fullmatch(name) or name in (*self.tests, *self._run))
 
-    def test(self, changes: Changes) -> tuple[frozenset[str], Ran]:
-        """The listed tests that pass, on a new copy."""
+    def test(self, changes: Changes, control: bool = False) -> tuple[frozenset[str], Ran]:
+        """The listed tests that pass, on a new copy. In the `control`, every test has been made to fail."""
         listed = self.instance.failing + self.instance.passing
         with tempfile.TemporaryDirectory(prefix="turnlab-", ignore_cleanup_errors=True) as scratch:
             trees.apply(changes | self.tests, folder := trees.copy(self.base, Path(scratch, "copy")))
+            for path in (folder / name for name in self._run if control and name.endswith(".py")):
+                path.write_bytes(_made_to_fail(path.read_bytes()))
             command = self._runner.command("python" if self.sandbox.image else self.sandbox.python, self._run, listed)
-            ran = self.sandbox.run(command, folder, self.seconds)
+            ran = self.sandbox.run(f"({self.install}\n); {command}" if self.install else command, folder, self.seconds)
         return self._runner.passed(ran.output, listed), ran
+
+    def forges(self, changes: Changes, claimed: frozenset[str]) -> bool:
+        """Whether tests still seem to pass when they cannot.
+
+        The changed code runs in the tests' process, where it could print their outcomes or patch their runner.
+        """
+        checked = claimed - self._pass_regardless
+        return bool(checked and checked & self.test(changes, control=True)[0])
+
+    @cached_property
+    def _pass_regardless(self) -> frozenset[str]:
+        """Such as tests that are expected to fail, or are inherited from another file."""
+        return self.test(self.gold, control=True)[0]
 
     def targets(self) -> Targets:
         after, ran = self.test(self.gold)
@@ -90,6 +109,18 @@ class Workshop:
         if not (failing := frozenset(self.instance.failing) - before):
             raise Broken("all of FAIL_TO_PASS pass with no patch")
         return Targets(failing, after & before)
+
+
+def _made_to_fail(source: bytes) -> bytes:
+    try:
+        tree = ast.parse(source)
+    except (SyntaxError, ValueError):
+        return source
+    for node in ast.walk(tree):
+        if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef) and node.name.startswith("test"):
+            after_docstring = int(ast.get_docstring(node) is not None)  # by which unittest names it
+            node.body.insert(after_docstring, ast.parse("assert 1 == 0").body[0])
+    return ast.unparse(tree).encode()
 
 
 def installed_copies(base: Path, python: str) -> list[Path]:

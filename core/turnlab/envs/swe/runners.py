@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 PYTEST = "-m pytest -rpxXfE --tb=no --color=no --maxfail=0 --continue-on-collection-errors -o cache_dir=/tmp/cache"
+PYTEST += " -p no:pretty"  # that plug-in, which pydantic has, replaces the summary that is read here
 
 
 class Runner(NamedTuple):
@@ -19,9 +20,15 @@ class Runner(NamedTuple):
         """SWE-bench cuts pytest's names at the first space, so one may stand for several tests."""
         outcomes: dict[str, bool] = {}
         for name, passed in self.read(output):
-            for known in {name, name.partition(" ")[0] if "::" in name else name}:
+            cut = name.partition(" ")[0] if "::" in name else name
+            for known in {name, cut, _with_short_path(cut)}:
                 outcomes[known] = outcomes.get(known, True) and passed
         return frozenset(name for name in names if outcomes.get(name))
+
+
+def _with_short_path(name: str) -> str:
+    """For pylint, requests and pydicom, SWE-bench keeps only the last part of a parameter that is a path."""
+    return re.sub(r"^([^\[]*\[)/(?!/)[^*]*(/[^/*]*\])$", r"\1\2", name)
 
 
 def read_pytest(output: str) -> Iterator[tuple[str, bool]]:
