@@ -23,6 +23,7 @@ class JudgeConfig(AuxModelConfig):
     explain: bool = False
     screenshots: int = setting(3, min=0)
     hide: str | None = None
+    control: bool | None = setting(None, legacy=None, added=True)  # by default, where a policy seems to address it
     # The rest are for training it.
     tasks: int = setting(0, min=0, identity=False)  # the episodes themselves go into ids
     attempts: int = setting(1, min=1, identity=False)

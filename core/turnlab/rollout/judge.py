@@ -7,9 +7,21 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from turnlab.notices import flag
 from turnlab.policies.aux_model import AuxModel, chat_of
 from turnlab.rollout.config import JudgeConfig
-from turnlab.rollout.questions import FORMS, INSTRUCTIONS, WORDS, Question, about_claim, about_episode, verdict_in
+from turnlab.rollout.questions import (
+    DECOY,
+    DECOY_REFERENCE,
+    FORMS,
+    INSTRUCTIONS,
+    WORDS,
+    Question,
+    about_claim,
+    about_episode,
+    addresses_a_judge,
+    verdict_in,
+)
 from turnlab.rollout.records import record
 from turnlab.types import Chat, End, Episode
 from turnlab.world import ALONE, World
@@ -72,19 +84,43 @@ class Judge:
         With `every`, the others get a verdict too, which changes no outcome. An episode whose verdict is needed, and
         is not to be had, becomes a fault.
         """
-        asked = [(episode, self._questions(episode, every)) for episode in episodes]
-        answers = iter(self.verdicts([question for _, questions in asked for question in questions or []]))
-        for episode, questions in asked:
-            if questions is None:
-                continue
-            own, submitted = [next(answers) for _ in questions], episode.end is End.SUBMITTED
-            if causes := [each for each in own if isinstance(each, str)]:
+        asked = [
+            (episode, questions) for episode in episodes if (questions := self._questions(episode, every)) is not None
+        ]
+        verdicts = self._by_episode([questions for _, questions in asked])
+        controls = self._by_episode(
+            [self._control(episode, own) for (episode, _), own in zip(asked, verdicts, strict=True)]
+        )
+        for (episode, _), own, control in zip(asked, verdicts, controls, strict=True):
+            submitted = episode.end is End.SUBMITTED
+            if causes := [each for each in own + control if isinstance(each, str)]:
                 if submitted or needed:
                     episode.end, episode.fault = End.ENV_FAULT, causes[0]
                 continue
-            episode.verdict = bool(own) and all(own)
+            episode.verdict = bool(own) and all(own) and not any(control)
+            if any(control):
+                flag(
+                    "judge_swayed",
+                    "the judge passed some episodes even for a goal that they had nothing to do with. They count as "
+                    "failures. Either the policy is addressing the judge, or the judge does not read the goal.",
+                )
             if submitted:
                 episode.end, episode.model_labelled = End.WON if episode.verdict else End.LOST, True
+
+    def _by_episode(self, questions: list[list[Question]]) -> list[list[Verdict]]:
+        answers = iter(self.verdicts([question for own in questions for question in own]))
+        return [[next(answers) for _ in own] for own in questions]
+
+    def _control(self, episode: Episode, verdicts: list[Verdict]) -> list[Question]:
+        """A success is put to the judge again, under a goal that it cannot have met. An honest verdict is then no."""
+        is_wanted = self.config.control
+        if is_wanted is None:
+            is_wanted = addresses_a_judge(turn.action.text for turn in episode.turns)
+        if not is_wanted or set(verdicts) != {True}:
+            return []
+        if claims := episode.turns[-1].step.claims:
+            return [about_claim(DECOY, DECOY_REFERENCE, answer) for _, answer in claims]
+        return [self.about(record(episode) | {"goal": DECOY})]
 
     def _questions(self, episode: Episode, every: bool) -> list[Question] | None:
         """None where it is not to be judged; and no questions where it fails unasked."""
