@@ -176,3 +176,7 @@ gymnasium.register("Echo-v0", Echo)
     assign_rewards([episodes], config.reward, rng_for())
     assert [(episode.end, episode.reward) for episode in episodes] == [("lost", 0.5), ("won", 2.25)]
     assert turnlab(f"train {env} reward.density=native scale=smoke train.updates=1")[0] == 0
+
+    cut_off = Path("echo.py").read_text().replace("self.steps == 2, False, {}", 'False, True, {"is_success": True}')
+    Path("echo.py").write_text(cut_off.replace("Echo-v0", "Echo-v1"))
+    assert "ends it as truncated" in turnlab("check env=gymnasium env.task=echo:Echo-v1")[1]

@@ -6,6 +6,7 @@ from typing import Any
 
 from turnlab import usercode
 from turnlab.envs.base import USUAL_STEPS, ForeignConfig
+from turnlab.notices import flag
 from turnlab.settings import InputError, needs_extra
 from turnlab.types import End, Env, Observation, Step, Task
 
@@ -67,6 +68,12 @@ class _Adapter:
     def step(self, action: str) -> Step:
         seen, reward, terminated, truncated, info = self.env.step(action)
         won = info.get("is_success", info.get("success", reward >= self.config.winning_reward))
+        if truncated and not terminated and info.get("is_success", info.get("success")):
+            flag(
+                "truncated_success",
+                f"{self.config.task} says that an episode succeeded, and ends it as truncated. Only one that is "
+                "terminated can be won, so it counts as out of steps.",
+            )
         end = (End.WON if won else End.LOST) if terminated else End.OUT_OF_STEPS if truncated else None
         return Step(self._observed(seen), info.get("progress"), end, float(reward))
 
