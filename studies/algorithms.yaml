@@ -26,7 +26,36 @@ scales:
       eval.tasks: 4
       env.max_steps: 4
 
-  cpu:  # chosen on validation games; see docs/measurements.md
+  cpu:  # chosen on validation games
+#TUNED
+    base:
+      policy: novice
+      env.task: coin_collector
+      reward.density: dense
+      algo: {lr: 1e-3, kl: 0.1, minibatches: 2, temperature: 1.2, warmup_updates: 6, lr_schedule: linear}
+      train: {updates: 20, batch_size: 32, tasks: 200, validation_tasks: 32, validate_every: 5}
+      eval.tasks: 100
+    factors:
+      algo:
+        ppo: {algo.group_size: 4}
+        grpo: {algo.group_size: 4}
+        rloo: {algo.group_size: 4}
+        mm_grpo: {algo.group_size: 4}
+        reinforce_pp: {}
+      quest:
+        short: {env.level: 4}
+        long: {env.level: 8}
+    search:
+      per: [algo]
+      at: {quest: long}
+      seeds: [1000, 1001]
+      score: mean
+      space:
+        algo.lr: {log: [3e-4, 3e-3]}
+    report: {published: null}
+
+  quests:  # tiny on generated quests, where RL only undoes a habit
+    formerly: cpu
     tuned: tuned/algorithms.yaml
     base:
       train: {updates: 4, batch_size: 40, tasks: 160, validation_tasks: 32, validate_every: 2}

@@ -1,31 +1,67 @@
-question: Does it matter whether an agent trains with more rooms, more objects or longer quests, and does what it learns transfer?
+question: Does it matter whether an agent trains with more rooms, more dead ends or more objects, and does what it learns transfer?
 
 base:
   algo: ppo
-factors:
-  env.task: [w2-o3-q4, w8-o3-q4, w2-o12-q4, w8-o12-q4, w4-o6-q8]  # rooms, objects, quest length
-test_sets:
-  w2-o3-q4: {env.task: w2-o3-q4}
-  w8-o3-q4: {env.task: w8-o3-q4}
-  w2-o12-q4: {env.task: w2-o12-q4}
-  w8-o12-q4: {env.task: w8-o12-q4}
-  w4-o6-q8: {env.task: w4-o6-q8}
-baseline: w2-o3-q4
 margin: 0.05
 
 scales:
   smoke:
     seeds: 2
+    factors: &quests
+      env.task: [w2-o3-q4, w8-o3-q4, w2-o12-q4, w8-o12-q4, w4-o6-q8]  # rooms, objects, quest length
+    test_sets: &each_quest
+      w2-o3-q4: {env.task: w2-o3-q4}
+      w8-o3-q4: {env.task: w8-o3-q4}
+      w2-o12-q4: {env.task: w2-o12-q4}
+      w8-o12-q4: {env.task: w8-o12-q4}
+      w4-o6-q8: {env.task: w4-o6-q8}
+    baseline: w2-o3-q4
     base:
       train: {updates: 2, batch_size: 8, tasks: 2, validation_tasks: 4}
       eval.tasks: 4
 
-  cpu:  # chosen on validation games; see docs/measurements.md
+  cpu:  # chosen on validation games
+    base:
+      policy: novice
+      novice.envs:  # one novice for all the arms, which has met every kind of world
+        - {env: {level: 2, distractors: 0, max_steps: 8}}
+        - {env: {level: 3, distractors: 0, max_steps: 8}}
+        - {env: {level: 6, distractors: 0, max_steps: 8}}
+        - {env: {level: 102, distractors: 0, max_steps: 8}}
+        - {env: {level: 203, distractors: 0, max_steps: 8}}
+        - {env: {level: 2, distractors: 3, max_steps: 8}}
+        - {env: {level: 4, distractors: 6, max_steps: 8}}
+      env.task: coin_collector
+      reward.density: dense
+      algo: {lr: 1.5e-3, kl: 0.03, lam: 0.94, minibatches: 2, group_size: 4, temperature: 1.2, warmup_updates: 6, lr_schedule: linear}
+      train: {updates: 40, batch_size: 32, tasks: 200, validation_tasks: 32, validate_every: 10}
+      eval.tasks: 100
+    factors:
+      world: &worlds
+        plain: {env: {level: 4, distractors: 0}}
+        large: {env: {level: 10, distractors: 0}}
+        dead_ends: {env: {level: 104, distractors: 0}}
+        objects: {env: {level: 4, distractors: 6}}
+        everything: {env: {level: 106, distractors: 6}}
+    test_sets: *worlds
+    baseline: {world: plain}
+    report:
+      labels: {world: trained on, dead_ends: dead ends}
+      published: null
+
+  quests:  # tiny on generated quests, where RL only undoes a habit
+    formerly: cpu
+    factors: *quests
+    test_sets: *each_quest
+    baseline: w2-o3-q4
     base:
       train: {updates: 8, batch_size: 40, tasks: 40, validation_tasks: 32, validate_every: 4}
       eval.tasks: 100
 
   paper:
+    factors: *quests
+    test_sets: *each_quest
+    baseline: w2-o3-q4
     base:
       policy: {name: Qwen/Qwen2.5-1.5B-Instruct, max_new_tokens: 64, dtype: bfloat16, gradient_checkpointing: true}
       sampler: vllm

@@ -18,7 +18,18 @@ scales:
       train: {updates: 2, batch_size: 8, tasks: 2, validation_tasks: 4}
       eval.tasks: 4
 
-  cpu:  # chosen on validation games; see docs/measurements.md
+  cpu:  # chosen on validation games
+    base:
+      policy: novice
+      env: {task: coin_collector, level: 4}
+      algo: {lr: 1.5e-3, kl: 0.03, lam: 0.94, minibatches: 2, group_size: 4, temperature: 1.2, warmup_updates: 6, lr_schedule: linear}
+      train: {updates: 24, batch_size: 32, tasks: 200, validation_tasks: 32, validate_every: 4}
+    factors:
+      env.max_steps: [4, 6, 8, 12, 16]
+    report: {published: null}
+
+  quests:  # tiny on generated quests, where RL only undoes a habit
+    formerly: cpu
     base:
       train: {updates: 8, batch_size: 40, tasks: 40, validation_tasks: 32, validate_every: 2}
       eval.tasks: 100

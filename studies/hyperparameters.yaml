@@ -23,7 +23,29 @@ scales:
       train: {updates: 2, batch_size: 8, tasks: 2, validation_tasks: 4}
       eval.tasks: 4
 
-  cpu:  # chosen on validation games; see docs/measurements.md
+  cpu:  # chosen on validation games
+    seeds: 10
+    base:
+      policy: novice
+      env: {task: coin_collector, level: 6}
+      reward.density: dense
+      algo: {lr: 5e-4, critic_lr: 1e-3, minibatches: 2, group_size: 4, warmup_updates: 3, lr_schedule: linear}
+      train: {updates: 16, batch_size: 32, tasks: 200, validation_tasks: 32, validate_every: 4}
+      eval.tasks: 100
+    arms:
+      default: {}
+      kl_low: {algo.kl: 0.001}
+      kl_high: {algo.kl: 0.1}
+      cool: {algo.temperature: 0.4}
+      hot: {algo.temperature: 1}
+      slow: {algo.lr: 2.5e-4, algo.critic_lr: 5e-4}
+      fast: {algo.lr: 1e-3, algo.critic_lr: 2e-3}
+      discounted: {algo.gamma: 0.99}
+      myopic: {algo.gamma: 0.9}
+    report: {published: null}
+
+  quests:  # tiny on generated quests, where RL only undoes a habit
+    formerly: cpu
     base:
       algo: {lr: 1e-4, critic_lr: 1e-3}
       train: {updates: 8, batch_size: 40, tasks: 40, validation_tasks: 32, validate_every: 2}

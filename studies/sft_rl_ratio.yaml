@@ -20,7 +20,21 @@ scales:
       env.max_steps: 4
       eval.tasks: 4
 
-  cpu:  # chosen on validation games; see docs/measurements.md
+  cpu:  # chosen on validation games
+    base:
+      policy: novice
+      env: {task: coin_collector, level: 104}  # the expert knows the map, so its demonstrations never leave a dead end
+      budget: {total: 200, epochs: 10}
+      sft: {lr: 1e-3, epochs: 4, batch_size: 2}
+      algo: {lr: 1.5e-3, kl: 0.03, lam: 0.94, minibatches: 2, temperature: 1.2, warmup_updates: 6, lr_schedule: linear}
+      train: {batch_size: 32, validation_tasks: 32, validate_every: 10}
+    test_sets:
+      in_domain: {}
+      transfer: {env.level: 107, eval.tasks: 100}  # seven rooms for four
+    report: {published: null}
+
+  quests:  # tiny on generated quests, where RL only undoes a habit
+    formerly: cpu
     base:
       budget.total: 250
       sft.batch_size: 2

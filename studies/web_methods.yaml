@@ -24,7 +24,21 @@ scales:
       train: {updates: 2, batch_size: 2, tasks: 4, validation_tasks: 0}
       eval.tasks: 4
 
-  cpu:  # equal optimiser steps, and otherwise each algorithm's defaults; see docs/measurements.md
+  cpu:  # chosen on validation tasks
+    base:
+      policy: novice
+      env: {name: ladder, length: 12, shortest: 1}
+      novice.envs: [{env: {length: 12, shortest: 1}}]
+      algo: {lr: 1e-3, beta: 0.3, epochs: 2, minibatches: 4, warmup_updates: 2}
+      train: {updates: 16, batch_size: 64, tasks: 480, validation_tasks: 48, validate_every: 4}
+      eval.tasks: 120
+    test_sets:
+      top: {env.shortest: 12}
+      ladder: {env.shortest: 1}
+    report: {by: moves}
+
+  shop:  # tiny_shop in the browser, where RL mostly undoes a habit
+    formerly: cpu
     base:
       policy: tiny_shop
       algo: {epochs: 1, minibatches: 4}

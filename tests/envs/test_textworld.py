@@ -8,9 +8,9 @@ from pathlib import Path
 import pytest
 from textworld.generator.game import GameProgression
 
-from support import configured, exhaustive, rollouts
+from support import configured, exhaustive, played_by, rollouts
 from turnlab.envs.base import SPLITS
-from turnlab.envs.textworld import TextWorldConfig, games
+from turnlab.envs.textworld import DISTRACTORS, TextWorldConfig, games
 from turnlab.envs.textworld.positions import opening
 from turnlab.policies.scripted import ScriptedPolicy
 from turnlab.settings import InputError
@@ -210,3 +210,12 @@ def test_memoised_positions_are_those_of_textworld_s_own_tracker(name):
             assert (position.won, position.lost) == (tracker.completed, tracker.failed)
             routes[route] = position
     assert len(set(map(id, routes.values()))) < len(routes)  # some were reached by two routes
+
+
+def test_distractors_lie_about_the_same_map_and_change_no_route():
+    plain, cluttered = (configured(env__task="coin_collector", env__level=3, env__distractors=n) for n in (0, 6))
+    assert "distractors" not in plain.env.task_settings()
+    (usual,), (episode,) = (played_by(ScriptedPolicy(0), config, 1) for config in (plain, cluttered))
+    assert episode.success and [each.action for each in episode.turns] == [each.action for each in usual.turns]
+    seen = " ".join(turn.observation.text for turn in episode.turns)
+    assert sum(f" {name}," in seen or f" {name}." in seen for name in DISTRACTORS) == 6

@@ -26,6 +26,7 @@ from turnlab.envs.base import EnvConfig
 from turnlab.envs.corridor import Corridor
 from turnlab.envs.dataset import DatasetConfig
 from turnlab.envs.known_answers import KnownAnswer
+from turnlab.envs.ladder import Ladder
 from turnlab.envs.miniwob import MiniWoBConfig
 from turnlab.envs.shop import ShopConfig
 from turnlab.envs.standards.gem import GEMConfig
@@ -62,6 +63,7 @@ ENVS: dict[str, type[EnvConfig]] = {
     "openenv": OpenEnvConfig,
     "dataset": DatasetConfig,
     "corridor": own_env("corridor", Corridor),  # as a user's class would be
+    "ladder": own_env("ladder", Ladder),
     "known_answer": own_env("known_answer", KnownAnswer),
 }
 ALGORITHMS: dict[str, type[AlgoConfig]] = {

@@ -46,26 +46,26 @@ class Corridor:
 
     def step(self, action: str) -> Step:
         """It must answer any text at all, and reports facts. turnlab turns those into rewards."""
-        if action == "take coin" and self.room == self.length:
+        if action == "take coin" and self.room == len(self.route):
             return Step(Observation("You have the coin."), progress=1.0, end=End.WON)
         exits = self._exits()
         if action in exits:
             self.room = exits[action]
         seen = self._look() if action in exits else Observation("You cannot do that.")
-        return Step(seen, progress=self.room / (self.length + 1))
+        return Step(seen, progress=self.room / (len(self.route) + 1))
 
     def actions(self) -> list[str]:
         """Optional: the valid commands, for policy=random and policy=novice."""
-        return [*self._exits(), "take coin"] if self.room == self.length else list(self._exits())
+        return [*self._exits(), "take coin"] if self.room == len(self.route) else list(self._exits())
 
     def expert(self) -> str:
         """Optional: the best next command, for sft.demos."""
-        return "take coin" if self.room == self.length else f"go {self.route[self.room]}"
+        return "take coin" if self.room == len(self.route) else f"go {self.route[self.room]}"
 
     def _exits(self) -> dict[str, int]:
         """By command, the room that it leads to. They are sorted, or their order would give the way on away."""
         exits = {}
-        if self.room < self.length:
+        if self.room < len(self.route):
             exits[f"go {self.route[self.room]}"] = self.room + 1
         if self.room > 0:
             exits[f"go {OPPOSITE[self.route[self.room - 1]]}"] = self.room - 1
@@ -73,5 +73,5 @@ class Corridor:
 
     def _look(self) -> Observation:
         ways = ", ".join(command.removeprefix("go ") for command in self._exits())
-        coin = " A coin lies here." if self.room == self.length else ""
+        coin = " A coin lies here." if self.room == len(self.route) else ""
         return Observation(f"Exits: {ways}.{coin}")

@@ -11,7 +11,7 @@ from turnlab.types import End
 LOGGED = (  # for a training batch, and not for a test episode
     *("reward", "validation_success", "kl", "entropy", "mismatch", "paid_steps", "tokens", "episodes", "seconds"),
     *("clip_share", "equal_group_share", "truncated_share", "judged_success", "judge_agreement_share"),
-    *("replayed_share", "new_task_share", "feasible_share", "in_band_share"),
+    *("replayed_share", "new_task_share", "feasible_share", "in_band_share", "kl_term_share"),
     *("workflow_success", "workflow_steps", "replay_loss", "buffered", "train/lr", "train/stale_gap"),
     *("update_kl", "explained_variance", "lone_state_share"),
     *(f"{network}{name}" for network in ("", "critic_") for name in ("loss", "grad_norm", "skipped_share")),

@@ -16,6 +16,7 @@ USUAL_LEVEL = 5
 # Where aimless play happens, whatever the run's level. In a large maze it would hardly ever meet the thing to take.
 AIMLESS_LEVELS = {COIN_COLLECTOR: (1, 2, 3, 4, 5, 6, 102, 203), TREASURE_HUNTER: (1, 3, 5, 7, 11)}
 AIMLESS_STEPS = 8
+DISTRACTORS = ("lamp", "book", "cup", "rope", "sock", "pen", "bell", "comb", "map", "fork", "ring", "soap")
 SIZE = re.compile(r"w(\d+)-o(\d+)-q(\d+)")
 PRETRAINING_MIX = {
     "w2-o3-q4": 0.7,
@@ -37,6 +38,7 @@ class TextWorldConfig(EnvConfig):
     quest_length: int | None = setting(None, min=1, identity=False, refines="task")
     engine: str = setting("logic", choices=("logic", "zmachine"))
     level: int | None = setting(None, min=1, legacy=None, added=True)
+    distractors: int | None = setting(None, min=0, max=len(DISTRACTORS), legacy=None, added=True)
 
     def resolve(self) -> None:
         parts = (self.rooms, self.objects, self.quest_length)
@@ -53,11 +55,15 @@ class TextWorldConfig(EnvConfig):
             size_is = "has a fixed map" if self.task == SIMPLE else "takes its size from env.level"
             raise InputError(f"{self.task} {size_is}: env.rooms, env.objects and env.quest_length do not apply.")
         self.level = (self.level or USUAL_LEVEL) if self.task in LEVELLED else None
+        if self.distractors and self.task != COIN_COLLECTOR:
+            raise InputError(f"env.distractors is for {COIN_COLLECTOR}. A generated quest has env.objects.")
+        self.distractors = self.distractors or None
         usual_limit = self._usual_limit()  # which also refuses a level that TextWorld lacks
         self.max_steps = self.max_steps or usual_limit
 
     def task_settings(self) -> dict[str, Any]:
-        return {"name": self.name, "task": self.task} | ({"level": self.level} if self.level else {})
+        settings = {"name": self.name, "task": self.task, "level": self.level, "distractors": self.distractors}
+        return {name: value for name, value in settings.items() if value}
 
     def make_task(self, seed: int) -> Task:
         from turnlab.envs.textworld import challenges, games
@@ -65,8 +71,9 @@ class TextWorldConfig(EnvConfig):
         if size := SIZE.fullmatch(self.task):
             return games.as_task(f"{self.task}/{seed}", games.custom(seed, *map(int, size.groups())))
         if self.level:
-            game = challenges.make(self.task, self.level, seed)
-            return games.as_task(f"{self.task}-{self.level}/{seed}", game, self.task)
+            game = challenges.make(self.task, self.level, seed, self.distractors or 0)
+            kind = f"{self.task}-{self.level}" + (f"-o{self.distractors}" if self.distractors else "")
+            return games.as_task(f"{kind}/{seed}", game, self.task)
         return games.as_task(f"{self.task}/{seed}", games.simple(seed), SIMPLE)
 
     def varied(self, task: Task, rng: random.Random) -> Task | None:

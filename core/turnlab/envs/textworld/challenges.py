@@ -3,6 +3,7 @@
 TextWorld's objective lists every move, so a policy that can copy needs no exploration and no memory.
 """
 
+import random
 from contextlib import suppress
 from typing import Any
 from unittest.mock import patch
@@ -13,19 +14,26 @@ from textworld.challenges.tw_treasure_hunter import treasure_hunter
 from textworld.generator import QuestGenerationError, World
 from textworld.generator.game import Game, GameProgression
 
-from turnlab.envs.textworld import COIN_COLLECTOR, TREASURE_HUNTER, games
+from turnlab.envs.textworld import COIN_COLLECTOR, DISTRACTORS, TREASURE_HUNTER, games
 from turnlab.settings import InputError
 
 MAPS = 20  # tried for one Treasure Hunter task
 SPARE_SEEDS = 1_000_000  # between those maps' seeds, which so lie past the end of every split
 
 
-def make(challenge: str, level: int, seed: int) -> Game:
-    return _coin_collector(level, seed) if challenge == COIN_COLLECTOR else _treasure_hunter(level, seed)
+def make(challenge: str, level: int, seed: int, distractors: int = 0) -> Game:
+    return _coin_collector(level, seed, distractors) if challenge == COIN_COLLECTOR else _treasure_hunter(level, seed)
 
 
-def _coin_collector(level: int, seed: int) -> Game:
-    with patch.object(textworld.GameMaker, "set_walkthrough", _set_walkthrough):
+def _coin_collector(level: int, seed: int, distractors: int) -> Game:
+    def finish(maker: textworld.GameMaker, commands: list[str]) -> None:
+        """The generator's last step before it builds the game."""
+        rng = random.Random(seed)  # not TextWorld's, so that the map is the same with them as without
+        for name in rng.sample(DISTRACTORS, distractors):
+            rng.choice(maker.rooms).add(maker.new(type="o", name=name))
+        _set_walkthrough(maker, commands)
+
+    with patch.object(textworld.GameMaker, "set_walkthrough", finish):
         game = _generate(coin_collector, COIN_COLLECTOR, level, seed)
     game.objective = "Find the coin and take it."
     game.quests[0].desc = ""  # as in tw-make's games; it would spell out the route

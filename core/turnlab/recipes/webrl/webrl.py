@@ -30,7 +30,10 @@ class LogRatioRegression(Loss):
         logratios = new.new_zeros(len(lengths)).index_add(0, turn, new - tokens.old_logprobs)  # [turns]
         turn_losses = (self.beta * logratios[turn] - tokens.advantages) ** 2  # [tokens]
         losses = turn_losses / lengths[turn]  # a turn's loss is shared out among its tokens
-        return losses, {"clip_share": new.new_zeros(len(new))}
+        # How much of the pull on a turn is the KL term's. Near 0, the step is plain REINFORCE; at 1/2 the turn is held.
+        held = (self.beta * logratios[turn]).abs().detach()
+        share = held / (held + tokens.advantages.abs()).clamp(min=1e-12)
+        return losses, {"clip_share": new.new_zeros(len(new)), "kl_term_share": share}
 
 
 @dataclass
