@@ -24,7 +24,21 @@ scales:
     factors:
       paid_by: {truth: {judge: null}, trained: {reward.source: judge}, weak: {reward.source: judge, judge.epochs: 0}}
 
-  cpu:  # as in web_methods; see docs/measurements.md
+  cpu:  # as in webrl
+    base:
+      policy: novice
+      env: {name: ladder, length: 12, shortest: 1}
+      novice.envs: [{env: {length: 12, shortest: 1}}]
+      judge: {name: tiny, hide: 'You have the coin\.', tasks: 600, epochs: 2, lr: 1e-3}
+      algo: {lr: 3e-4, beta: 1, epochs: 2, minibatches: 4, warmup_updates: 2}
+      train: {updates: 14, batch_size: 64, tasks: 480, validation_tasks: 48, validate_every: 2}
+      eval.tasks: 120
+    factors:
+      paid_by: {truth: {judge: null}, trained: {reward.source: judge}, weak: {reward.source: judge, judge.tasks: 20}}
+    report: {by: null}
+
+  shop:  # tiny_shop in the browser, where RL mostly undoes a habit
+    formerly: cpu
     base:
       policy: tiny_shop
       env.remember: true

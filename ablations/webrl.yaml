@@ -24,18 +24,23 @@ scales:
       train: {updates: 2, batch_size: 2, tasks: 4, validation_tasks: 0}
       eval.tasks: 4
 
-  cpu:  # chosen on validation tasks
+  cpu:  # chosen on validation tasks, with a β at which the KL term acts
+    seeds: 8
     base:
       policy: novice
       env: {name: ladder, length: 12, shortest: 1}
       novice.envs: [{env: {length: 12, shortest: 1}}]
-      algo: {lr: 1e-3, beta: 0.3, epochs: 2, minibatches: 4, warmup_updates: 2}
-      train: {updates: 16, batch_size: 64, tasks: 480, validation_tasks: 48, validate_every: 4}
+      algo: {lr: 3e-4, beta: 1, epochs: 2, minibatches: 4, warmup_updates: 2}
+      train: {updates: 14, batch_size: 64, tasks: 480, validation_tasks: 48, validate_every: 2}
       eval.tasks: 120
     test_sets:
       top: {env.shortest: 12}
       ladder: {env.shortest: 1}
-    report: {by: moves}
+    arms:
+      top_only: {env.shortest: 12, algo.curriculum: false}  # shows that the top cannot be learnt by itself
+    report:
+      by: null
+      curves: [validation_success, in_band_share, replayed_share, kl_term_share]
 
   shop:  # tiny_shop in the browser, where RL mostly undoes a habit
     formerly: cpu
@@ -61,6 +66,7 @@ report:
   curves: [success, replayed_share, new_task_share]
   labels:
     full: WebRL
+    top_only: the top alone
     no_curriculum: no curriculum
     digirl_curriculum: DigiRL with the curriculum
     no_kl: no KL (REINFORCE)

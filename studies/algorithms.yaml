@@ -27,7 +27,6 @@ scales:
       env.max_steps: 4
 
   cpu:  # chosen on validation games
-#TUNED
     base:
       policy: novice
       env.task: coin_collector

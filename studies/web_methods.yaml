@@ -24,18 +24,34 @@ scales:
       train: {updates: 2, batch_size: 2, tasks: 4, validation_tasks: 0}
       eval.tasks: 4
 
-  cpu:  # chosen on validation tasks
+  cpu:  # chosen on validation tasks. All take equal optimiser steps
     base:
       policy: novice
       env: {name: ladder, length: 12, shortest: 1}
       novice.envs: [{env: {length: 12, shortest: 1}}]
-      algo: {lr: 1e-3, beta: 0.3, epochs: 2, minibatches: 4, warmup_updates: 2}
-      train: {updates: 16, batch_size: 64, tasks: 480, validation_tasks: 48, validate_every: 4}
+      algo: {lr: 3e-4, epochs: 2, minibatches: 4, warmup_updates: 2}
+      train: {updates: 14, batch_size: 64, tasks: 480, validation_tasks: 48, validate_every: 2}
       eval.tasks: 120
     test_sets:
       top: {env.shortest: 12}
       ladder: {env.shortest: 1}
-    report: {by: moves}
+    factors:
+      method:
+        filtered_bc: {algo: filtered_bc}
+        awr: {algo: awr}
+        digirl: {algo: digirl}
+        webrl: {algo: {name: webrl, beta: 1}}
+        ppo: {algo: {name: ppo, group_size: 1}}
+        mm_grpo: {algo: {name: mm_grpo, group_size: 4}}
+    baseline: {method: webrl}
+    margin: 0.05
+    search:
+      per: [method]
+      seeds: [1000]
+      score: mean
+      space:
+        algo.lr: {log: [1e-4, 1.5e-3]}
+    report: {by: null, curves: [validation_success]}
 
   shop:  # tiny_shop in the browser, where RL mostly undoes a habit
     formerly: cpu
