@@ -51,8 +51,8 @@ reference: $(READY)
 	done
 	$(BIN)/turnlab report study=all from=reference
 
-# Tunes the novice and tiny again; `make reference` must follow. tuned/tiny.yaml is left alone, since the stage ids of
-# `study=placebo scale=quests` rest on it.
+# Tunes the novice again; `make reference` must follow. tuned/tiny.yaml and tuned/algorithms.yaml are left alone, since
+# the stage ids of scale=quests rest on them.
 reference-search: $(READY)
 	$(BIN)/turnlab search study=reward_sparsity algo=ppo,grpo,rloo,mm_grpo trials=6 parallel=1
 	cp reports/reward_sparsity/search/search.json results/reference/reward_sparsity.search.json
@@ -60,9 +60,12 @@ reference-search: $(READY)
 	$(BIN)/turnlab search study=credit_assignment trials=4 parallel=1
 	cp reports/credit_assignment/search/search.json results/reference/credit_assignment.search.json
 	cp reports/credit_assignment/search/best.yaml studies/tuned/credit_assignment.yaml
-	$(BIN)/turnlab search study=algorithms trials=8
+	$(BIN)/turnlab search study=algorithms trials=4 parallel=1
 	cp reports/algorithms/search/search.json results/reference/algorithms.search.json
-	cp reports/algorithms/search/best.yaml studies/tuned/algorithms.yaml
+	cp reports/algorithms/search/best.yaml studies/tuned/algorithms_novice.yaml
+	$(BIN)/turnlab search study=web_methods trials=4 parallel=1
+	cp reports/web_methods/search/search.json results/reference/web_methods.search.json
+	cp reports/web_methods/search/best.yaml studies/tuned/web_methods.yaml
 
 $(READY): pyproject.toml constraints.txt
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv

@@ -27,6 +27,7 @@ scales:
       env.max_steps: 4
 
   cpu:  # chosen on validation games
+    tuned: tuned/algorithms_novice.yaml
     base:
       policy: novice
       env.task: coin_collector

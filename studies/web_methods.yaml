@@ -25,6 +25,7 @@ scales:
       eval.tasks: 4
 
   cpu:  # chosen on validation tasks. All take equal optimiser steps
+    tuned: tuned/web_methods.yaml
     base:
       policy: novice
       env: {name: ladder, length: 12, shortest: 1}

@@ -1,4 +1,4 @@
-# Needs sft.recordings=PATH; see docs/measurements.md.
+# Needs sft.recordings=PATH; see docs/networks.md.
 question: What does WGE reach from ten recordings of people?
 
 base:

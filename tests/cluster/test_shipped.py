@@ -17,7 +17,7 @@ from turnlab.study.study import Study
 PLAIN = "sampler=transformers train.processes=1"  # vLLM takes minutes to start, so one study stands for the rest
 SEEING = f"policy=tiny_vision sft.demos=2 {PLAIN}"
 SHOPPING = f"policy=tiny_shop sft.demos=0 {PLAIN}"
-OF_NO_PAPER = ("known_answers", "credit_assignment", "textarena")
+OF_NO_PAPER = ("known_answers", "credit_assignment", "textarena", "context_text")
 ONE_ARM = {
     "reward_sparsity": "algo=ppo reward.density=dense train.processes=2",
     "small_model": "weights=lora sft.demos=2 policy.dtype=bfloat16 sampler=transformers train.processes=2",

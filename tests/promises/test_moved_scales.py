@@ -12,6 +12,17 @@ from turnlab.study.study import Study
 
 # A digest of the sorted run ids in that release's reference report. Never work these out again.
 RELEASED = {"reward_sparsity": "719af5c3e760cae9", "placebo": "60f568479a27a812", "small_model": "284fa56d6088af60"}
+RELEASED |= {
+    "env_complexity": "32b5dbd39fe73436",
+    "sft_rl_ratio": "415ce50ab904e091",
+    "horizon": "4b67812db3d70e14",
+    "algorithms": "2e29c9e211a59767",
+    "hyperparameters": "81436d9cac2287d0",
+    "webrl": "299230ba153d2e81",
+    "web_methods": "ea6595ec800302b1",
+    "judge": "42691ebaeb14f750",
+}
+IN_THE_SHOP = ("webrl", "web_methods", "judge")
 SMALL_MODEL_BY_NAME = "217d47c9d8861d05"  # that release's, where its model cannot be fetched and the name stands in
 
 
@@ -23,7 +34,7 @@ def run_ids(line):
 def test_the_runs_have_the_ids_that_they_had(study, monkeypatch):
     monkeypatch.setattr(Request, "is_stored", lambda *_: True)  # only then is policy.batch_tokens in an id
     released = SMALL_MODEL_BY_NAME if study == "small_model" and not can_fetch(SMOLLM2) else RELEASED[study]
-    ids = " ".join(run_ids(f"study={study} scale=quests"))
+    ids = " ".join(run_ids(f"study={study} scale={'shop' if study in IN_THE_SHOP else 'quests'}"))
     assert hashlib.sha256(ids.encode()).hexdigest()[:16] == released
 
 
