@@ -253,7 +253,7 @@ async def pause():
 
 def test_the_documented_example_runs_a_study_and_plots_its_curves(monkeypatch):
     monkeypatch.setenv("MPLBACKEND", "agg")
-    files, _ = documented("python.md")
+    files, _ = documented("api.md")
     for name, text in files.items():
         Path(name).write_text(text)
     found = runpy.run_path("plot.py")
