@@ -88,3 +88,16 @@ def test_bad_input_names_its_cause(turnlab, games, monkeypatch):
         assert (status, cause in output) == (2, True), output
     status, output = turnlab("plan study=task_diversity scale=paper")
     assert (status, "alfworld-download" in output) == (0, True), output
+
+
+def test_the_searching_expert_takes_only_what_it_has_been_shown_and_wins(games):
+    config = alfworld(games, env__expert="searching", env__max_steps=50)
+    tasks = [config.env.make_task(seed) for seed in config.env.seeds("validation", 2)]
+    episodes, planned = (rollouts(ScriptedPolicy(0), each, tasks) for each in (config, alfworld(games)))
+    assert all(episode.success for episode in episodes)
+    assert sum(len(episode.turns) for episode in episodes) > sum(len(episode.turns) for episode in planned)
+    for episode in episodes:
+        shown = ""
+        for turn in episode.turns:
+            shown += turn.observation.text
+            assert all(thing in shown for thing in re.findall(r"[a-z]+ \d+", turn.action.text))

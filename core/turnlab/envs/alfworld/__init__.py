@@ -38,6 +38,7 @@ class ALFWorldConfig(ListedConfig):
     data: str | None = setting(None, identity=False)  # a task holds its whole game, and tasks go into ids
     task: str = setting("all", identity=False)  # types, joined by +
     train_split: str | None = setting(None, choices=FOLDERS, identity=False)
+    expert: str = setting("planner", choices=("planner", "searching"), legacy="planner", added=True)
     test_split: str = setting("valid_seen", choices=FOLDERS, identity=False)
 
     def resolve(self) -> None:
@@ -109,7 +110,7 @@ class ALFWorldConfig(ListedConfig):
     def open(self) -> Env:
         from turnlab.envs.alfworld.env import ALFWorldEnv
 
-        return ALFWorldEnv()
+        return ALFWorldEnv(self.expert == "searching")
 
     def supports(self, ability: str) -> bool:
         return ability in ("expert", "actions", "progress")

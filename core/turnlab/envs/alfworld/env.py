@@ -13,6 +13,7 @@ from textworld.logic import Placeholder, Proposition, State, Type, Variable
 
 from turnlab.envs.alfworld import games, planner
 from turnlab.envs.alfworld.planner import Fact, library
+from turnlab.envs.alfworld.searching import Searcher
 from turnlab.types import End, Observation, Step, Task, state_name
 
 POSITIONS = 2000  # kept for each game
@@ -133,13 +134,19 @@ _game = lru_cache(maxsize=512)(Game)
 class ALFWorldEnv:
     instructions = "Reply with one game command."
 
+    def __init__(self, searches: bool = False) -> None:
+        self._searches = searches
+
     def reset(self, task: Task) -> Observation:
+        self._searcher = Searcher()
         self._position = (game := _game(task.data["game"])).start
         self._best = 0.0
         return Observation(game.opening, state=self._position.name)
 
     def step(self, action: str) -> Step:
-        self._position, text = self._position.after(" ".join(action.lower().split()))
+        command = " ".join(action.lower().split())
+        self._position, text = self._position.after(command)
+        self._searcher.notice(command, text)
         seen = Observation(text, state=self._position.name)
         if self._position.won:
             return Step(seen, 1.0, End.WON, metrics={"progress": 1.0})
@@ -149,7 +156,7 @@ class ALFWorldEnv:
         return Step(seen, progress, metrics={"progress": self._best})
 
     def expert(self) -> str:
-        return next(iter(self._position.plan), "look")
+        return self._searcher.command(self._position) if self._searches else next(iter(self._position.plan), "look")
 
     def actions(self) -> list[str]:
         return sorted(self._position.moves)

@@ -22,7 +22,7 @@ library = cache(fast_downward.load_lib)
 def plan(domain: str, goal: str, facts: Iterable[Fact], types: Mapping[str, str]) -> tuple[str, ...]:
     """Ground actions that win, or none where none do."""
     facts = sorted(fact for fact in facts if fact[0] not in IGNORED)
-    kept = _relevant(_types_in(domain), _types_in(goal), facts, types)
+    kept = _relevant(types_in(domain), types_in(goal), facts, types)
     own = [(*fact[:2], ELSEWHERE) if fact[0] == "atlocation" and fact[2] not in kept else fact for fact in facts]
     objects = " ".join(f"{name} - {types[name]}" for name in sorted(kept) if name in types)
     start = " ".join(f"({' '.join(fact)})" for fact in own if set(fact[1:]) <= kept | {ELSEWHERE})
@@ -33,7 +33,7 @@ def plan(domain: str, goal: str, facts: Iterable[Fact], types: Mapping[str, str]
 
 
 @lru_cache(maxsize=64)
-def _types_in(pddl: str) -> frozenset[str]:
+def types_in(pddl: str) -> frozenset[str]:
     return frozenset(re.findall(r"\b\w+type\b", re.sub(r";.*", "", pddl.lower())))
 
 
