@@ -33,7 +33,7 @@ scales:
       env.task: coin_collector
       reward.density: dense
       algo: {lr: 1e-3, kl: 0.1, minibatches: 2, temperature: 1.2, warmup_updates: 6, lr_schedule: linear}
-      train: {updates: 20, batch_size: 32, tasks: 200, validation_tasks: 32, validate_every: 5}
+      train: {updates: 32, batch_size: 32, tasks: 200, validation_tasks: 32, validate_every: 8}
       eval.tasks: 100
     factors:
       algo:
@@ -44,7 +44,7 @@ scales:
         reinforce_pp: {}
       quest:
         short: {env.level: 4}
-        long: {env.level: 8}
+        long: {env.level: 7}
     search:
       per: [algo]
       at: {quest: long}
