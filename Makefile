@@ -60,10 +60,10 @@ reference-search: $(READY)
 	$(BIN)/turnlab search study=credit_assignment trials=4 parallel=1
 	cp reports/credit_assignment/search/search.json results/reference/credit_assignment.search.json
 	cp reports/credit_assignment/search/best.yaml studies/tuned/credit_assignment.yaml
-	$(BIN)/turnlab search study=algorithms trials=4 parallel=1
+	$(BIN)/turnlab search study=algorithms trials=3 parallel=1
 	cp reports/algorithms/search/search.json results/reference/algorithms.search.json
 	cp reports/algorithms/search/best.yaml studies/tuned/algorithms_novice.yaml
-	$(BIN)/turnlab search study=web_methods trials=4 parallel=1
+	$(BIN)/turnlab search study=web_methods trials=3 parallel=1
 	cp reports/web_methods/search/search.json results/reference/web_methods.search.json
 	cp reports/web_methods/search/best.yaml studies/tuned/web_methods.yaml
 

@@ -51,7 +51,7 @@ scales:
       seeds: [1000, 1001]
       score: mean
       space:
-        algo.lr: {log: [3e-4, 3e-3]}
+        algo.lr: [5e-4, 1e-3, 2e-3]
     report: {published: null}
 
   quests:  # tiny on generated quests, where RL only undoes a habit

@@ -51,7 +51,7 @@ scales:
       seeds: [1000]
       score: mean
       space:
-        algo.lr: {log: [1e-4, 1.5e-3]}
+        algo.lr: [1e-4, 3e-4, 1e-3]
     report: {by: null, curves: [validation_success]}
 
   shop:  # tiny_shop in the browser, where RL mostly undoes a habit
