@@ -25,7 +25,7 @@ scales:
       eval.tasks: 4
 
   cpu:  # chosen on validation tasks, with a β at which the KL term acts
-    seeds: 8
+    seeds: 6
     base:
       policy: novice
       env: {name: ladder, length: 12, shortest: 1}
