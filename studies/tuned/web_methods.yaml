@@ -1,47 +1,47 @@
 seeds:
 - 1000
 space:
-  algo.lr: log-uniform, 0.0001 to 0.0015
+  algo.lr: 0.0001, 0.0003, 0.001
 arms:
 - when:
     method: filtered_bc
   settings:
-    algo.lr: 0.00044203307326338515
+    algo.lr: 0.0003
   trial: 0
-  trials: 4
-  score: 0.8482
+  trials: 3
+  score: 0.8393
 - when:
     method: awr
   settings:
-    algo.lr: 0.00032566403041824434
+    algo.lr: 0.001
   trial: 2
-  trials: 4
-  score: 0.8482
+  trials: 3
+  score: 0.881
 - when:
     method: digirl
   settings:
-    algo.lr: 0.00030935414151579476
-  trial: 1
-  trials: 4
-  score: 0.8065
+    algo.lr: 0.0003
+  trial: 0
+  trials: 3
+  score: 0.7857
 - when:
     method: webrl
   settings:
-    algo.lr: 0.00044203307326338515
+    algo.lr: 0.0003
   trial: 0
-  trials: 4
-  score: 0.5357
+  trials: 3
+  score: 0.4673
 - when:
     method: ppo
   settings:
-    algo.lr: 0.00044203307326338515
+    algo.lr: 0.0003
   trial: 0
-  trials: 4
-  score: 0.8304
+  trials: 3
+  score: 0.869
 - when:
     method: mm_grpo
   settings:
-    algo.lr: 0.00044441488723000454
-  trial: 3
-  trials: 4
-  score: 0.6369
+    algo.lr: 0.001
+  trial: 2
+  trials: 3
+  score: 0.7857
