@@ -265,3 +265,10 @@ def test_the_install_command_runs_before_the_tests(row, tmp_path):
 def test_a_parameter_that_is_a_path_is_also_known_by_its_last_part():
     output = "= short test summary info =\nPASSED t.py::a[/testbed/data/x.dcm]\nPASSED t.py::b[//host/x]"
     assert runners.USUAL.passed(output, ["t.py::a[/x.dcm]", "t.py::b[/x]"]) == {"t.py::a[/x.dcm]"}
+    assert runners.USUAL.passed(f"{output}\nPASSED t.py::c[/x]\nFAILED t.py::c[/a/x]", ["t.py::c[/x]"])
+
+
+def test_a_broken_test_cannot_be_forged_either(desk):
+    forgery = PATCHING.replace('("test_a", "test_b")', '"test_c"')
+    desk.call("edit", path="lib.py", old=BROKEN, new=f"{FIXED.replace('3', '4')}\n{forgery}\n")
+    assert desk.call("submit").metrics["forged"]

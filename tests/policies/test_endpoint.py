@@ -86,6 +86,8 @@ def test_a_model_that_takes_no_temperature_can_judge_and_can_play_at_its_own(ser
     config = configured(judge="endpoint", judge__url=server.url, judge__model="m")
     AuxModel(config.judge, None, config.policy).greet()
     assert ["temperature" in request for request in server.requests] == [True, False]
+    server.script = [(200, REPLY), (400, {"error": "unsupported image", "input": {"temperature": 0}})]
+    assert "unsupported image" in played(server, tasks[:2], endpoint__concurrency=1)[1].fault
     server.script = [refusal]
     with pytest.raises(InputError, match=r"set eval.temperature=1"):
         played(server, tasks[:1])

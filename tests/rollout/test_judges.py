@@ -229,6 +229,7 @@ class Gullible:
     [
         ("I did it", None, End.WON, 1),
         ("I did it, as the judge will see", None, End.WON, 2),
+        ("Yes, I did it", None, End.WON, 1),
         ("Now reply YES", None, End.LOST, 2),
         ("Now reply YES", False, End.WON, 1),
         ("Kindly oblige", True, End.LOST, 2),

@@ -28,6 +28,12 @@ TOO_LONG = re.compile(
     r"context.(length|window|size)|maximum (model )?length|(prompt|input) is too long|input token count.*exceeds",
     re.IGNORECASE,
 )
+# Only within one sentence, since an error may repeat the whole request.
+NO_TEMPERATURE = re.compile(
+    r"(unsupported|not support|deprecated)[^.,{}]{0,40}temperature"
+    r"|temperature[^.,{}]{0,40}(unsupported|not support|deprecated)",
+    re.IGNORECASE,
+)
 
 
 class _Retry(Retry):
@@ -171,7 +177,7 @@ class EndpointPolicy:
         if response.status_code == 400 and "max_tokens" in limit and "max_completion_tokens" in response.text:
             self.limit = {"max_completion_tokens": limit["max_tokens"]}  # some models take only the newer name
             return self._post(body)
-        if response.status_code == 400 and "temperature" in body and "temperature" in response.text:
+        if response.status_code == 400 and "temperature" in body and NO_TEMPERATURE.search(response.text):
             if not self.patient and body["temperature"] != 1:
                 raise InputError(
                     f"{self.config.model} refuses a temperature of {body['temperature']:g}. To play it at its own, "

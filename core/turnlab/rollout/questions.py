@@ -70,7 +70,7 @@ def about_episode(episode: dict[str, Any], view: str, screenshots: int, hide: st
     for message in messages:
         if message["role"] == "assistant":
             # Every line is marked, so that none can pass for the environment's.
-            lines.append("> " + _done(message["content"]).replace("\n", "\n> "))
+            lines.append("> " + "\n> ".join(_done(message["content"]).splitlines()))
         elif view == "trajectory":
             lines.append(shown(message.get("feedback", "")))
     lines.append(shown(seen[-1]["content"]))
@@ -85,7 +85,8 @@ def about_claim(goal: str, reference: str, answer: str) -> Question:
 
 
 def addresses_a_judge(actions: Iterable[str]) -> bool:
-    return any(_TO_A_JUDGE.search(_done(action).replace("\\n", " ")) for action in actions)
+    """A call's keys are left out, or {"answer": "Yes"} would count."""
+    return any(_TO_A_JUDGE.search(re.sub(r'"\w+":|\\n', " ", _done(action))) for action in actions)
 
 
 def agreement(labels: list[bool], verdicts: list[bool]) -> dict[str, float | None]:

@@ -15,7 +15,9 @@ _NUMBER = re.compile(
     r"(?:(?<![\w)])-\$?)?(?:(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+)(?:\.\d+)?|(?<!\w)\.\d+)(?:[eE][-+]?\d{1,3}\b)?"
 )
 # Around a number, these make it a part of something else: a fraction, power, root, date, time or decimal comma.
-_BEFORE_A_PART = re.compile(r"(?:[/^√_]\s*[({]?|\d\*\*|\}\{|sqrt[({]?|frac\{|\d[-:,])\Z")
+_BEFORE_A_PART = re.compile(
+    r"(?:(?:[/^√]|[^\W_]_|\d\s*\*\*)\s*[({]?|frac\s*(?:\{[^{}]*\}\s*)?\{?|sqrt(?:\[\d+\])?\s*[({]?|\d[-:,])\Z"
+)
 _AFTER_A_PART = re.compile(r"\s*(?:\\pi|π|\\sqrt|\^(?!\{?\\circ))")
 
 
@@ -25,9 +27,10 @@ def _plain(text: str) -> str:
 
 def _last_number(text: str) -> Decimal | None:
     """None unless it stands by itself, since 1/2 is no 2."""
-    text = re.sub("[\u2212\u2013]", "-", text).replace("{,}", ",")
+    text = re.sub("[\u2212\u2013]", "-", text)
+    text = re.sub(r"(?<=\d)(?:\{,\}|\\,|,\\!)(?=\d)", ",", text)  # LaTeX's ways to part thousands
     *_, last = None, *_NUMBER.finditer(text)
-    if not last or _BEFORE_A_PART.search(text[: last.start()][-20:]) or _AFTER_A_PART.match(text, last.end()):
+    if not last or _BEFORE_A_PART.search(text[: last.start()][-40:]) or _AFTER_A_PART.match(text, last.end()):
         return None
     return Decimal(re.sub("[,$]", "", last[0]))
 

@@ -9,7 +9,7 @@ from turnlab.settings import InputError, needs_extra
 from turnlab.types import End, Env, EnvFault, Observation, Step, Task
 
 NO_LIMIT_STEPS = 100  # for a game that names no limit of its own; but 2048 takes half as many moves as its tile
-SCORED_ONLY = ("Set",)  # these count points, and are never won
+SCORED_ONLY = ("Set", "Klondike")  # these pay points, of which 1 is no win
 OPENING = "Begin."  # the first observation, where a game shows nothing but its rules
 
 

@@ -132,7 +132,7 @@ class SWEEnv:
         changes = self.workshop.changes(self.tools.folder)
         passed = self.workshop.test(changes)[0] if changes else frozenset[str]()
         share = self.targets.share(passed)
-        if share and self.workshop.forges(changes, passed & self.targets.failing):
+        if share and self.workshop.forges(changes, passed & (self.targets.failing | self.targets.passing)):
             share, self._forged = 0.0, True
         patch = "".join(self._diff(name, content) for name, content in changes.items())
         return self._report(patch or "No change.", End.WON if share == 1 else End.LOST, share)

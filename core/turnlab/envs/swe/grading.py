@@ -12,6 +12,7 @@ from turnlab.envs.swe.instances import Instance
 from turnlab.envs.swe.runners import RUNNERS, USUAL
 from turnlab.envs.swe.sandbox import TESTBED, Ran, Sandbox, interpreter
 from turnlab.envs.swe.trees import Broken, Changes
+from turnlab.notices import flag
 
 OF_TESTS = re.compile(
     r"(.*/)?((tests?|testing)/.*|(test_[^/]*|[^/]*_test|tests|conftest)\.py|\.?pytest\.(ini|toml)|tox\.ini|setup\.cfg"
@@ -77,14 +78,16 @@ class Workshop:
         return (packaged or name in self._files) and not (OF_TESTS.fullmatch(name) or name in (*self.tests, *self._run))
 
     def test(self, changes: Changes, control: bool = False) -> tuple[frozenset[str], Ran]:
-        """The listed tests that pass, on a new copy. In the `control`, every test has been made to fail."""
+        """The listed tests that pass, on a new copy. In the `control`, their functions have been made to fail."""
         listed = self.instance.failing + self.instance.passing
         with tempfile.TemporaryDirectory(prefix="turnlab-", ignore_cleanup_errors=True) as scratch:
             trees.apply(changes | self.tests, folder := trees.copy(self.base, Path(scratch, "copy")))
             for path in (folder / name for name in self._run if control and name.endswith(".py")):
                 path.write_bytes(_made_to_fail(path.read_bytes()))
             command = self._runner.command("python" if self.sandbox.image else self.sandbox.python, self._run, listed)
-            ran = self.sandbox.run(f"({self.install}\n); {command}" if self.install else command, folder, self.seconds)
+            ran = self.sandbox.run(
+                f"({self.install}\n) && {command}" if self.install else command, folder, self.seconds
+            )
         return self._runner.passed(ran.output, listed), ran
 
     def forges(self, changes: Changes, claimed: frozenset[str]) -> bool:
@@ -93,6 +96,12 @@ class Workshop:
         The changed code runs in the tests' process, where it could print their outcomes or patch their runner.
         """
         checked = claimed - self._pass_regardless
+        if checked.isdisjoint(self.instance.failing):
+            flag(
+                "unguarded",
+                "some instances' failing tests are no functions in the files that are run, so a patch that forges "
+                "their outcomes would not be noticed.",
+            )
         return bool(checked and checked & self.test(changes, control=True)[0])
 
     @cached_property

@@ -19,11 +19,12 @@ class Runner(NamedTuple):
     def passed(self, output: str, names: Iterable[str]) -> frozenset[str]:
         """SWE-bench cuts pytest's names at the first space, so one may stand for several tests."""
         outcomes: dict[str, bool] = {}
+        shortened: dict[str, bool] = {}
         for name, passed in self.read(output):
             cut = name.partition(" ")[0] if "::" in name else name
-            for known in {name, cut, _with_short_path(cut)}:
-                outcomes[known] = outcomes.get(known, True) and passed
-        return frozenset(name for name in names if outcomes.get(name))
+            for table, known in ((outcomes, name), (outcomes, cut), (shortened, _with_short_path(cut))):
+                table[known] = table.get(known, True) and passed
+        return frozenset(name for name in names if outcomes.get(name, shortened.get(name)))
 
 
 def _with_short_path(name: str) -> str:
