@@ -21,6 +21,7 @@ scales:
       eval.tasks: 4
 
   cpu:  # chosen on validation games
+    seeds: 10  # five decide nothing
     base:
       policy: novice
       env: {task: coin_collector, level: 104}  # the expert knows the map, so its demonstrations never leave a dead end
