@@ -1,17 +1,17 @@
 # Needs sft.recordings=PATH; see docs/networks.md.
 question: What does WGE reach from ten recordings of people?
 
-base:
+base:  # chosen on validation tasks, with updates enough to level off
   policy: domnet
-  algo: {name: wge, workflow_episodes: 16}
+  algo: {name: wge, workflow_episodes: 24, specific_logit: 5}
   env: {name: miniwob, pages: 8}
   sft.demos: 10
-  train: {updates: 12, batch_size: 8, validation_tasks: 0}
-  eval.tasks: 50
-factors:
-  env.task:
-    login-user: {env.max_steps: 4}
-    click-checkboxes: {env.max_steps: 7}
-    multi-orderings: {env.max_steps: 5}
-    social-media: {env.max_steps: 4}
-    email-inbox: {env.max_steps: 6}
+  train: {batch_size: 8, validation_tasks: 24, validate_every: 8}
+  eval.tasks: 100
+arms:
+  social-media: {env: {task: social-media, max_steps: 4}, train.updates: 40}
+  email-inbox: {env: {task: email-inbox, max_steps: 6}, train.updates: 16}
+  checkboxes: {env: {task: click-checkboxes-large, max_steps: 13}, train.updates: 8}
+  checkboxes_paper_logit: {env: {task: click-checkboxes-large, max_steps: 13}, train.updates: 8, algo.specific_logit: 1}
+report:
+  pairs: [[checkboxes, checkboxes_paper_logit]]

@@ -21,8 +21,10 @@ RELEASED |= {
     "webrl": "299230ba153d2e81",
     "web_methods": "ea6595ec800302b1",
     "judge": "42691ebaeb14f750",
+    "pixel_a2c": "8927a81ee4b84274",
+    "demo_efficiency": "4719278f21186610",
 }
-IN_THE_SHOP = ("webrl", "web_methods", "judge")
+SCALES = dict.fromkeys(("webrl", "web_methods", "judge"), "shop") | {"pixel_a2c": "first", "demo_efficiency": "first"}
 SMALL_MODEL_BY_NAME = "217d47c9d8861d05"  # that release's, where its model cannot be fetched and the name stands in
 
 
@@ -34,7 +36,7 @@ def run_ids(line):
 def test_the_runs_have_the_ids_that_they_had(study, monkeypatch):
     monkeypatch.setattr(Request, "is_stored", lambda *_: True)  # only then is policy.batch_tokens in an id
     released = SMALL_MODEL_BY_NAME if study == "small_model" and not can_fetch(SMOLLM2) else RELEASED[study]
-    ids = " ".join(run_ids(f"study={study} scale={'shop' if study in IN_THE_SHOP else 'quests'}"))
+    ids = " ".join(run_ids(f"study={study} scale={SCALES.get(study, 'quests')}"))
     assert hashlib.sha256(ids.encode()).hexdigest()[:16] == released
 
 

@@ -91,6 +91,14 @@ def test_a_lattice_skips_what_changed_nothing_or_was_overwritten():
     assert all(logit == (edge.size == 1) for edge, logit in zip(nodes[2].edges, nodes[2].logits, strict=True))
 
 
+def test_a_click_on_a_box_can_be_named_by_its_label():
+    box = [*leaf(2, "input_checkbox", value=False)[:-1], [100, 1]]
+    crowded = [box, leaf(1, "t", "Ann", left=45), leaf(3, "t", "Bo", left=90), leaf(4, "t", "Cy", left=45, top=12)]
+    (node,) = Lattice(chat(({"fields": FIELDS, "leaves": crowded}, "click 2")), specific_logit=5).nodes
+    logits = {str(edge.step): logit for edge, logit in zip(node.edges, node.logits, strict=True)}
+    assert (logits["Click(Text(Field(user)))"], logits["Click(Near(Text(Field(user))))"]) == (5, 0)
+
+
 def test_the_update_by_hand():
     assert gradient([0.5, 0.25, 0.25], [1, 0.5, 0]) == pytest.approx([0.3, -0.05, -0.25])
     policy = WorkflowPolicy([chat((form(), "click 4"))])
@@ -117,8 +125,9 @@ def reproduces(lattice, recording):
     at, moves = 0, []
     while at < len(lattice.nodes):
         edge, page = max(lattice.nodes[at].edges, key=lambda edge: edge.to), lattice.turns[at][0]
-        moves.append(lattice.turns[edge.to - 1][1])
-        assert moves[-1] in edge.step.moves(page)
+        shown = lattice.turns[edge.to - 1][1]
+        label = Move(page.leaves[page.place(shown.number)].ancestors[-1])
+        moves.append(next(move for move in (shown, label) if move in edge.step.moves(page)))
         at = edge.to
     clicks = [each for each in recording["states"] if each["action"] and each["action"]["type"] == "click"]
     last = list(nodes_in([each for each in clicks if each["action"]["timing"] == 1][-1]["dom"]))

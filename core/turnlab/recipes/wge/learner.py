@@ -72,7 +72,7 @@ class GuidedLearner(A2CLearner):
     def __init__(self, policy: NetworkPolicy, config: WGE, batch_tokens: int, chats: Sequence[Chat]) -> None:
         super().__init__(policy, config, batch_tokens, chats)
         demonstrated(policy, chats)  # which refuses those that are not of DOMNet
-        self.workflows = WorkflowPolicy(chats)
+        self.workflows = WorkflowPolicy(chats, config.specific_logit)
         self.buffer: dict[str, list[list[Action]]] = {}  # successes, by the names of their goal's fields
 
     def keep_successes(self, episodes: Sequence[Episode]) -> None:

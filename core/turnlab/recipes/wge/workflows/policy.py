@@ -27,8 +27,9 @@ def gradient(chances: Sequence[float], given: Sequence[float]) -> list[float]:
 
 
 class WorkflowPolicy:
-    def __init__(self, chats: Sequence[Chat]) -> None:
-        self.lattices = [lattice for lattice in map(Lattice, chats) if lattice.nodes]
+    def __init__(self, chats: Sequence[Chat], specific_logit: float = 1.0) -> None:
+        lattices = (Lattice(chat, specific_logit) for chat in chats)
+        self.lattices = [lattice for lattice in lattices if lattice.nodes]
         self._walks: dict[int, _Walk] = {}  # by the id of an episode, until `learn`
 
     def act(self, rollouts: Sequence[Rollout], temperature: float) -> list[Action]:
