@@ -2,40 +2,40 @@ seeds:
 - 1000
 - 1001
 space:
-  algo.lr: log-uniform, 0.0003 to 0.003
+  algo.lr: 0.0005, 0.001, 0.002
 arms:
 - when:
     algo: ppo
   settings:
-    algo.lr: 0.0010615360772719654
+    algo.lr: 0.001
   trial: 0
-  trials: 4
-  score: 0.0508
+  trials: 3
+  score: 0.4375
 - when:
     algo: grpo
   settings:
-    algo.lr: 0.0010615360772719654
-  trial: 0
-  trials: 4
-  score: 0.0625
+    algo.lr: 0.002
+  trial: 2
+  trials: 3
+  score: 0.543
 - when:
     algo: rloo
   settings:
-    algo.lr: 0.001066397595817034
-  trial: 3
-  trials: 4
-  score: 0.0742
+    algo.lr: 0.001
+  trial: 0
+  trials: 3
+  score: 0.3984
 - when:
     algo: mm_grpo
   settings:
-    algo.lr: 0.0010615360772719654
+    algo.lr: 0.001
   trial: 0
-  trials: 4
-  score: 0.0
+  trials: 3
+  score: 0.6836
 - when:
     algo: reinforce_pp
   settings:
-    algo.lr: 0.0007836881129881295
-  trial: 1
-  trials: 4
-  score: 0.0391
+    algo.lr: 0.002
+  trial: 2
+  trials: 3
+  score: 0.7344
