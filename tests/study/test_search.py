@@ -154,3 +154,14 @@ def test_no_setting_is_tried_twice_while_others_are_left(tmp_path):
     driver = Driver(problem(tmp_path, few), tmp_path / "journal.log", tmp_path)
     driver.run(Bowl(tmp_path), trials=9, at_once=2)
     assert len({(trial["arm"], repr(sorted(trial["settings"].items()))) for trial in driver.results().trials}) == 2 * 9
+
+
+@pytest.mark.parametrize(
+    ("searched", "borrowed"), [([{"method": "critic"}, {"method": "groups"}], False), ([{}], True)]
+)
+def test_algorithms_are_said_to_borrow_tuned_settings_only_where_they_share_them(tmp_path, searched, borrowed):
+    (tmp_path / "s.yaml").write_text("question: Q?\nfactors: {method: {critic: {algo: ppo}, groups: {algo: grpo}}}")
+    arms = [{"when": when, "settings": {"algo.lr": 0.002}} for when in searched]
+    (tmp_path / "best.yaml").write_text(yaml.safe_dump({"seeds": [7], "arms": arms}))
+    design = expand(files.load(str(tmp_path / "s.yaml"), None), {}, 1, read_tuned(tmp_path / "best.yaml"))
+    assert any("only borrows them" in warning for warning in design.warnings) == borrowed

@@ -64,6 +64,7 @@ def expand(study: StudyFile, overrides: Overrides, seeds: int, tuned: Tuned | No
     inert: dict[int, set[str]] = {}  # and those that have not been able to act in any
     reasons: dict[str, str] = {}
     untuned = list[str]()
+    takers: dict[int, set[str]] = {}  # by tuned settings: the algorithms that take them
     for draft in drafts:
         asked = {
             key: factors[key][level][key]
@@ -73,6 +74,7 @@ def expand(study: StudyFile, overrides: Overrides, seeds: int, tuned: Tuned | No
         settings = layered(study.base, *draft.layers, asked | pinned)
         if tuned and (best := _tuned_for(tuned, draft, settings)) is not None:
             settings = layered(study.base, best, *draft.layers, asked | pinned)
+            takers.setdefault(id(best), set()).add(label(settings.get("algo", RunConfig().algo.name)))
         elif tuned and all(level in study.factors.get(factor, [level]) for factor, level in draft.levels.items()):
             raise InputError(f"the tuned settings have none for {draft.name}. {TUNE_ALIKE}")
         elif tuned:  # a level that the command line brought in, such as the user's own algorithm
@@ -116,8 +118,8 @@ def expand(study: StudyFile, overrides: Overrides, seeds: int, tuned: Tuned | No
         warnings.append(
             f"These arms have no tuned settings, and take those of `base`: {'; '.join(untuned)}. {TUNE_ALIKE}"
         )
-    several = "algo" in overrides or len({arm.config.algo.name for arm in arms}) > 1
-    if tuned and several and any("algo" not in when for when, _, _ in tuned.arms):
+    replaced = tuned and "algo" in overrides and any("algo" not in when for when, _, _ in tuned.arms)
+    if replaced or any(len(names) > 1 for names in takers.values()):
         warnings.append("The tuned settings were searched for one algorithm, and any other only borrows them.")
     report = study.report.settled(cells, list(arms[0].test_sets))
     if not overrides.keys() <= study.factors.keys():  # no arm is then the one that was published
