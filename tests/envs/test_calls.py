@@ -10,7 +10,7 @@ VALUES = {"text": 'a "b"\nclick 3 é', "keys": "Control+a", "url": "http://a/b?c
 @pytest.mark.parametrize("syntax", ["json", "short"])
 def test_every_form_of_every_tool_is_read_back_as_it_was_written(syntax):
     assert len(TOOLS) == 13
-    calls = [Call(name, {key: VALUES.get(key, 7) for key in form}) for name, own in TOOLS.items() for form in own]
+    calls = [Call(name, {key: VALUES.get(key, 7) for key in form}) for name, own in TOOLS.items() for form in own.forms]
     for call in (*calls, Call("click", {"x": 1, "y": 2.5, "button": "right"})):
         assert parse(f"I should {{think}}.\n{call.written(syntax)}\n{call.written(syntax)}", syntax) == [call, call]
 

@@ -26,7 +26,8 @@ def _files(tmp_path):
 def test_the_examples_are_short_and_the_api_is_on_its_page():
     assert len(FILES["lock.py"].splitlines()) <= 40
     assert len(FILES["ranked.py"].splitlines()) <= 10
-    assert f"from turnlab import {', '.join(package.__all__)}\n" in (HOME / "docs" / "api.md").read_text()
+    listed = (HOME / "docs" / "api.md").read_text().partition("from turnlab import (")[2].partition(")")[0]
+    assert listed.replace(",", " ").split() == list(package.__all__)
 
 
 def test_every_command_works(turnlab):

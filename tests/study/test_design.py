@@ -206,12 +206,14 @@ def test_mistakes_in_a_file_are_named(design, right, wrong, message):
 @pytest.mark.parametrize("name", files.shipped())
 def test_shipped_studies_plan_at_every_scale(name, scale, monkeypatch):
     monkeypatch.setenv("ALFWORLD_DATA", "nowhere")
-    lacking = [("swe_reward", "cpu"), ("known_answers", "paper"), ("credit_assignment", "paper")]
+    our_own = ("known_answers", "credit_assignment", "context_text", "textarena")  # no paper has these
+    lacking = [("swe_reward", "cpu"), *((each, "paper") for each in our_own)]
     scale = "smoke" if (name, scale) in lacking else scale
     study = files.load(name, scale)
     plan = Plan(study, expand(study, {}, 1), study.seeds, download=False)
     assert plan.design.comparisons
-    assert name == "swe_reward" or not plan.warnings()  # its smoke scale plays tiny, and says that it will not win
+    plays_tiny_elsewhere = scale == "smoke" and name in ("swe_reward", "textarena")  # and says that it will not win
+    assert plays_tiny_elsewhere or not plan.warnings()
 
 
 def laughs(depth):
