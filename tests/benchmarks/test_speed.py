@@ -1,5 +1,7 @@
 from types import SimpleNamespace
 
+import pytest
+
 from benchmarks import stragglers
 from benchmarks.speed import compared, race
 from turnlab.policies.weights import TINY
@@ -18,6 +20,7 @@ def test_both_trainers_do_whole_iterations_of_like_work():
     assert compared("x", TINY, laps, threads=1)["x"]["ours"] == 16 / ours["seconds"]
 
 
+@pytest.mark.exhaustive
 def test_the_one_turn_race_samples_as_much_on_both_sides():
     settings = {"train.batch_size": 64, "env.max_steps": 1, "reward.density": "native", "algo.kl": 0}
     ((ours, peer),) = race(TINY, settings, {}, pairs=1, threads=1, names=("unfused", "trl"))

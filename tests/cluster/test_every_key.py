@@ -61,6 +61,7 @@ OTHER = {
     "replay_steps": [1],
     "replay_episodes": [1],
     "buffer_size": [1],
+    "specific_logit": [9.0, 0.0],
 }
 TEXT = {"reward.density": "dense", "train.max_draws": 1, "policy.max_new_tokens": 8}
 PAGES = {"policy": "domnet", "env": "miniwob", "env.task": "click-button", "env.pages": 2, "env.remember": True}

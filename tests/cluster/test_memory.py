@@ -28,9 +28,9 @@ def config_of(model, settings):
     ("model", "settings"),
     [
         (SMALL, {}),
-        (SMALL, LORA),
         (LARGE, FSDP),
         (LARGE, LORA),
+        exhaustive(SMALL, LORA),
         exhaustive(LARGE, {}),
         exhaustive(LARGE, FSDP | PPO),
         exhaustive(LARGE, KEPT | LORA),

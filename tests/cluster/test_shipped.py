@@ -53,12 +53,20 @@ def test_every_study_runs_at_the_smoke_scale(turnlab):
     assert {name: {row["status"] for row in rows} for name, rows in tables.items()} == {n: {"done"} for n in shipped()}
 
 
-def test_every_paper_scale_runs_an_update_with_a_small_model():
+@pytest.mark.parametrize(
+    "names",
+    [
+        ["reward_sparsity", "small_model", "task_diversity", "swe_reward", "mm_grpo", "judge"],
+        exhaustive([name for name in shipped() if name not in OF_NO_PAPER]),
+    ],
+    ids=["some", "all"],
+)
+def test_a_paper_scale_runs_an_update_with_a_small_model(names):
     if VLLM_PYTHON not in os.environ:
         pytest.skip("no vLLM; see .ci/vllm")
     random_llama("small")
     studies = {}
-    for study in (name for name in shipped() if name not in OF_NO_PAPER):
+    for study in names:
         less = f"{ONE_ARM[study]} train.batch_size=5 train.validation_tasks=0 eval.tasks=1 env.max_steps=4"
         less += " train.updates=1 train.tasks=2" * ("budget" not in less) + " policy=small" * ("policy=" not in less)
         arguments = parse(f"study={study} scale=paper seeds=1 launcher.workers=1 {less}".split(), *STUDY_OPTIONS)
@@ -71,7 +79,9 @@ def test_every_paper_scale_runs_an_update_with_a_small_model():
         assert run.curve["grad_norm"][1] >= 0 and run.curve.get("mismatch", [0, 0])[1] < 0.05, study
 
 
-@pytest.mark.parametrize("env", ["alfworld env.task=examine", f"swe env.data={SWE_EXAMPLE} env.test_tasks=1"])
+@pytest.mark.parametrize(
+    "env", ["alfworld env.task=examine", exhaustive(f"swe env.data={SWE_EXAMPLE} env.test_tasks=1")]
+)
 def test_a_published_model_takes_a_warm_start_and_an_update(turnlab, env):
     """It wins nothing, so a reward of our own tells its episodes apart."""
     Path("lengthy.py").write_text("def paid(episode):\n    return sum(episode.turns[0].action.tokens) / 1e5\n")
