@@ -27,7 +27,21 @@ scales:
         replay: {sft: {demos: 2, epochs: 0}, algo.demo_share: 0.25}
         both: {sft: {demos: 2, epochs: 1}, algo.demo_share: 0.25}
 
-  cpu:
+  cpu:  # chosen on validation tasks
+    base:
+      env: {pages: 8, remember: true}
+      algo: {lr: 1e-3, entropy_weight: 0.08, warmup_updates: 5}  # with less entropy, it settles on one click for all screens
+      train: {updates: 125, batch_size: 32, tasks: 240, validation_tasks: 32, validate_every: 25}
+      eval.tasks: 100
+    factors:
+      recipe:  # few demonstrations, so that cloning leaves something to learn
+        a2c: {}
+        cloning: {sft: {demos: 10, epochs: 40}}
+        replay: {sft: {demos: 10, epochs: 0}, algo.demo_share: 0.25}
+        both: {sft: {demos: 10, epochs: 40}, algo.demo_share: 0.25}
+
+  first:  # too short for A2C to learn, and with so many demonstrations that cloning does it all
+    formerly: cpu
     base:
       env: {pages: 8, remember: true}
       train: {updates: 20, batch_size: 24, tasks: 240, validation_tasks: 0}

@@ -33,7 +33,15 @@ scales:
         wge_10: {algo: wge, sft.demos: 2}
       env.task: {social-media: {env.max_steps: 4}}
 
-  cpu:  # chosen on validation tasks; see docs/measurements.md
+  cpu:  # chosen on validation tasks
+    base:
+      env: {pages: 8, remember: true}
+      algo: {workflow_episodes: 16, specific_logit: 5}
+      train: {max_turns: 1000, batch_size: 8, tasks: 200, validation_tasks: 0}
+      eval.tasks: 40
+
+  first:  # with the paper's algo.specific_logit, at which no workflow wins the checkboxes in time
+    formerly: cpu
     base:
       env: {pages: 8, remember: true}
       algo.workflow_episodes: 16

@@ -21,8 +21,10 @@ RELEASED |= {
     "webrl": "299230ba153d2e81",
     "web_methods": "ea6595ec800302b1",
     "judge": "42691ebaeb14f750",
+    "pixel_a2c": "8927a81ee4b84274",
+    "demo_efficiency": "4719278f21186610",
 }
-SCALES = dict.fromkeys(("webrl", "web_methods", "judge"), "shop")
+SCALES = dict.fromkeys(("webrl", "web_methods", "judge"), "shop") | {"pixel_a2c": "first", "demo_efficiency": "first"}
 SMALL_MODEL_BY_NAME = "217d47c9d8861d05"  # that release's, where its model cannot be fetched and the name stands in
 
 
