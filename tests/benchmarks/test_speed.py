@@ -7,6 +7,7 @@ from benchmarks.speed import compared, race
 from turnlab.policies.weights import TINY
 
 
+@pytest.mark.exhaustive
 def test_both_trainers_do_whole_iterations_of_like_work():
     settings = {"train.batch_size": 16, "env.max_steps": 4}
     best, names = {"per_device_train_batch_size": 8}, ("turnlab", "trl")

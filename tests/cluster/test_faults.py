@@ -13,7 +13,7 @@ import pytest
 from support import COMMAND, column, exhaustive, wait_for
 from turnlab.store.snapshots import PACKAGE, _files
 
-SMOKE = "study=reward_sparsity scale=smoke"
+SMOKE = "study=reward_sparsity scale=smoke reward.density=sparse,dense"
 
 
 def isolated(flag, script):
@@ -34,12 +34,12 @@ def stamps(name):
 def test_a_smoke_study_has_the_same_weights_locally_on_slurm_and_after_kills(turnlab, slurm, kills):  # T11, L2, L4
     assert turnlab(f"{SMOKE} out=local")[0] == 0
     weights = column("local", "weights_sha256")
-    assert len(weights) == 18
+    assert len(weights) == 12
 
-    assert turnlab(f"{SMOKE} out=slurm launcher=slurm launcher.pack=4")[0] == 0
+    assert turnlab(f"{SMOKE} out=slurm launcher=slurm launcher.pack=3")[0] == 0
     assert column("slurm", "weights_sha256") == weights
     tasks = {log.name.split("_")[1] for log in Path("slurm").rglob("*_*_0_log.out")}
-    assert tasks == {"0", "1", "2"}  # five packs of runs were split at MaxArraySize
+    assert tasks == {"0", "1", "2"}  # four packs of runs were split at MaxArraySize
 
     line, rng = f"{SMOKE} out=killed train.checkpoint_seconds=0", random.Random(0)
     for kill in range(kills):

@@ -28,7 +28,7 @@ def config_of(model, settings):
     ("model", "settings"),
     [
         (SMALL, {}),
-        (LARGE, FSDP),
+        exhaustive(LARGE, FSDP),
         (LARGE, LORA),
         exhaustive(SMALL, LORA),
         exhaustive(LARGE, {}),

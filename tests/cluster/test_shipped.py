@@ -45,8 +45,10 @@ def _data(games, bubblewrap, monkeypatch):
     monkeypatch.setenv("ALFWORLD_DATA", str(games))
 
 
-@pytest.mark.figures
-def test_every_study_runs_at_the_smoke_scale(turnlab):
+@pytest.mark.parametrize(
+    "figures", ["built", pytest.param("rendered", marks=[pytest.mark.figures, pytest.mark.exhaustive])]
+)
+def test_every_study_runs_at_the_smoke_scale(turnlab, figures):
     status, output = turnlab("study=all scale=smoke seeds=1")
     assert status == 0, output
     tables = {path.parent.parent.name: read_csv(path) for path in Path("reports").glob("*/smoke*/runs.csv")}
@@ -56,7 +58,7 @@ def test_every_study_runs_at_the_smoke_scale(turnlab):
 @pytest.mark.parametrize(
     "names",
     [
-        ["reward_sparsity", "small_model", "task_diversity", "swe_reward", "mm_grpo", "judge"],
+        ["reward_sparsity", "task_diversity", "mm_grpo", "judge"],
         exhaustive([name for name in shipped() if name not in OF_NO_PAPER]),
     ],
     ids=["some", "all"],

@@ -51,8 +51,8 @@ def servers():
     return [child for child in psutil.Process().children(recursive=True) if "vllm" in " ".join(child.cmdline())]
 
 
-@pytest.mark.parametrize("rank", [exhaustive(None), 4])
-def test_after_an_update_vllm_samples_from_the_new_weights(tasks, tmp_path, rank):
+@pytest.mark.parametrize(("published", "rank"), [(False, 4), exhaustive(True, None), exhaustive(True, 4)])
+def test_after_an_update_vllm_samples_from_the_new_weights(tasks, tmp_path, published, rank):
     config = configured(
         policy__lora_rank=rank,
         policy__max_new_tokens=8,
@@ -63,7 +63,8 @@ def test_after_an_update_vllm_samples_from_the_new_weights(tasks, tmp_path, rank
         algo__lr=1e-3 if rank else 1e-4,
     )
     # vLLM has no LoRA for GPT-2, so that cannot stand in here.
-    folder = locate(SMOLLM2, True) if can_fetch(SMOLLM2) else random_llama(tmp_path / "llama", initializer_range=0.1)
+    published = published and can_fetch(SMOLLM2)
+    folder = locate(SMOLLM2, True) if published else random_llama(tmp_path / "llama", initializer_range=0.1)
     with closing(LanguagePolicy.load(folder, config.policy, config.context)) as policy:
         policy.use_vllm(config.sampler)
         policy.ready_to_train(0)

@@ -15,6 +15,7 @@ from turnlab.waiting import wait
 
 SOLVED = [name for name in solved() if name not in OWN or name == "recall-cue-2"]
 VARIED = ("click-dialog", "click-tab-2", "login-user", "social-media", "email-inbox")
+SAMPLED = [name if name in VARIED else pytest.param(name, marks=pytest.mark.exhaustive) for name in SOLVED]
 
 
 def miniwob(task, **settings):
@@ -36,22 +37,20 @@ def test_experts_win_by_element_and_by_coordinates():
                 assert name != "login-user" or progress == [1 / 3, 2 / 3, 1]
 
 
-def test_a_reused_page_is_as_a_new_one():
-    for name in SOLVED:
-        config = miniwob(name, env__observe="both", env__max_steps=4)
-        config.env.pages = 1
-        first, other = map(config.env.make_task, (1, 2))
-        for window in pool()._idle:
-            window.loaded = None
-        (fresh,) = rollouts(ScriptedPolicy(0), config, [first])
-        rollouts(ScriptedPolicy(1), config, [other])
-        rollouts(Script({other.id: ['scroll down\nwrite 300 450 "zz"\nhover 400 400', "done"]}), config, [other])
-        assert rollouts(ScriptedPolicy(0), config, [first]) == [fresh], name
+@pytest.mark.parametrize("name", SAMPLED)
+def test_a_reused_page_is_as_a_new_one(name):
+    config = miniwob(name, env__observe="both", env__max_steps=4)
+    config.env.pages = 1
+    first, other = map(config.env.make_task, (1, 2))
+    for window in pool()._idle:
+        window.loaded = None
+    (fresh,) = rollouts(ScriptedPolicy(0), config, [first])
+    rollouts(ScriptedPolicy(1), config, [other])
+    rollouts(Script({other.id: ['scroll down\nwrite 300 450 "zz"\nhover 400 400', "done"]}), config, [other])
+    assert rollouts(ScriptedPolicy(0), config, [first]) == [fresh]
 
 
-@pytest.mark.parametrize(
-    "name", [name if name in VARIED else pytest.param(name, marks=pytest.mark.exhaustive) for name in SOLVED]
-)
+@pytest.mark.parametrize("name", SAMPLED)
 def test_a_frameless_tab_plays_as_an_ordinary_one(name, monkeypatch):
     clicks = [f'click {n}\nwrite "x"\nclick {n + 3}\nclick {n + 1}' for n in (2, 4, 3)]
     moves = ["nonsense", 'write 2 "a"', "hover 2\nscroll down\nclick 3", "scroll up"]  # it is replayed at the third

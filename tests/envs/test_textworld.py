@@ -16,8 +16,9 @@ from turnlab.policies.scripted import ScriptedPolicy
 from turnlab.settings import InputError
 from turnlab.types import End, rng_for
 
-GAMES = [("w2-o3-q4", range(1, 11)), *(exhaustive("w2-o3-q4", range(n, n + 19)) for n in range(11, 201, 19))]
-GAMES += [("w8-o12-q4", range(1, 4)), ("w4-o6-q8", range(1, 7)), ("tw-simple", range(1, 4))]
+GAMES = [("w2-o3-q4", range(1, 5)), *(exhaustive("w2-o3-q4", range(n, n + 14)) for n in range(5, 201, 14))]
+GAMES += [(name, range(1, 2)) for name in ("w8-o12-q4", "w4-o6-q8", "tw-simple")]
+GAMES += [exhaustive(name, range(2, 7)) for name in ("w8-o12-q4", "w4-o6-q8", "tw-simple")]
 GAMES += [(f"coin_collector/{level}", range(1, 3)) for level in (1, 5, 203)]
 GAMES += [(f"treasure_hunter/{level}", range(1, 3)) for level in (5, 12)]
 GAMES += [exhaustive(name, range(1, 3)) for name in ("coin_collector/30", "treasure_hunter/22")]

@@ -20,6 +20,7 @@ from support import (
 )
 from turnlab.algorithms.losses import Tokens
 from turnlab.cli.arguments import parse
+from turnlab.config.registry import forget_user_code
 from turnlab.plugins.reward import own_reward
 from turnlab.rollout.rewards import assign_rewards
 from turnlab.store.files import read_lines
@@ -105,7 +106,7 @@ class Older:
 def _files(turnlab):
     for name, text in (FILES | {"mine.py": MINE, "older.py": OLDER, "s.yaml": SMALL}).items():
         Path(name).write_text(text)
-    turnlab("list")  # which forgets the last test's modules
+    forget_user_code()
 
 
 def gradients(tasks, **settings):
