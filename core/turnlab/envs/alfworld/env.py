@@ -29,6 +29,13 @@ class _Facts(PddlState):
         self._logic = logic
 
 
+class _Shared(dict[Any, Any]):
+    """The grammar makes a deep copy of its variables for every word, and never changes one."""
+
+    def __deepcopy__(self, _: Any) -> "_Shared":
+        return _Shared(self)
+
+
 class Game:
     def __init__(self, packed: str) -> None:
         ready = games.unpack(packed)
@@ -69,8 +76,8 @@ class Game:
         context = {
             "state": state,
             "facts": [],
-            "variables": {role: self.infos[entity] for (role, _), entity in roles},
-            "mapping": {Placeholder(role, kind): Variable(entity, kind) for (role, kind), entity in roles},
+            "variables": _Shared({role: self.infos[entity] for (role, _), entity in roles}),
+            "mapping": _Shared({Placeholder(role, kind): Variable(entity, kind) for (role, kind), entity in roles}),
             "entity_infos": self.infos,
         }
         return str(self.logic.grammar.derive(rule, context)).strip()

@@ -1,12 +1,15 @@
 """An expert that knows only what a player has been shown, and so must look for things."""
 
 import re
+from collections.abc import Container, Iterable
 from typing import TYPE_CHECKING
 
 from turnlab.envs.alfworld import planner
 
 if TYPE_CHECKING:
     from turnlab.envs.alfworld.env import Position
+
+WITH_DOORS = ("cabinet", "drawer", "fridge", "microwave", "safe")  # a few have none, but a player cannot know which
 
 
 class Searcher:
@@ -36,19 +39,20 @@ class Searcher:
         return "look"
 
     def _places(self, position: "Position", facts: list[planner.Fact]) -> list[str]:
-        """Those not yet seen. First come the kinds that can hold what the goal names, and of these the open ones."""
+        """Those not yet seen."""
         game = position.game
         wanted = planner.types_in(game.goal)
-        likely = {fact[1] for fact in facts if fact[0] == "cancontain" and fact[2] in wanted}
-        shut = {fact[1] for fact in facts if fact[0] == "openable"}
-        ranked = sorted(
-            (kind not in likely, receptacle in shut, *_in_order(game.names[receptacle]))
-            for _, receptacle, kind in (fact for fact in facts if fact[0] == "receptacletype")
-        )
-        return [name for *_, name in ranked if name not in self.seen]
+        kinds = {game.names[fact[1]]: fact[2] for fact in facts if fact[0] == "receptacletype"}
+        fitting = {fact[1] for fact in facts if fact[0] == "cancontain" and fact[2] in wanted}
+        likely = {name for name, kind in kinds.items() if kind in fitting}
+        return [name for name in search_order(kinds, likely) if name not in self.seen]
 
 
-def _in_order(name: str) -> tuple[str, int, str]:
-    """So that drawer 2 comes before drawer 10."""
-    kind, _, number = name.rpartition(" ")
-    return kind, int(number), name
+def search_order(places: Iterable[str], likely: Container[str]) -> list[str]:
+    """First those that can hold what the goal names, and of these the kinds with no door; drawer 2 before drawer 10."""
+
+    def rank(name: str) -> tuple[bool, bool, str, int]:
+        kind, _, number = name.rpartition(" ")
+        return name not in likely, kind in WITH_DOORS, kind, int(number)
+
+    return sorted(places, key=rank)
