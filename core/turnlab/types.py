@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 Chat = list[dict[str, Any]]
 # In a reply, with its markers: all up to where it is closed, or all of a reply that opens it and never closes it.
 REASONING = re.compile(r"\A(?:.*(?:</think>|\[/THINK\])\s*|\s*(?:<think>|\[THINK\]).*)", re.DOTALL)
-STAND_INS = ("tiny", "tiny_vision", "tiny_shop", "tiny_alfworld")  # the shipped models
+STAND_INS = ("tiny", "tiny_vision", "tiny_shop", "tiny_alfworld", "tiny_errands")  # the shipped models
 NOVICE = "novice"  # the model that is built from aimless play
 
 

@@ -34,8 +34,9 @@ def warnings(config: RunConfig, trains: bool = True) -> Iterator[str]:
         yield f"tiny has only seen TextWorld, and is unlikely to win in {env}. {instead}."
     if name == "tiny" and env == "textworld" and (task := getattr(config.env, "task", "")) in LEVELLED:
         yield f"tiny follows goals that spell out their route, and has never seen {task}. Use policy=novice."
-    if name in ("tiny_shop", "tiny_alfworld") and name != f"tiny_{env}":
-        yield f"{name} has only seen env={name.removeprefix('tiny_')}, and is unlikely to win in {env}."
+    known = {"tiny_shop": "shop", "tiny_alfworld": "alfworld", "tiny_errands": "alfworld"}
+    if known.get(name, env) != env:
+        yield f"{name} has only seen env={known[name]}, and is unlikely to win in {env}."
     if name == "tiny_vision" and not set(str(getattr(config.env, "task", "")).split("+")) <= set(TINY_VISION_TASKS):
         yield f"tiny_vision has only seen {', '.join(TINY_VISION_TASKS)}. Other tasks need a long warm start."
     if trains and config.policy.lora_rank and config.policy.dtype == "bfloat16" and config.sft.given:

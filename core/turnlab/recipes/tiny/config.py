@@ -84,4 +84,12 @@ RECIPES: dict[str, dict[str, object]] = {
         "pretrain.habit_lr": 3e-3,
         "pretrain.habit_aimless": 1.0,
     },
+    "tiny_errands": {  # the skill alone: it has no habit for RL to undo
+        "env": "turnlab.recipes.tiny.errands:Errands",
+        "pretrain.tasks": 6000,
+        "pretrain.vocabulary": 768,
+        "pretrain.batch_size": 16,
+        "pretrain.updates": 2400,
+        "pretrain.habit_updates": 0,
+    },
 }

@@ -1,0 +1,172 @@
+"""Errands in ALFWorld's rooms and words: find an object, and put it somewhere. `tiny_errands` is pre-trained on them.
+
+A new model needs thousands of different games before it copies the goal's object instead of recalling each game.
+Real ones are few, and take a second each to ground. So this takes only the rooms of the training games, deals their
+objects out anew, and draws a new goal. It has just the rules that an errand meets, and none of the other task types.
+"""
+
+import json
+import re
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from turnlab.envs.alfworld import GAME, ALFWorldConfig
+from turnlab.settings import InputError
+from turnlab.types import End, Observation, Step, Task, rng_for
+from turnlab.userfiles import read_text
+
+GOALS = ("put a {} in {}.", "put some {} on {}.")
+APPLIANCES = {"sinkbasin": "clean", "microwave": "heat", "fridge": "cool"}
+
+
+@cache
+def rooms(data: str | None) -> list[dict[str, Any]]:
+    config = ALFWorldConfig(data=data, train_split="valid_train")
+    config.resolve()
+    if lack := config.missing_dependency():
+        raise InputError(f"errands need ALFWorld: {lack}")
+    return [_room(Path(config.data or "", name, GAME)) for name, _ in config.listed()["train"]]
+
+
+def _room(game: Path) -> dict[str, Any]:
+    from turnlab.envs.alfworld.games import readable
+
+    start = json.loads(read_text(game))["pddl_problem"].lower().partition("(:init")[2].partition("(:goal")[0]
+    facts = [fact.split() for fact in re.findall(r"\(([^()]+)\)", start)]
+    names = readable({entity for fact in facts for entity in fact[1:]})
+
+    def table(predicate: str) -> list[list[str]]:
+        return [[names[entity] for entity in fact[1:]] for fact in facts if fact[0] == predicate]
+
+    types = dict(table("objecttype") + table("receptacletype"))
+    places, fits = _as_listed([place for place, _ in table("receptacleatlocation")]), table("cancontain")
+    contents = {place: [thing for thing, holder in table("inreceptacle") if holder == place] for place in places}
+    return {
+        "contents": contents,
+        "shut": [place for (place,) in table("openable")],
+        "fits": {
+            thing: [place for place in places if [types[place], types[thing]] in fits]
+            for (thing,) in table("pickupable")
+        },
+    }
+
+
+def _kind(name: str) -> str:
+    return name.rpartition(" ")[0]
+
+
+def _as_listed(names: list[str]) -> list[str]:
+    """In ALFWorld's order: by kind, and then from the highest number down."""
+    return sorted(set(names), key=lambda name: (_kind(name), -int(name.split()[-1])))
+
+
+def _listing(names: list[str]) -> str:
+    items = [f"a {name}" for name in _as_listed(names)] or ["nothing"]
+    return ", ".join([*items[:-1], "and " * (len(items) > 1) + items[-1]])
+
+
+@dataclass
+class Errands:
+    data: str | None = None  # as for env=alfworld
+    max_steps: int = 40
+
+    instructions = "Reply with one game command."
+
+    def make_task(self, seed: int) -> Task:
+        rng = rng_for(seed, "errand")
+        room = rng.choice(rooms(self.data))
+        movable = {thing: places for thing, places in room["fits"].items() if places}
+        contents = {place: [each for each in own if each not in movable] for place, own in room["contents"].items()}
+        for thing, places in movable.items():  # crowded places stay the likelier ones
+            crowds = [0.2 + len(room["contents"][place]) for place in places]
+            contents[rng.choices(places, crowds)[0]].append(thing)
+        done = {(_kind(thing), _kind(place)) for place, things in contents.items() for thing in things}
+        errands = [(thing, place) for thing, places in movable.items() for place in places]
+        thing, place = rng.choice([pair for pair in errands if tuple(map(_kind, pair)) not in done])
+        data = {"contents": contents, "shut": room["shut"], "likely": movable[thing]}
+        data |= {"thing": _kind(thing), "target": _kind(place), "current_grammar": rng.random() < 0.25}
+        return Task(str(seed), "Your task is to: " + rng.choice(GOALS).format(_kind(thing), _kind(place)), data)
+
+    def reset(self, task: Task) -> Observation:
+        self.task, self.rng = task.data, rng_for(0, task.id)
+        self.contents = {place: list(things) for place, things in task.data["contents"].items()}
+        self.closed, self.seen = set(task.data["shut"]), set[str]()
+        self.here = self.held = ""
+        places = _listing(list(self.contents))
+        return Observation(f"You are in the middle of a room. Looking quickly around you, you see {places}.")
+
+    def step(self, action: str) -> Step:
+        here, held = self.here, self.held
+        if (place := action.removeprefix("go to ")) in self.contents:
+            self.here = place
+            spot = place if self.task["current_grammar"] else f"loc {self.rng.randrange(40)}"
+            text = f"You arrive at {spot}. {self._look()}"
+        elif action not in self._handling():
+            text = "Nothing happens."
+        elif action.startswith("open"):
+            self.closed.remove(here)
+            text = f"You open the {here}. {self._look()}"
+        elif action.startswith("take"):
+            self.held = action.removeprefix("take ").partition(" from")[0]
+            self.contents[here].remove(self.held)
+            text = f"You pick up the {self.held} from the {here}."
+        elif action == self._put():
+            self.contents[here].append(held)
+            self.held, (verb, _, rest) = "", action.partition(" ")
+            text = f"You {verb} the {rest.removesuffix(here)}the {here}."
+            if (_kind(held), _kind(here)) == (self.task["thing"], self.task["target"]):
+                return Step(Observation(text), end=End.WON)
+        else:
+            text = f"You {action.split()[0]} the {held} using the {here}."
+        return Step(Observation(text))
+
+    def _look(self) -> str:
+        if self.here in self.closed:
+            return f"The {self.here} is closed."
+        self.seen.add(self.here)
+        where = f"The {self.here} is open. In it" if self.here in self.task["shut"] else f"On the {self.here}"
+        return f"{where}, you see {_listing(self.contents[self.here])}."
+
+    def _put(self) -> str:
+        return (
+            f"move {self.held} to {self.here}" if self.task["current_grammar"] else f"put {self.held} in/on {self.here}"
+        )
+
+    def _handling(self) -> list[str]:
+        """What can be done without going anywhere."""
+        verb = APPLIANCES.get(_kind(self.here))
+        treating = [f"{verb} {self.held} with {self.here}"] if verb and self.held else []
+        if self.here in self.closed:
+            return [f"open {self.here}", *treating]
+        if self.held:
+            return [self._put(), *treating]
+        return [f"take {thing} from {self.here}" for thing in self.contents.get(self.here, [])]
+
+    def actions(self) -> list[str]:
+        """A few, so that walking does not crowd out the rest. One fails, so that a model sees how to go on then."""
+        place, other = self.rng.choices(list(self.contents), k=2)
+        slips = [f"go to {_kind(other)} {sum(_kind(each) == _kind(other) for each in self.contents) + 1}"]
+        slips += [f"take {self.task['thing']} 9 from {self.here}"] * bool(self.here)
+        handling = self._handling()
+        return [f"go to {place}", self.rng.choice(slips), *self.rng.sample(handling, min(2, len(handling)))]
+
+    def expert(self) -> str:
+        """It searches in the order of `env.expert=searching`."""
+        from turnlab.envs.alfworld.searching import search_order
+
+        wanted = self.task["thing"]
+        if self.here in self.closed and (not self.held or _kind(self.here) == self.task["target"]):
+            return f"open {self.here}"
+        if _kind(self.held) == wanted:
+            target = next(place for place in _as_listed(list(self.contents)) if _kind(place) == self.task["target"])
+            return self._put() if _kind(self.here) == self.task["target"] else f"go to {target}"
+        if self.held:
+            return f"open {self.here}" if self.here in self.closed else self._put()
+        for place in sorted(self.seen, key=lambda place: (place != self.here, place)):
+            for thing in _as_listed(self.contents[place]):
+                if _kind(thing) == wanted:
+                    return f"take {thing} from {place}" if place == self.here else f"go to {place}"
+        order = search_order(self.contents, self.task["likely"])
+        return f"go to {next(place for place in order if place not in self.seen)}"

@@ -1,0 +1,53 @@
+"""The errands that `tiny_errands` is pre-trained on, against the real games."""
+
+import re
+
+import pytest
+
+from support import configured, rollouts
+from turnlab.policies.scripted import ScriptedPolicy
+from turnlab.recipes.tiny.errands import Errands, rooms
+from turnlab.types import Task
+
+ERRANDS = "turnlab.recipes.tiny.errands:Errands"
+
+
+def test_an_errand_reads_as_the_real_game_does_and_its_expert_searches_alike(games):
+    config = configured(env="alfworld", env__data=str(games), env__expert="searching")
+    game, room = config.env.make_task(config.env.seeds("train", 1)[0]), rooms(str(games))[0]
+    assert game.goal == "Your task is to: put a toiletpaper in garbagecan."
+    errand = {"thing": "toiletpaper", "target": "garbagecan", "current_grammar": False}
+    errand |= {"contents": room["contents"], "shut": room["shut"], "likely": room["fits"]["toiletpaper 1"]}
+    real, ours = config.env.open(), Errands()
+    assert ours.reset(Task("errand", game.goal, errand)).text == real.reset(game).text
+
+    detour, end = ["dance", "go to cabinet 9", "go to cabinet 2", "open cabinet 2"], None
+    while not end:
+        assert detour or ours.expert() == real.expert()
+        command = detour.pop(0) if detour else real.expert()
+        steps = [env.step(command) for env in (ours, real)]
+        assert len({(re.sub(r"loc \d+", "", step.observation.text), step.end) for step in steps}) == 1, steps
+        end = steps[0].end
+    assert command == "put toiletpaper 1 in/on garbagecan 1"
+
+
+@pytest.mark.parametrize("noise", [0.0, 0.3])
+def test_the_expert_wins_even_after_careless_steps(games, noise):
+    config = configured(env=ERRANDS, env__data=str(games), env__max_steps=200)
+    tasks = [config.env.make_task(seed) for seed in range(40)]
+    assert len({task.goal for task in tasks}) > 30
+    assert all(episode.success for episode in rollouts(ScriptedPolicy(noise), config, tasks))
+
+
+def test_the_shipped_model_wins_real_games_of_placing(turnlab, games):
+    line = (
+        f"eval env=alfworld env.data={games} env.task=place env.split=validation env.max_steps=30 policy=tiny_errands"
+    )
+    status, output = turnlab(f"{line} eval.tasks=3 eval.temperature=0")
+    assert status == 0 and float(re.search(r"(\S+)% of 3 tasks", output)[1]) > 60, output
+
+
+def test_errands_need_the_games(turnlab, monkeypatch):
+    monkeypatch.setenv("ALFWORLD_DATA", "nowhere")
+    status, output = turnlab("pretrain policy=tiny_errands pretrain.tasks=1 out=build")
+    assert status and "alfworld-download" in output, output
