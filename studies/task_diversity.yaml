@@ -23,6 +23,16 @@ scales:
       eval.tasks: 2
 
   cpu:  # chosen on validation games; see docs/measurements.md
+    base:
+      policy: tiny_errands
+      env: {expert: searching, max_steps: 50}
+      reward.density: dense
+      sft: {demos: 42, epochs: 20, lr: 3e-4, batch_size: 4}  # valid_train has 42 games of place
+      algo.lr: 5e-5
+      train: {updates: 4, batch_size: 42, tasks: 42, validation_tasks: 0}
+
+  first:
+    formerly: cpu
     report: {metric: env/progress, better: higher}  # this model hardly ever wins
     base:
       policy: tiny_alfworld

@@ -23,8 +23,10 @@ RELEASED |= {
     "judge": "42691ebaeb14f750",
     "pixel_a2c": "8927a81ee4b84274",
     "demo_efficiency": "4719278f21186610",
+    "task_diversity": "4c93c2113de460e4",
 }
-SCALES = dict.fromkeys(("webrl", "web_methods", "judge"), "shop") | {"pixel_a2c": "first", "demo_efficiency": "first"}
+SCALES = dict.fromkeys(("webrl", "web_methods", "judge"), "shop")
+SCALES |= dict.fromkeys(("pixel_a2c", "demo_efficiency", "task_diversity"), "first")
 SMALL_MODEL_BY_NAME = "217d47c9d8861d05"  # that release's, where its model cannot be fetched and the name stands in
 
 
@@ -33,7 +35,9 @@ def run_ids(line):
 
 
 @pytest.mark.parametrize("study", RELEASED)
-def test_the_runs_have_the_ids_that_they_had(study, monkeypatch):
+def test_the_runs_have_the_ids_that_they_had(study, monkeypatch, request):
+    if study == "task_diversity":
+        monkeypatch.setenv("ALFWORLD_DATA", str(request.getfixturevalue("games")))
     monkeypatch.setattr(Request, "is_stored", lambda *_: True)  # only then is policy.batch_tokens in an id
     released = SMALL_MODEL_BY_NAME if study == "small_model" and not can_fetch(SMOLLM2) else RELEASED[study]
     ids = " ".join(run_ids(f"study={study} scale={SCALES.get(study, 'quests')}"))
