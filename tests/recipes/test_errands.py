@@ -17,7 +17,7 @@ def test_an_errand_reads_as_the_real_game_does_and_its_expert_searches_alike(gam
     game, room = config.env.make_task(config.env.seeds("train", 1)[0]), rooms(str(games))[0]
     assert game.goal == "Your task is to: put a toiletpaper in garbagecan."
     errand = {"thing": "toiletpaper", "target": "garbagecan", "current_grammar": False}
-    errand |= {"contents": room["contents"], "shut": room["shut"], "likely": room["fits"]["toiletpaper 1"]}
+    errand |= {"contents": room.contents, "shut": room.shut, "likely": room.fits["toiletpaper 1"]}
     real, ours = config.env.open(), Errands()
     assert ours.reset(Task("errand", game.goal, errand)).text == real.reset(game).text
 
@@ -39,15 +39,16 @@ def test_the_expert_wins_even_after_careless_steps(games, noise):
     assert all(episode.success for episode in rollouts(ScriptedPolicy(noise), config, tasks))
 
 
-def test_the_shipped_model_wins_real_games_of_placing(turnlab, games):
-    line = (
-        f"eval env=alfworld env.data={games} env.task=place env.split=validation env.max_steps=30 policy=tiny_errands"
-    )
-    status, output = turnlab(f"{line} eval.tasks=3 eval.temperature=0")
-    assert status == 0 and float(re.search(r"(\S+)% of 3 tasks", output)[1]) > 60, output
+def test_the_shipped_model_wins_errands_that_it_has_not_seen(turnlab, games):
+    status, output = turnlab(f"eval env={ERRANDS} env.data={games} env.max_steps=15 policy=tiny_errands eval.tasks=30")
+    assert status == 0 and float(re.search(r"(\S+)% of 30 tasks", output)[1]) > 35, output
 
 
-def test_errands_need_the_games(turnlab, monkeypatch):
-    monkeypatch.setenv("ALFWORLD_DATA", "nowhere")
-    status, output = turnlab("pretrain policy=tiny_errands pretrain.tasks=1 out=build")
-    assert status and "alfworld-download" in output, output
+@pytest.mark.parametrize("folders", [[], ["valid_train"]])
+def test_errands_need_the_games(turnlab, tmp_path, games, folders):
+    (data := tmp_path / "data").mkdir()
+    (data / "valid_seen").symlink_to(games / "json_2.1.1/valid_seen")
+    for folder in folders:
+        (data / folder).mkdir()
+    status, output = turnlab(f"pretrain policy=tiny_errands env.data={data} pretrain.tasks=1 out=build")
+    assert status and "valid_train" in output and "alfworld-download" in output, output

@@ -10,7 +10,7 @@ POLICIES = {
     "tiny_vision": "a small vision-language model for a few MiniWoB tasks, shipped in the package",
     "tiny_shop": "a small language model for env=shop, shipped in the package",
     "tiny_alfworld": "a small language model that knows ALFWorld's words and no task, shipped in the package",
-    "tiny_errands": "a small language model that can fetch an object in ALFWorld, shipped in the package",
+    "tiny_errands": "a small language model pre-trained to fetch objects in ALFWorld, shipped in the package",
     NOVICE: "a small language model, built from aimless play of the environment",
     "cnn": "a new convolutional network, which clicks on a grid and presses keys",
     "domnet": "a new DOMNet, which clicks on MiniWoB's elements and types its goal's fields",

@@ -2,7 +2,7 @@
 
 A new model needs thousands of different games before it copies the goal's object instead of recalling each game.
 Real ones are few, and take a second each to ground. So this takes only the rooms of the training games, deals their
-objects out anew, and draws a new goal. It has just the rules that an errand meets, and none of the other task types.
+objects out anew, and draws a new goal. The games' rules are simplified, and no goal is of another task type.
 """
 
 import json
@@ -12,25 +12,37 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from turnlab.envs.alfworld import GAME, ALFWorldConfig
+from turnlab.envs.alfworld import FETCH, GAME, ALFWorldConfig
 from turnlab.settings import InputError
 from turnlab.types import End, Observation, Step, Task, rng_for
 from turnlab.userfiles import read_text
 
 GOALS = ("put a {} in {}.", "put some {} on {}.")
+# No errand needs these. Careless play uses them, so that a warm start on other task types meets familiar commands.
 APPLIANCES = {"sinkbasin": "clean", "microwave": "heat", "fridge": "cool"}
+CURRENT_GRAMMAR = 0.25  # the share of errands that say "move X to Y", and not the older "put X in/on Y"
+LOCATIONS = 40  # the older grammar says "You arrive at loc 12", with a number that tells a player nothing
+
+
+@dataclass
+class Room:
+    contents: dict[str, list[str]]  # for each place, the objects in it
+    shut: list[str]  # the places with a door
+    fits: dict[str, list[str]]  # for each object that can be picked up, the places that can hold it
 
 
 @cache
-def rooms(data: str | None) -> list[dict[str, Any]]:
+def rooms(data: str | None) -> list[Room]:
     config = ALFWorldConfig(data=data, train_split="valid_train")
     config.resolve()
     if lack := config.missing_dependency():
         raise InputError(f"errands need ALFWorld: {lack}")
-    return [_room(Path(config.data or "", name, GAME)) for name, _ in config.listed()["train"]]
+    if not (games := config.listed()["train"]):
+        raise InputError(f"errands need the rooms of {config.data}/valid_train, which has no usable game. {FETCH}")
+    return [_room(Path(config.data or "", name, GAME)) for name, _ in games]
 
 
-def _room(game: Path) -> dict[str, Any]:
+def _room(game: Path) -> Room:
     from turnlab.envs.alfworld.games import readable
 
     start = json.loads(read_text(game))["pddl_problem"].lower().partition("(:init")[2].partition("(:goal")[0]
@@ -43,14 +55,10 @@ def _room(game: Path) -> dict[str, Any]:
     types = dict(table("objecttype") + table("receptacletype"))
     places, fits = _as_listed([place for place, _ in table("receptacleatlocation")]), table("cancontain")
     contents = {place: [thing for thing, holder in table("inreceptacle") if holder == place] for place in places}
-    return {
-        "contents": contents,
-        "shut": [place for (place,) in table("openable")],
-        "fits": {
-            thing: [place for place in places if [types[place], types[thing]] in fits]
-            for (thing,) in table("pickupable")
-        },
+    holders = {
+        thing: [place for place in places if [types[place], types[thing]] in fits] for (thing,) in table("pickupable")
     }
+    return Room(contents, [place for (place,) in table("openable")], holders)
 
 
 def _kind(name: str) -> str:
@@ -64,7 +72,7 @@ def _as_listed(names: list[str]) -> list[str]:
 
 def _listing(names: list[str]) -> str:
     items = [f"a {name}" for name in _as_listed(names)] or ["nothing"]
-    return ", ".join([*items[:-1], "and " * (len(items) > 1) + items[-1]])
+    return items[0] if len(items) == 1 else ", ".join([*items[:-1], f"and {items[-1]}"])
 
 
 @dataclass
@@ -77,16 +85,16 @@ class Errands:
     def make_task(self, seed: int) -> Task:
         rng = rng_for(seed, "errand")
         room = rng.choice(rooms(self.data))
-        movable = {thing: places for thing, places in room["fits"].items() if places}
-        contents = {place: [each for each in own if each not in movable] for place, own in room["contents"].items()}
+        movable = {thing: places for thing, places in room.fits.items() if places}
+        contents = {place: [each for each in own if each not in movable] for place, own in room.contents.items()}
         for thing, places in movable.items():  # crowded places stay the likelier ones
-            crowds = [0.2 + len(room["contents"][place]) for place in places]
+            crowds = [0.2 + len(room.contents[place]) for place in places]
             contents[rng.choices(places, crowds)[0]].append(thing)
         done = {(_kind(thing), _kind(place)) for place, things in contents.items() for thing in things}
         errands = [(thing, place) for thing, places in movable.items() for place in places]
         thing, place = rng.choice([pair for pair in errands if tuple(map(_kind, pair)) not in done])
-        data = {"contents": contents, "shut": room["shut"], "likely": movable[thing]}
-        data |= {"thing": _kind(thing), "target": _kind(place), "current_grammar": rng.random() < 0.25}
+        data: dict[str, Any] = {"contents": contents, "shut": room.shut, "likely": movable[thing]}
+        data |= {"thing": _kind(thing), "target": _kind(place), "current_grammar": rng.random() < CURRENT_GRAMMAR}
         return Task(str(seed), "Your task is to: " + rng.choice(GOALS).format(_kind(thing), _kind(place)), data)
 
     def reset(self, task: Task) -> Observation:
@@ -101,7 +109,7 @@ class Errands:
         here, held = self.here, self.held
         if (place := action.removeprefix("go to ")) in self.contents:
             self.here = place
-            spot = place if self.task["current_grammar"] else f"loc {self.rng.randrange(40)}"
+            spot = place if self.task["current_grammar"] else f"loc {self.rng.randrange(LOCATIONS)}"
             text = f"You arrive at {spot}. {self._look()}"
         elif action not in self._handling():
             text = "Nothing happens."
@@ -114,7 +122,8 @@ class Errands:
             text = f"You pick up the {self.held} from the {here}."
         elif action == self._put():
             self.contents[here].append(held)
-            self.held, (verb, _, rest) = "", action.partition(" ")
+            self.held = ""
+            verb, _, rest = action.partition(" ")
             text = f"You {verb} the {rest.removesuffix(here)}the {here}."
             if (_kind(held), _kind(here)) == (self.task["thing"], self.task["target"]):
                 return Step(Observation(text), end=End.WON)
@@ -148,7 +157,8 @@ class Errands:
         """A few, so that walking does not crowd out the rest. One fails, so that a model sees how to go on then."""
         place, other = self.rng.choices(list(self.contents), k=2)
         slips = [f"go to {_kind(other)} {sum(_kind(each) == _kind(other) for each in self.contents) + 1}"]
-        slips += [f"take {self.task['thing']} 9 from {self.here}"] * bool(self.here)
+        if self.here:
+            slips.append(f"take {self.task['thing']} 9 from {self.here}")  # hardly any room has nine of a kind
         handling = self._handling()
         return [f"go to {place}", self.rng.choice(slips), *self.rng.sample(handling, min(2, len(handling)))]
 
