@@ -47,7 +47,7 @@ def import_module(name: str, folder: Path | None = None) -> ModuleType:
             "mine.py, and name it as mine:Name."
         )
     dependencies.watch()
-    if not _use_copies() and top not in found:
+    if not _use_copies() and top not in (*found, "turnlab"):  # in a clone, ours would pass for the user's
         for place in (folder, Path.cwd()):
             if place and has(top, place) and str(place.resolve()) not in sys.path:
                 sys.path.append(str(place.resolve()))  # last, so that no file hides a library
