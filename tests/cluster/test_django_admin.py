@@ -146,6 +146,7 @@ def config(tmp_path_factory):
     made.env.shutdown()
 
 
+@pytest.mark.exhaustive
 def test_right_solutions_score_1_and_near_misses_0(config):
     tasks = [config.env.make_task(seed) for seed in config.env.seeds("test", 20)]
     right = [script for *_, script, _ in TASKS]

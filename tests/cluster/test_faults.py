@@ -30,7 +30,7 @@ def stamps(name):
     return {(path, path.stat().st_mtime_ns) for path in Path("killed").glob(f"results/runs/rl-*/{name}")}
 
 
-@pytest.mark.parametrize("kills", [6, exhaustive(20)])
+@pytest.mark.parametrize("kills", [3, exhaustive(20)])
 def test_a_smoke_study_has_the_same_weights_locally_on_slurm_and_after_kills(turnlab, slurm, kills):  # T11, L2, L4
     assert turnlab(f"{SMOKE} out=local")[0] == 0
     weights = column("local", "weights_sha256")

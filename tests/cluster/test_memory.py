@@ -29,7 +29,7 @@ def config_of(model, settings):
     [
         (SMALL, {}),
         exhaustive(LARGE, FSDP),
-        (LARGE, LORA),
+        exhaustive(LARGE, LORA),
         exhaustive(SMALL, LORA),
         exhaustive(LARGE, {}),
         exhaustive(LARGE, FSDP | PPO),

@@ -58,7 +58,7 @@ def test_every_study_runs_at_the_smoke_scale(turnlab, figures):
 @pytest.mark.parametrize(
     "names",
     [
-        ["reward_sparsity", "task_diversity", "mm_grpo", "judge"],
+        ["reward_sparsity", "task_diversity", "mm_grpo"],
         exhaustive([name for name in shipped() if name not in OF_NO_PAPER]),
     ],
     ids=["some", "all"],
@@ -81,9 +81,8 @@ def test_a_paper_scale_runs_an_update_with_a_small_model(names):
         assert run.curve["grad_norm"][1] >= 0 and run.curve.get("mismatch", [0, 0])[1] < 0.05, study
 
 
-@pytest.mark.parametrize(
-    "env", ["alfworld env.task=examine", exhaustive(f"swe env.data={SWE_EXAMPLE} env.test_tasks=1")]
-)
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("env", ["alfworld env.task=examine", f"swe env.data={SWE_EXAMPLE} env.test_tasks=1"])
 def test_a_published_model_takes_a_warm_start_and_an_update(turnlab, env):
     """It wins nothing, so a reward of our own tells its episodes apart."""
     Path("lengthy.py").write_text("def paid(episode):\n    return sum(episode.turns[0].action.tokens) / 1e5\n")

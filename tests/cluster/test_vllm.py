@@ -95,7 +95,8 @@ def test_after_an_update_vllm_samples_from_the_new_weights(tasks, tmp_path, publ
     wait_for(lambda: not any(server.is_running() and server.status() != "zombie" for server in started))
 
 
-@pytest.mark.parametrize("rank", [None, exhaustive(4)])
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("rank", [None, 4])
 def test_vllm_samples_from_screenshots_as_the_trainer_scores_them_before_and_after_new_weights(rank):
     settings = {"env__observe": "screenshot", "env__instructions": "", "env__max_steps": 2, "context__k": 2}
     settings |= {"policy__image_tiles": False, "policy__max_new_tokens": 40, "context__max_tokens": 512}
