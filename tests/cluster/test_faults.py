@@ -36,10 +36,10 @@ def test_a_smoke_study_has_the_same_weights_locally_on_slurm_and_after_kills(tur
     weights = column("local", "weights_sha256")
     assert len(weights) == 12
 
-    assert turnlab(f"{SMOKE} out=slurm launcher=slurm launcher.pack=3")[0] == 0
+    assert turnlab(f"{SMOKE} out=slurm launcher=slurm launcher.pack=2")[0] == 0
     assert column("slurm", "weights_sha256") == weights
     tasks = {log.name.split("_")[1] for log in Path("slurm").rglob("*_*_0_log.out")}
-    assert tasks == {"0", "1", "2"}  # four packs of runs were split at MaxArraySize
+    assert tasks == {"0", "1", "2"}  # six packs of runs were split at MaxArraySize
 
     line, rng = f"{SMOKE} out=killed train.checkpoint_seconds=0", random.Random(0)
     for kill in range(kills):
@@ -82,6 +82,7 @@ def test_a_full_disk_is_named_and_loses_nothing():
     done = isolated(
         "-m",
         f"""
+        export PYTHONDONTWRITEBYTECODE=1  # or the snapshot would grow
         mount -t tmpfs -o size={code + 2100}k none disk  # room for the snapshot and one model
         turnlab study=s.yaml out=disk launcher.workers=1; echo "first: $?"
         mount -o remount,size=50m disk
