@@ -7,6 +7,8 @@ factors:
   env.observe: [screenshot, blank]
   env.task: [click-test, click-dialog]
 baseline: {env.observe: blank}
+primary:
+  - {arm: screenshot, against: blank}
 test_sets:
   test: {env.remember: false}  # every test episode is played in the browser
 

@@ -10,6 +10,9 @@ factors:
     trained: {reward.source: judge}
     weak: {reward.source: judge, judge.tasks: 100}  # the same training, on few labels
 baseline: {paid_by: truth}
+primary:
+  - {arm: truth, against: trained}
+  - {arm: trained, against: weak}
 margin: 0.05
 
 scales:

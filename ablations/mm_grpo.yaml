@@ -17,6 +17,13 @@ factors:
     three_epochs: {algo.epochs: 3}
     mean_over_turns: {algo.turns: mean}
 baseline: {recipe: full}
+primary:
+  - {arm: full, against: no_warm_start}
+  - {arm: full, against: no_dynamic_sampling}
+  - {arm: full, against: no_feedback}
+  - {arm: full, against: fixed_steps}
+  - {arm: full, against: one_epoch}
+  - {arm: full, against: mean_over_turns}
 margin: 0.05
 
 scales:

@@ -11,6 +11,9 @@ factors:
     replay: {sft: {demos: 300, epochs: 0}, algo.demo_share: 0.25}
     both: {sft: {demos: 300, epochs: 4}, algo.demo_share: 0.25}
 baseline: {recipe: a2c}
+primary:
+  - {arm: cloning, against: a2c}
+  - {arm: replay, against: a2c}
 margin: 0.05
 
 scales:

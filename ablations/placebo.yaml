@@ -8,6 +8,8 @@ factors:
     shuffled: {reward.shuffle: true}
   algo: [ppo, grpo, rloo, mm_grpo]
 baseline: {rewards: shuffled}  # within each algorithm
+primary:
+  - {arm: real, against: shuffled}
 seeds: 5
 test_sets:
   test: {}

@@ -13,6 +13,11 @@ factors:
     no_filter: {algo: {perplexity_low: null, perplexity_high: null}}
     failures_kept: {algo.replay: all}
 baseline: {recipe: full}
+primary:
+  - {arm: full, against: no_curriculum}
+  - {arm: full, against: no_kl}
+  - {arm: full, against: no_replay}
+  - {arm: full, against: no_filter}
 margin: 0.05
 
 scales:

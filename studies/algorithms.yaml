@@ -1,4 +1,4 @@
-question: Tuned alike, does any other algorithm learn better or worse than PPO, on short quests or on long ones?
+question: Tuned alike, does any other algorithm learn better than PPO, over short quests and long ones?
 
 factors:
   algo: [ppo, grpo, rloo, mm_grpo, reinforce_pp]
@@ -6,6 +6,11 @@ factors:
     short: {env.task: w2-o3-q4}
     long: {env.task: w4-o6-q8}
 baseline: {algo: ppo}  # on each quest
+primary:
+  - {arm: grpo, against: ppo}
+  - {arm: rloo, against: ppo}
+  - {arm: mm_grpo, against: ppo}
+  - {arm: reinforce_pp, against: ppo}
 margin: 0.05
 threshold: 0.5
 

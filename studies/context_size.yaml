@@ -10,6 +10,10 @@ factors:
     no_reasoning: {context.reasoning: false}
     none: {context: {reasoning: false, actions: false, feedback: false}}  # the control: a cue out of reach wins 25%
 baseline: {context.k: 1}
+primary:
+  - {arm: {context.k: 2, history: none}, against: {context.k: 1, history: none}, test_set: cue_1_back}
+  - {arm: {context.k: 4, history: none}, against: {context.k: 2, history: none}, test_set: cue_3_back}
+  - {arm: {context.k: 1, history: whole}, against: {context.k: 1, history: no_reasoning}, test_set: cue_3_back}
 margin: 0.05
 test_sets:
   cue_1_back: {env.task: recall-cue-1}  # within reach of K = 2

@@ -8,6 +8,10 @@ factors:
     actions: {}  # with its last move in view, it can tell which exit it came in by
     none: {context.actions: false}
 baseline: {context.k: 1}  # within each kind of history
+primary:
+  - {arm: {context.k: 2, history: none}, against: {context.k: 1, history: none}}
+  - {arm: {context.k: 4, history: none}, against: {context.k: 2, history: none}}
+  - {arm: {context.k: 1, history: actions}, against: {context.k: 1, history: none}}
 margin: 0.05
 seeds: 5
 

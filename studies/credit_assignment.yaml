@@ -4,6 +4,16 @@ factors:
   algo: [grpo, ppo, rloo, dapo, dr_grpo, gspo, cispo, gigpo, rebn, turn_ppo]
   reward.density: [sparse, dense]
 baseline: {algo: grpo}  # within each density
+primary:
+  - {arm: ppo, against: grpo}
+  - {arm: rloo, against: grpo}
+  - {arm: dapo, against: grpo}
+  - {arm: dr_grpo, against: grpo}
+  - {arm: gspo, against: grpo}
+  - {arm: cispo, against: grpo}
+  - {arm: gigpo, against: grpo}
+  - {arm: rebn, against: grpo}
+  - {arm: turn_ppo, against: grpo}
 threshold: 0.5
 seeds: 5
 

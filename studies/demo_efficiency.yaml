@@ -16,6 +16,8 @@ factors:
     social-media: {env.max_steps: 4}
     email-inbox: {env.max_steps: 6}
 baseline: {method: bc_1000}
+primary:
+  - {arm: wge_10, against: bc_1000}
 margin: 0.05
 
 scales:

@@ -2,6 +2,10 @@ question: Does it matter whether an agent trains with more rooms, more dead ends
 
 base:
   algo: ppo
+primary:
+  - {arm: w8-o3-q4, against: w2-o3-q4, test_set: w8-o3-q4}
+  - {arm: w2-o12-q4, against: w2-o3-q4, test_set: w2-o12-q4}
+  - {arm: w8-o12-q4, against: w2-o3-q4, test_set: w4-o6-q8}
 margin: 0.05
 
 scales:
@@ -45,6 +49,11 @@ scales:
         everything: {env: {level: 106, distractors: 6}}
     test_sets: *worlds
     baseline: {world: plain}
+    primary:
+      - {arm: large, against: plain, test_set: large}
+      - {arm: dead_ends, against: plain, test_set: dead_ends}
+      - {arm: objects, against: plain, test_set: objects}
+      - {arm: everything, against: plain, test_set: plain}
     report:
       labels: {world: trained on, dead_ends: dead ends}
       published: null

@@ -8,6 +8,9 @@ test_sets:
   own_limit: {}
   same_limit: {env.max_steps: 12}
 baseline: {env.max_steps: 12}
+primary:
+  - {arm: {env.max_steps: 16}, against: {env.max_steps: 6}, test_set: same_limit}
+  - {arm: {env.max_steps: 16}, against: {env.max_steps: 6}, test_set: own_limit}
 margin: 0.05
 threshold: 0.5
 

@@ -13,6 +13,11 @@ arms:
   discounted: {algo.gamma: 0.99}
   myopic: {algo.gamma: 0.9}
 baseline: default
+primary:
+  - {arm: kl_low, against: kl_high}
+  - {arm: hot, against: cool}
+  - {arm: fast, against: slow}
+  - {arm: default, against: myopic}
 margin: 0.05
 threshold: 0.5
 

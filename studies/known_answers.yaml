@@ -31,6 +31,10 @@ factors:
     distraction_6: {env: {task: distraction, length: 6}, reward.density: native, algo.lr: 2e-4, train.updates: 50}
     distraction_6_discounted:
       {env: {task: distraction, length: 6}, reward.density: native, algo.lr: 2e-4, train.updates: 50, algo.gamma: 0.5}
+primary:
+  - {arm: long_lock_dense, against: long_lock}
+  - {arm: cue_in_view, against: cue_out_of_view}
+  - {arm: delay_1, against: delay_2}
 seeds: 5
 
 report:

@@ -1,9 +1,12 @@
-question: Does paying for progress, and not only for a win, help a multi-turn agent learn?
+question: Does paying for progress (dense reward), and not only for a win (sparse reward), help a multi-turn agent learn?
 
 factors:
   reward.density: [sparse, milestones, dense]
   algo: [ppo, grpo, rloo]
 baseline: {reward.density: sparse}  # within each algorithm
+primary:
+  - {arm: {reward.density: dense}, against: {reward.density: sparse}}
+  - {arm: {reward.density: dense}, against: {reward.density: sparse}, metric: auc}
 seeds: 5
 
 search:

@@ -9,6 +9,11 @@ test_sets:
   in_domain: {}
   transfer: {env.task: w4-o6-q8}
 baseline: {budget.sft_share: 0.6}  # the Guide's best
+primary:
+  - {arm: {budget.sft_share: 0.6}, against: {budget.sft_share: 0}, test_set: in_domain}
+  - {arm: {budget.sft_share: 0.6}, against: {budget.sft_share: 1}, test_set: in_domain}
+  - {arm: {budget.sft_share: 0.6}, against: {budget.sft_share: 0}, test_set: transfer}
+  - {arm: {budget.sft_share: 0.6}, against: {budget.sft_share: 1}, test_set: transfer}
 margin: 0.05
 
 scales:

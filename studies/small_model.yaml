@@ -4,6 +4,10 @@ base:
   reward.density: dense
   algo: {name: grpo, group_size: 4}
 
+primary:
+  - {arm: full, against: untrained}
+  - {arm: lora, against: untrained}
+
 scales:
   smoke:
     seeds: 2
@@ -37,6 +41,8 @@ scales:
         real: {reward.shuffle: false}
         shuffled: {reward.shuffle: true}
     baseline: {rewards: shuffled}
+    primary:
+      - {arm: real, against: shuffled}
     report:
       curves: [success]
 

@@ -13,6 +13,11 @@ arms:
   calls_10: {reward.density: native, env.max_steps: 10}
   calls_25: {reward.density: native, env.max_steps: 25}
 baseline: {paid_by: test_share}
+primary:
+  - {arm: test_share, against: binary}
+  - {arm: test_share, against: judge}
+  - {arm: test_share, against: calls_10}
+  - {arm: test_share, against: calls_25}
 margin: 0.05
 
 scales:

@@ -9,6 +9,9 @@ factors:
     four: {env.task: examine+clean+heat+cool}  # the Guide's "cook" is read as clean
     six: {env.task: all}
 baseline: {types: one}
+primary:
+  - {arm: four, against: one}
+  - {arm: six, against: one}
 margin: 0.05
 test_sets:
   test: {env.task: all}

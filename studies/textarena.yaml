@@ -6,6 +6,8 @@ base:
 factors:
   reward.density: [sparse, native]
 baseline: {reward.density: sparse}
+primary:
+  - {arm: native, against: sparse}
 margin: 0.05
 seeds: 5
 

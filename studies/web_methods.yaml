@@ -13,6 +13,13 @@ factors:
     ppo: {algo: {name: ppo, group_size: 1}}
     mm_grpo: {algo: mm_grpo}
 baseline: {method: sft}
+primary:
+  - {arm: filtered_bc, against: sft}
+  - {arm: awr, against: sft}
+  - {arm: digirl, against: sft}
+  - {arm: webrl, against: sft}
+  - {arm: ppo, against: sft}
+  - {arm: mm_grpo, against: sft}
 
 scales:
   smoke:
@@ -45,6 +52,12 @@ scales:
         ppo: {algo: {name: ppo, group_size: 1}}
         mm_grpo: {algo: {name: mm_grpo, group_size: 4}}
     baseline: {method: webrl}
+    primary:
+      - {arm: webrl, against: filtered_bc}
+      - {arm: webrl, against: awr}
+      - {arm: webrl, against: digirl}
+      - {arm: webrl, against: ppo}
+      - {arm: webrl, against: mm_grpo}
     margin: 0.05
     search:
       per: [method]

@@ -10,6 +10,12 @@ PARTS = ("sampling", "environments", "training", "weight_sync")
 GB = 2**30  # as nvidia-smi and SLURM count it
 
 
+def duration(seconds: float) -> str:
+    if seconds < 90:
+        return f"{seconds:.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"
+
+
 class Stopwatch:
     def __init__(self) -> None:
         self.seconds = dict.fromkeys(PARTS, 0.0)

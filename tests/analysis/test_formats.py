@@ -65,8 +65,8 @@ def check_scores(report):
 def check_page(page_file):
     with sync_playwright() as playwright, offline_page(playwright, page_file, 420) as page:
         assert page.inner_text("h1") == "Is <b>this</b> text?"
-        assert page.inner_text("h1 + p").endswith("The measure is steps.")
-        assert page.locator("table").first.locator("tr td:first-child").all_inner_texts() == ["reinforce_pp", NASTY]
+        assert page.inner_text("h1 + p").endswith(f"'{NASTY}' in steps.")
+        assert page.locator("table").nth(1).locator("tr td:first-child").all_inner_texts() == ["reinforce_pp", NASTY]
         assert page.eval_on_selector_all("img", "all => all.map(each => each.naturalWidth)") == [7 * 144] * 6
         assert all(
             "over seeds" in text or "of their mean" in text for text in page.locator("figcaption").all_inner_texts()

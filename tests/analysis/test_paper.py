@@ -21,12 +21,12 @@ def test_two_seeds_are_shown_as_they_are(tmp_path):
     results = made_up({"a": [0.3, 0.34], "b": [0.0, 0.74]})
     with without_rendering():
         page = write_report(results, tmp_path)
-    assert page.tables[0].rows[1][3:5] == ["37.0 [0.0, 74.0]", "+12.0 [-25.0, +49.0]"]
+    assert page.tables[0].rows[1][3:7] == ["37.0 [0.0, 74.0]", "0.0", "74.0", "+12.0 [-25.0, +49.0]"]
     assert "Brackets hold each seed's own value" in page.tables[0].caption
-    assert page.answer.endswith("the widest gap is 5.0 points (by seed: -30.0, 40.0).")
+    assert page.reading_order()[0].rows[0][-3] == "+5.0 [-30.0, +40.0]"
     assert "470" not in (tmp_path / "table.md").read_text()
     row = read_csv(tmp_path / "summary.csv")[1]
-    assert float(row["ci_high"]) == pytest.approx(0.37 + 4.701, abs=1e-3) and not any("by seed" in name for name in row)
+    assert float(row["ci_high"]) == 1 and not any("by seed" in name for name in row)
 
 
 def test_no_table_or_figure_has_an_interval_of_two_seeds():

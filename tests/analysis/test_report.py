@@ -134,10 +134,7 @@ def test_a_margin_gives_equivalence_and_the_page_opens_with_the_answer(tmp_path)
         ("better", False),
         ("undecided", True),
     ]
-    assert (tmp_path / "table.md").read_text().split("\n\n")[1] == (
-        "'c' beats 'a' by 20.0 ± 2.6 points, the largest difference found; "
-        "of 3 comparisons, 1 shows a difference, 1 shows equivalence within ±5 points and 1 is undecided."
-    )
+    assert (tmp_path / "table.md").read_text().split("\n\n")[1].startswith("**Yes: 'reward.density=c' beats ")
 
 
 def test_main_effects_and_interactions_by_hand(tmp_path):
@@ -157,19 +154,6 @@ def test_main_effects_and_interactions_by_hand(tmp_path):
     assert not effects.grid(View(results))
 
 
-@pytest.mark.parametrize(("better", "said"), [("higher", "'b' beats 'a'"), ("lower", "'a' beats 'b'")])
-def test_the_headline_gives_a_decided_main_effect_that_no_single_comparison_shows(tmp_path, monkeypatch, better, said):
-    monkeypatch.setattr(figures, "figures", lambda *data: [])
-    results = made_up({"ax": [0.2] * 3, "bx": [0.3, 0.5, 0.71], "ay": [0.2] * 3, "by": [0.7, 0.49, 0.3]})
-    results.factors, results.comparisons, results.report.better = ["f", "g"], [("bx", "ax"), ("by", "ay")], better
-    for name, arm in results.arms.items():
-        arm["levels"] = dict(zip("fg", name, strict=True))
-    assert write_report(results, tmp_path).answer.startswith(
-        f"Averaged over the other factors, f has a main effect: {said} by 30.0 ± 1.2 points. "
-        "Between single arms, no difference is established"
-    )
-
-
 def test_the_area_and_the_episodes_to_a_threshold_by_hand():
     results = made_up({"a": [0.5] * 3})
     for run, curve in zip(results.runs, ([0, None, 0.8, 1], [0, None, 0.4, 0.6], [0, None, 0, 0]), strict=True):
@@ -182,7 +166,7 @@ def test_the_area_and_the_episodes_to_a_threshold_by_hand():
 def test_an_arm_where_only_some_seeds_learn_gets_a_warning():  # S3
     results = made_up({"all": [0.6, 0.9, 0.7], "none": [0.25, 0.31, 0.2], "some": [0.26, 0.9, 0.22]})
     found = [(flag.code, flag.arm, flag.message.partition(".")[0]) for flag in flags(View(results))]
-    assert found == [("two_fates", "some", "1 of 3 learned")]
+    assert found == [("two_fates", "some", "1 of 3 seeds learned, and the rest did not")]
 
 
 def test_labels_stay_text(tmp_path):

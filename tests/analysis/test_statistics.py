@@ -9,7 +9,6 @@ from statsmodels.stats.weightstats import ttost_ind, ttost_paired
 
 from turnlab.analysis import across_tasks
 from turnlab.analysis.statistics import Estimate, holm, judge, seeds_needed
-from turnlab.study.sequential import looks
 
 A, B = np.array([3.0, 4.5, 4.1, 5.2, 3.3]), np.array([3.2, 4.0, 4.4, 4.7, 3.1])
 DRAWS = 600
@@ -35,7 +34,7 @@ def test_scores_that_do_not_vary_decide_nothing(paired):
     for b in ([0.1] * 3, [0.7] * 3, [0.5], []):
         each = difference([0.1] * 3, b, paired)
         assert judge([each], 0.05)[0].verdict == "undecided"
-        assert math.isnan(seeds_needed(each, 0.05, 1))
+        assert math.isnan(seeds_needed(each, 0.05, 0.05)) or seeds_needed(each, 0.05, 0.05) == 6  # for the sign test
 
 
 def test_a_gap_that_never_varies_gets_an_exact_test():
@@ -47,9 +46,9 @@ def test_a_gap_that_never_varies_gets_an_exact_test():
 def test_the_seeds_needed_are_those_of_a_power_analysis():
     for effect in (0.3, 0.5, 1):
         wanted = TTestPower().solve_power(effect, alpha=0.05 / 3, power=0.8)
-        assert seeds_needed(Estimate(effect, 4, 0.5, 3), None, 3) == math.ceil(wanted)
-    assert seeds_needed(Estimate(0, 4, 0.5, 3), None, 1) == math.inf
-    assert seeds_needed(Estimate(0.3, 4, 0.5, 3), 1, 1) < 20 < seeds_needed(Estimate(0.3, 4, 0.5, 3), None, 1)
+        assert seeds_needed(Estimate(effect, 4, 0.5, 3), None, 0.05 / 3) == math.ceil(wanted)
+    assert seeds_needed(Estimate(0, 4, 0.5, 3), None, 0.05) == math.inf
+    assert seeds_needed(Estimate(0.3, 4, 0.5, 3), 1, 0.05) < 20 < seeds_needed(Estimate(0.3, 4, 0.5, 3), None, 0.05)
 
 
 @pytest.fixture(params=["normal", "td3"])
@@ -75,27 +74,6 @@ def test_false_verdicts_are_rare_and_real_gaps_are_found(population, paired):  #
     assert rate(("better", "worse"), 5, 0, arms=4) < AT_MOST
     assert rate(("equivalent",), 10, 1, margin=1) < AT_MOST
     assert rate(("better",), 10, 2) >= 0.9
-
-
-def test_adding_seeds_until_a_verdict_keeps_the_error_rate(population):  # S6
-    rng, counts = np.random.default_rng(0), looks(20)
-
-    def rate(verdicts, gap, arms=2, margin=None, allowed=4):
-        found = 0
-        for first, *others in rng.choice(population, (DRAWS, arms, counts[-1])):
-            for count in counts:
-                family = [Estimate.of_mean((other + gap - first)[:count]) for other in others]
-                said = {finding.verdict for finding in judge(family, margin, allowed)}
-                if "undecided" not in said:
-                    break
-            found += not said.isdisjoint(verdicts)
-        return found / DRAWS
-
-    assert counts == [5, 10, 15, 20]
-    assert rate(("better", "worse"), 0) < AT_MOST < rate(("better", "worse"), 0, allowed=1)
-    assert rate(("better", "worse"), 0, arms=3, margin=1) < AT_MOST
-    assert rate(("equivalent",), 1, margin=1) < AT_MOST
-    assert rate(("better",), 2) >= 0.9
 
 
 def test_measures_across_tasks_by_hand():

@@ -21,7 +21,7 @@ SMOKE = "study=reward_sparsity scale=smoke reward.density=dense"
 def test_a_study_is_repeatable_and_cached(turnlab):
     status, output = turnlab(f"{SMOKE} out=a launcher.workers=2")
     assert status == 0
-    assert "steps per reward" in output
+    assert "steps/reward" in output and len(output.splitlines()) < 40
     assert column("a", "status") == ["done"] * 6
     assert len(set(column("a", "weights_sha256"))) == 6
     (report,) = Path("a/reports/reward_sparsity").glob("smoke-*")

@@ -35,7 +35,7 @@ def test_the_tutorial_finds_the_gamed_reward_and_its_bundle_repeats_in_a_fresh_i
     ):
         assert said in output
     assert re.search(r"=== base, seed 0; update 30, group 0, episode 0: ", output)
-    assert "beats 'each good move'" in output
+    assert "Yes: 'win only' beats 'each good move'" in output
 
     with sync_playwright() as playwright, offline_page(playwright, Path("reports/pay/cpu/index.html"), 1200) as page:
         page.click("text=Training episodes")

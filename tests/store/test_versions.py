@@ -99,7 +99,7 @@ def test_arms_that_ran_on_different_code_get_no_verdict_until_they_are_redone_or
     assert "4 runs, 4 to run" in turnlab("plan study=s.yaml redo=stale")[1]
 
     status, output = turnlab("study=s.yaml")
-    assert status == 0 and "There is no verdict: the arms ran on different code." in output
+    assert status == 0 and "No answer: edits to the code" in output
     (row,) = read_csv(REPORT / "comparisons.csv")
     assert (row["verdict"], row["p_adjusted"], row["ci_low"]) == ("withheld", "", "")
     assert float(row["diff"]) == (0 if name == "names.py" else 0.75)
@@ -153,7 +153,7 @@ def test_other_ways_of_depending_on_a_file(turnlab, way):
     assert turnlab(f"{line} env.side=0")[0] == 0
     edit()
     assert "other code" in turnlab(f"plan {line}")[1]
-    assert "There is no verdict: the arms ran on different code." in turnlab(line)[1]
+    assert "No answer: edits to the code" in turnlab(line)[1]
     assert "_code]" not in turnlab(f"{line} redo=stale")[1]
 
 
@@ -209,4 +209,4 @@ def test_only_the_comparisons_that_the_edit_touches_are_withheld_and_every_main_
     report = Report(results)
     assert [verdict == "withheld" for verdict in report.data["comparisons"].verdict] == [False, False, True]
     assert list(report.data["effects"].verdict) == ["withheld"] * 3
-    assert report.page().answer.endswith("1 more got no verdict, since the arms ran on different code.")
+    assert list(report.data["answer"].verdict) == ["withheld"]  # x's main effect takes in every arm

@@ -128,7 +128,7 @@ def test_the_file_chooses_the_pairs(design, pairs, expected):
         ("order: ppo", "must be a list"),
         ("metric: entropie", "Did you mean 'entropy'"),
         ("metric: pass@4", "needs eval.attempts=4"),
-        ("metric: kl, better: lower, by: length", "whole training batches"),
+        ("metric: kl, better: lower, by: length", "during training"),
         ("metric: steps", "say which is better"),
         ("limits: [0, 100]", "rates from 0 to 1"),
         ("better: up", "Valid: higher, lower"),

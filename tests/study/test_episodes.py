@@ -169,9 +169,9 @@ def test_a_run_under_way_can_be_followed_and_read(out, turnlab, tmp_path):
 
 
 def test_run_shows_its_runs_as_they_go(out, turnlab, monkeypatch):
-    monkeypatch.setattr("turnlab.launch.progress.LIVE_SECONDS", 0)
+    monkeypatch.setattr("turnlab.launch.progress.LOG_SECONDS", 0)
     Path("slow.py").write_text("import time\ndef paid(episode):\n    time.sleep(0.15)\n    return 1")
-    output = turnlab(f"study={out}/s.yaml algo=grpo seeds=1 reward.function=slow:paid")[1]
+    output = turnlab(f"study={out}/s.yaml algo=grpo seeds=1 reward.function=slow:paid verbose=true")[1]
     assert "\n  algo=grpo, seed 0: update 1, reward 1, validation 0%, KL " in output
     assert "; update 3, reward 1, " in output and "WARNING: no_signal" in output
 

@@ -28,7 +28,7 @@ def test_each_verdict_goes_by_the_mean_over_seeds():
     report = Report(results)
     assert list(report.data["predictions"].verdict) == [verdict for _, verdict in cases]
     assert report.data["predictions"]["mean"][3] == pytest.approx(0.3)
-    assert report.page().answer.startswith("3 of 6 predictions hold, and 2 FAIL.")
+    assert report.page().answer.sentence.startswith("No: 3 of 6 predictions hold, and 2 FAIL.")
     assert list(report.data["warnings"].query("code == 'prediction_failed'").arm) == ["a", "b"]
 
 

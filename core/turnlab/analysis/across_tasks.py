@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from turnlab.analysis.statistics import Estimate
+from turnlab.analysis.statistics import RATE, Estimate
 
 Grids = Mapping[str, np.ndarray]  # by arm
 
@@ -39,7 +39,7 @@ def improvements(grids: Grids, pairs: Sequence[tuple[str, str]], better: str) ->
         probability_of_improvement(sign * grids[a], sign * grids[b]) if {a, b} <= grids.keys() else unknown
         for a, b in pairs
     ]
-    return pd.DataFrame([chance.columns("improvement") for chance in chances])
+    return pd.DataFrame([chance.within(RATE).columns("improvement") for chance in chances])
 
 
 def profiles(grids: Grids) -> dict[str, pd.DataFrame]:

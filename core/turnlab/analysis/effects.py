@@ -14,7 +14,7 @@ import pandas as pd
 from turnlab.analysis import frames
 from turnlab.analysis.comparisons import judged
 from turnlab.analysis.mixed_code import MixedCode
-from turnlab.analysis.statistics import Estimate
+from turnlab.analysis.statistics import Estimate, of_differences
 from turnlab.analysis.view import View
 from turnlab.store.results import MAX_DRAWN
 
@@ -38,7 +38,8 @@ def effects(view: View) -> pd.DataFrame:
     for test_set in view.test_sets if levels else []:
         by_seed = pd.DataFrame(frames.finals(results, test_set), dtype=float)[list(view.grid)].dropna().to_numpy()
         for term in terms:
-            family.append(Estimate.of_mean(by_seed @ _weights(view, levels, dict(term))))
+            low, high = (len(term) * bound for bound in of_differences(frames.bounds(view.metric)))
+            family.append(Estimate.of_mean(by_seed @ _weights(view, levels, dict(term))).within((low, high)))
             names = (_name(factor, level, levels[factor][0]) for factor, level in term)
             labels = (f"{view.word(f)}: {view.level(f, level)} − {view.level(f, levels[f][0])}" for f, level in term)
             label = " × ".join(f"({each})" if len(term) > 1 else each for each in labels)
@@ -50,23 +51,6 @@ def effects(view: View) -> pd.DataFrame:
     )
     signs = np.where(found["diff"] > 0, "positive", "negative")  # an interaction is neither good nor bad
     return found.assign(verdict=found.verdict.mask(crossed, signs))
-
-
-def headline(view: View, found: pd.DataFrame) -> str:
-    """The largest decided main effect of each factor that has one, in a sentence. Empty where there is none."""
-    levels, said = grid(view), []
-    decided = found[found.verdict.isin(["better", "worse"])]
-    for factor, (first, *others) in levels.items():
-        level_of = {_name(factor, level, first): level for level in others}
-        if (own := decided[decided.effect.isin(level_of)]).empty:
-            continue
-        top = own.iloc[own["diff"].abs().argmax()]
-        ahead, behind = (level_of[top.effect], first) if top.verdict == "better" else (first, level_of[top.effect])
-        gap = view.unit.gap(top)
-        where = f" on {view.word(top.test_set)}" * (len(view.test_sets) > 1)
-        ahead, behind = view.level(factor, ahead), view.level(factor, behind)
-        said.append(f"{view.word(factor)} has a main effect: '{ahead}' beats '{behind}' by {gap}{where}")
-    return f"Averaged over the other factors, {'; and '.join(said)}." if said else ""
 
 
 def _name(factor: str, level: str, first: str) -> str:

@@ -68,7 +68,7 @@ def figures(view: View, data: Data, grids: across_tasks.Grids, across: str) -> I
     published = f" {view.published_note()}" if any(map(view.published, view.test_sets)) else ""
     yield Drawing("scores", f"{measure} on {where}. {plots.SEEDS}{published}", partial(_scores, view, layout, data))
     if data["comparisons"].ci_low.notna().any() and len(view.pairs) <= MAX_DRAWN:
-        caption = f"Differences on {where}, paired by seed. {plots.WHISKERS}"
+        caption = f"Exploratory: differences on {where}, paired by seed. {plots.WHISKERS}"
         yield Drawing("differences", caption, partial(_differences, view, data["comparisons"]))
     yield from _heat_maps(view, data, f"{measure} on {where}")
 
@@ -123,16 +123,17 @@ def _scores(view: View, layout: _Layout, data: Data, width: float) -> Figure:
     figure, axes = plots.rows_figure(width, list(map(view.arm, layout.arms)), _titles(view), view.measure())
     start, scale = data["summary"].set_index(["arm", "test_set"]).start, view.unit.factor
     drawn: list[float] = []
+    bounds = _bounds(view.metric)
     for axis, test_set in zip(axes, view.test_sets, strict=True):
         finals, published = frames.finals(view.results, test_set), view.published(test_set)
         for row, arm in enumerate(layout.arms):
-            plots.seeds_in_row(axis, row, [scale * score for score in finals[arm].values()], layout.looks[arm])
+            plots.seeds_in_row(axis, row, [scale * score for score in finals[arm].values()], layout.looks[arm], bounds)
         rows = range(len(layout.arms))
         axis.plot([scale * start[arm, test_set] for arm in layout.arms], rows, **BEFORE)
         axis.plot([scale * published.get(arm, math.nan) for arm in layout.arms], rows, **PUBLISHED)
         drawn += [scale * score for arm in layout.arms for score in (*finals[arm].values(), start[arm, test_set])]
         drawn += [scale * score for score in published.values()]
-    axes[0].set(xlim=_limits(view) if view.options.limits else plots.around(drawn, _bounds(view.metric)))
+    axes[0].set(xlim=_limits(view) if view.options.limits else plots.around(drawn, bounds))
     shown = any(map(view.published, view.test_sets))
     plots.seeds_key(figure, {"before RL": BEFORE} | ({"published": PUBLISHED} if shown else {}))
     return figure
@@ -224,7 +225,7 @@ def _judged(view: View, runs: pd.DataFrame, width: float) -> Figure:
         axis, own = figure.add_subplot(down, across, index + 1), runs[runs.arm == arm]
         for metric, look in looks.items():
             seeds = own.pivot(index="update", columns="seed", values=metric).ffill()
-            plots.band(axis, own.groupby("update").episodes.mean(), 100 * seeds.to_numpy(), look)
+            plots.band(axis, own.groupby("update").episodes.mean(), 100 * seeds.to_numpy(), look, _bounds(metric))
         axis.set(title=plots.wrapped(view.arm(arm), width / across - 0.2), xlabel=AXES["episodes"])
         axis.set(ylabel="" if index % across else IN_TRAINING["success"])
     plots.follow_lines(figure.axes, _bounds("success"))
@@ -252,7 +253,8 @@ def _curves(view: View, layout: _Layout, runs: pd.DataFrame, metrics: list[str],
                 seeds = by_arm[arm].pivot(index="update", columns="seed", values=metric).dropna(how="all").ffill()
                 if len(seeds):
                     places = by_arm[arm].groupby("update")[x].mean()[seeds.index]
-                    plots.band(axis, places, (100 if is_rate(metric) else 1) * seeds.to_numpy(), layout.looks[arm])
+                    values = (100 if is_rate(metric) else 1) * seeds.to_numpy()
+                    plots.band(axis, places, values, layout.looks[arm], _bounds(metric))
             if index:
                 axis.sharey(grid[number, 0])
             name = IN_TRAINING.get(metric) or view.measure(metric)

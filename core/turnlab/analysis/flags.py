@@ -43,7 +43,24 @@ def as_frame(found: Sequence[Flag]) -> pd.DataFrame:
 
 
 def in_words(view: View, found: Sequence[Flag]) -> list[str]:
-    """A sentence for each. A message that several runs share is said once."""
+    """Return a sentence for each. A message that several runs share is said once."""
+    said = []
+    for code, messages in _messages_by_code(view, found).items():
+        said += [f"{message} [{code}]" for message in messages[:SHOWN]]
+        if len(messages) > SHOWN:
+            said.append(f"warnings.csv has {len(messages) - SHOWN} more of this kind. [{code}]")
+    return said
+
+
+def by_kind(view: View, found: Sequence[Flag]) -> list[str]:
+    """Return one line for each code: its first message, and how many more there are."""
+    return [
+        f"{first} [{code}{f', and {len(others)} more in warnings.csv' * bool(others)}]"
+        for code, (first, *others) in _messages_by_code(view, found).items()
+    ]
+
+
+def _messages_by_code(view: View, found: Sequence[Flag]) -> dict[str, list[str]]:
     seeds = {(run.arm, run.run_id): run.seed for run in view.results.runs}
     alike: dict[str, dict[str, list[Flag]]] = {}  # by code and message
     for flag in found:
@@ -53,15 +70,12 @@ def in_words(view: View, found: Sequence[Flag]) -> list[str]:
         seed = seeds.get((flag.arm or "", flag.run_id or ""))
         return view.arm(flag.arm or "") + ("" if seed is None else f", seed {seed}")
 
-    said = []
-    for code, messages in alike.items():
-        for message, own in list(messages.items())[:SHOWN]:
-            owners = [owner(flag) for flag in own if flag.arm]
-            who = "; ".join(owners[:3]) + (f"; and {len(owners) - 3} more" if len(owners) > 3 else "")
-            said.append(f"{who}: {message} [{code}]" if who else f"{message} [{code}]")
-        if len(messages) > SHOWN:
-            said.append(f"warnings.csv has {len(messages) - SHOWN} more of this kind. [{code}]")
-    return said
+    def with_owners(message: str, own: list[Flag]) -> str:
+        owners = [owner(flag) for flag in own if flag.arm]
+        who = "; ".join(owners[:3]) + (f"; and {len(owners) - 3} more" if len(owners) > 3 else "")
+        return f"{who}: {message}" if who else message
+
+    return {code: [with_owners(*each) for each in messages.items()] for code, messages in alike.items()}
 
 
 def _mixed_code(view: View) -> Iterator[Flag]:
@@ -134,10 +148,10 @@ def _two_fates(view: View) -> Iterator[Flag]:
         scores = [run.scores[test_set] for run in own if run.status in SCORED]
         gains = [(each["success"] or 0) - (each["success_start"] or 0) for each in scores]
         if gains and max(gains) >= 4 * LEARNED and min(gains) < LEARNED:
-            learned, where = sum(gain >= LEARNED for gain in gains), f" on {view.word(test_set)}" * (len(test_sets) > 1)
-            yield Flag(
-                "two_fates", f"{learned} of {len(gains)} learned{where}. Its interval is too narrow to trust.", arm
-            )
+            learned = sum(gain >= LEARNED for gain in gains)
+            where = f" on the test set '{view.word(test_set)}'" * (len(test_sets) > 1)
+            seen = f"{learned} of {len(gains)} seeds learned{where}, and the rest did not."
+            yield Flag("two_fates", f"{seen} Its interval is too narrow to trust.", arm)
 
 
 def _budgets(view: View) -> Iterator[Flag]:

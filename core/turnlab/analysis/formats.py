@@ -3,8 +3,10 @@
 import io
 import math
 import re
+from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import pandas as pd
 from rich import box
@@ -16,6 +18,9 @@ from turnlab.analysis import latex, maths, web_page
 from turnlab.analysis.comparisons import without_seeds
 from turnlab.analysis.page import Page, Table
 from turnlab.store.results import MAX_DRAWN
+
+BRIEF_ROWS, BRIEF_REASONS = 12, 6  # in the terminal, without verbose=true
+Item = TypeVar("Item")
 
 
 def publish(page: Page, folder: Path) -> None:
@@ -38,13 +43,28 @@ def publish(page: Page, folder: Path) -> None:
         (folder / name).write_text(text, encoding="utf-8", errors="replace")
 
 
-def show(page: Page, folder: Path) -> None:
-    print_tables(_opening(page), page.tables, page.notes)
+def show(page: Page, folder: Path, verbose: bool = False, command: str | None = None) -> None:
+    """End a command with the answer. `command` is the study's own, as its user typed it."""
+    _print_report(page, verbose, command or page.command)
     print(f"Report: {folder / 'index.html'}")
 
 
-def _opening(page: Page) -> str:
-    return "\n".join([page.question, page.answer, *(f"Warning: {each}" for each in page.warnings)])
+def _print_report(page: Page, verbose: bool, command: str, file: io.StringIO | None = None) -> None:
+    tables, warnings, reasons = page.tables, page.warnings, page.answer.reasons
+    if not verbose:
+        tables = [replace(tables[0], rows=_at_most(tables[0].rows, BRIEF_ROWS, lambda line: [line]))]
+        warnings = page.warnings_by_kind
+        reasons = _at_most(reasons, BRIEF_REASONS, lambda line: f"{line.capitalize()} in answer.csv.")
+    lines = [*page.notes, *(f"Warning: {each}" for each in warnings), "", page.question, page.answer.sentence]
+    lines += [f"- {reason}" for reason in reasons]
+    lines += filter(
+        None, [" ".join(page.answer.basis), f"{page.answer.next_step} {page.answer.next_command(command)}".strip()]
+    )
+    print_tables("", tables, lines, file)
+
+
+def _at_most(items: list[Item], count: int, rest: Callable[[str], Item]) -> list[Item]:
+    return items if len(items) <= count + 1 else [*items[:count], rest(f"and {len(items) - count} more")]
 
 
 def _plain_markdown(text: str) -> str:
@@ -60,7 +80,7 @@ def _escaped_markdown(text: str) -> str:
 def contents(pages: dict[str, Page]) -> str:
     """Markdown that lists reports, by their folders."""
     entries = (
-        f"## [{name}]({name}/table.md)\n\n{_plain_markdown(page.question)}\n\n{_plain_markdown(page.answer)}\n"
+        f"## [{name}]({name}/table.md)\n\n{_plain_markdown(page.question)}\n\n{_plain_markdown(page.answer.sentence)}\n"
         for name, page in pages.items()
     )
     return "\n".join(
@@ -69,20 +89,23 @@ def contents(pages: dict[str, Page]) -> str:
 
 
 def markdown(page: Page) -> str:
-    escape = _plain_markdown
+    escape, answer = _plain_markdown, page.answer
 
     def line(cells: list[str]) -> str:
         return f"| {' | '.join(map(escape, cells))} |"
 
     blocks = [
         f"# {escape(page.question)}",
-        escape(page.answer),
+        f"**{escape(answer.sentence)}**",
+        "\n".join(f"- {escape(reason)}" for reason in answer.reasons),
+        escape(" ".join(answer.basis)),
+        escape(f"{answer.next_step} {answer.next_command(page.command)}"),
         *(f"**Warning:** {escape(each)}" for each in page.warnings),
     ]
-    for table in page.tables:
+    for table in page.reading_order():
         rule = ["---" if column < table.text_columns else "---:" for column in range(len(table.header))]
         blocks += [escape(table.caption), "\n".join(map(line, [table.header, rule, *table.rows]))]
-    return "\n\n".join([*blocks, *map(escape, page.notes)]) + "\n"
+    return "\n\n".join(filter(None, [*blocks, *map(escape, page.notes)])) + "\n"
 
 
 def write_csv(frame: pd.DataFrame, path: Path) -> None:
@@ -104,7 +127,7 @@ def write_csv(frame: pd.DataFrame, path: Path) -> None:
 
 def as_text(page: Page) -> str:
     text = io.StringIO()
-    print_tables(_opening(page), page.tables, page.notes, text)
+    _print_report(page, True, page.command, text)
     return text.getvalue().strip()
 
 
@@ -117,16 +140,15 @@ def print_tables(title: str, tables: list[Table], notes: list[str], file: io.Str
     console = Console(file=file, markup=False, highlight=False, emoji=False, **plain)
     if not console.is_terminal:
         console.width = 200
-    console.print(f"\n{maths.converted(title)}", soft_wrap=True)
+    if title:
+        console.print(f"\n{maths.converted(title)}", soft_wrap=True)
     for table in tables:
         columns = [
             Column(maths.converted(name), justify="left" if index < table.text_columns else "right", overflow="fold")
             for index, name in enumerate(table.header)
         ]
         drawn = RichTable(*columns, box=box.SIMPLE_HEAD, show_edge=False, collapse_padding=True)
-        for row in table.rows[:MAX_DRAWN]:
+        for row in _at_most(table.rows, MAX_DRAWN, lambda line: [line]):
             drawn.add_row(*map(maths.converted, row))
-        if len(table.rows) > MAX_DRAWN:
-            drawn.add_row(f"and {len(table.rows) - MAX_DRAWN} more")
         console.print(f"\n{maths.converted(table.caption)}", drawn)
-    console.print("", *map(maths.converted, notes), sep="\n")
+    console.print("", *map(maths.converted, notes), sep="\n", soft_wrap=True)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
@@ -13,17 +14,19 @@ from typing import Any
 from filelock import FileLock
 
 from turnlab.analysis.page import Page
+from turnlab.analysis.register import Register
 from turnlab.store.episodes import EpisodeReader
 from turnlab.store.excerpts import PAGE_BYTES, excerpts
 from turnlab.store.files import Damaged, read_json, read_lines, write_json
 from turnlab.store.jobs import REASONING, Job
-from turnlab.store.metrics import is_logged
+from turnlab.store.metrics import is_of_test_tasks
 from turnlab.store.overlap import Overlap
-from turnlab.store.results import MAX_DRAWN, SCORED, Flag, Presentation, RunResult, StudyResults, read_run
+from turnlab.store.results import MAX_DRAWN, SCORED, Flag, Presentation, RunResult, StudyResults, read_run, short
 from turnlab.store.versions import Versions, other_code
 
-LATER = ("sources", "accepted", "predictions", "figure", "captions", "maths")  # than the first release
+LATER = ("sources", "accepted", "predictions", "figure", "captions", "maths", "primary")  # than the first release
 WHOLE_HEADER = "manifest-header"
+OF_ONE_SEED = ("sft-", "rl-", "merge-", "eval-")  # the stages that a further seed would add
 
 
 @dataclass
@@ -95,18 +98,19 @@ class Manifest:
     def results(self) -> StudyResults:
         report, flags, finished = Presentation(**self.header["report"]), list[Flag](), self.finished()
         runs = [self.read(run, flags) for run in self.runs]
-        reader = EpisodeReader(report.metric)
-        by_task = (
-            len(self.header["arms"]) <= MAX_DRAWN
-            or report.by
-            or not (report.metric == "success" or is_logged(report.metric))
-        )
+        primary = Register(self).read() if "primary" in self.header else None
+        metrics = [report.metric, *(each.metric for each in primary or [])]
+        reader = EpisodeReader([metric for metric in metrics if is_of_test_tasks(metric) and metric != "success"])
+        by_task = len(self.header["arms"]) <= MAX_DRAWN or report.by or reader.wanted
+        users = Counter(stage for run in self.runs for stage in run.stages(self.parents))
         versions, overlap = Versions(finished, Path(self.root)), Overlap(Path(self.root))
         for planned, run in zip(self.runs, runs, strict=True):
             if run.status not in SCORED:
                 continue
             stages = planned.stages(self.parents)
             run.versions = versions.of(stages)
+            own = (stage for stage in stages if stage.startswith(OF_ONE_SEED))
+            run.total_seconds = short(sum(finished.get(stage, {}).get("seconds", 0) / users[stage] for stage in own))
             for stage in stages:
                 stored = finished.get(stage, {}).get("warnings", [])
                 flags += [Flag(each["code"], each["message"], run.arm, run.run_id) for each in stored]
@@ -124,7 +128,7 @@ class Manifest:
         runs.sort(key=lambda run: order[run.arm])
         flags += [Flag("stale_code", message) for message in other_code(finished, Path(self.root))]
         origins = (result.get("provenance", {}) for stage, result in finished.items() if stage.startswith("rl-"))
-        header: dict[str, Any] = self.header | {"report": report}
+        header: dict[str, Any] = self.header | {"report": report, "primary": primary}
         if sources := self.header.get("sources"):
             used = (result.get("provenance", {}) for result in finished.values())
             read = {Path(name).name for each in used for name in (*each.get("files", {}), *each.get("copied", {}))}

@@ -3,7 +3,6 @@
 import pandas as pd
 
 from turnlab.analysis import frames
-from turnlab.analysis.comparisons import WITHHELD
 from turnlab.analysis.flags import turn_limit
 from turnlab.analysis.view import View
 from turnlab.store.results import MAX_DRAWN, SCORED
@@ -19,8 +18,6 @@ def notes(view: View, data: dict[str, pd.DataFrame]) -> list[str]:
         said.append("The arms are rewarded in different ways, so a higher reward need not mean better play.")
     if ((compared := data["comparisons"]).ci_high - compared.ci_low < 1e-12).any():
         said.append("Where every seed gives the same difference, p is that of an exact test, and 0 gets none.")
-    if results.looks:
-        said.append(_sequence(view, data["comparisons"]))
     if len(results.arms) > MAX_DRAWN:
         said.append(f"No figure can show {len(results.arms)} arms. Pin factors to report on {MAX_DRAWN} or fewer.")
     if len({run.seed for run in results.runs}) == 1:
@@ -58,7 +55,8 @@ def _weights_scored(view: View) -> list[str]:
 def _missing(view: View, data: dict[str, pd.DataFrame]) -> list[str]:
     results, said = view.results, []
     scored = [run for run in results.runs if run.status in SCORED]
-    lacking = sum(any(frames.headline(results, run, name)[1] is None for name in view.test_sets) for run in scored)
+    finals = [frames.finals(results, name) for name in view.test_sets]
+    lacking = sum(any(run.seed not in scores[run.arm] for scores in finals) for run in scored)
     if lacking:
         logged = ", ".join(name for name in data["curves"] if name.startswith("env/")) or "none"
         hint = f" The environment's metrics are: {logged}." * view.metric.startswith("env/")
@@ -67,17 +65,3 @@ def _missing(view: View, data: dict[str, pd.DataFrame]) -> list[str]:
         tags = ", ".join(name.removeprefix("tag/") for name in data["tasks"] if name.startswith("tag/")) or "none"
         said.append(f"No task has the tag '{tag}', so nothing is split by it. Their tags are: {tags}.")
     return said
-
-
-def _sequence(view: View, compared: pd.DataFrame) -> str:
-    looks, seeds = view.results.looks, len({run.seed for run in view.results.runs})
-    if not all(run.status in SCORED for run in view.results.runs):
-        how = f"is at {seeds} seeds, and decides nothing until they have all finished"
-    elif (compared.verdict == WITHHELD).any():
-        how = f"is at {seeds} seeds, and cannot decide while arms differ in their code"
-    elif not (compared.verdict == "undecided").any():
-        how = f"stopped at {seeds} seeds, with every comparison decided"
-        how += ", which tends to overstate differences" if seeds < looks[-1] else ""
-    else:
-        how = f"met its cap of {seeds} seeds" if seeds == looks[-1] else "calls for more seeds: run the study again"
-    return f"seeds=auto {how}. Each p allows for a look at {', '.join(map(str, looks))} seeds."

@@ -14,7 +14,7 @@ from matplotlib.figure import Figure
 from turnlab.analysis import across_tasks, comparisons, formats, plots
 from turnlab.analysis.comparisons import Rule, Unit
 from turnlab.analysis.outside import Scores, final_scores
-from turnlab.analysis.page import Page, Table
+from turnlab.analysis.page import Answer, Page, Table
 from turnlab.analysis.plots import Drawing
 from turnlab.analysis.statistics import Estimate
 from turnlab.settings import InputError, unknown
@@ -59,7 +59,7 @@ def write_comparison(scores: Scores, question: Question, folder: Path) -> None:
     figures = _figures(curves, by_seed, grids if tasked else {}, data["comparisons"], question)
     page = Page(
         question=f"Which arm has the {'highest' if rule.better == 'higher' else 'lowest'} {question.score}?",
-        answer=comparisons.answer(data["comparisons"], rule, unit),
+        answer=Answer(comparisons.tally(data["comparisons"], rule, unit)),
         commands={"To make this report": question.command},
         tables=_tables(data["summary"], data["comparisons"], question, unit, len(by_task.columns)),
         notes=notes,
@@ -69,7 +69,7 @@ def write_comparison(scores: Scores, question: Question, folder: Path) -> None:
     formats.publish(replace(page, notes=[*notes, *(f"Read {line}" for line in scores.how)]), folder)
     for line in scores.how:  # first, so that many files do not push the answer off the screen
         print("Read", "".join(letter if letter.isprintable() else " " for letter in line))
-    formats.show(page, folder)
+    formats.show(page, folder, verbose=True)
 
 
 def _pairs(arms: list[str], baseline: str | None) -> list[tuple[str, str]]:
@@ -154,7 +154,7 @@ def _tables(summary: pd.DataFrame, compared: pd.DataFrame, question: Question, u
         for row in compared.to_dict("records")
     ]
     header = ["arm", "against", *comparisons.HEADER, *["P(improvement)"] * (tasks > 1)]
-    caption = f"Differences, {comparisons.method(question.rule, unit)}"
+    caption = f"Differences, {comparisons.method(question.rule, unit, compared.to_dict('records'))}"
     made += [Table(caption, header, rows, 3)] * bool(rows)
     for table in made:
         table.caption += comparisons.brackets_note(itertools.chain(*table.rows))

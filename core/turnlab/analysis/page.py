@@ -1,5 +1,6 @@
 """What a report holds, whatever its format."""
 
+import shlex
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -15,9 +16,25 @@ class Table:
 
 
 @dataclass
+class Answer:
+    sentence: str  # yes, no or not yet
+    reasons: list[str] = field(default_factory=list)  # one for each primary comparison
+    basis: list[str] = field(default_factory=list)  # what they were measured on, and when they were chosen
+    next_step: str = ""  # what would settle those that are open
+    next_keys: list[str] | None = None  # the keys on seeds for a command that takes that step
+
+    def next_command(self, command: str) -> str:
+        """Return the study's command with those keys in place of its own."""
+        if self.next_keys is None:
+            return ""
+        replaced = ("seeds=", "max_seeds=") if self.next_keys else ()
+        return shlex.join([*(word for word in shlex.split(command) if not word.startswith(replaced)), *self.next_keys])
+
+
+@dataclass
 class Page:
     question: str
-    answer: str
+    answer: Answer
     commands: dict[str, str]  # by what each does
     tables: list[Table]
     notes: list[str]
@@ -25,8 +42,14 @@ class Page:
     name: str = "compare"  # for LaTeX's labels
     appendix: list[Table] = field(default_factory=list)
     episodes: dict[str, list[dict[str, Any]]] = field(default_factory=dict)  # samples, under a title for their run
-    warnings: list[str] = field(default_factory=list)  # reasons to doubt the rest, which every format puts first
+    warnings: list[str] = field(default_factory=list)  # reasons to doubt the rest, which follow the answer
+    warnings_by_kind: list[str] = field(default_factory=list)  # the same in one line for each code, for the terminal
+    command: str = ""  # that runs the study
     main_figure: str | None = None
     rollouts: list[dict[str, Any]] = field(default_factory=list)  # for the viewer
     sources: dict[str, Any] = field(default_factory=dict)  # as in `StudyResults`
     refuted: bool = False  # some prediction of the study file fails
+
+    def reading_order(self) -> list[Table]:
+        """Return the tables with those that sum up first. LaTeX keeps their order, since papers cite their numbers."""
+        return sorted(self.tables, key=lambda table: (table.name != "answer", table.name != "test_sets"))

@@ -45,11 +45,11 @@ def split(results: StudyResults, scores: pd.DataFrame) -> tuple[pd.DataFrame, pd
     parts = dict.fromkeys(key[:2] for key in seeds)
     rows = [
         {"arm": arm, "test_set": test_set, "tag": tag, "n": len(own)}
-        | Estimate.of_mean(list(own.values())).columns("mean", "")
+        | Estimate.of_mean(list(own.values())).within(frames.bounds(results.report.metric)).columns("mean", "")
         for (test_set, tag, arm), own in seeds.items()
     ]
     pairs = [(a, b, *part) for part in parts for a, b in results.comparisons]
-    family = [Estimate.difference(seeds.get((*p, a), {}), seeds.get((*p, b), {}), True) for a, b, *p in pairs]
+    family = [frames.difference(results, seeds.get((*p, a), {}), seeds.get((*p, b), {})) for a, b, *p in pairs]
     named = pd.DataFrame(pairs, columns=["a", "b", "test_set", "tag"])
     mixed = MixedCode(results)
     withheld = [mixed.withholds(a, b) for a, b, *_ in pairs]
@@ -74,12 +74,18 @@ def grids(results: StudyResults, scores: pd.DataFrame) -> tuple[across_tasks.Gri
         return {}, ""
     if (table := table.dropna(axis=1)).empty or len(table.columns) < 2:  # those that every run has
         return {}, ""
-    return {arm: own.to_numpy() for arm, own in table.groupby(level=0)}, f"{len(table.columns)} {what}"
+    count, sets = len(table.columns), table.columns.get_level_values(0).nunique()
+    if not means.empty:  # each value of the tag has a column for each test set
+        count, what = table.columns.get_level_values("tag").nunique(), what + f" on {sets} test sets" * (sets > 1)
+    return {arm: own.to_numpy() for arm, own in table.groupby(level=0)}, f"{count} {what}"
 
 
 def across(results: StudyResults, grids: across_tasks.Grids) -> tuple[pd.DataFrame, pd.DataFrame]:
     """Interquartile means by arm, and probabilities of improvement by pair."""
-    means = [{"arm": arm} | across_tasks.interquartile_mean(grid).columns("iqm") for arm, grid in grids.items()]
+    scale = frames.bounds(results.report.metric)
+    means = [
+        {"arm": a} | across_tasks.interquartile_mean(grid).within(scale).columns("iqm") for a, grid in grids.items()
+    ]
     mixed = MixedCode(results)
     pairs = [pair for pair in results.comparisons if not mixed.withholds(*pair)] if grids else []
     chances = across_tasks.improvements(grids, pairs, results.report.better)

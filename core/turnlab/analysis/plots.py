@@ -23,7 +23,7 @@ from matplotlib.patches import Patch
 from PIL import Image
 
 from turnlab.analysis import maths
-from turnlab.analysis.statistics import Estimate, interval
+from turnlab.analysis.statistics import UNBOUNDED, Bounds, Estimate, interval
 from turnlab.store.results import Presentation
 
 BANDS = "Thin lines are seeds, and thick ones their mean. Bands are 95% Student t intervals over seeds, from three on."
@@ -184,11 +184,11 @@ def around(values: Iterable[float], bounds: Sequence[float] | None = None) -> tu
     return max(low - room, bounds[0] - edge), min(high + room, bounds[1] + edge)
 
 
-def seeds_in_row(axis: Axes, row: int, scores: Sequence[float], look: Look) -> None:
+def seeds_in_row(axis: Axes, row: int, scores: Sequence[float], look: Look, bounds: Bounds | None = None) -> None:
     if scores:
         offsets = [row + 0.5 * ((index + 0.5) / len(scores) - 0.5) for index in range(len(scores))]
         if len(scores) > 2:
-            axis.plot(interval(scores), [row, row], color=look["color"], **_BAR)
+            axis.plot(interval(scores, bounds or UNBOUNDED), [row, row], color=look["color"], **_BAR)
         axis.scatter(scores, offsets, color=look["color"], s=9, linewidths=0, zorder=3)
         axis.plot(sum(scores) / len(scores), row, zorder=4, **_MEAN)
 
@@ -222,9 +222,9 @@ def forest(
     return figure
 
 
-def band(axis: Axes, x: Any, seeds: np.ndarray, look: Look) -> None:
+def band(axis: Axes, x: Any, seeds: np.ndarray, look: Look, bounds: Bounds | None = None) -> None:
     """From [points, seeds], with NaN where a seed has no value."""
-    means = [Estimate.of_mean(point[~np.isnan(point)]) for point in seeds]
+    means = [Estimate.of_mean(point[~np.isnan(point)]).within(bounds or UNBOUNDED) for point in seeds]
     low, high = zip(*(mean.interval() if mean.seeds > 2 else (math.nan, math.nan) for mean in means), strict=True)
     axis.fill_between(x, low, high, color=look["color"], alpha=0.12, linewidth=0)
     if (count := seeds.shape[1]) > 1:
@@ -253,7 +253,7 @@ def lines(
     """Each frame has x as its index, and a column for each seed."""
     figure, (axis,) = panels(width, 1, 1, 1.3 + width / 4)
     for _, look, seeds in series:
-        band(axis, seeds.index, seeds.to_numpy(), look)
+        band(axis, seeds.index, seeds.to_numpy(), look, (0, 1) if share else None)
     axis.set(xlabel=wrapped(x, width), ylabel=wrapped(y, 2))
     follow_lines([axis], (0, 1) if share else None)
     lines_key(figure, [(label, look) for label, look, _ in series])
@@ -285,7 +285,9 @@ def heat_maps(
         axis.pcolormesh(np.array(each.means), vmin=low, vmax=high, cmap="cividis", edgecolors="white", linewidth=1)
         for (y, x), mean in np.ndenumerate(np.array(each.means) if cell > 2.2 * _em() else []):
             text, ink = (
-                re.sub(" (?=[±[])", "\n" if narrow or "[" in each.texts[y][x] else " ", each.texts[y][x]),
+                re.sub(
+                    r" (?=[±(\[])", "\n" if narrow or re.search(r"[(\[]", each.texts[y][x]) else " ", each.texts[y][x]
+                ),
                 "white" if mean < (low + high) / 2 else "black",
             )
             size = 72 * min(_em(), cell / max(4, 0.62 * max(map(len, text.split("\n")))))

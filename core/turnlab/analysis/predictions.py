@@ -8,7 +8,7 @@ import pandas as pd
 from turnlab.analysis import frames
 from turnlab.analysis.comparisons import POINTS
 from turnlab.analysis.page import Table
-from turnlab.analysis.statistics import BY_SEED, Estimate
+from turnlab.analysis.statistics import BY_SEED, RATE, Estimate, of_differences
 from turnlab.analysis.view import View
 from turnlab.store.metrics import mean
 from turnlab.store.results import SCORED, StudyResults
@@ -22,9 +22,11 @@ def predictions(results: StudyResults) -> pd.DataFrame:
     rows = []
     for entry in results.report.predictions:
         own = _by_seed(results, entry["arm"], entry["of"])
-        found = Estimate.of_mean(list(own.values()))
+        scale = RATE if entry["of"] == "training" else frames.bounds(results.report.metric)
+        found = Estimate.of_mean(list(own.values())).within(scale)
         if entry["above"]:
             found = Estimate.difference(own, _by_seed(results, entry["above"], entry["of"]), True)
+            found = found.within(of_differences(scale))
         applies = _applies(entry, results.arms[entry["arm"]]["config"])
         verdict = IDLE if not applies else OPEN if not found.seeds else HOLDS if _met(entry, found.value) else FAILS
         rows.append(entry | {"n": found.seeds, **found.columns("mean", ""), "verdict": verdict})
@@ -78,7 +80,8 @@ def table(view: View, found: pd.DataFrame) -> Table:
 
 def answer(found: pd.DataFrame) -> str:
     counts = Counter(found.verdict)
-    said = f"{counts[HOLDS]} of {len(found) - counts[IDLE]} predictions hold"
+    reply = "No" if counts[FAILS] else "Not yet" if counts[OPEN] else "Yes"
+    said = f"{reply}: {counts[HOLDS]} of {len(found) - counts[IDLE]} predictions hold"
     said += f", and {counts[FAILS]} FAIL" * bool(counts[FAILS]) + "."
     said += f" {counts[OPEN]} are not measured." * bool(counts[OPEN])
     return said + f" {counts[IDLE]} more do not apply to these settings." * bool(counts[IDLE])

@@ -2,25 +2,17 @@
 
 from pathlib import Path
 
-import pandas as pd
-
-from turnlab.analysis import comparisons, effects, figures, flags, formats, frames, per_task, plots, predictions
+from turnlab.analysis import answer, answer_text, effects, figures, flags, formats, frames, per_task, plots, predictions
 from turnlab.analysis.appendix import appendix
 from turnlab.analysis.notes import notes
-from turnlab.analysis.page import Page
+from turnlab.analysis.page import Answer, Page
 from turnlab.analysis.tables import tables
 from turnlab.analysis.view import View
 from turnlab.analysis.web_page import viewer_data
 from turnlab.store.results import FIGURES, StudyResults
 
-ALWAYS = (
-    "runs",
-    "curves",
-    "summary",
-    "comparisons",
-    "effects",
-    "warnings",
-)  # the other CSV files are left out when empty
+# The other CSV files are left out when they are empty.
+ALWAYS = ("answer", "runs", "curves", "summary", "comparisons", "effects", "warnings")
 
 
 class Report:
@@ -35,6 +27,8 @@ class Report:
         self.grids, self.across = per_task.grids(results, data["tasks"])
         data["iqm"], data["improvement"] = per_task.across(results, self.grids)
         data["predictions"] = predictions.predictions(results)
+        self.outcomes = answer.outcomes(results)
+        data["answer"] = answer.as_frame(self.outcomes)
         self.flags = flags.flags(self.view)
         data["warnings"] = flags.as_frame(self.flags)
 
@@ -43,14 +37,20 @@ class Report:
         results, view, data = self.results, self.view, self.data
         samples = {(run.arm, name): (run.seed, own) for run in results.runs for name, own in run.samples.items()}
         predicted = data["predictions"]
+        command = results.sources.get("command", results.command)  # a reader has none of the author's folders
         return Page(
             question=results.question,
-            answer=_answer(view, data["comparisons"], data["effects"], predicted),
-            commands=_commands(results),
-            tables=tables(view, data, self.across),
+            answer=self._answer(),
+            command=command,
+            commands={
+                "To run the study": command,
+                "To redraw this from the results.json beside it": "turnlab report from=results.json",
+            },
+            tables=tables(view, data, self.across, answer_text.table(view, self.outcomes)),
             notes=notes(view, data),
             figures={},
             warnings=flags.in_words(view, self.flags),
+            warnings_by_kind=flags.by_kind(view, self.flags),
             name=results.study,
             rollouts=viewer_data(view),
             sources=results.sources,
@@ -63,6 +63,16 @@ class Report:
                 if (found := samples.get((arm, name)))
             },
         )
+
+    def _answer(self) -> Answer:
+        said = answer_text.in_words(self.view, self.outcomes)
+        if len(predicted := self.data["predictions"]):  # such a study asks whether they hold
+            only_those = not self.outcomes or self.outcomes[0].primary.default
+            said = Answer("") if only_those else said
+            said.sentence = f"{predictions.answer(predicted)} {said.sentence}".strip()
+        if any(run.status == "pending" for run in self.results.runs):
+            said.sentence = f"Provisional. {said.sentence}"
+        return said
 
 
 def write_report(results: StudyResults, folder: Path) -> Page:
@@ -83,23 +93,3 @@ def write_report(results: StudyResults, folder: Path) -> Page:
         page.notes.append(f"report.captions or report.figure names what this report lacks: {', '.join(absent)}.")
     formats.publish(page, folder)
     return page
-
-
-def _commands(results: StudyResults) -> dict[str, str]:
-    """A reader has none of the author's folders, so files go by their names."""
-    command = results.sources.get("command", results.command)
-    return {
-        "To run the study": command,
-        "To redraw this from the results.json beside it": "turnlab report from=results.json",
-    }
-
-
-def _answer(view: View, compared: pd.DataFrame, found: pd.DataFrame, predicted: pd.DataFrame) -> str:
-    named = compared.assign(a=compared.a.map(view.arm), b=compared.b.map(view.arm))
-    where = [f" on {view.word(name)}" * (len(view.test_sets) > 1) for name in compared.test_set]
-    answer = comparisons.answer(named.assign(where=where), view.rule, view.unit)
-    if main_effects := effects.headline(view, found):
-        answer = f"{main_effects} Between single arms, {answer[0].lower()}{answer[1:]}"
-    answer = answer if view.metric == "success" else f"{answer} The measure is {view.measure().removesuffix(' (%)')}."
-    answer = predictions.answer(predicted) if len(predicted) else answer
-    return f"Provisional: {answer}" if any(run.status == "pending" for run in view.results.runs) else answer

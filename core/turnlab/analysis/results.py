@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
-from turnlab.analysis import frames
+from turnlab.analysis import answer, frames
 from turnlab.analysis.comparisons import without_seeds
 from turnlab.settings import InputError, unknown
 from turnlab.store.jobs import Job
@@ -35,6 +35,11 @@ class Results:
         return self._folder
 
     @cached_property
+    def answer(self) -> pd.DataFrame:
+        """A row for each primary comparison."""
+        return without_seeds(answer.as_frame(answer.outcomes(self._stored)))
+
+    @cached_property
     def runs(self) -> pd.DataFrame:
         """A row for each run and test set."""
         return frames.runs(self._stored)
@@ -51,7 +56,7 @@ class Results:
 
     @cached_property
     def comparisons(self) -> pd.DataFrame:
-        """A row for each arm against its baseline, on each test set."""
+        """A row for each arm against its baseline, on each test set. These are exploratory."""
         return without_seeds(frames.comparisons(self._stored))
 
     @cached_property

@@ -3,9 +3,9 @@
 import bisect
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -15,11 +15,25 @@ from statsmodels.stats.weightstats import CompareMeans
 ALPHA, POWER = 0.05, 0.8
 MOST_SEEDS = 1000
 BY_SEED = " (by seed)"  # ends the name of a column that holds a tuple, and that only tables read
+UNDECIDED = "undecided"
+Bounds = tuple[float, float]  # of all the values that there can be
+UNBOUNDED: Bounds = (-math.inf, math.inf)
+RATE: Bounds = (0, 1)
 
 
-def interval(values: ArrayLike) -> tuple[float, float]:
+def of_differences(bounds: Bounds) -> Bounds:
+    """Return the bounds of a difference between two scores that have these."""
+    return bounds[0] - bounds[1], bounds[1] - bounds[0]
+
+
+def interval(values: ArrayLike, bounds: Bounds = UNBOUNDED) -> tuple[float, float]:
     """The 95% Student t interval of the mean; a bootstrap is far too narrow on a few seeds. One seed gives none."""
-    return Estimate.of_mean(values).interval()
+    return Estimate.of_mean(values).within(bounds).interval()
+
+
+class PValues(NamedTuple):
+    apart: float  # against "there is no difference"
+    within: float  # against "the difference is beyond the margin"
 
 
 @dataclass(frozen=True)
@@ -32,6 +46,7 @@ class Estimate:
     freedom: float = math.nan
     chance: float = math.nan  # of a difference with one sign in every seed, if the arms are alike
     values: tuple[float, ...] = ()  # each seed's own, where it has one
+    bounds: Bounds = UNBOUNDED  # at which its interval is cut off
 
     @classmethod
     def of_mean(cls, values: ArrayLike) -> "Estimate":
@@ -62,9 +77,27 @@ class Estimate:
             return cls.of_mean([score - b[seed] for seed, score in a.items() if seed in b])
         return cls.welch(list(a.values()), list(b.values()))
 
+    def within(self, bounds: Bounds) -> "Estimate":
+        return replace(self, bounds=bounds)
+
     def interval(self) -> tuple[float, float]:
-        half = math.nan if math.isnan(self.freedom) else _quantile(self.freedom) * self.error
-        return self.value - half, self.value + half
+        if math.isnan(self.freedom):
+            return math.nan, math.nan
+        half = _quantile(self.freedom) * self.error
+        return float(max(self.value - half, self.bounds[0])), float(min(self.value + half, self.bounds[1]))
+
+    def test(self, margin: float | None) -> PValues:
+        """Test this difference against 0, and by two one-sided tests against ± `margin`."""
+        size = abs(self.value)
+        if not self.varies:
+            return PValues(self.chance if size > 1e-12 else math.nan, math.nan)
+        within = special.stdtr(self.freedom, (size - margin) / self.error) if margin else math.nan
+        return PValues(2 * special.stdtr(self.freedom, -size / self.error), within)
+
+    @property
+    def spread(self) -> float:
+        """The standard deviation over seeds."""
+        return self.error * math.sqrt(self.seeds)
 
     def columns(self, name: str, prefix: str | None = None) -> dict[str, Any]:
         """For a CSV file, except the last, which is for tables."""
@@ -92,38 +125,71 @@ def holm(p_values: ArrayLike) -> list[float]:
 
 @dataclass(frozen=True)
 class Finding:
-    verdict: str
+    verdict: str  # `better` here means that the difference is above 0
     p_adjusted: float
     p_equivalent: float  # adjusted too
 
+    def verdict_if(self, better: str) -> str:
+        """Return the verdict for a score of which `higher` or `lower` is better."""
+        opposites = {"better": "worse", "worse": "better"} if better == "lower" else {}
+        return opposites.get(self.verdict, self.verdict)
 
-def judge(
-    differences: Sequence[Estimate], margin: float | None, looks: int = 1, better: str = "higher"
-) -> list[Finding]:
-    """For one family of comparisons. Equivalence is two one-sided tests against ± `margin`.
 
-    Where the data may be looked at several times as they grow, each look gets an equal share of `ALPHA`.
-    """
-    size = np.array([abs(each.value) for each in differences])
-    error = np.array([each.error if each.varies else math.nan for each in differences])
-    freedom = np.array([each.freedom for each in differences])
-    exact = np.array([each.chance if abs(each.value) > 1e-12 else math.nan for each in differences])
-    apart = holm(looks * np.where(np.isnan(error), exact, 2 * stats.t.sf(size / error, freedom)))
-    within = holm(looks * stats.t.sf((margin - size) / error, freedom)) if margin else [math.nan] * len(size)
-    findings = []
+def findings(differences: Sequence[Estimate], p_values: Sequence[PValues]) -> list[Finding]:
+    """Give each comparison of one family its verdict, after Holm's correction."""
+    apart, within = holm([each.apart for each in p_values]), holm([each.within for each in p_values])
+    found = []
     for each, p, q in zip(differences, apart, within, strict=True):
-        direction = "better" if (each.value > 0) == (better == "higher") else "worse"
-        findings.append(Finding(direction if p < ALPHA else "equivalent" if q < ALPHA else "undecided", p, q))
-    return findings
+        direction = "better" if each.value > 0 else "worse"
+        found.append(Finding(direction if p < ALPHA else "equivalent" if q < ALPHA else UNDECIDED, p, q))
+    return found
 
 
-def seeds_needed(difference: Estimate, margin: float | None, family: int) -> float:
-    """For each arm, to reach either verdict with `POWER`, if the difference and spread seen so far are true."""
-    if not difference.varies:
-        return math.nan
-    spread, size = difference.error * math.sqrt(difference.seeds), abs(difference.value)
-    ways = [(size, ALPHA / 2)] + ([(margin - size, ALPHA)] if margin and size < margin else [])
-    return max(difference.seeds + 1, min(_seeds(round(gap / spread, 2), level / family) for gap, level in ways))
+def judge(differences: Sequence[Estimate], margin: float | None, looks: int = 1) -> list[Finding]:
+    """Test one family of comparisons. If the data were looked at several times as they grew, each p is multiplied."""
+    return findings(differences, [PValues(*np.multiply(looks, each.test(margin))) for each in differences])
+
+
+def seeds_needed(difference: Estimate, margin: float | None, level: float) -> float:
+    """Return the seeds that reach either verdict with `POWER`, if the difference and spread seen so far are true."""
+    size = abs(difference.value)
+    if not difference.varies:  # the sign test, if every further seed is the same again
+        is_testable = difference.values and size > 1e-12
+        return max(difference.seeds + 1, math.floor(math.log2(2 / level)) + 1) if is_testable else math.nan
+    needed = seeds_to_detect(size, difference.spread, level)
+    if margin and size < margin:  # each of the two tests is one-sided
+        needed = min(needed, seeds_to_detect(margin - size, difference.spread, 2 * level))
+    return max(difference.seeds + 1, needed)
+
+
+def seeds_to_detect(size: float, spread: float, level: float) -> float:
+    """Return the seeds with which a two-sided paired t test at `level` finds a difference of `size` with `POWER`."""
+    return _seeds(round(size / spread, 2), level / 2)
+
+
+def unseen_failure_rate(seeds: int) -> float:
+    """Return the highest rate of failures that could well show in none of this many seeds: 45% for five."""
+    return float(1 - ALPHA ** (1 / seeds))
+
+
+def over_seeds_and_tasks(scores: np.ndarray) -> Estimate:
+    """Estimate the mean of [seeds, tasks], with the tasks taken as a random sample too.
+
+    Seeds and tasks are crossed random effects, so the variance is (MS_seed + max(0, MS_task − MS_residual)) / (seeds ×
+    tasks), with Satterthwaite's degrees of freedom. The interval is never narrower than that over seeds alone.
+    """
+    (seeds, tasks), over_seeds = scores.shape, Estimate.of_mean(scores.mean(1))
+    if min(seeds, tasks) < 2:
+        return Estimate(over_seeds.value, seeds)
+    residuals = scores - scores.mean(0) - scores.mean(1, keepdims=True) + scores.mean()
+    freedoms = np.array([seeds - 1, tasks - 1, (seeds - 1) * (tasks - 1)])
+    of_seeds, of_tasks = tasks * scores.mean(1).var(ddof=1), seeds * scores.mean(0).var(ddof=1)
+    squares = np.array([of_seeds, of_tasks, -(residuals**2).sum() / freedoms[2]])
+    if of_tasks + squares[2] <= 1e-12 * of_tasks:
+        return Estimate(over_seeds.value, seeds, over_seeds.error, over_seeds.freedom)
+    error, freedom = math.sqrt(squares.sum() / scores.size), squares.sum() ** 2 / (squares**2 / freedoms).sum()
+    least_error = over_seeds.error * _quantile(over_seeds.freedom) / _quantile(freedom := max(1.0, freedom))
+    return Estimate(over_seeds.value, seeds, max(error, least_error), freedom)
 
 
 @cache

@@ -11,19 +11,20 @@ import pandas as pd
 from turnlab.analysis import frames, predictions
 from turnlab.analysis.comparisons import HEADER, POINTS, Unit, brackets_note, cells, method
 from turnlab.analysis.page import Table
-from turnlab.analysis.statistics import Estimate
+from turnlab.analysis.statistics import RATE, Estimate
 from turnlab.analysis.view import View, natural
-from turnlab.store.metrics import is_logged, k_of
+from turnlab.store.metrics import is_of_test_tasks, is_speed, k_of
 from turnlab.types import End
 
 DENSITY = "reward.density"
 BARS = "Mean ± 95% Student t interval over seeds."
+EXPLORATORY = "Exploratory"  # starts the caption of every comparison but the primary ones
 Data = dict[str, pd.DataFrame]
 Row = dict[Any, Any]
 
 
-def tables(view: View, data: Data, across: str) -> list[Table]:
-    """`across` says what the measures across tasks are over."""
+def tables(view: View, data: Data, across: str, primaries: Table) -> list[Table]:
+    """Return them in the order of table.tex. `across` says what the measures across tasks are over."""
     made = [_matrix(view, data["summary"])] if len(view.test_sets) > 2 else []
     for test_set in view.test_sets:
         made += _on_test_set(
@@ -39,10 +40,13 @@ def tables(view: View, data: Data, across: str) -> list[Table]:
     made += [*_across(view, data, across), _speeds(view, data["summary"]), *_densities(view), *_workflows(view)]
     if len(view.test_sets) == 2:  # last, since papers refer to the others by their numbers. The page has it first.
         made.append(_matrix(view, data["summary"]))
+    made.append(primaries)  # for the same reason
     made = [predictions.table(view, data["predictions"]), *made] if len(data["predictions"]) else made
     provisional = "Provisional. " * any(run.status == "pending" for run in view.results.runs)
     for table in made:
         caption = view.options.captions.get(table.name, table.caption)
+        if table.caption.startswith(EXPLORATORY) and not caption.startswith(EXPLORATORY):
+            caption = f"{EXPLORATORY}. {caption}"
         table.caption = provisional + caption + brackets_note(itertools.chain(*table.rows))
     return [table for table in made if table.rows]
 
@@ -84,13 +88,22 @@ def _on_test_set(view: View, test_set: str, data: dict[str, list[Row]]) -> Itera
         "seeds": _seeds,
         "start": lambda row: unit.write(row["start"]),
         "final": lambda row: unit.of(row, "mean", ""),
+        "worst seed": lambda row: unit.write(row["worst_of_seeds"]),
+        "best seed": lambda row: unit.write(row["best_of_seeds"]),
         "gain": lambda row: unit.of(row, "gain", sign="+"),
     }
+    caption = f"{view.measure()} on {where}. {BARS}"
+    if is_speed(view.metric):
+        del columns["start"], columns["gain"]
+        caption += " A seed that never got there counts as taking them all." * (view.metric == "to_threshold")
+    if _tasks_matter(view, test_set, data["summary"]):
+        columns["over tasks"] = _over_tasks(unit)
+        caption += " The interval over tasks allows for the choice of test tasks too."
     for name in data["summary"][0]:
         if (
             k_of(name)
             and view.metric != name
-            and not is_logged(view.metric)
+            and is_of_test_tasks(view.metric)
             and not all(math.isnan(row[name]) for row in data["summary"])
         ):
             columns[name] = partial(POINTS.of, name=name)
@@ -99,7 +112,6 @@ def _on_test_set(view: View, test_set: str, data: dict[str, list[Row]]) -> Itera
     if published:
         columns["published"] = lambda row: Unit(100, 0).write(published.get(row["arm"], math.nan))
     header, rows = list(columns), {row["arm"]: [write(row) for write in columns.values()] for row in data["summary"]}
-    caption = f"{view.measure()} on {where}. {BARS}"
     yield _by_arm(
         view, f"{caption} {view.published_note()}" if published else caption, header, rows, name_of["summary"]
     )
@@ -107,12 +119,27 @@ def _on_test_set(view: View, test_set: str, data: dict[str, list[Row]]) -> Itera
     points = f" in {unit.name}" * bool(unit.name)
     found = {(row["a"], row["b"]): cells(row, unit) for row in data["comparisons"]}
     lines = [[view.arm(a), view.against(a, b), *found[a, b]] for a, b in view.pairs]
-    caption = f"Differences{points} on {where}, {method(view.rule, unit)}"
+    caption = f"Exploratory: differences{points} on {where}, {method(view.rule, unit, data['comparisons'])}"
     yield Table(caption, ["arm", "against", *HEADER], lines, 3, name=name_of["comparisons"])
 
     lines = [[row["label"], *cells(row, unit)] for row in data["effects"]]
-    caption = f"Main effects and interactions{points} on {where}, averaged over the other factors; ± 95% interval."
+    caption = f"Exploratory: main effects and interactions{points} on {where}, averaged over the other factors and "
+    caption += method(view.rule, unit, data["effects"])
     yield Table(caption, ["effect", *HEADER], lines, 2, name=name_of["effects"])
+
+
+def _tasks_matter(view: View, test_set: str, summary: list[Row]) -> bool:
+    lists = {run.tasks[test_set]["list"] for run in view.results.runs if test_set in run.tasks}
+    tasks = min((len(view.results.task_lists[index]) for index in lists), default=0)
+    return any(
+        frames.tasks_matter(tasks, (row["ci_low"], row["ci_high"]), (row["tasks_ci_low"], row["tasks_ci_high"]))
+        for row in summary
+        if "tasks_ci_low" in row and row["n"] > 2
+    )
+
+
+def _over_tasks(unit: Unit) -> Callable[[Row], str]:
+    return lambda row: "-" if math.isnan(row["tasks_ci_low"]) else unit.span(row["tasks_ci_low"], row["tasks_ci_high"])
 
 
 def _tagged(view: View, test_set: str, data: Data) -> Iterator[Table]:
@@ -123,11 +150,11 @@ def _tagged(view: View, test_set: str, data: Data) -> Iterator[Table]:
     rows = [[row["tag"], *view.cells(row["arm"]), str(row["n"]), view.unit.of(row, "mean", "")] for row in means]
     header = [tag, *view.heading(), "seeds", "final"]
     yield Table(f"{view.measure()} by {tag}, on {where}. {BARS}", header, rows, len(header) - 2)
+    compared = sorted(_rows(data["tag_comparisons"], test_set), key=lambda row: natural(row["tag"]))
     rows = [
-        [row["tag"], view.arm(row["a"]), view.against(row["a"], row["b"]), *cells(row, view.unit)]
-        for row in sorted(_rows(data["tag_comparisons"], test_set), key=lambda row: natural(row["tag"]))
+        [row["tag"], view.arm(row["a"]), view.against(row["a"], row["b"]), *cells(row, view.unit)] for row in compared
     ]
-    caption = f"Differences by {tag} on {where}, {method(view.rule, view.unit)}"
+    caption = f"Exploratory: differences by {tag} on {where}, {method(view.rule, view.unit, compared)}"
     yield Table(caption, [tag, "arm", "against", *HEADER], rows, 4)
 
 
@@ -144,7 +171,7 @@ def _endings(view: View, test_set: str) -> Iterator[Table]:
             for arm, own in ends.items()
         }
         rows = {
-            arm: [POINTS.of(Estimate.of_mean(seeds).columns("mean"), "mean") for seeds in own]
+            arm: [POINTS.of(Estimate.of_mean(seeds).within(RATE).columns("mean"), "mean") for seeds in own]
             for arm, own in shares.items()
         }
         caption = f"How episodes ended (%) after RL, on {view.test_sets[test_set]}. {BARS}"
@@ -175,7 +202,7 @@ def _across(view: View, data: Data, over: str) -> Iterator[Table]:
         [view.arm(row["a"]), view.against(row["a"], row["b"]), Unit(1, 2).of(row, "improvement")]
         for row in data["improvement"].to_dict("records")
     ]
-    caption = f"The chance that a run beats one of the other arm on one of {over}, {bars}"
+    caption = f"Exploratory: the chance that a run beats one of the other arm on one of {over}, {bars}"
     yield Table(caption, ["arm", "against", "P(improvement)"], lines, 2)
 
 

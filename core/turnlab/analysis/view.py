@@ -6,12 +6,13 @@ from dataclasses import replace
 import pandas as pd
 
 from turnlab.analysis import frames, maths
-from turnlab.analysis.comparisons import POINTS, Unit
+from turnlab.analysis.comparisons import EPISODES, POINTS, Unit
+from turnlab.analysis.primaries import ARM, cells_of
 from turnlab.store.metrics import is_rate
 from turnlab.store.results import StudyResults
 
 WORDS = {"success": "Success", "validation_success": "Validation success", "kl": "KL to the start policy"}
-WORDS |= {"judged_success": "Judged success"}
+WORDS |= {"judged_success": "Judged success", "auc": "Learning speed (AUC)"}
 
 
 def natural(text: str) -> list[str | int]:
@@ -30,22 +31,25 @@ class View:
             self.options = replace(self.options, labels=labels, captions=captions)
         self.metric, self.test_sets = self.options.metric, frames.test_sets(results)
         self.levels: dict[str, dict[str, str]] = {name: arm["levels"] for name, arm in results.arms.items()}
-        whole = {arm: cell for arm, cell in self.levels.items() if cell and len(cell) == len(results.factors)}
-        if len({frozenset(cell.items()) for cell in whole.values()}) < len(whole):  # an override gave extra arms levels
-            whole = {arm: cell for arm, cell in whole.items() if arm == ", ".join(map("=".join, cell.items()))}
-        self.grid = whole  # the arms that are cells of the factors; the others are extra
-        finals = [frames.headline(results, run, name)[1] for run in results.runs for name in self.test_sets]
-        self.unit = POINTS if is_rate(self.metric) else Unit.fitting(pd.Series(finals, dtype=float))
-        self.test_sets = {name: self._described(name) for name in sorted(self.test_sets, key=self._rank)}
+        self.grid = {arm: cell for arm, cell in cells_of(results).items() if ARM not in cell}  # the others are extra
+        self.unit = self.unit_of(self.metric)
+        ordered = sorted(self.test_sets, key=self._rank)
+        self.test_sets = {name: self.described(name, self.test_sets[name]) for name in ordered}
         self.arms = sorted(self.levels, key=self._place)
         self.pairs = sorted(map(tuple, results.comparisons), key=lambda pair: self.arms.index(pair[0]))
 
-    def _described(self, test_set: str) -> str:
+    def unit_of(self, metric: str) -> Unit:
+        if is_rate(metric) or metric == "to_threshold":
+            return POINTS if is_rate(metric) else EPISODES
+        by_arm = (own for name in self.results.test_sets for own in frames.finals(self.results, name, metric).values())
+        return Unit.fitting(pd.Series([score for own in by_arm for score in own.values()], dtype=float))
+
+    def described(self, test_set: str, stored: str) -> str:
         """The stored words end in its name, where there are several. That takes its label, unless it adds nothing."""
-        words = self.test_sets[test_set].removesuffix(f" ({test_set})")
+        words = stored.removesuffix(f" ({test_set})")
         if words.count("; or ") > 4:  # the appendix has them
             return f"each arm's own tasks ({self.word(test_set)})"
-        plain = words == self.test_sets[test_set] or f" {self.word(test_set)}," in f"{words},"
+        plain = words == stored or f" {self.word(test_set)}," in f"{words},"
         return words if plain else f"{words} ({self.word(test_set)})"
 
     def _rank(self, *names: str) -> int:
@@ -71,7 +75,14 @@ class View:
         metric = metric or self.metric
         if unit := {"reasoning": "% of turns", "reasoning_words": "words"}.get(metric.partition("/")[0]):
             return f"{metric.partition('/')[2]} ({unit})"
-        return self.options.labels.get(metric, WORDS.get(metric, metric)) + " (%)" * is_rate(metric)
+        name = self.name_of(metric)
+        return f"{name[:-1]}, %)" if name == WORDS["auc"] else name + " (%)" * is_rate(metric)
+
+    def name_of(self, metric: str) -> str:
+        """Return a metric's label, or its name in words."""
+        if metric == "to_threshold" and metric not in self.options.labels:
+            return f"Episodes to {100 * (self.results.threshold or 0):g}% success"
+        return self.options.labels.get(metric, WORDS.get(metric, metric))
 
     def contexts_differ(self) -> bool:
         """Then an episode costs one arm more tokens than another."""

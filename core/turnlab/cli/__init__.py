@@ -12,7 +12,7 @@ from turnlab.settings import InputError, unknown
 
 VERBS = {  # each has a file of its name in this package, and this line in the help
     "run": "run what a study still lacks, then write its report (the default)",
-    "plan": "show a study's arms, what is cached, and what the rest should cost",
+    "plan": "show a study's arms, what is cached, and what the rest should cost; takes detect=SIZE",
     "status": "show where each run stands",
     "show": "print stored episodes; takes arm, seed, split, update, outcome and prompt=true",
     "cancel": "stop a study's jobs, and no others",
@@ -40,6 +40,7 @@ verbs:
 keys:
   study=NAME|FILE.yaml    scale=smoke|cpu|paper    seeds=5|[3,4,5]|auto    out=FOLDER
   launcher=local|inline|slurm    scratch=FOLDER    keep=none|final|resumable    max_hours=N
+  verbose=true prints every stage and every table
   algo=ppo pins a factor, algo=ppo,rloo sweeps it, and algo.lr=1e-5 sets a field
 
 examples:

@@ -2,11 +2,14 @@
 
 from collections import Counter
 
+from turnlab.analysis.primaries import name_of
 from turnlab.cli.arguments import parse
 from turnlab.notices import warn
 from turnlab.settings import InputError
 from turnlab.stages.graph import Stage
 from turnlab.stopwatch import GB, PARTS
+from turnlab.store.metrics import split_of
+from turnlab.store.results import Primary
 from turnlab.study.advice import require_extras
 from turnlab.study.fitting import heaviest, misfits, unsized
 from turnlab.study.launching import find_outputs
@@ -20,10 +23,15 @@ PLACES = {"gpu": "card", "host": "host"}
 
 
 def main(words: list[str]) -> int:
-    request = parse(words, *STUDY_OPTIONS, "detach")
+    request = parse(words, *STUDY_OPTIONS, "detach", "detect")
+    size = request.number("detect")
     studies, refused = studies_of(request)
     for study in studies:
         show_plan(study)
+        if size:
+            from turnlab.study.detect import seeds_to_find
+
+            print(*seeds_to_find(study, size), sep="\n", flush=True)
         for misfit in misfits(study.loads(study.left())):
             is_refused = misfit.refused and not request.accepts("memory")
             warn(misfit.in_words(" So `run` refuses it, without accept=memory." * is_refused))
@@ -40,7 +48,7 @@ def main(words: list[str]) -> int:
 
 
 def show_plan(study: Study) -> None:
-    arms, runs, seeds = [arm.name for arm in study.design.arms], study.plan.runs, len(study.plan.seeds)
+    arms, runs, seeds = [arm.name for arm in study.design.arms], study.plan.runs, study.counts
     find_outputs(study.stages, study.request)
     left = study.left()
     ids = {stage.id for stage in left}
@@ -49,13 +57,15 @@ def show_plan(study: Study) -> None:
     print(f"{study.file.question}\n{len(arms)} arms, {len(runs)} runs, {_work(to_train.total(), to_score.total())}")
     _list(
         [
-            f"{arm}: {_work(to_train[arm], to_score[arm])}, {seeds - to_train[arm] - to_score[arm]} cached"
+            f"{arm}: {_work(to_train[arm], to_score[arm])}, {seeds[arm] - to_train[arm] - to_score[arm]} cached"
             for arm in arms
         ]
     )
+    _list([_primary(each) for each in study.design.primary])
     _list([f"compares {arm} with {baseline}" for arm, baseline in study.design.comparisons])
     if study.looks:
-        print(f"seeds=auto looks at {', '.join(map(str, study.looks))} seeds. These figures are for {seeds}.")
+        looks = ", ".join(map(str, study.looks))
+        print(f"seeds=auto looks at {looks} seeds. These figures are for {len(study.plan.seeds)}.")
     missing = Counter(stage.kind for stage in left)
     for kind, count in Counter(stage.kind for stage in study.stages).items():
         print(f"{kind} stages: {missing[kind]} to run, {count - missing[kind]} cached")
@@ -63,6 +73,11 @@ def show_plan(study: Study) -> None:
         _show_size(study, left)
         _show_pilot(study)
     print(*study.remarks(), f"The report will be in {study.folder}", sep="\n", flush=True)
+
+
+def _primary(primary: Primary) -> str:
+    sides, tasks = f"{name_of(primary.arm)} against {name_of(primary.against)}", split_of(primary.metric)
+    return f"primary{' by default' * primary.default}: {sides}, in {primary.metric} on {tasks or primary.test_set}"
 
 
 def _show_size(study: Study, left: list[Stage]) -> None:

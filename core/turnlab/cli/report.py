@@ -33,7 +33,7 @@ def main(words: list[str]) -> int:
 
     for study in started:
         if can_write(study.folder):
-            show(study.report(), study.folder)
+            show(study.report(), study.folder, request.verbose, study.typed_command)
         else:
             print(as_text(study.unwritten_report()))
             notify(f"{study.folder} cannot be written to, so the report is only shown.")
@@ -41,9 +41,9 @@ def main(words: list[str]) -> int:
 
 
 def _from_file(request: Request, path: Path) -> int:
-    if request.overrides or len(request.options) > 1:
+    if request.overrides or request.options.keys() - {"from", "verbose"}:
         raise InputError("from=FILE redraws the report beside that file, so it takes no other keys.")
-    _draw({path: own_folder(path)})
+    _draw({path: own_folder(path)}, request.verbose)
     return 0
 
 
@@ -58,13 +58,13 @@ def _from_reference(request: Request) -> int:
         raise InputError("from=reference redraws results as they were measured, so it takes only study and out.")
     from turnlab.analysis.formats import contents
 
-    pages = {folder.name: page for folder, page in _draw(folders).items()}
+    pages = {folder.name: page for folder, page in _draw(folders, request.verbose).items()}
     if request.study == "all":
         (top / "README.md").write_text(contents(pages), encoding="utf-8")
     return 0
 
 
-def _draw(folders: dict[Path, Path]) -> dict[Path, Page]:
+def _draw(folders: dict[Path, Path], verbose: bool) -> dict[Path, Page]:
     from turnlab.analysis.formats import show
     from turnlab.analysis.search import write_search
 
@@ -73,5 +73,5 @@ def _draw(folders: dict[Path, Path]) -> dict[Path, Page]:
         if is_search(path):
             write_search(SearchResults.load(path), folder)
         else:
-            show(pages[folder], folder)
+            show(pages[folder], folder, verbose)
     return pages

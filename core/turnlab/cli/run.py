@@ -43,7 +43,7 @@ def _run(study: Study, earlier: StudyResults | None) -> int:
     page = study.report()
     from turnlab.analysis.formats import show
 
-    show(page, study.folder)
+    show(page, study.folder, study.request.verbose, study.typed_command)
     is_same = True
     if earlier:
         is_same, said = same_as(StudyResults.load(study.folder / "results.json"), earlier)

@@ -17,9 +17,10 @@ from turnlab.stages.graph import Stage
 class InlineLauncher:
     capacity = 1
 
-    def __init__(self, workspace: Workspace, config: LauncherConfig) -> None:
+    def __init__(self, workspace: Workspace, config: LauncherConfig, verbose: bool = False) -> None:
         self.schedule, self.threads = Schedule(workspace), config.threads
-        self.progress = Progress(self.capacity, workspace.root, bar=False)  # a bar would draw over a debugger's prompt
+        # A bar would draw over a debugger's prompt.
+        self.progress = Progress(self.capacity, workspace.root, verbose, bar=False)
 
     def add(self, stages: Iterable[Stage], wanted: Collection[str] = ()) -> None:
         self.schedule.add(stages, wanted)
@@ -48,7 +49,7 @@ class InlineLauncher:
 
         def show() -> None:
             while not ended.wait(1):
-                self.progress.show_runs()
+                self.progress.refresh()
 
         (thread := threading.Thread(target=show, daemon=True)).start()
         try:

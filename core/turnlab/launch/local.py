@@ -61,13 +61,13 @@ class _Worker:
 
 
 class LocalLauncher:
-    def __init__(self, workspace: Workspace, config: LauncherConfig, processes: int = 1) -> None:
+    def __init__(self, workspace: Workspace, config: LauncherConfig, processes: int = 1, verbose: bool = False) -> None:
         self.schedule = Schedule(workspace)
         shared = config.variables() | job_variables(workspace.code, workspace.scratch)
         self.workers = [_Worker(shared | own) for own in slots(config, processes)]
         self.capacity = len(self.workers)
         self.running: dict[_Worker, Stage] = {}
-        self.progress = Progress(self.capacity, workspace.root)
+        self.progress = Progress(self.capacity, workspace.root, verbose)
 
     def add(self, stages: Iterable[Stage], wanted: Collection[str] = ()) -> None:
         self.schedule.add(stages := list(stages), wanted)

@@ -1,4 +1,4 @@
-"""What the launcher shows: a line for each stage that ends, how the runs are going, and the time left."""
+"""What the launcher shows: one live display on a terminal, or a line now and then in a log."""
 
 import sys
 import time
@@ -13,17 +13,11 @@ from rich.text import Text
 
 from turnlab.analysis.live import live
 from turnlab.stages.graph import Stage
+from turnlab.stopwatch import duration
 from turnlab.store.jobs import LOG, STOP, Job
 
-QUIET_SECONDS = 60  # without a terminal, the longest time between two lines
-LIVE_SECONDS = 15  # and the time between two lines on a run's metrics
+LOG_SECONDS = 30  # between two lines of progress, where there is no terminal
 NAMED = 8  # running stages in such a line
-
-
-def duration(seconds: float) -> str:
-    if seconds < 90:
-        return f"{seconds:.0f} s"
-    return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"
 
 
 def how_far(jobs: Iterable[Job]) -> str:
@@ -60,7 +54,8 @@ class Bar(RichProgress):
 
 
 class Progress:
-    def __init__(self, workers: int, root: Path, bar: bool = True) -> None:
+    def __init__(self, workers: int, root: Path, verbose: bool, bar: bool = True) -> None:
+        self.verbose = verbose
         self.left: dict[str, Stage] = {}
         self.total, self.workers, self.root = 0, workers, root
         self.running: dict[str, float] = {}  # when each began
@@ -72,8 +67,9 @@ class Progress:
         self.bar = Bar(*columns, console=self.console, transient=True, disable=not (bar and sys.stderr.isatty()))
         self.task = self.bar.add_task("")
         self.bar.start()
-        self._said = 0.0
-        self._live: list[str] = []
+        self._has_begun = False
+        self._told: set[object] = set()  # the causes of failures, the notes and the codes of warnings so far
+        self._logged: tuple[str, list[str]] = ("", [])
         self._looked = time.monotonic()
 
     def close(self) -> None:
@@ -84,9 +80,10 @@ class Progress:
         new = {stage.id: stage for stage in stages if stage.id not in self.left}
         self.left |= new
         self.total += len(new)
-        if not self._said:
+        if not self._has_begun:
+            self._has_begun = True
             cached = f"{planned - len(new)} of {planned} stages are cached"
-            self._say(
+            self.console.print(
                 f"{cached}; running {len(new)} on {self.workers} worker(s)." if new else f"{cached}; nothing to run."
             )
 
@@ -98,10 +95,14 @@ class Progress:
         self.running[stage.id] = time.monotonic()
 
     def ended(self, stage: Stage, cause: str | None) -> None:
+        """Give the stage a line if every stage gets one, or if it has news that no earlier stage had."""
         job, seconds = Job(self.root / stage.id), time.monotonic() - self.running.pop(stage.id)
         del self.left[stage.id]
-        if cause:
-            outcome = "stopped" if (job.path / STOP).exists() else f"FAILED: {cause} (log: {job.path / LOG})"
+        news: set[object]
+        if cause and (job.path / STOP).exists():
+            outcome, news = "stopped", set()
+        elif cause:
+            outcome, news = f"FAILED: {cause} (log: {job.path / LOG})", {cause}
         else:
             self.spent[stage.kind].append((seconds, stage.size))
             result = job.result()
@@ -109,35 +110,37 @@ class Progress:
             outcome += f"; {state}" if stage.kind == "rl" and (state := live(job)) else ""
             outcome += f"; {result['note']}" if result.get("note") else ""
             outcome += "".join(f"; warning: {each['message']}" for each in result.get("warnings", []))
-        self._say(f"{self._status()} {stage.kind} {stage.label}: {outcome}")
+            news = {result.get("diverged"), result.get("note"), *(each["code"] for each in result.get("warnings", []))}
+        if self.verbose or any(news - self._told):
+            self.console.print(f"{self._status()} {stage.kind} {stage.label}: {outcome}")
+        self._told |= news
 
     def refresh(self) -> None:
-        self.show_runs()
-        self.bar.update(self.task, total=self.total, completed=self.total - len(self.left), description=self._status())
-        if self.bar.disable and time.monotonic() - self._said > QUIET_SECONDS:
-            self._say(f"{self._status()} running: {how_far(Job(self.root / name) for name in self.running)}")
+        """Redraw the display on a terminal, or write a line to a log if one is due."""
+        if not self.bar.disable:
+            if time.monotonic() - self._looked > 2:
+                self.bar.lines, self._looked = self._live_lines(), time.monotonic()
+            done = self.total - len(self.left)
+            self.bar.update(self.task, total=self.total, completed=done, description=self._status())
+        elif time.monotonic() - self._looked > LOG_SECONDS:
+            self._looked, running = time.monotonic(), how_far(Job(self.root / name) for name in list(self.running))
+            lines = self._live_lines()[: None if self.verbose else 1]
+            if running and (running, lines) != self._logged:  # nothing changes at a debugger's prompt
+                self.console.print(
+                    ("\n  " if self.verbose else "; ").join([f"{self._status()} running: {running}", *lines])
+                )
+            self._logged = running, lines
 
-    def show_runs(self) -> None:
-        """Under the bar; or else as lines, and then only those that have changed."""
-        if time.monotonic() - self._looked < (LIVE_SECONDS if self.bar.disable else 2):
-            return
-        running = [stage for name in list(self.running) if (stage := self.left.get(name))]
-        before, self._live, self._looked = self._live, live_lines(running, self.root), time.monotonic()
-        self.bar.lines = self._live
-        for line in self._live if self.bar.disable else ():
-            if line not in before:
-                self.console.print(f"  {line}")
+    def _live_lines(self) -> list[str]:
+        return live_lines([stage for name in list(self.running) if (stage := self.left.get(name))], self.root)
 
     def _status(self) -> str:
-        shares = {name: Job(self.root / name).progress() for name in self.running}
+        running, waiting = dict(self.running), dict(self.left)  # the inline launcher asks from another thread
+        shares = {name: Job(self.root / name).progress() for name in running if name in waiting}
         seen = defaultdict(list, {kind: list(pairs) for kind, pairs in self.spent.items()})
         for name, share in shares.items():
-            if share > (0.05 if (seconds := time.monotonic() - self.running[name]) < QUIET_SECONDS else 0):
-                seen[self.left[name].kind].append((seconds, share * self.left[name].size))
-        sizes = [(stage.kind, stage.size * (1 - shares.get(name, 0))) for name, stage in self.left.items()]
+            if share > (0.05 if (seconds := time.monotonic() - running[name]) < 60 else 0):
+                seen[waiting[name].kind].append((seconds, share * waiting[name].size))
+        sizes = [(stage.kind, stage.size * (1 - shares.get(name, 0))) for name, stage in waiting.items()]
         left = seconds_left(sizes, seen, self.workers)
         return f"[{self.total - len(self.left)}/{self.total}{f', about {duration(left)} left' if left else ''}]"
-
-    def _say(self, text: str) -> None:
-        self.console.print(text)
-        self._said = time.monotonic()

@@ -1,5 +1,6 @@
 """The SLURM launcher: a driver that stays attached to a submission, and says how it goes."""
 
+import math
 import sys
 import time
 from collections.abc import Collection, Iterable
@@ -7,7 +8,7 @@ from pathlib import Path
 
 from turnlab.launch import sbatch
 from turnlab.launch.config import LauncherConfig
-from turnlab.launch.progress import QUIET_SECONDS, how_far, live_lines
+from turnlab.launch.progress import LOG_SECONDS, how_far, live_lines
 from turnlab.launch.schedule import Schedule, Workspace, needed
 from turnlab.launch.submission import Submission
 from turnlab.stages.graph import Stage
@@ -16,11 +17,12 @@ from turnlab.store.results import MAX_DRAWN
 
 
 class SlurmLauncher:
-    def __init__(self, workspace: Workspace, config: LauncherConfig, folder: Path) -> None:
+    def __init__(self, workspace: Workspace, config: LauncherConfig, folder: Path, verbose: bool = False) -> None:
+        self.verbose = verbose
         self.submission, self.config, self.schedule = Submission(folder), config, Schedule(workspace)
         self.capacity = config.array_limit
         self.left: set[str] = set()
-        self._pause, self._said, self._shown_at = 0.0, "", time.monotonic()
+        self._pause, self._said, self._shown_at = 0.0, "", -math.inf
 
     def add(self, stages: Iterable[Stage], wanted: Collection[str] = ()) -> None:
         stages, first = list(stages), not self.schedule.stages
@@ -48,9 +50,12 @@ class SlurmLauncher:
                 self._say(f"{stage.kind} {stage.label}: FAILED: {cause} (log: {job.path / LOG})")
         waits = self.left and not state.jobs and not state.steward
         queue = "waiting for room under your limit on jobs" if waits else f"{len(state.jobs)} SLURM job(s) in the queue"
-        self._say(f"{len(self.left)} of {len(self.schedule.stages)} stages are left; {queue}.")
-        if time.monotonic() - self._shown_at > QUIET_SECONDS:
-            self._show_running([stage for stages in state.jobs.values() for stage in stages])
+        status = f"{len(self.left)} of {len(self.schedule.stages)} stages are left; {queue}."
+        if time.monotonic() - self._shown_at > 2 * LOG_SECONDS:
+            self._say(status + self._running([stage for stages in state.jobs.values() for stage in stages]))
+            self._shown_at = time.monotonic()
+        elif self.verbose or (waits and queue not in self._said):
+            self._say(status)
         if not self.left:
             self.submission.dismiss_steward()
         return bool(self.left)
@@ -64,12 +69,13 @@ class SlurmLauncher:
     def close(self) -> None:
         pass
 
-    def _show_running(self, queued: list[str]) -> None:
+    def _running(self, queued: list[str]) -> str:
         workspace, stages = self.schedule.workspace, self.schedule.stages
-        if running := [name for name in queued if workspace.job(name).running]:
-            lines = live_lines([stages[name] for name in running if name in stages][:MAX_DRAWN], workspace.root)
-            print(f"Running: {how_far(map(workspace.job, running))}", *lines, sep="\n  ", file=sys.stderr, flush=True)
-        self._shown_at = time.monotonic()
+        if not (running := [name for name in queued if workspace.job(name).running]):
+            return ""
+        shown = [stages[name] for name in running if name in stages][: MAX_DRAWN if self.verbose else 1]
+        lines = [f" Running: {how_far(map(workspace.job, running))}", *live_lines(shown, workspace.root)]
+        return ("\n  " if self.verbose else "; ").join(lines)
 
     def _say(self, text: str) -> None:
         if text != self._said:

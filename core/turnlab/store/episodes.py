@@ -23,8 +23,9 @@ def _by_task(path: Path) -> ByTask:
 
 
 class EpisodeReader:
-    def __init__(self, headline: str) -> None:
-        self.headline = headline
+    def __init__(self, wanted: list[str]) -> None:
+        """`wanted` are the metrics to work out besides success and pass@k."""
+        self.wanted = wanted
         self.task_lists: list[dict[str, dict[str, str]]] = []
         self._read = lru_cache(maxsize=32)(_by_task)  # a seed's arms share the evaluation before RL
         self._shown: set[tuple[str, str]] = set()
@@ -42,7 +43,7 @@ class EpisodeReader:
         columns: dict[str, Any] = {"list": lists.index(list(tasks.items()))}
 
         names = ["success", *metrics.passes(max(map(len, final.values())))]
-        for metric in dict.fromkeys(names + [self.headline] * (self.headline not in metrics.LOGGED)):
+        for metric in dict.fromkeys(names + self.wanted):
             for column, played in ((f"{metric}_start", start), (metric, final)):
                 values = [metrics.on_task(metric, played[task]) for task in tasks]
                 run.scores[test_set].setdefault(column, metrics.mean(values))

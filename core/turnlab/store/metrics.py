@@ -16,12 +16,13 @@ LOGGED = (  # for a training batch, and not for a test episode
     *("update_kl", "explained_variance", "lone_state_share"),
     *(f"{network}{name}" for network in ("", "critic_") for name in ("loss", "grad_norm", "skipped_share")),
 )
+SPEEDS = ("auc", "to_threshold")  # of a validation curve
 _PASS = re.compile(r"pass@([1-9]\d{0,5})")
 _ENDINGS = [f"end_{end}" for end in End if end is not End.WON]
 
 
 def is_known(metric: str) -> bool:
-    named = metric in ("success", "steps", *_ENDINGS) or is_logged(metric)
+    named = metric in ("success", "steps", *_ENDINGS, *SPEEDS) or is_logged(metric)
     return named or bool(re.fullmatch("env/.+", metric) or k_of(metric))
 
 
@@ -29,9 +30,31 @@ def is_logged(metric: str) -> bool:
     return metric in LOGGED or bool(re.fullmatch("algo/.+", metric))
 
 
+def is_speed(metric: str) -> bool:
+    return metric in SPEEDS
+
+
+def split_of(metric: str) -> str | None:
+    """Return the tasks that a metric of RL is measured on, and None for a metric of test tasks."""
+    if is_speed(metric) or metric == "validation_success":
+        return "validation"
+    return "training" if is_logged(metric) else None
+
+
+def is_of_test_tasks(metric: str) -> bool:
+    return split_of(metric) is None
+
+
+def better_of(metric: str) -> str | None:
+    """Return `higher` or `lower` where the metric itself says which is better."""
+    if metric.endswith("success") or metric == "auc" or k_of(metric):
+        return "higher"
+    return "lower" if metric == "to_threshold" else None
+
+
 def is_rate(metric: str) -> bool:
     return bool(
-        re.fullmatch(r"(validation_|judged_|workflow_)?success|pass@\d+|end_\w+|\w+_share|reasoning/.+", metric)
+        re.fullmatch(r"(validation_|judged_|workflow_)?success|auc|pass@\d+|end_\w+|\w+_share|reasoning/.+", metric)
     )
 
 

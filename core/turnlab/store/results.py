@@ -15,7 +15,8 @@ from turnlab.store.jobs import Job
 
 # Reports have these columns beside those of the factors, so no factor may take their names.
 COLUMN = re.compile(
-    r"arm|run_id|seed|test_set|status|cause|success(_start)?|weights_sha256|n|mean|start|gain|(gain_)?ci_(low|high)"
+    r"arm|run_id|seed|test_set|status|cause|success(_start)?|weights_sha256|n|mean|start|gain"
+    r"|(gain_|tasks_)?ci_(low|high)|(worst|best)_of_seeds"
     r"|steps_per_reward|diverged|failed|pending|update|episodes|seconds|reward|(paid_)?steps|tokens|kl|entropy|mismatch"
     r"|auc(_ci_(low|high))?|to_threshold|reached|(validation|judged)_success|end_\w+|\w+_share|(critic_)?(loss|grad_norm)"
     r"|pass@.*|env/.*|algo/.*|train/lr|train/stale_gap|update_kl|explained_variance"
@@ -50,6 +51,7 @@ class RunResult:
         default_factory=dict
     )  # by test set, under `eval.weights`: which they were
     rollouts: list[dict[str, Any]] = field(default_factory=list)  # of some updates, for the page's viewer
+    total_seconds: float | None = None  # with its share of the warm start and the evaluations
 
 
 @dataclass(frozen=True)
@@ -89,6 +91,24 @@ class Presentation:
 
 
 @dataclass
+class Primary:
+    """One of the comparisons that answer a study's question."""
+
+    arm: dict[str, str]  # a level for each of some factors, or an extra arm's name under `arm`
+    against: dict[str, str]
+    pairs: list[tuple[str, str]]  # the arms of the two sides, matched in the other factors
+    metric: str
+    test_set: str
+    better: str
+    default: bool = False  # the study file does not name it
+    foreseen: list[int] = field(default_factory=list)  # the seeds before whose scores it had been chosen
+
+    @property
+    def arms(self) -> list[str]:
+        return list(dict.fromkeys(arm for pair in self.pairs for arm in pair))
+
+
+@dataclass
 class StudyResults:
     study: str
     scale: str
@@ -112,10 +132,12 @@ class StudyResults:
     accepted: list[str] = field(default_factory=list)  # the codes of warnings in spite of which there are verdicts
     # What a reader needs to run it again: the `command`, the study file's `name` and `text`, and the user's `files`.
     sources: dict[str, Any] = field(default_factory=dict)
+    primary: list[Primary] | None = None  # a file without the entry gets the default ones
 
     def save(self, path: Path) -> None:
         plain: dict[str, Any] = {"runs": [vars(run) for run in self.runs], "report": vars(self.report)}
         plain["flags"] = [vars(flag) for flag in self.flags]
+        plain["primary"] = self.primary and [vars(each) for each in self.primary]
         write_json(path, vars(self) | plain, indent=None)
 
     @classmethod
@@ -125,6 +147,7 @@ class StudyResults:
             data["runs"] = [RunResult(**run) for run in data["runs"]]
             data["flags"] = [Flag(**flag) for flag in data.get("flags", [])]
             data["report"] = Presentation(**data.get("report", {}))
+            data["primary"] = data.get("primary") and [Primary(**each) for each in data["primary"]]
             return cls(**data)
         except (KeyError, TypeError) as error:
             raise InputError(f"{path} is not the results.json of a report.") from error

@@ -5,6 +5,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
+from turnlab.analysis.primaries import ARM, default_primaries, name_of
 from turnlab.config.keys import Settings, all_keys, layered, require, study_keys
 from turnlab.config.registry import claimed_keys, registered
 from turnlab.config.resolving import resolve
@@ -13,14 +14,15 @@ from turnlab.config.seeds import MAX_RUNS
 from turnlab.config.unused import idle, no_effect, unused
 from turnlab.settings import InputError, unknown
 from turnlab.store.metrics import k_of
-from turnlab.store.results import Presentation
+from turnlab.store.results import Presentation, Primary
 from turnlab.study.entries import Cell, label
 from turnlab.study.files import StudyFile
-from turnlab.study.presentation import ARM
+from turnlab.study.primaries import can_measure, require_arms, settle
 from turnlab.study.space import Tuned
 
 Overrides = dict[str, list[str | None]]  # one value pins a key, several sweep it
 Factors = dict[str, dict[str, Settings]]
+A_CURVE = "train.validation_tasks and train.updates above 0"
 TUNE_ALIKE = "Arms must be tuned alike for a fair comparison, so search them all."
 
 
@@ -39,6 +41,7 @@ class Design:
     comparisons: list[tuple[str, str]]  # an arm, and its baseline
     warnings: list[str]
     report: Presentation
+    primary: list[Primary]
 
 
 @dataclass(eq=False)
@@ -104,7 +107,9 @@ def expand(study: StudyFile, overrides: Overrides, seeds: int, tuned: Tuned | No
     metric = study.report.plain.metric
     if any(config.eval.attempts < k_of(metric) for arm in arms for config in arm.test_sets.values()):
         raise InputError(f"report.metric is {metric}, which needs eval.attempts={k_of(metric)} or more.")
-    for arm in arms if metric == "kl" else ():
+    if not any(can_measure(metric, arm.config) for arm in arms):
+        raise InputError(f"report.metric is {metric}, which needs {A_CURVE}.")
+    for arm in arms if "kl" in (metric, *(each.metric for each in study.primary)) else ():
         arm.config = replace(arm.config, train=replace(arm.config.train, log_kl=True))
 
     cells = {draft.name: draft.levels | ({ARM: draft.extra} if draft.extra else {}) for draft in drafts}
@@ -124,7 +129,32 @@ def expand(study: StudyFile, overrides: Overrides, seeds: int, tuned: Tuned | No
     report = study.report.settled(cells, list(arms[0].test_sets))
     if not overrides.keys() <= study.factors.keys():  # no arm is then the one that was published
         report.published = {}
-    return Design(list(factors), arms, comparisons, warnings, report)
+    if not overrides:
+        require_arms(study.primary, cells, study.factors, study.arms)
+    primary = _measurable(settle(study.primary, cells, list(arms[0].test_sets)), arms, bool(overrides), warnings)
+    primary = primary or default_primaries(cells, comparisons, report, next(iter(arms[0].test_sets)))
+    return Design(list(factors), arms, comparisons, warnings, report, primary)
+
+
+def _measurable(primaries: list[Primary], arms: list[Arm], overridden: bool, warnings: list[str]) -> list[Primary]:
+    """Refuse a primary whose arms would have no such score, or leave it out if overrides may be the cause."""
+    by_name, kept = {arm.name: arm for arm in arms}, []
+    for each in primaries:
+        own, lack = [by_name[name] for name in each.arms], None
+        if not all(can_measure(each.metric, arm.config) for arm in own):
+            lack = f"{A_CURVE} in each of its arms"
+        if any(arm.test_sets[each.test_set].eval.attempts < k_of(each.metric) for arm in own):
+            lack = f"eval.attempts={k_of(each.metric)} or more"
+        said = (
+            f"the primary {name_of(each.arm)} against {name_of(each.against)} is on {each.metric}, which needs {lack}."
+        )
+        if lack and not overridden:
+            raise InputError(said)
+        if lack:
+            warnings.append(f"{said} So it is left out.")
+        else:
+            kept.append(each)
+    return kept
 
 
 def _prune_test_sets(study: StudyFile, arms: list[Arm]) -> list[str]:

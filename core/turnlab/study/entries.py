@@ -4,10 +4,10 @@ import re
 from collections.abc import Collection, Mapping
 from typing import Any
 
+from turnlab.analysis.primaries import Cell
 from turnlab.config.keys import flatten, study_keys
 from turnlab.settings import InputError, unknown
 
-Cell = dict[str, str]  # a level for each of some factors
 Levels = Mapping[str, Collection[str]]  # by factor
 
 

@@ -15,10 +15,11 @@ from turnlab.config.seeds import run_seeds, seed_cap
 from turnlab.policies import POLICIES
 from turnlab.settings import InputError, unknown
 from turnlab.store.metrics import is_rate
-from turnlab.store.results import COLUMN
+from turnlab.store.results import COLUMN, Primary
 from turnlab.store.snapshots import PACKAGE
 from turnlab.study.entries import arm_or_cell, cell, label, mapping
 from turnlab.study.presentation import ENTRIES, Names, Report, read_report
+from turnlab.study.primaries import read_primaries
 from turnlab.study.space import Search, read_search
 from turnlab.userfiles import read_text
 from turnlab.yamlfiles import require_sound
@@ -31,6 +32,7 @@ SCALE_ENTRIES = [
     "exclude",
     "seeds",
     "baseline",
+    "primary",
     "test_sets",
     "search",
     "tuned",
@@ -53,6 +55,8 @@ COMMAND_KEYS = (
     "keep",
     "code",
     "redo",
+    "verbose",
+    "detect",
 )
 DEFAULT_SCALE = "cpu"
 AUTO = "auto"
@@ -78,6 +82,7 @@ class StudyFile:
     threshold: float | None
     path: Path
     report: Report = field(default_factory=Report)
+    primary: list[Primary] = field(default_factory=list)  # as written
     moved_to: list[str] = field(default_factory=list)  # the scales whose set-ups once had this scale's name
 
 
@@ -137,6 +142,8 @@ class _Reader:
         for name, study in read.items():
             layers = [mapping(layer.get("report"), "report", ENTRIES) for layer in (top, scales[name])]
             study.report = read_report(layers[0] | layers[1], names)
+            written = (top | scales[name]).get("primary")
+            study.primary = read_primaries(written, names, study.report.plain, study.threshold)
             _above_zero("margin", study.margin, is_rate(study.report.plain.metric))
         if "formerly" in top:
             raise InputError("`formerly` gives the earlier name of one scale, so it belongs under that scale.")

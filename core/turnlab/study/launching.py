@@ -49,11 +49,11 @@ def open_launcher(request: Request, folder: Path, stages: Collection[Stage]) -> 
         workspace = dataclasses.replace(workspace, code=code)
     launcher: Launcher
     if config.name == "slurm":
-        launcher = SlurmLauncher(workspace, config, folder)
+        launcher = SlurmLauncher(workspace, config, folder, request.verbose)
     elif config.name == "inline":
-        launcher = InlineLauncher(workspace, config)
+        launcher = InlineLauncher(workspace, config, request.verbose)
     else:
-        launcher = LocalLauncher(workspace, config, widest)
+        launcher = LocalLauncher(workspace, config, widest, request.verbose)
     with driving(folder), closing(launcher):
         yield launcher
 

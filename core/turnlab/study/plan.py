@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -67,13 +67,16 @@ class Plan:
         seeds: list[int],
         download: bool,
         is_stored: Callable[[str], bool] = lambda stage: False,
+        counts: Mapping[str, int] | None = None,
     ) -> None:
+        """`counts` says, for any arm that does not get all the seeds, how many of the first it gets."""
         self.study, self.design, self.seeds = study, design, seeds
         self.graph = Graph(download, is_stored)
         self.runs = []
-        for seed in seeds:
-            self.graph.later_seed = seed != seeds[0]
-            self.runs += [add_run(self.graph, arm, seed) for arm in design.arms]
+        for index, seed in enumerate(seeds):
+            self.graph.later_seed = index > 0
+            arms = [arm for arm in design.arms if not counts or index < counts[arm.name]]
+            self.runs += [add_run(self.graph, arm, seed) for arm in arms]
         for run in self.runs:  # for TensorBoard and W&B. Neither is in a stage's id.
             self.graph.stages[run.rl].spec.setdefault("arm", run.arm)
             self.graph.stages[run.rl].spec["study"] = study.name
@@ -118,6 +121,7 @@ class Plan:
             "factors": self.design.factors,
             "arms": {arm.name: {"levels": arm.levels, "config": _settings(arm.config)} for arm in arms},
             "comparisons": self.design.comparisons,
+            "primary": [vars(each) for each in self.design.primary],
             "test_sets": {
                 name: _in_words([arm.test_sets[name] for arm in arms], sets[name])
                 + (f" ({name})" if len(sets) > 1 else "")

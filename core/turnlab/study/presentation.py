@@ -9,16 +9,16 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from turnlab.analysis import maths
+from turnlab.analysis.primaries import ARM, matched_pairs, matching
 from turnlab.config.keys import build
 from turnlab.settings import InputError, unknown
-from turnlab.store.metrics import LOGGED, is_known, is_logged, is_rate, k_of
+from turnlab.store.metrics import LOGGED, SPEEDS, better_of, is_known, is_of_test_tasks, is_rate
 from turnlab.store.results import FIGURES, Presentation
 from turnlab.study.entries import Cell, Levels, arm_or_cell, label, mapping
 from turnlab.study.predictions import Prediction, read_prediction
 
 PLAIN = ("better", "log_x", "font", "font_size", "maths")  # which the rules of their fields check
 ENTRIES = ["pairs", *(each.name for each in dataclasses.fields(Presentation))]
-ARM = "arm"  # stands for an extra arm's name in a cell; no factor may be called this
 
 
 @dataclass
@@ -59,18 +59,17 @@ class Report:
         """Each pair that is alike in the factors which its entry leaves open."""
         found: dict[frozenset[str], tuple[str, str]] = {}
         for first, second in self.pairs:
-            for b, a in itertools.product(_matching(second, arms), _matching(first, arms)):
-                free = arms[a].keys() & arms[b].keys() - {*first, *second, ARM} if first else ()
-                if a != b and all(arms[a][factor] == arms[b][factor] for factor in free):
-                    found.setdefault(frozenset((a, b)), (a, b))
+            every = ((a, b) for b, a in itertools.combinations(arms, 2))
+            for pair in matched_pairs(first, second, arms) if first else every:
+                found.setdefault(frozenset(pair), pair)
         return list(found.values())
 
     def settled(self, arms: dict[str, Cell], test_sets: Sequence[str]) -> Presentation:
-        panels = {title: [a for each in own for a in _matching(each, arms)] for title, own in self.panels.items()}
+        panels = {title: [a for each in own for a in matching(each, arms)] for title, own in self.panels.items()}
         scores = [
             {"arm": arm, "test_set": test_set or test_sets[0], "success": success}
             for selector, test_set, success in self.scores
-            for arm in _matching(selector, arms)
+            for arm in matching(selector, arms)
             if test_set in (None, *test_sets)
         ]
         return dataclasses.replace(
@@ -81,22 +80,21 @@ class Report:
         )
 
 
-def _matching(selector: Cell, arms: dict[str, Cell]) -> list[str]:
-    return [name for name, levels in arms.items() if selector.items() <= levels.items()]
-
-
 def read_report(entries: dict[str, Any], names: Names) -> Report:
     entries = {name: value for name, value in entries.items() if value is not None}
     plain = build({"report": Presentation}, {f"report.{k}": entries[k] for k in PLAIN if k in entries})["report"]
-    plain.metric = _metric(entries.get("metric", plain.metric), "report.metric")
-    if "better" not in entries and not (plain.metric.endswith("success") or k_of(plain.metric)):
+    plain.metric = read_metric(entries.get("metric", plain.metric), "report.metric")
+    plain.better = entries.get("better") or better_of(plain.metric) or ""
+    if not plain.better:
         raise InputError(
             f"with report.metric {plain.metric}, say which is better: `better: higher` or `better: lower`."
         )
-    plain.curves = [_metric(name, "report.curves") for name in _list(entries.get("curves", []), "report.curves")]
+    plain.curves = [read_metric(name, "report.curves") for name in _list(entries.get("curves", []), "report.curves")]
+    if of_a_whole_run := [name for name in plain.curves if name in SPEEDS]:
+        raise InputError(f"in report.curves: {of_a_whole_run[0]} is one number for a run. Draw validation_success.")
     plain.by = _text(entries["by"], "report.by") if "by" in entries else None
-    if plain.by and is_logged(plain.metric):
-        raise InputError(f"report.by splits test tasks, and {plain.metric} is logged for whole training batches.")
+    if plain.by and not is_of_test_tasks(plain.metric):
+        raise InputError(f"report.by splits test tasks, and {plain.metric} is measured during training.")
     names = dataclasses.replace(names, tag=plain.by)
     plain.order = [names.known(name, "report.order") for name in _list(entries.get("order", []), "report.order")]
     for entry, read in (("labels", _text), ("colours", _colour)):
@@ -127,7 +125,7 @@ def read_report(entries: dict[str, Any], names: Names) -> Report:
 
 def _read_captions(entries: dict[str, Any], names: Names, plain: Presentation) -> None:
     of_sets = [f"{table}/{name}" for table in ("summary", "comparisons", "effects") for name in names.test_sets]
-    valid = [*FIGURES, "summary", "comparisons", "effects", "test_sets", "budget", "predictions", *of_sets]
+    valid = [*FIGURES, "answer", "summary", "comparisons", "effects", "test_sets", "budget", "predictions", *of_sets]
     written = mapping(entries.get("captions"), "report.captions", valid)
     plain.captions = {name: _text(caption, f"{name} in report.captions") for name, caption in written.items()}
     if (figure := entries.get("figure")) not in (None, *FIGURES):
@@ -195,9 +193,9 @@ def _colour(value: Any, what: str) -> str:
     return value
 
 
-def _metric(value: Any, what: str) -> str:
+def read_metric(value: Any, what: str) -> str:
     if not is_known(label(value)):
-        valid = ["success", "steps", "end_lost", "pass@2", "env/NAME", "algo/NAME", *LOGGED]
+        valid = ["success", "steps", "end_lost", "pass@2", *SPEEDS, "env/NAME", "algo/NAME", *LOGGED]
         raise InputError(f"in {what}: {unknown('metric', value, valid)}")
     return label(value)
 

@@ -17,10 +17,10 @@ from turnlab.store import snapshots
 from turnlab.study.arms import Overrides
 from turnlab.study.files import AUTO, HOME, StudyFile, shipped
 
-STUDY_OPTIONS = ("study", "scale", "seeds", "max_seeds", "tuned", "accept")
+STUDY_OPTIONS = ("study", "scale", "seeds", "max_seeds", "tuned", "accept", "verbose")
 COMMON = ("out", "scratch", "keep", "code", "redo", "max_hours")
 PROSE = ("env.task_seeds", "env.start", "env.reset", "env.stop", "env.blocked", "judge.hide")
-CHOICES = {"keep": KEEP, "redo": ("none", "stale"), "detach": ("false", "true"), "prompt": ("false", "true")}
+CHOICES = {"keep": KEEP, "redo": ("none", "stale")} | dict.fromkeys(("detach", "prompt", "verbose"), ("false", "true"))
 ACCEPTABLE = ("mixed_code", "memory")
 
 
@@ -110,6 +110,11 @@ class Request:
 
     def accepts(self, code: str) -> bool:
         return code in self.options.get("accept", "").split(",")
+
+    @property
+    def verbose(self) -> bool:
+        """A verb without this key runs few stages, and gives each its line."""
+        return self.options.get("verbose") == "true" or "verbose" not in self.own_keys
 
     @property
     def keep(self) -> str:

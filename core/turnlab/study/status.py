@@ -96,7 +96,7 @@ def stop(request: Request) -> Stopped:
 def _notes_of(request: Request) -> Path:
     if "trials" in request.options:
         return search_notes(request, load_file(request))
-    if request.overrides or request.options.keys() & set(STUDY_OPTIONS) != {"study"}:
+    if request.overrides or request.options.keys() & set(STUDY_OPTIONS) - {"verbose"} != {"study"}:
         return Study(request).notes
     top = (
         request.store

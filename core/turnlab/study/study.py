@@ -7,13 +7,15 @@ from pathlib import Path
 from typing import Any
 
 from turnlab.analysis.page import Page
+from turnlab.analysis.register import Register
 from turnlab.config.keys import require, study_keys
+from turnlab.config.seeds import looks
 from turnlab.launch.schedule import needed
 from turnlab.notices import notify, warn
 from turnlab.settings import InputError
 from turnlab.stages.graph import Stage
 from turnlab.store.versions import other_code
-from turnlab.study import files, sequential
+from turnlab.study import files
 from turnlab.study.arms import expand
 from turnlab.study.belongings import for_a_report
 from turnlab.study.boards import linked_for_tensorboard
@@ -51,9 +53,11 @@ class Study:
             raise InputError(f"the settings in {file.tuned} were chosen on seeds {shared}. Report other seeds.")
         with pointing_back(request, name, file):
             self.design = expand(file, request.overrides, len(self.seeds), self.tuned)
-        if auto and not self.design.comparisons:
-            raise InputError("seeds=auto adds seeds until the comparisons are decided, and this study has none.")
-        self.looks = sequential.looks(len(self.seeds)) if auto else []
+        if auto and not self.design.primary:
+            raise InputError(
+                "seeds=auto adds seeds until the primary comparisons are decided, and this study has none."
+            )
+        self.looks = looks(len(self.seeds)) if auto else []
 
         changes = self._changes(auto)
         self.accepted = ["mixed_code"] if request.accepts("mixed_code") else []
@@ -63,7 +67,8 @@ class Study:
         self.folder = request.out / "reports" / file.name / variant  # of its report
         self.notes = request.store / "studies" / file.name / variant  # by which `status` and `cancel` find its work
 
-        self._plan_seeds(self.looks[0] if auto else len(self.seeds))
+        self.counts = {arm.name: self.looks[0] if auto else len(self.seeds) for arm in self.design.arms}  # of seeds
+        self._plan_seeds()
         self._add_seeds()
         warn(*self.plan.warnings())
         for scale in file.moved_to:
@@ -84,25 +89,42 @@ class Study:
             changes.append(f"tuned={options['tuned']}")
         return changes
 
-    def _plan_seeds(self, count: int) -> None:
+    def _plan_seeds(self) -> None:
         tuning: dict[str, Any] = {}
         if self.tuned:
             tuning = self.tuned.described()
         elif self.file.search:
             tuning = {"space": self.file.search.ranges()}
-        self.plan = Plan(self.file, self.design, self.seeds[:count], self.download, self.request.is_stored)
+        seeds = self.seeds[: max(self.counts.values())]
+        self.plan = Plan(self.file, self.design, seeds, self.download, self.request.is_stored, self.counts)
         sources = for_a_report(self.file, self.design, self.command)
         more = {"looks": self.looks, "tuning": tuning, "sources": sources, "accepted": self.accepted}
         self.manifest = self.plan.manifest(self.request.store, self.folder, self.command, **more)
 
     def _add_seeds(self) -> bool:
-        """Under seeds=auto, the batches that the stored results call for. Returns whether there were any."""
-        before = len(self.plan.seeds)
-        for count in (count for count in self.looks if count > before):
-            if not sequential.wants_more(self.manifest):
-                break
-            self._plan_seeds(count)
-        return len(self.plan.seeds) > before
+        """Under seeds=auto, plan the batches that the stored results call for. Return whether there were any."""
+        before = len(self.plan.runs)
+        while wanted := self._seeds_wanted():
+            self.counts |= wanted
+            self._plan_seeds()
+        return len(self.plan.runs) > before
+
+    def _seeds_wanted(self) -> dict[str, int]:
+        """Return the next number of seeds for each arm of an open primary, once all that is planned has finished."""
+        last_stages = (stage for run in self.manifest.runs for pair in run.tests.values() for stage in pair)
+        if not self.looks or not all(self.manifest.job(stage).done for stage in last_stages):
+            return {}
+        from turnlab.analysis.answer import outcomes
+
+        still_open = sorted(outcomes(self.manifest.results()), key=lambda each: each.wants_batch)
+        wanted = {arm: each.wants_batch for each in still_open for arm in each.primary.arms}
+        return {arm: count for arm, count in wanted.items() if count > self.counts[arm]}
+
+    @property
+    def typed_command(self) -> str:
+        """The command that runs it, with the keys that say where and how, such as `out` and `launcher`."""
+        name = shlex.split(self.command)[1]
+        return shlex.join(["turnlab", name, *self.request.words(without=("study", "from", "redo", "same_as"))])
 
     @property
     def stages(self) -> Collection[Stage]:
@@ -166,11 +188,13 @@ class Study:
         self._check_max_hours()
         warn(*retrained_for_temperature(self.left(), self.request.store))
         while (complete := self._launch()) and self._add_seeds():
-            notify(f"some comparisons are undecided: going on to {len(self.plan.seeds)} seeds.")
+            arms = sum(count == len(self.plan.seeds) for count in self.counts.values())
+            notify(f"the answer is still open: going on to {len(self.plan.seeds)} seeds in {arms} arm(s).")
         return complete
 
     def _launch(self) -> bool:
         self.request.workspace()  # the snapshot first: a refusal should leave no manifest or link behind
+        Register(self.manifest).record()
         if self.request.launcher.name == "slurm":
             self.manifest.save(self.notes / "manifest.json")  # for the steward, in case this process has gone
         with linked_for_tensorboard(self.manifest):
@@ -244,5 +268,8 @@ def run_on_shared_workers(studies: Sequence[Study], request: Request) -> None:
     """Runs their stages as one graph, so that local workers start once, and none waits for a study's last run."""
     if request.launcher.name == "local" and "max_hours" not in request.options:  # which caps each study by itself
         stages = {stage.id: stage for study in studies for stage in study.stages}
+        request.workspace()
+        for study in studies:
+            Register(study.manifest).record()
         launch(stages.values(), request, request.store / "studies" / "all")
         request.options.pop("redo", None)  # what was stale has been redone

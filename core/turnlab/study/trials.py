@@ -53,7 +53,7 @@ class Problem:
                     f"{key} cannot be {'set: it is searched' if len(values) == 1 else 'swept in a search'}."
                 )
         self.study = dataclasses.replace(
-            study, arms={}, exclude=[], baseline=None, test_sets={}, tuned=None, report=Report()
+            study, arms={}, exclude=[], baseline=None, test_sets={"test": {}}, tuned=None, report=Report(), primary=[]
         )
         at = home_levels(study, study.factors) | {factor: label(level) for factor, level in self.search.at.items()}
         self.fixed: Overrides = {factor: [level] for factor, level in at.items() if factor not in self.search.space}

@@ -1,0 +1,75 @@
+"""Which arms a comparison is about, and the primary comparisons of a study that names none."""
+
+import itertools
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+
+from turnlab.store.results import MAX_DRAWN, Presentation, Primary, StudyResults
+
+Cell = dict[str, str]  # a level for each of some factors
+ARM = "arm"  # stands for an extra arm's name in a cell; no factor may be called this
+
+
+def matching(side: Cell, arms: dict[str, Cell]) -> list[str]:
+    return [name for name, levels in arms.items() if side.items() <= levels.items()]
+
+
+def matched_pairs(arm: Cell, against: Cell, arms: dict[str, Cell]) -> list[tuple[str, str]]:
+    """Pair the arms of one side with those of the other that are alike in the factors which neither side names.
+
+    A side that names no extra arm takes in none, even where an override has given those its levels.
+    """
+    ours, theirs = ([n for n in matching(side, arms) if (ARM in arms[n]) == (ARM in side)] for side in (arm, against))
+    if not ours or not theirs:
+        return []
+    unnamed = list(arms[ours[0]].keys() & arms[theirs[0]].keys() - {*arm, *against})
+    partners = defaultdict(list)
+    for a in ours:
+        partners[tuple(arms[a][factor] for factor in unnamed)].append(a)
+    return [(a, b) for b in theirs for a in partners[tuple(arms[b][factor] for factor in unnamed)] if a != b]
+
+
+def default_primaries(
+    arms: dict[str, Cell], comparisons: Sequence[Sequence[str]], report: Presentation, test_set: str
+) -> list[Primary]:
+    """Set the first factor's levels against the baseline, or else the extra arms, on the headline.
+
+    `comparisons` holds each arm with its baseline. The first factor is the first in which any such two differ.
+    A study with more than `MAX_DRAWN` such comparisons has no obvious question, and gets none.
+    """
+    pairs = [(arms[a], arms[b]) for a, b in comparisons]
+    factors = dict.fromkeys(factor for cell in arms.values() for factor in cell if factor != ARM)
+    varying = [name for name in factors if len({cell[name] for cell in arms.values() if name in cell}) > 1]
+    choices = itertools.chain((_differing_in(factor, pairs) for factor in varying), [pairs])
+    sides = next((own for own in map(_distinct, choices) if own), [])
+    return [
+        Primary(a, b, matched_pairs(a, b, arms), report.metric, test_set, report.better, default=True)
+        for a, b in (sides if len(sides) <= MAX_DRAWN else [])
+    ]
+
+
+def _differing_in(factor: str, pairs: list[tuple[Cell, Cell]]) -> Iterable[tuple[Cell, Cell]]:
+    for a, b in pairs:
+        if ARM in a:
+            continue
+        if ARM in b:
+            yield {factor: a[factor]}, {ARM: b[ARM]}
+        elif [name for name in a if a[name] != b[name]] == [factor]:
+            yield {factor: a[factor]}, {factor: b[factor]}
+
+
+def _distinct(sides: Iterable[tuple[Cell, Cell]]) -> list[tuple[Cell, Cell]]:
+    return list({frozenset((repr(a), repr(b))): (a, b) for a, b in sides}.values())
+
+
+def cells_of(results: StudyResults) -> dict[str, Cell]:
+    """Return each arm's levels, and under `ARM` the name of an extra arm."""
+    levels = {name: arm["levels"] for name, arm in results.arms.items()}
+    grid = {name: cell for name, cell in levels.items() if cell and len(cell) == len(results.factors)}
+    if len({frozenset(cell.items()) for cell in grid.values()}) < len(grid):  # an override gave extra arms levels
+        grid = {name: cell for name, cell in grid.items() if name == name_of(cell)}
+    return {name: cell if name in grid else cell | {ARM: name} for name, cell in levels.items()}
+
+
+def name_of(side: Cell) -> str:
+    return ", ".join(level if factor == ARM else f"{factor}={level}" for factor, level in side.items())
