@@ -1,4 +1,4 @@
-question: Does MM-GRPO learn where to click from the screenshot, or would it do as well on a blank one?
+question: Does MM-GRPO learn where to click from the screenshot, so that it does worse on a blank one?
 
 base:
   algo: mm_grpo

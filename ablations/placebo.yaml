@@ -1,4 +1,4 @@
-question: Do the gains come from the rewards, or would the same training on shuffled rewards do as well?
+question: Do the gains come from the rewards, so that the same training on shuffled rewards does worse?
 
 base:
   reward.density: dense

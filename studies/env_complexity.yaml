@@ -1,4 +1,4 @@
-question: Does it matter whether an agent trains with more rooms, more dead ends or more objects, and does what it learns transfer?
+question: Does training with more rooms, dead ends or objects beat training in plain worlds, there and in other worlds?
 
 base:
   algo: ppo

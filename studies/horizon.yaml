@@ -1,4 +1,4 @@
-question: Does a higher limit on steps help an agent learn, or only give it longer to win when it is tested?
+question: Does a higher limit on steps help an agent learn, beyond giving it longer to win when it is tested?
 
 base:
   algo: ppo

@@ -1,4 +1,4 @@
-question: Changed one at a time, which of KL, temperature, learning rate and discount matter to PPO?
+question: Changed one at a time, does PPO learn better with less KL, a higher temperature, higher learning rates, or no discount?
 
 base:
   algo: {name: ppo, kl: 0.01, temperature: 0.7, gamma: 1}

@@ -123,6 +123,8 @@ def stage_of(config, tasks=(), validation=(), seed=0, folder=None, chats=(), wor
         spec={"config": config.sections()},
         job=SimpleNamespace(path=folder),
         tasks={"tasks": tasks, "validation": validation}.get,
+        training_tasks=lambda: tasks,
+        is_held_out=lambda task: False,
         demonstrations=lambda: chats,
         judge=lambda: None,
         aux_model=lambda role: None,

@@ -36,7 +36,7 @@ class End(StrEnum):
     OUT_OF_STEPS = "out_of_steps"
     OUT_OF_TOKENS = "out_of_tokens"
     UNPARSEABLE = "unparseable"
-    ENV_FAULT = "env_fault"  # says nothing about the policy, so it is neither trained on nor scored
+    ENV_FAULT = "env_fault"  # a breakdown, even when tried again: it is not trained on, and is not won
 
 
 @dataclass(frozen=True)
@@ -128,6 +128,7 @@ class Episode:
     model_labelled: bool = False  # the verdict is all that is known of its outcome, and so became its `end`
     _tools: list[dict[str, Any]] = field(default_factory=list, repr=False, kw_only=True)  # their schemas
     _asks_goal: bool = field(default=False, repr=False, kw_only=True)  # the first observation states the goal
+    _started: bool = field(default=True, repr=False, kw_only=True)  # `reset` gave an observation
 
     @property
     def success(self) -> bool:
@@ -220,7 +221,7 @@ class Env(Protocol):
 
 
 class EnvFault(Exception):
-    """Raised by an environment that broke through no doing of the policy. Any other exception fails the run."""
+    """Raised by an environment that broke down. The episode is then tried again. Any other exception fails the run."""
 
 
 @dataclass(eq=False)

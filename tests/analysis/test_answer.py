@@ -44,7 +44,7 @@ def test_a_primary_is_averaged_within_each_seed_and_tested_apart_from_the_explor
     for name, arm in results.arms.items():
         arm["levels"] = dict(zip("fg", name, strict=True))
     results.primary = [
-        Primary({"f": "b"}, {"f": "a"}, results.comparisons, "success", "test", "higher", False, [0, 1, 2])
+        Primary({"f": "b"}, {"f": "a"}, results.comparisons, "success", "test", "higher", foreseen=[0, 1, 2])
     ]
     report, theirs = Report(results), stats.ttest_1samp([0.3, 0.295, 0.305], 0)
     (row,) = report.data["answer"].to_dict("records")
@@ -97,7 +97,7 @@ def test_a_seed_that_never_reaches_the_threshold_counts_as_taking_the_whole_budg
     assert report.data["runs"].auc.tolist() == pytest.approx([0, 0, 0.04, 0.2, 0.855, 0.765, 0.855, 0.855])
     found = report.data["answer"]
     assert (found["diff"].tolist(), set(found.verdict)) == (pytest.approx([12.5 - 100, 0.8325 - 0.06]), {"better"})
-    assert "4 of 4 and 1 of 4 runs got there" in report.page().answer.reasons[0]
+    assert "4 of 4 runs of 'fast' got there, and 1 of 4 of 'slow'" in report.page().answer.reasons[0]
 
 
 @pytest.mark.parametrize(("metric", "better"), [("auc", "higher"), ("to_threshold", "lower")])

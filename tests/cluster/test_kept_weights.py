@@ -128,7 +128,7 @@ def test_weights_that_there_will_not_be_are_refused(turnlab, line, said):
 
 
 def test_choosing_on_the_tasks_that_are_scored_is_warned_of(turnlab, scripted):  # S4
-    assert "its scores are too high" in turnlab("plan study=s.yaml eval.weights=best env.split=validation")[1]
+    assert "scores would be too high" in turnlab("plan study=s.yaml eval.weights=best env.split=validation")[1]
 
 
 def test_another_temperature_need_not_train_again(turnlab, scripted):

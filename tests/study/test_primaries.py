@@ -86,6 +86,10 @@ def test_a_run_ends_in_its_answer_and_later_choices_are_marked(turnlab):
     write(CLEAR, CLOSE)
     assert marked("report seeds=3") == marked("run seeds=3") == [False, True]
     assert marked("run seeds=[7,8]") == [False, False]
+    assert (
+        "seeds were changed" not in output
+        and "seeds were changed" in turnlab("report study=s.yaml out=here seeds=2")[1]
+    )
     write(CLOSE)  # alone it has an easier test
     assert marked("report seeds=[7,8]") == [True]
     write(CLEAR, "margin: 0.5\n")
@@ -128,6 +132,7 @@ def test_overrides_narrow_a_primary_or_leave_it_out(turnlab):
     assert sides(study) == sides(study, algo="ppo,rloo") == [("rloo", "ppo", 2)]  # with no extra arm in either side
     assert sides(study, **{"algo.lr": "0"}) == [("rloo", "ppo", 1)]
     assert sides(study, algo="ppo") == [("1e-09", "0", 1)]
+    assert "in place of the written ones" in turnlab("plan study=reward_sparsity scale=smoke reward.density=dense")[1]
     status, output = turnlab("plan study=reward_sparsity scale=smoke train.validation_tasks=0")
     assert (status, "So it is left out" in output, output.count("  primary: ")) == (0, True, 1)
 
@@ -144,6 +149,7 @@ def test_each_shipped_study_names_its_primaries(name):
         ("[[grpo, ppo]]", "must be a mapping"),
         ("[{arm: grpo}]", "needs `arm` and `against`"),
         ("[{arm: grpo, against: grpo}]", "with itself"),
+        ("[{arm: grpo, against: {algo.lr: 0}}]", "on both sides"),
         ("[{arm: gpro, against: ppo}]", "Did you mean 'grpo'"),
         ("[{arm: grpo, against: ppo}, {arm: ppo, against: grpo}]", "twice"),
         ("[{arm: grpo, against: ppo, metric: acu}]", "Did you mean 'auc'"),

@@ -2,8 +2,9 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from statistics import fmean
 
 import numpy as np
@@ -19,6 +20,7 @@ from turnlab.store.results import SCORED, Primary, StudyResults
 COLUMNS = ["arm", "against", "metric", "test_set", "n", "diff", "ci_low", "ci_high", "p_adjusted", "verdict"]
 COLUMNS += ["p_equivalent", "seeds_needed", "arm_mean", "against_mean", "tasks_ci_low", "tasks_ci_high"]
 COLUMNS += ["chosen_afterwards", f"diff{BY_SEED}"]
+LONGEST_SIMULATED = 100  # seeds; the last look hardly gets stricter beyond that
 UNTESTED = Finding(UNDECIDED, math.nan, math.nan)
 
 
@@ -59,9 +61,17 @@ def shares_unit(results: StudyResults, metric: str) -> bool:
     return metric == results.report.metric or (is_rate(metric) and is_rate(results.report.metric))
 
 
-def level(results: StudyResults, family: int) -> float:
-    """Return the p-value that decides a primary whatever the others show; under seeds=auto, at the last look."""
-    return ALPHA / family / (sequential.penalties(results.looks, family)[-1] if results.looks else 1)
+def seeds_for(needed_at: Callable[[float], float], results: StudyResults, family: int) -> float:
+    """Return the seeds that decide a primary whatever the others show, given the seeds that each level of p needs.
+
+    Under seeds=auto that number becomes the cap, and a higher cap makes the last look stricter.
+    """
+    seeds = needed_at(ALPHA / family)
+    for _ in range(2 if results.looks else 0):
+        if math.isfinite(seeds):
+            looks = primaries.looks(min(int(seeds), LONGEST_SIMULATED))
+            seeds = needed_at(ALPHA / family / sequential.penalties(looks, family)[-1])
+    return seeds
 
 
 def outcomes(results: StudyResults) -> list[Outcome]:
@@ -82,7 +92,9 @@ def outcomes(results: StudyResults) -> list[Outcome]:
             each.finding = finding
     for each in family:
         if each.verdict == UNDECIDED:
-            each.seeds_needed = statistics.seeds_needed(each.difference, each.margin, level(results, len(family)))
+            each.seeds_needed = seeds_for(
+                partial(statistics.seeds_needed, each.difference, each.margin), results, len(family)
+            )
         if (by_task := _differences_by_task(results, each)) is not None:
             each.over_tasks = statistics.over_seeds_and_tasks(by_task).within(each.difference.bounds)
             each.tasks = by_task.shape[1]

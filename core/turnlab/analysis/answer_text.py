@@ -33,6 +33,8 @@ def in_words(view: View, found: Sequence[Outcome]) -> Answer:
         why = "name its comparisons in `primary`" if view.results.comparisons else "the study compares no arms"
         return Answer(f"There is no answer: {why}.")
     said = Answer(_first_sentence(view, found), [_reason(view, each) for each in found], _basis(view, found))
+    if found[0].primary.stands_in:
+        said.sentence = f"These keys leave that question unanswered. Of the arms that are left: {said.sentence}"
     if any(each.verdict == UNDECIDED for each in found):
         said.next_step, said.next_keys = _how_to_settle(view.results, found)
     return said
@@ -49,6 +51,7 @@ def _measure(view: View, primary: Primary) -> str:
     name = name if name[1:2].isupper() or primary.metric in view.options.labels else name[0].lower() + name[1:]
     named_set = len(view.results.test_sets) > 1 and is_of_test_tasks(primary.metric)
     is_plain = all(each.test_set == primary.test_set for each in answer.primaries_of(view.results))
+    name += " on training tasks" * view.repeats(primary.metric, primary.test_set)
     return f"{name} on '{view.word(primary.test_set)}'" if named_set and not is_plain else name
 
 
@@ -60,6 +63,7 @@ def _first_sentence(view: View, found: Sequence[Outcome]) -> str:
     by_reply: dict[str, dict[str, list[str]]] = {reply: {} for reply in REPLIES.values()}
     for each in found:
         claim = CLAIMS[each.verdict].format(_side(view, each.primary.arm), _side(view, each.primary.against))
+        claim = claim if each.difference.seeds or each.verdict == WITHHELD else "no run has a score"
         by_reply[REPLIES[each.verdict]].setdefault(claim, []).append(f"in {_measure(view, each.primary)}")
     sentences = []
     for reply, claims in by_reply.items():
@@ -78,9 +82,10 @@ def _reason(view: View, outcome: Outcome) -> str:
         outcome.verdict, ""
     )
     if not difference.seeds:
-        return f"{reply}. No seed has a score in {measure} for both {arm} and {against}."
+        return f"{reply}. No seed has a value of {measure} for both {arm} and {against}."
     unit = view.unit_of(primary.metric)
-    ours, theirs = (unit.write(score) + "%" * is_rate(primary.metric) for score in outcome.scores.mean())
+    suffix = "%" if is_rate(primary.metric) else f" {unit.name}".rstrip()
+    ours, theirs = (unit.write(score) + suffix for score in outcome.scores.mean())
     verb = "takes" if primary.metric == "to_threshold" else "scores"
     said = f"{reply}. In {measure}{' (lower is better)' * (primary.better == 'lower')}, "
     said += f"{arm} {verb} {ours} and {against} {theirs}. "
@@ -89,7 +94,10 @@ def _reason(view: View, outcome: Outcome) -> str:
         return f"{said}, but the arms ran on different code."
     if difference.seeds < 2:
         return f"{said}, on one seed, which gives no interval."
-    said += f" (95% interval {unit.span(*difference.interval(), '+')}, over {difference.seeds} seeds)."
+    if difference.varies:
+        said += f" (95% interval {unit.span(*difference.interval(), '+')}, over {difference.seeds} seeds)."
+    else:
+        said += f" in each of {difference.seeds} seeds, which gives no interval."
     return " ".join([said, *_limits(view, outcome)])
 
 
@@ -102,15 +110,17 @@ def _limits(view: View, outcome: Outcome) -> list[str]:
             f"Typical runs are within {unit.margin(outcome.margin or 0)}, but {difference.seeds} seeds can miss a "
             f"failure that strikes up to {unseen_failure_rate(difference.seeds):.0%} of runs."
         )
-    elif outcome.verdict == UNDECIDED and not difference.varies:
-        said.append("Every seed gives the same difference, so the interval says nothing.")
-    elif outcome.verdict == UNDECIDED and (low > 0 or high < 0) and outcome.finding.p_adjusted >= ALPHA:
+    if outcome.verdict in (UNDECIDED, "equivalent") and difference.varies and (low > 0 or high < 0):
         tests = "the other comparisons and looks" if view.results.looks else "the other comparisons"
-        said.append(f"That interval leaves out 0, but allowing for {tests}, p = {outcome.finding.p_adjusted:.2g}.")
+        if (p := outcome.finding.p_adjusted) >= ALPHA:
+            written = f"is just above {ALPHA}" if round(p, 3) == ALPHA else f"= {p:.2g}"
+            said.append(f"That interval leaves out 0, but allowing for {tests}, p {written}.")
+    if math.isfinite(outcome.seeds_needed) and len(answer.primaries_of(view.results)) > 1:
+        said.append(f"It would take about {outcome.seeds_needed:.0f} seeds.")
     if primary.metric == "to_threshold":
         said.append(_reached(view, outcome))
     wider = (outcome.over_tasks or difference).interval()
-    if unit.span(*wider) != unit.span(low, high) and frames.tasks_matter(outcome.tasks, (low, high), wider):
+    if wider[1] - wider[0] > 1.2 * (high - low) and frames.tasks_matter(outcome.tasks, (low, high), wider):
         low, high = wider
         doubt = ", so it may not hold on other tasks" * (low <= 0 <= high and outcome.verdict in ("better", "worse"))
         said.append(
@@ -127,14 +137,17 @@ def _reached(view: View, outcome: Outcome) -> str:
             speed.to_threshold(curves[arm][seed], threshold) for arm in set(arms) for seed in outcome.scores.index
         ]
         counts.append(f"{sum(first <= budget for first in firsts)} of {len(firsts)}")
-    return f"{' and '.join(counts)} runs got there, and any other counts as taking all {budget:,.0f} episodes."
+    arm, against = _side(view, outcome.primary.arm), _side(view, outcome.primary.against)
+    got_there = f"{counts[0]} runs of {arm} got there, and {counts[1]} of {against}"
+    return f"{got_there}; any other counts as taking all {budget:,.0f} episodes."
 
 
 def _basis(view: View, found: Sequence[Outcome]) -> list[str]:
     """Say what the scores were measured on, and how the comparisons were chosen."""
     results, metrics = view.results, dict.fromkeys(each.primary.metric for each in found)
     said = [_measured_on(view, [each.primary for each in found if each.primary.metric == name]) for name in metrics]
-    said += [_averaged_over(view, each.primary) for each in found]
+    averaged = {_averaged_over(view, each.primary) for each in found}
+    said += averaged if len(averaged) == 1 else ["Each side is averaged over the factors that it does not name."]
     if late := [each for each in found if each.seeds_seen_first]:
         which = "; ".join(
             f"{_side(view, each.primary.arm)} against {_side(view, each.primary.against)} in "
@@ -143,6 +156,8 @@ def _basis(view: View, found: Sequence[Outcome]) -> list[str]:
         )
         which = which if len(late) < len(found) else "these comparisons" if found[1:] else "this comparison"
         said.append(f"Chosen afterwards, when runs had already been scored: {which}. Fresh seeds would be a fair test.")
+    if any(each.primary.reseeded for each in found):
+        said.append("The seeds were changed after some had been scored, so a false finding is likelier than 5%.")
     if found[0].primary.default:
         said.append("No `primary` entry applies, so yes means that an arm beats the baseline.")
     if results.looks:
@@ -159,6 +174,7 @@ def _measured_on(view: View, primaries: Sequence[Primary]) -> str:
     """Say what the one metric of these primaries is measured on."""
     results, metric = view.results, primaries[0].metric
     name = view.name_of(metric)
+    name = name if name[0].isupper() else f"The metric {name}"
     if is_speed(metric):
         budgets = (speed.shared_budget(frames.validation_curves(results, each.arms).values()) for each in primaries)
         if not (spans := " or ".join(dict.fromkeys(f"{budget:,.0f}" for budget in budgets if budget))):
@@ -167,7 +183,9 @@ def _measured_on(view: View, primaries: Sequence[Primary]) -> str:
         return f"{name} is {what} on validation tasks, over the first {spans} episodes of RL."
     if split := split_of(metric):
         return f"{name} is measured on {split} tasks, at the last update of RL."
-    test_sets = dict.fromkeys(view.described(each.test_set, results.test_sets[each.test_set]) for each in primaries)
+    test_sets = dict.fromkeys(
+        view.described(metric, each.test_set, results.test_sets[each.test_set]) for each in primaries
+    )
     return f"{name} is measured after RL, on {'; and on '.join(test_sets)}."
 
 
@@ -196,6 +214,8 @@ def _how_to_settle(results: StudyResults, found: Sequence[Outcome]) -> tuple[str
         return "seeds=auto calls for more seeds. To run them:", []
     have = sorted({run.seed for run in results.runs})
     needs = [each.seeds_needed for each in still_open if math.isfinite(each.seeds_needed)]
+    if not any(each.difference.seeds for each in still_open):
+        return "More seeds would not help. Check that the runs give that metric.", None
     if len(have) < 2:
         seeds, said = 5, "One seed says nothing of the spread. Five would take"
     elif needs:

@@ -14,7 +14,7 @@ from turnlab.analysis.effects import grid
 from turnlab.analysis.plots import Drawing
 from turnlab.analysis.statistics import BY_SEED
 from turnlab.analysis.view import View, natural
-from turnlab.store.metrics import is_rate
+from turnlab.store.metrics import is_rate, split_of
 from turnlab.store.results import MAX_DRAWN, SCORED
 
 AXES = {"episodes": "RL episodes", "seconds": "Seconds", "tokens": "Thousands of tokens"}
@@ -105,7 +105,8 @@ def figures(view: View, data: Data, grids: across_tasks.Grids, across: str) -> I
 
 
 def _titles(view: View) -> list[str]:
-    return [view.word(name) * (len(view.test_sets) > 1) for name in view.test_sets]
+    titles = (view.word(name) + " (on training tasks)" * view.repeats(view.metric, name) for name in view.test_sets)
+    return [title * (len(view.test_sets) > 1) for title in titles]
 
 
 def _limits(view: View) -> Sequence[float] | None:
@@ -120,7 +121,7 @@ def _bounds(metric: str) -> tuple[float, float] | None:
 
 
 def _scores(view: View, layout: _Layout, data: Data, width: float) -> Figure:
-    figure, axes = plots.rows_figure(width, list(map(view.arm, layout.arms)), _titles(view), view.measure())
+    figure, axes = plots.rows_figure(width, list(map(view.arm, layout.arms)), _titles(view), view.axis())
     start, scale = data["summary"].set_index(["arm", "test_set"]).start, view.unit.factor
     drawn: list[float] = []
     bounds = _bounds(view.metric)
@@ -257,7 +258,7 @@ def _curves(view: View, layout: _Layout, runs: pd.DataFrame, metrics: list[str],
                     plots.band(axis, places, values, layout.looks[arm], _bounds(metric))
             if index:
                 axis.sharey(grid[number, 0])
-            name = IN_TRAINING.get(metric) or view.measure(metric)
+            name = IN_TRAINING.get(metric) or (view.axis if split_of(metric) == "validation" else view.measure)(metric)
             axis.set_ylabel("" if index % across else plots.wrapped(name, height - 0.3))
             axis.tick_params(labelleft=not index % across, labelbottom=True)
         axes[0].set_title(plots.wrapped(title, width / across - 0.2))

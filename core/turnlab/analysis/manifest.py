@@ -13,6 +13,7 @@ from typing import Any
 
 from filelock import FileLock
 
+from turnlab.analysis.fair_scores import FairScores
 from turnlab.analysis.page import Page
 from turnlab.analysis.register import Register
 from turnlab.store.episodes import EpisodeReader
@@ -103,10 +104,10 @@ class Manifest:
         reader = EpisodeReader([metric for metric in metrics if is_of_test_tasks(metric) and metric != "success"])
         by_task = len(self.header["arms"]) <= MAX_DRAWN or report.by or reader.wanted
         users = Counter(stage for run in self.runs for stage in run.stages(self.parents))
-        versions, overlap = Versions(finished, Path(self.root)), Overlap(Path(self.root))
-        for planned, run in zip(self.runs, runs, strict=True):
-            if run.status not in SCORED:
-                continue
+        versions = Versions(finished, Path(self.root))
+        scored = [(planned, run) for planned, run in zip(self.runs, runs, strict=True) if run.status in SCORED]
+        fair = self._fair_scores([planned for planned, _ in scored], reader, finished, flags)
+        for planned, run in scored:
             stages = planned.stages(self.parents)
             run.versions = versions.of(stages)
             own = (stage for stage in stages if stage.startswith(OF_ONE_SEED))
@@ -119,10 +120,8 @@ class Manifest:
                     run.reasoning = read_lines(path)
             for name, (before, after) in planned.tests.items():
                 with _naming_damage(flags, planned, "The run's success counts, but not its single tasks."):
-                    if by_task:
-                        reader.add(run, name, self.job(before), self.job(after))
-                with _naming_damage(flags, planned, "Its tasks could not be checked for an overlap."):
-                    flags += overlap.flags(run.arm, name, stages, after)
+                    if (left_out := fair.left_out(name, run.seed)) or by_task:
+                        reader.add(run, name, self.job(before), self.job(after), left_out)
         self._add_rollouts(runs, flags)
         order = {arm: index for index, arm in enumerate(self.header["arms"])}
         runs.sort(key=lambda run: order[run.arm])
@@ -141,6 +140,30 @@ class Manifest:
             task_lists=reader.task_lists,
             flags=list(dict.fromkeys(flags)),
         )
+
+    def lone_result(self) -> tuple[RunResult, list[Flag]]:
+        """Return the one finished run of `train`, scored as a study would score it, and what its scores leave out."""
+        (planned,), reader, flags = self.runs, EpisodeReader([]), list[Flag]()
+        run, fair = self.read(planned), self._fair_scores(self.runs, reader, self.finished(), flags)
+        for name, (before, after) in planned.tests.items():
+            reader.add(run, name, self.job(before), self.job(after), fair.left_out(name, run.seed))
+        return run, flags
+
+    def _fair_scores(
+        self, scored: list[PlannedRun], reader: EpisodeReader, finished: dict[str, dict[str, Any]], flags: list[Flag]
+    ) -> FairScores:
+        fair, is_small = FairScores(Overlap(Path(self.root)), reader), len({run.arm for run in scored}) <= MAX_DRAWN
+        first_seeds: dict[str, int] = {}
+        for run in scored:
+            if first_seeds.setdefault(run.arm, run.seed) == run.seed or is_small:
+                with _naming_damage(flags, run, "Its tasks could not be checked for an overlap."):
+                    fair.note_overlap(run, run.stages(self.parents))
+            for name, stage in ((name, stage) for name, pair in run.tests.items() for stage in pair):
+                if finished[stage].get("faults", is_small):  # format 1 has results that do not count them
+                    with suppress(Damaged):  # which is named when its scores are read
+                        fair.note_faults(run, name, self.job(stage))
+        flags += fair.flags()
+        return fair
 
     def _add_rollouts(self, runs: list[RunResult], flags: list[Flag]) -> None:
         """Of failed and unfinished runs too, which are those that most need reading. The earlier seeds come first."""

@@ -8,6 +8,12 @@ from turnlab.store.results import MAX_DRAWN, Presentation, Primary, StudyResults
 
 Cell = dict[str, str]  # a level for each of some factors
 ARM = "arm"  # stands for an extra arm's name in a cell; no factor may be called this
+BATCH = 5  # seeds that seeds=auto adds at a time
+
+
+def looks(cap: int) -> list[int]:
+    """Return the numbers of seeds at which seeds=auto looks at the primaries."""
+    return [*range(BATCH, cap, BATCH), cap]
 
 
 def matching(side: Cell, arms: dict[str, Cell]) -> list[str]:

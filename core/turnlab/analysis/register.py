@@ -22,30 +22,38 @@ if TYPE_CHECKING:
     from turnlab.analysis.manifest import Manifest
 
 
+def _digest(facts: object) -> str:
+    return hashlib.sha256(repr(facts).encode()).hexdigest()[:16]
+
+
 class Register:
     def __init__(self, manifest: Manifest) -> None:
         self.manifest, self.primaries = manifest, [Primary(**each) for each in manifest.header["primary"]]
         self.runs = {(run.arm, run.seed): run for run in manifest.runs}
         self.seeds = list(dict.fromkeys(run.seed for run in manifest.runs))
+        self.plan = manifest.header["looks"] or self.seeds  # what decides when the study stops
 
     def record(self) -> None:
         for primary in self.primaries:
             for _, stages, path in self._entries(primary):
                 if not all(self.manifest.job(stage).done for stage in stages):
-                    write_json(path, {"family": len(self.primaries)})
+                    write_json(path, {"family": len(self.primaries), "seeds": _digest(self.plan)})
 
     def read(self) -> list[Primary]:
-        """Return the primaries, each with the seeds for which it is on record."""
-        return [
-            replace(primary, foreseen=[seed for seed, _, path in self._entries(primary) if self._holds(path)])
-            for primary in self.primaries
-        ]
+        """Return the primaries, each with what is on record of it."""
+        return [self._read(primary) for primary in self.primaries]
 
-    def _holds(self, path: Path) -> bool:
-        """A family that has since been cut down gets an easier correction, which is a choice made afterwards too."""
-        with suppress(FileNotFoundError, Damaged):
-            return bool(read_json(path)["family"] <= len(self.primaries))
-        return False
+    def _read(self, primary: Primary) -> Primary:
+        records = {}
+        for seed, _, path in self._entries(primary):
+            with suppress(FileNotFoundError, Damaged):
+                records[seed] = read_json(path)
+        return replace(
+            primary,
+            # A family that has since been cut down gets an easier correction, which is a choice made afterwards too.
+            foreseen=[seed for seed, record in records.items() if record["family"] <= len(self.primaries)],
+            reseeded=not {record["seeds"] for record in records.values()} <= {_digest(self.plan)},
+        )
 
     def _entries(self, primary: Primary) -> Iterator[tuple[int, list[str], Path]]:
         header, by_test = self.manifest.header, is_of_test_tasks(primary.metric)
@@ -54,6 +62,5 @@ class Register:
             if all(runs := [self.runs.get((arm, seed)) for pair in primary.pairs for arm in pair]):
                 stages = [run.tests[primary.test_set][1] if by_test else run.rl for run in runs if run]
                 pairs = sorted(zip(stages[::2], stages[1::2], strict=True))
-                facts = repr((primary.metric, primary.better, header["margin"], threshold, pairs))
-                name = hashlib.sha256(facts.encode()).hexdigest()[:16]
+                name = _digest((primary.metric, primary.better, header["margin"], threshold, pairs))
                 yield seed, stages, Path(self.manifest.root, "primaries", f"{name}.json")

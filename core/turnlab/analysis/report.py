@@ -29,6 +29,9 @@ class Report:
         data["predictions"] = predictions.predictions(results)
         self.outcomes = answer.outcomes(results)
         data["answer"] = answer.as_frame(self.outcomes)
+        for name in ("answer", "summary", "runs"):
+            metrics = data[name].get("metric", [self.view.metric] * len(data[name]))
+            data[name]["on_training_tasks"] = list(map(self.view.repeats, metrics, data[name].test_set))
         self.flags = flags.flags(self.view)
         data["warnings"] = flags.as_frame(self.flags)
 
@@ -70,7 +73,10 @@ class Report:
             only_those = not self.outcomes or self.outcomes[0].primary.default
             said = Answer("") if only_those else said
             said.sentence = f"{predictions.answer(predicted)} {said.sentence}".strip()
-        if any(run.status == "pending" for run in self.results.runs):
+        compared = {arm for each in self.outcomes for arm in each.primary.arms}
+        if failed := sum(run.status == "failed" and run.arm in compared for run in self.results.runs):
+            said.basis.append(f"{failed} run(s) failed. Their seeds are left out, which favours an arm that fails.")
+        if failed or any(run.status == "pending" for run in self.results.runs):
             said.sentence = f"Provisional. {said.sentence}"
         return said
 

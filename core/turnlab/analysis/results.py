@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
-from turnlab.analysis import answer, frames
+from turnlab.analysis import frames
 from turnlab.analysis.comparisons import without_seeds
 from turnlab.settings import InputError, unknown
 from turnlab.store.jobs import Job
@@ -37,12 +37,12 @@ class Results:
     @cached_property
     def answer(self) -> pd.DataFrame:
         """A row for each primary comparison."""
-        return without_seeds(answer.as_frame(answer.outcomes(self._stored)))
+        return without_seeds(self._report.data["answer"])
 
     @cached_property
     def runs(self) -> pd.DataFrame:
         """A row for each run and test set."""
-        return frames.runs(self._stored)
+        return self._report.data["runs"]
 
     @cached_property
     def curves(self) -> pd.DataFrame:
@@ -52,7 +52,7 @@ class Results:
     @cached_property
     def summary(self) -> pd.DataFrame:
         """A row for each arm and test set, over seeds."""
-        return without_seeds(frames.summary(self._stored))
+        return without_seeds(self._report.data["summary"])
 
     @cached_property
     def comparisons(self) -> pd.DataFrame:

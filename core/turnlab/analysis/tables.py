@@ -72,9 +72,8 @@ def _by_arm(view: View, caption: str, header: list[str], rows: dict[str, list[st
 def _matrix(view: View, summary: pd.DataFrame) -> Table:
     cell = {(row["arm"], row["test_set"]): view.unit.of(row, "mean", "") for row in summary.to_dict("records")}
     rows = {arm: [cell[arm, name] for name in view.test_sets] for arm in view.arms}
-    return _by_arm(
-        view, f"{view.measure()} on each test set. {BARS}", list(map(view.word, view.test_sets)), rows, "test_sets"
-    )
+    header = [view.word(name) + " (on training tasks)" * view.repeats(view.metric, name) for name in view.test_sets]
+    return _by_arm(view, f"{view.measure()} on each test set. {BARS}", header, rows, "test_sets")
 
 
 def _on_test_set(view: View, test_set: str, data: dict[str, list[Row]]) -> Iterator[Table]:
@@ -94,6 +93,7 @@ def _on_test_set(view: View, test_set: str, data: dict[str, list[Row]]) -> Itera
     }
     caption = f"{view.measure()} on {where}. {BARS}"
     if is_speed(view.metric):
+        columns = {"mean" if name == "final" else name: write for name, write in columns.items()}
         del columns["start"], columns["gain"]
         caption += " A seed that never got there counts as taking them all." * (view.metric == "to_threshold")
     if _tasks_matter(view, test_set, data["summary"]):
@@ -176,7 +176,7 @@ def _endings(view: View, test_set: str) -> Iterator[Table]:
         }
         caption = f"How episodes ended (%) after RL, on {view.test_sets[test_set]}. {BARS}"
         if End.ENV_FAULT in kinds:
-            caption += " Here a fault of the environment counts against the wins; the other tables leave it out."
+            caption += " This table has every episode, and the others leave out the tasks that could not start."
         yield _by_arm(view, caption, [kind.replace("_", " ") for kind in kinds], rows)
 
 
@@ -221,6 +221,7 @@ def _speeds(view: View, summary: pd.DataFrame) -> Table:
         for row in summary.drop_duplicates("arm").to_dict("records")
     }
     caption = "A run's budget in RL, and its mean validation success (%) over that, ± 95% t interval over seeds."
+    caption += " Validation was on training tasks." * view.repeats("auc", "")
     header = [*costs, "AUC"]
     if threshold:
         caption += " The last column is the median, with the seeds that got there."

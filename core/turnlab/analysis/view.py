@@ -7,8 +7,9 @@ import pandas as pd
 
 from turnlab.analysis import frames, maths
 from turnlab.analysis.comparisons import EPISODES, POINTS, Unit
+from turnlab.analysis.fair_scores import is_on_training_tasks
 from turnlab.analysis.primaries import ARM, cells_of
-from turnlab.store.metrics import is_rate
+from turnlab.store.metrics import is_rate, split_of
 from turnlab.store.results import StudyResults
 
 WORDS = {"success": "Success", "validation_success": "Validation success", "kl": "KL to the start policy"}
@@ -30,11 +31,14 @@ class View:
             )
             self.options = replace(self.options, labels=labels, captions=captions)
         self.metric, self.test_sets = self.options.metric, frames.test_sets(results)
+        self._on_training_tasks = {
+            name: is_on_training_tasks(results.flags, name) for name in (None, *results.test_sets)
+        }
         self.levels: dict[str, dict[str, str]] = {name: arm["levels"] for name, arm in results.arms.items()}
         self.grid = {arm: cell for arm, cell in cells_of(results).items() if ARM not in cell}  # the others are extra
         self.unit = self.unit_of(self.metric)
         ordered = sorted(self.test_sets, key=self._rank)
-        self.test_sets = {name: self.described(name, self.test_sets[name]) for name in ordered}
+        self.test_sets = {name: self.described(self.metric, name, self.test_sets[name]) for name in ordered}
         self.arms = sorted(self.levels, key=self._place)
         self.pairs = sorted(map(tuple, results.comparisons), key=lambda pair: self.arms.index(pair[0]))
 
@@ -44,13 +48,19 @@ class View:
         by_arm = (own for name in self.results.test_sets for own in frames.finals(self.results, name, metric).values())
         return Unit.fitting(pd.Series([score for own in by_arm for score in own.values()], dtype=float))
 
-    def described(self, test_set: str, stored: str) -> str:
+    def described(self, metric: str, test_set: str, stored: str) -> str:
         """The stored words end in its name, where there are several. That takes its label, unless it adds nothing."""
         words = stored.removesuffix(f" ({test_set})")
-        if words.count("; or ") > 4:  # the appendix has them
-            return f"each arm's own tasks ({self.word(test_set)})"
         plain = words == stored or f" {self.word(test_set)}," in f"{words},"
-        return words if plain else f"{words} ({self.word(test_set)})"
+        if words.count("; or ") > 4:  # the appendix has them
+            words, plain = "each arm's own tasks", False
+        words = words if plain else f"{words} ({self.word(test_set)})"
+        return f"training tasks, which recur in {words}" if self.repeats(metric, test_set) else words
+
+    def repeats(self, metric: str, test_set: str) -> bool:
+        """Say whether this score takes in tasks that were trained on, though it is meant to be of others."""
+        split = split_of(metric)
+        return split != "training" and self._on_training_tasks[None if split else test_set]
 
     def _rank(self, *names: str) -> int:
         order = self.options.order
@@ -77,6 +87,11 @@ class View:
             return f"{metric.partition('/')[2]} ({unit})"
         name = self.name_of(metric)
         return f"{name[:-1]}, %)" if name == WORDS["auc"] else name + " (%)" * is_rate(metric)
+
+    def axis(self, metric: str | None = None) -> str:
+        """Return `measure` for a figure, which is often seen without its caption."""
+        repeats = all(self.repeats(metric or self.metric, name) for name in self.test_sets)
+        return self.measure(metric) + " on training tasks" * repeats
 
     def name_of(self, metric: str) -> str:
         """Return a metric's label, or its name in words."""

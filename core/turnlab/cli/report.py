@@ -69,7 +69,7 @@ def _draw(folders: dict[Path, Path], verbose: bool) -> dict[Path, Page]:
     from turnlab.analysis.search import write_search
 
     pages = draw_studies(folders)
-    for path, folder in folders.items():
+    for path, folder in sorted(folders.items(), key=lambda each: not is_search(each[0])):  # an answer comes last
         if is_search(path):
             write_search(SearchResults.load(path), folder)
         else:

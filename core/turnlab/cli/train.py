@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from turnlab.analysis.fair_scores import is_on_training_tasks
 from turnlab.analysis.manifest import Manifest
 from turnlab.cli.arguments import parse
 from turnlab.config.keys import study_keys
@@ -25,12 +26,15 @@ def main(words: list[str]) -> int:
     warn(*advice.warnings(config))
     if not make(graph, model, request):
         return 1
-    result = Manifest({}, [run], graph.parents(), str(request.store), "").read(run)
+    manifest = Manifest({}, [run], graph.parents(), str(request.store), "")
+    result, flags = manifest.lone_result()
+    warn(*(flag.message for flag in flags))
+    where = " on training tasks" * is_on_training_tasks(flags, "test")
     before, after = (result.scores["test"][name] for name in ("success_start", "success"))
     rl = Job(request.store / run.rl)
     update = rl.update_for(config.eval.weights)
     episodes = result.episodes if config.eval.weights == "last" else rl.whole_metrics()[update]["episodes"]
-    print(f"Success: {before:.1%} before RL, {after:.1%} after {episodes} episodes ({result.status})")
+    print(f"Success{where}: {before:.1%} before RL, {after:.1%} after {episodes} episodes ({result.status})")
     if config.env.supports("submissions"):
         print("Outcomes are model-labelled where a judge decided.")
     if config.eval.weights != "last":

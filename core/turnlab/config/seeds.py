@@ -8,7 +8,6 @@ from turnlab.envs.base import COUNTS
 from turnlab.settings import InputError
 
 MAX_RUNS = 100_000
-BATCH = 5  # seeds that seeds=auto adds at a time
 
 
 def parse_seeds(key: str, value: Any) -> list[int]:
@@ -53,8 +52,3 @@ def seed_cap(value: Any) -> int:
     if not str(value).isdecimal() or not 2 <= int(value) <= 1000:
         raise InputError(f"max_seeds takes a count from 2 to 1000, not {value!r}.")
     return int(value)
-
-
-def looks(cap: int) -> list[int]:
-    """Return the numbers of seeds at which seeds=auto looks at the results."""
-    return [*range(BATCH, cap, BATCH), cap]

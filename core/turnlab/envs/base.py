@@ -1,5 +1,6 @@
 """What the trainer needs from an environment's config, and the seed ranges that keep the splits apart."""
 
+import copy
 import random
 import sys
 from abc import ABC, abstractmethod
@@ -44,7 +45,9 @@ class EnvConfig(ABC):
     # These two say which tasks a run is scored on, or `demos` plays. The tasks themselves go into ids.
     split: str | None = setting(None, choices=tuple(SPLITS), identity=False)
     task_seeds: Any = setting(None, identity=False, refines="split")
-    max_faults: float = setting(1.0, min=0, max=1, identity=False)  # the share of episodes above which a stage fails
+    max_faults: float = setting(0.1, min=0, max=1, identity=False)  # the share of episodes above which a stage fails
+    # And the share of the start policy's first replies that may be cut off.
+    max_cut_off: float = setting(0.9, min=0, max=1, identity=False, added=True)
 
     @abstractmethod
     def resolve(self) -> None:
@@ -96,6 +99,10 @@ class EnvConfig(ABC):
     def task_means(self) -> dict[str, Any]:
         """The fields that `make_task` needs, and that change no task."""
         return {}
+
+    def own_copy(self, task: Task) -> Task:
+        """Return the task as one episode may have it. turnlab's own environments change no task, so they share it."""
+        return task
 
     def time_limit(self) -> float | None:
         """The seconds that a step may take. None where the environment keeps limits of its own."""
@@ -193,6 +200,9 @@ class ForeignConfig(EnvConfig):
     """An environment whose code is someone else's, and may hang."""
 
     step_timeout: float | None = setting(600.0, above=0, identity=False, added=True)
+
+    def own_copy(self, task: Task) -> Task:
+        return copy.deepcopy(task)
 
     def time_limit(self) -> float | None:
         return self.step_timeout

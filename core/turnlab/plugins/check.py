@@ -32,6 +32,9 @@ def faults(env: EnvConfig, seeds: Sequence[int]) -> Iterator[tuple[str, str]]:
     tasks = [env.make_task(seed) for seed in seeds]
     if len({task.id for task in tasks}) < len(tasks):
         yield "Each task needs an id of its own", f"seeds {seeds[0]} to {seeds[-1]}"
+    if len(tasks) > 2 and len({repr((task.goal, task.data)) for task in tasks}) == 1:
+        rule = "Tasks must differ in their goal or data, or a test is of a training task. Is the seed ignored?"
+        yield rule, f"seeds {seeds[0]} to {seeds[-1]}"
     reported = set()
     for seed, task in zip(seeds, tasks, strict=True):
         if env.make_task(seed) != task:
@@ -77,7 +80,7 @@ def _broken(env: EnvConfig, episode: Episode, player: str) -> Iterator[str]:
     replay = _Replay([turn.action.text for turn in episode.turns])
     for copies, rule in (
         (1, "The same task and actions must give the same episode: seed all chance from the task"),
-        (2, "Episodes played side by side must not share state: keep it on self, and copy what you change of a task"),
+        (2, "Episodes played side by side must not share state: keep it on self"),
     ):
         replayed = _played(replay, env, [(episode.task, rng_for())] * copies)
         if any(again.turns != episode.turns for again in replayed):

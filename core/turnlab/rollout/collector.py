@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from turnlab.rollout.episodes import TRIES, EnvRunner
+from turnlab.rollout.episodes import EnvRunner
 from turnlab.rollout.judge import Judge
+from turnlab.rollout.records import limit_cut_off
 from turnlab.rollout.rewards import RewardConfig, assign_rewards
 from turnlab.rollout.tasks import ShuffledTasks
 from turnlab.types import End, Episode, Group, Task, rng_for
@@ -61,21 +62,20 @@ class Collector:
         runner = self.runner
         if self.early_steps and update <= self.early_updates:
             runner = replace(runner, env=replace(runner.env, max_steps=self.early_steps))
-        played: list[Episode] = []
-        for _ in range(TRIES):
-            # The slot is part of the seed, since a small set may put one task into a batch twice.
-            starts = [
-                (task, rng_for(self.seed, update, slot, task.id, member))
-                for slot, task in enumerate(tasks, first_slot)
-                for member in range(self.group_size)
-            ]
-            episodes = runner.run_episodes(starts)
-            self._ask_judge(episodes)
-            played += episodes
-            if groups := self._sound_groups(episodes):
-                return played, groups
-        cause = played[0].fault or "the first prompt is longer than the model's context"
-        raise RuntimeError(f"no episode of update {update} can be trained on: {cause}")
+        # The slot is part of the seed, since a small set may put one task into a batch twice.
+        starts = [
+            (task, rng_for(self.seed, update, slot, task.id, member))
+            for slot, task in enumerate(tasks, first_slot)
+            for member in range(self.group_size)
+        ]
+        episodes = runner.run_episodes(starts)
+        if update == 1:
+            limit_cut_off(episodes, runner.env.max_cut_off)
+        self._ask_judge(episodes)
+        if not (groups := self._sound_groups(episodes)):
+            cause = episodes[0].fault or "the first prompt is longer than the model's context"
+            raise RuntimeError(f"no episode of update {update} can be trained on: {cause}")
+        return episodes, groups
 
     def _ask_judge(self, episodes: Sequence[Episode]) -> None:
         """Where the environment knows who won, the judge is asked too, so that the log can say how well they agree."""

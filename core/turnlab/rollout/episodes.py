@@ -21,7 +21,7 @@ from turnlab.types import Action, End, Env, EnvFault, Episode, Observation, Poli
 from turnlab.waiting import in_a_thread, stop_if_interrupted, wait
 from turnlab.world import ALONE, World
 
-TRIES = 3  # for a batch in which every episode breaks down, as all those in flight do when a browser dies
+TRIES = 3  # for an episode that breaks down, as all those in flight do when a browser dies
 
 Act = Callable[[Rollout], Awaitable[Action]]
 Answer = Callable[[str], Awaitable[Step]]
@@ -29,11 +29,11 @@ Start = tuple[Task, random.Random]  # all that decides an episode, besides the p
 
 
 async def rollout(act: Act, env: Env, task: Task, rng: random.Random, config: EnvConfig) -> Episode:
-    episode = Episode(task)
+    episode = Episode(config.own_copy(task))  # for rewards and curricula, whatever the environment does to its own
     try:
-        observation = await _call(env, "reset", config, task, returns=Observation)
+        observation = await _call(env, "reset", config, config.own_copy(task), returns=Observation)
     except EnvFault as fault:
-        episode.end, episode.fault = End.ENV_FAULT, str(fault)
+        episode.end, episode.fault, episode._started = End.ENV_FAULT, str(fault), False
         return episode
     episode.instructions, episode._asks_goal = getattr(env, "instructions", ""), getattr(env, "_asks_goal", False)
     episode._tools = schemas_of(env)
@@ -130,6 +130,18 @@ class EnvRunner:
 
     @short_of_memory("playing episodes", "Lower policy.batch_episodes or context.max_tokens")
     def _own_share(self, starts: Sequence[Start]) -> list[Episode]:
+        """Play again what broke down, with the same random draws, so that a fault gives no second chance."""
+        first_states = [rng.getstate() for _, rng in starts]
+        episodes = self._play(starts)
+        for _ in range(TRIES - 1):
+            if broken := [index for index, episode in enumerate(episodes) if episode.end is End.ENV_FAULT]:
+                for index in broken:
+                    starts[index][1].setstate(first_states[index])
+                for index, episode in zip(broken, self._play([starts[index] for index in broken]), strict=True):
+                    episodes[index] = episode
+        return episodes
+
+    def _play(self, starts: Sequence[Start]) -> list[Episode]:
         places = min(self.batch_episodes, self.env.at_once())
         if not starts:  # new weights may have woken this process's vLLM
             self.policy.release()

@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from turnlab.rollout.episodes import TRIES, EnvRunner
+from turnlab.rollout.episodes import EnvRunner
 from turnlab.rollout.judge import Judge
-from turnlab.types import End, Episode, Task, rng_for
+from turnlab.types import Episode, Task, rng_for
 
 
 def evaluate(
@@ -13,11 +13,8 @@ def evaluate(
     """A task's generator depends on the seed alone, so scores before and after training are paired."""
     # The first attempt has no number in its seed, so it is the same episode however many follow.
     numbers = [(), *((number,) for number in range(1, attempts))]
-    for _ in range(TRIES):
-        starts = [(task, rng_for(seed, "eval", task.id, *number)) for task in tasks for number in numbers]
-        episodes = runner.run_episodes(starts)
-        if any(episode.end is not End.ENV_FAULT for episode in episodes):
-            break
+    starts = [(task, rng_for(seed, "eval", task.id, *number)) for task in tasks for number in numbers]
+    episodes = runner.run_episodes(starts)
     if judge:
         judge.decide(episodes)
     return episodes

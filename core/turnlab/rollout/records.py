@@ -8,17 +8,31 @@ from turnlab.types import End, Episode
 
 
 def success_rate(episodes: Sequence[Episode]) -> float:
-    """Among the episodes that no fault of the environment cut short."""
-    sound = [episode for episode in episodes if episode.end is not End.ENV_FAULT]
-    if not sound:
-        raise RuntimeError(f"the environment failed in all {len(episodes)} episodes: {episodes[0].fault}")
-    return fmean(episode.success for episode in sound)
+    """Return the share of wins. An episode that broke down is not one, so a fault never raises it."""
+    return fmean(episode.success for episode in episodes)
 
 
 def limit_faults(faults: int, episodes: int, limit: float, cause: str | None) -> None:
-    """A score on the rest would be a score on the easy pages."""
+    """Fail where the score would say more about the environment's health than about the policy."""
     if faults > limit * episodes:
         raise RuntimeError(f"{faults} of {episodes} episodes broke down, above env.max_faults={limit:g}. One: {cause}")
+
+
+def require_few_faults(episodes: Sequence[Episode], limit: float) -> None:
+    causes = [episode.fault for episode in episodes if episode.end is End.ENV_FAULT]
+    limit_faults(len(causes), len(episodes), limit, next(iter(causes), None))
+
+
+def limit_cut_off(episodes: Sequence[Episode], limit: float) -> None:
+    """Fail where the start policy hardly ever gets to act, so that its score would be that of a limit on tokens."""
+    short = [episode for episode in episodes if episode.end is End.OUT_OF_TOKENS]
+    no_room = sum(not episode.turns for episode in short)
+    cut_off = [episode.turns[0].action for episode in short if episode.turns and episode.turns[0].action.end]
+    if no_room + len(cut_off) > limit * len(episodes):
+        seen = f"in {no_room} of {len(episodes)} episodes the first prompt left no room. Raise context.max_tokens"
+        if len(cut_off) > no_room:
+            seen = f"{len(cut_off)} of {len(episodes)} first replies were cut off. Raise policy.max_new_tokens"
+        raise RuntimeError(f"{seen}; or, to count them as lost, set env.max_cut_off=1.")
 
 
 def record(episode: Episode) -> dict[str, Any]:
@@ -30,6 +44,7 @@ def record(episode: Episode) -> dict[str, Any]:
         **({"model_labelled": True} if episode.model_labelled else {}),
         "steps": len(episode.turns),
         "fault": episode.fault,
+        **({"started": episode._started} if episode.end is End.ENV_FAULT else {}),
         "tags": episode.task.tags,
         "metrics": episode.metrics,
         "messages": episode.chat(),

@@ -53,7 +53,10 @@ def assign_rewards(groups: Sequence[Group], config: RewardConfig, rng: random.Ra
         _by_density(episode, config.density, success)
     steps = [turn.step for episode in episodes for turn in episode.turns if not turn.action.end]
     if (name := config.needs()) and steps and all(getattr(step, name) is None for step in steps):
-        flag("no_reward", f"reward.density={config.density} reads {name}, and no step of a whole batch gave any.")
+        lack = f"reward.density={config.density} reads {name}, and no step of a whole batch gave any"
+        if any(episode.success for episode in episodes):
+            raise InputError(f"{lack}, not even one that won. Give it in each Step, or set reward.density=sparse.")
+        flag("no_reward", f"{lack}.")
     if config.function:
         # Each episode is put to the user's function by one process only, so all get the same numbers.
         members = [(episode, group) for group in groups for episode in group]

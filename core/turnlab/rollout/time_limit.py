@@ -91,7 +91,7 @@ async def time_limit(seconds: float | None, method: str) -> AsyncIterator[None]:
     if call.broken_into or call.timeout.expired():
         cause = f"{method}() did not return within env.step_timeout={seconds:g} seconds"
         is_over = method == "close"
-        fate = "had ended, and count as usual" if is_over else "count as faults, and are neither trained on nor scored"
+        fate = "had ended, and count as usual" if is_over else "are tried again, and then count as faults"
         flag("timeout", f"{cause}, in some episodes. They {fate}.")
         _hung += call.broken_into
         if _hung >= IN_A_ROW:  # each such call holds up all the others, so a whole batch would take hours

@@ -108,7 +108,7 @@ def collector_for(stage: Inputs, policy: Policy) -> Collector:
         runner=EnvRunner(
             policy, config.env, algo.temperature, config.policy.batch_episodes, stage.world, lockstep=config.lockstep
         ),
-        tasks=ShuffledTasks(stage.tasks("tasks"), seed),
+        tasks=ShuffledTasks(stage.training_tasks(), seed),
         reward=config.reward,
         judge=None,
         seed=seed,
@@ -137,6 +137,7 @@ def _webrl(stage: Inputs, policy: Any, collector: Collector) -> tuple[Learner, C
             collector.runner,
             learner.first_values,
             stage.aux_model("writer"),
+            stage.is_held_out,
         )
     return learner, collector
 

@@ -8,7 +8,7 @@ from turnlab.config.run import RunConfig
 from turnlab.policies.scripted import ScriptedPolicy
 from turnlab.rollout.episodes import EnvRunner
 from turnlab.rollout.evaluation import evaluate
-from turnlab.rollout.records import limit_faults, record, success_rate
+from turnlab.rollout.records import limit_cut_off, record, require_few_faults, success_rate
 from turnlab.stages.graph import Graph, policy_with
 from turnlab.stages.inputs import Inputs, StageResult
 from turnlab.stages.judge import add_judge
@@ -16,7 +16,7 @@ from turnlab.stages.tasks import add_tasks
 from turnlab.store.files import write_lines
 from turnlab.store.jobs import PROMPTS, Job
 from turnlab.store.rollouts import packed
-from turnlab.types import Episode, Policy
+from turnlab.types import End, Episode, Policy
 
 
 def add_evaluation(
@@ -48,9 +48,14 @@ def run(stage: Inputs) -> StageResult:
     write_lines(stage.job.output, map(record, episodes))
     if stage.job.kind == "eval":
         _store_prompts(stage.job, runner.policy, episodes)
-    faults = [episode.fault for episode in episodes if episode.fault is not None]
-    limit_faults(len(faults), len(episodes), config.env.max_faults, next(iter(faults), None))
-    result = {"success": success_rate(episodes), "episodes": len(episodes), "seconds": time.monotonic() - started}
+    if not (started_ones := [episode for episode in episodes if episode._started]):
+        raise RuntimeError(f"the environment failed in all {len(episodes)} episodes: {episodes[0].fault}")
+    require_few_faults(episodes, config.env.max_faults)
+    if not any(parent.kind == "rl" for parent in stage.job.parents("model")):  # RL may have taught it to ramble
+        limit_cut_off(episodes, config.env.max_cut_off)
+    faults = sum(episode.end is End.ENV_FAULT for episode in episodes)
+    result = {"success": success_rate(started_ones), "episodes": len(episodes), "faults": faults}
+    result["seconds"] = time.monotonic() - started
     return result if (update := stage.chosen_update()) is None else result | {"update": update}
 
 

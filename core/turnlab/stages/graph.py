@@ -20,6 +20,7 @@ from turnlab.policies.weights import SHIPPED, can_see, locate, model_files
 from turnlab.recipes.wge.networks import NETWORKS, network_in
 from turnlab.settings import InputError, identity, stored
 from turnlab.store.files import sha256
+from turnlab.store.overlap import HELD_OUT
 from turnlab.userfiles import DataPath
 
 Value = TypeVar("Value")
@@ -67,6 +68,7 @@ class Graph:
     def __init__(self, download: bool = True, is_stored: Callable[[str], bool] = lambda stage: False) -> None:
         self.stages: dict[str, Stage] = {}
         self.arm, self.later_seed = "", False  # what the stages being added are for
+        self.held_out: list[str] = []  # the stages with that arm's validation and test tasks
         self._download, self._is_stored = download, is_stored
         self._known: dict[Hashable, Any] = {}
         self._held: list[object] = []
@@ -87,6 +89,9 @@ class Graph:
             hashed["policy"] = hashed["policy"] | {"batch_tokens": PolicyConfig.batch_tokens}
             name = f"{kind}-{_digest([hashed, *facts])}"
         spec = {"kind": kind, "config": given, "args": args, "parents": parents}
+        if kind in ("sft", "rl") and self.held_out and parents.keys() & {"tasks", "demos"}:
+            # These are not in its id, so a new test set trains nothing again. A report leaves out what that repeats.
+            spec["parents"] = parents | {HELD_OUT: self.held_out}
         if kind == "rl":
             # Runs that differ only in length: a longer one can carry on from a shorter one, unless the rate decays
             # towards the end, which makes their first updates differ too.

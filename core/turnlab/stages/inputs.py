@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from contextlib import ExitStack, closing
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -15,8 +16,9 @@ from turnlab.recipes.wge.networks import network_in
 from turnlab.rollout.judge import Judge
 from turnlab.settings import InputError
 from turnlab.stages.chats import fingerprint, read_chats
-from turnlab.store.files import read_lines, sha256
-from turnlab.store.jobs import VERDICTS, Job
+from turnlab.store.files import read_lines, sha256, write_json
+from turnlab.store.jobs import CHECKPOINT, SKIPPED, VERDICTS, Job
+from turnlab.store.overlap import Overlap, fingerprint_of, skipped_by
 from turnlab.types import Chat, Task, TrainablePolicy
 from turnlab.world import World
 
@@ -36,12 +38,36 @@ class Inputs:
     def tasks(self, role: str) -> list[Task]:
         return [Task(**row) for parent in self.job.parents(role) for row in read_lines(parent.output)]
 
-    def chats(self, role: str, wins_only: bool = False) -> list[Chat]:
-        rows = (row for parent in self.job.parents(role) for row in read_lines(parent.output))
+    @cached_property
+    def _skipped(self) -> set[str]:
+        """The tasks to keep out of training. A run that resumes keeps to those that it began with."""
+        if (self.job.files / CHECKPOINT).exists():
+            return skipped_by(self.job)
+        skipped = Overlap(self.job.path.parent).to_skip(self.job)
+        if self.world.is_main:
+            write_json(self.job.path / SKIPPED, {"fingerprints": " ".join(sorted(skipped))})
+        return skipped
+
+    def is_held_out(self, task: Task) -> bool:
+        return bool(self._skipped) and fingerprint_of(vars(task)) in self._skipped
+
+    def training_tasks(self) -> list[Task]:
+        return [task for task in self.tasks("tasks") if not self.is_held_out(task)]
+
+    def _episodes(self, player: Job, held_out: bool) -> list[dict[str, Any]]:
+        rows = read_lines(player.output)
+        if held_out or not (tasks := Overlap(self.job.path.parent).tasks_of(player)):
+            return rows
+        attempts = len(rows) // len(tasks)
+        return [row for number, row in enumerate(rows) if tasks[number // attempts] not in self._skipped]
+
+    def chats(self, role: str, wins_only: bool = False, held_out: bool = True) -> list[Chat]:
+        """Return the parents' episodes, and those of held-out tasks among them only if `held_out`."""
+        rows = (row for parent in self.job.parents(role) for row in self._episodes(parent, held_out))
         return [row["messages"] for row in rows if row["steps"] and (row["success"] or not wins_only)]
 
     def demonstrations(self) -> list[Chat]:
-        chats = self.chats("demos", wins_only=self.config.sft.play == "expert")
+        chats = self.chats("demos", wins_only=self.config.sft.play == "expert", held_out=False)
         if data := self.config.sft.data:
             own = read_chats(Path(data))
             require_unchanged(data, fingerprint(own), self.args["data"])

@@ -16,7 +16,7 @@ from turnlab.stages.judge import add_judge
 from turnlab.stages.sft import add_demonstrations
 from turnlab.stages.tasks import add_tasks
 from turnlab.store.files import replacing
-from turnlab.store.jobs import CHECKPOINT, KEPT, ROLLOUTS, STOP, Job
+from turnlab.store.jobs import CHECKPOINT, KEPT, ROLLOUTS, SKIPPED, STOP, Job
 from turnlab.store.results import large_mismatch
 from turnlab.store.snapshots import users_files
 from turnlab.training.config import TrainConfig
@@ -140,6 +140,8 @@ def _take_over(shorter: Job, job: Job) -> None:
     """The checkpoint comes last, since a run that has one does not look here again."""
     with suppress(FileNotFoundError):  # it may have stored none
         shutil.copytree(shorter.path / ROLLOUTS, job.path / ROLLOUTS, dirs_exist_ok=True)
+    with suppress(FileNotFoundError):
+        shutil.copyfile(shorter.path / SKIPPED, job.path / SKIPPED)
     if kept := shorter.result().get("kept"):
         if shorter.loss():  # they can only be made again from the start
             return

@@ -21,6 +21,7 @@ VERDICTS = "verdicts.jsonl"
 ROLLOUTS = "rollouts"  # a folder, with a file for each update
 PROMPTS = "prompts.jsonl.gz"
 FLAGS = "warnings.json"  # of a run that is under way
+SKIPPED = "skipped.json"  # the validation and test tasks that a stage keeps out of its training
 TENSORBOARD = "tensorboard"
 WANDB_ID = "wandb_id"
 MODEL = "model"

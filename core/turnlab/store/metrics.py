@@ -68,17 +68,26 @@ def passes(attempts: int) -> list[str]:
     return [f"pass@{k}" for k in range(2, attempts + 1) if k == attempts or k.bit_count() == 1]
 
 
+def never_started(episode: dict[str, Any]) -> bool:
+    """Say whether `reset` broke down in this line of `episodes.jsonl`. A line without `started` goes by its steps."""
+    return episode["end"] == End.ENV_FAULT and not episode.get("started", episode["steps"])
+
+
+def counts_endings(metric: str) -> bool:
+    """Such a metric has a value for an episode that broke down, which is that it was not won."""
+    return metric == "success" or metric in _ENDINGS or bool(k_of(metric))
+
+
 def on_task(metric: str, episodes: Sequence[dict[str, Any]]) -> float | None:
-    """From the lines of `episodes.jsonl` for one task. Faults count for nothing but their own share."""
-    sound = [episode for episode in episodes if episode["end"] != End.ENV_FAULT or metric == "end_env_fault"]
+    """Return a task's score, from its lines of `episodes.jsonl`."""
     if k := k_of(metric):  # the unbiased estimate of Chen et al. (2021)
-        lost = sum(not episode["success"] for episode in sound)
-        return 1 - math.comb(lost, k) / math.comb(len(sound), k) if len(sound) >= k else None
+        lost = sum(not episode["success"] for episode in episodes)
+        return 1 - math.comb(lost, k) / math.comb(len(episodes), k) if len(episodes) >= k else None
     if metric in _ENDINGS:
-        return mean([f"end_{episode['end']}" == metric for episode in sound])
+        return mean([f"end_{episode['end']}" == metric for episode in episodes])
     if metric.startswith("env/"):
-        return mean([episode["metrics"].get(metric.removeprefix("env/")) for episode in sound])
-    return mean([episode[metric] for episode in sound])
+        return mean([episode["metrics"].get(metric.removeprefix("env/")) for episode in episodes])
+    return mean([episode[metric] for episode in episodes])
 
 
 def mean(values: Sequence[float | None]) -> float | None:

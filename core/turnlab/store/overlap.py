@@ -1,19 +1,20 @@
-"""Finds test tasks that a run was also trained on. Splits keep seeds apart, but two seeds may give one task."""
+"""Keeps training apart from the tasks that a run is scored on. Splits keep seeds apart, but two may give one task."""
 
 import hashlib
 import json
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any
 
-from turnlab.store.files import Damaged, read_lines
-from turnlab.store.jobs import Job
-from turnlab.store.results import Flag
+from turnlab.store.files import Damaged, read_json, read_lines
+from turnlab.store.jobs import SKIPPED, Job
+
+HELD_OUT = "held_out"  # the role of the validation and test tasks among the parents of a stage that learns
 
 
 def fingerprint_of(task: dict[str, Any]) -> str:
-    """Of what an environment is set up from.
+    """Hash what an environment is set up from.
 
     The id is left out, since it often only repeats the seed; and so is a data set's row, which may hold an id too.
     """
@@ -22,40 +23,48 @@ def fingerprint_of(task: dict[str, Any]) -> str:
     return hashlib.sha256(json.dumps([task["goal"], data], sort_keys=True).encode()).hexdigest()[:12]
 
 
+def is_too_many(repeats: int, tasks: int) -> bool:
+    """Say whether so many tasks repeat that, without them, the rest would be another set altogether."""
+    return repeats > tasks / 2
+
+
 class Overlap:
     def __init__(self, root: Path) -> None:
         self.root = root
-        self._checked: set[tuple[str, str]] = set()
         self._fingerprints = cache(self._fingerprints_once)
 
-    def flags(self, arm: str, test_set: str, stages: Sequence[str], evaluation: str) -> list[Flag]:
-        """From the stages of one of the arm's runs. Its seeds have the same tasks, so only the first is looked at."""
-        if (arm, test_set) in self._checked:
-            return []
-        self._checked.add((arm, test_set))
-        learners = [Job(self.root / stage) for stage in stages if stage.startswith(("rl-", "sft-"))]
-        players = learners + [demos for job in learners for demos in _parents(job, "demos")]
-        trained = {each for job in players for each in self._tasks_of(job)}
-        tested = self._tasks_of(Job(self.root / evaluation))
-        shared, distinct = sum(each in trained for each in tested), len(set(tested))
-        if not shared:
-            return []
-        message = f"{shared} of the {len(tested)} tasks of the test set '{test_set}' have the goal and data of a "
-        message += "training task, so its score is partly one of memory."
-        if distinct == 1 < len(tested):
-            message += " They are all alike; if the environment sets them up from the id, put the seed in `data` too."
-        elif distinct < len(tested):
-            message += f" Only {distinct} of them differ from each other."
-        return [Flag("task_overlap", f"{message} Make more distinct tasks, or keep the splits apart.", arm)]
+    def tasks_of(self, job: Job, role: str = "tasks") -> list[str]:
+        """Return the fingerprints of a stage's tasks, in order."""
+        return [each for tasks in _parents(job, role) for each in self._fingerprints(tasks)]
 
-    def _tasks_of(self, job: Job) -> list[str]:
-        return [each for tasks in _parents(job, "tasks") for each in self._fingerprints(tasks)]
+    def to_skip(self, learner: Job) -> set[str]:
+        """Return the tasks that a warm start or RL must not learn from: none, if that would leave it too few."""
+        scored = set(self.tasks_of(learner, HELD_OUT))
+        offered = self._offered(learner)
+        return set() if is_too_many(sum(each in scored for each in offered), len(offered)) else scored
+
+    def learnt_by(self, stages: Sequence[str]) -> set[str]:
+        """Return the tasks that these stages of one run trained on, or were shown demonstrations of."""
+        learners = [Job(self.root / stage) for stage in stages if stage.startswith(("rl-", "sft-"))]
+        return {each for job in learners for each in set(self._offered(job)) - skipped_by(job)}
+
+    def _offered(self, learner: Job) -> list[str]:
+        return [each for job in (learner, *_parents(learner, "demos")) for each in self.tasks_of(job)]
 
     def _fingerprints_once(self, tasks: Job) -> list[str]:
-        """They are kept with the stage's result, which outlives a purge. The first release did not keep them."""
+        """They are kept with the stage's result, which outlives a purge. Format 1 has results without them."""
         if "fingerprints" in (result := tasks.result()):
             return list(result["fingerprints"].split())
         return [fingerprint_of(task) for task in read_lines(tasks.output)] if tasks.output.exists() else []
+
+
+def skipped_by(learner: Job) -> set[str]:
+    path = learner.path / SKIPPED
+    return set(read_json(path)["fingerprints"].split()) if path.exists() else set()
+
+
+def places_among(tasks: Sequence[str], others: Collection[str]) -> set[int]:
+    return {place for place, each in enumerate(tasks) if each in others}
 
 
 def _parents(job: Job, role: str) -> list[Job]:

@@ -16,7 +16,7 @@ from turnlab.store.jobs import Job
 # Reports have these columns beside those of the factors, so no factor may take their names.
 COLUMN = re.compile(
     r"arm|run_id|seed|test_set|status|cause|success(_start)?|weights_sha256|n|mean|start|gain"
-    r"|(gain_|tasks_)?ci_(low|high)|(worst|best)_of_seeds"
+    r"|(gain_|tasks_)?ci_(low|high)|(worst|best)_of_seeds|on_training_tasks"
     r"|steps_per_reward|diverged|failed|pending|update|episodes|seconds|reward|(paid_)?steps|tokens|kl|entropy|mismatch"
     r"|auc(_ci_(low|high))?|to_threshold|reached|(validation|judged)_success|end_\w+|\w+_share|(critic_)?(loss|grad_norm)"
     r"|pass@.*|env/.*|algo/.*|train/lr|train/stale_gap|update_kl|explained_variance"
@@ -101,6 +101,8 @@ class Primary:
     test_set: str
     better: str
     default: bool = False  # the study file does not name it
+    stands_in: bool = False  # for those that the file names, which the scale or the overrides leave out
+    reseeded: bool = False  # the study's seeds, or their cap, were changed after some of its runs were scored
     foreseen: list[int] = field(default_factory=list)  # the seeds before whose scores it had been chosen
 
     @property

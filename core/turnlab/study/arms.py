@@ -132,7 +132,9 @@ def expand(study: StudyFile, overrides: Overrides, seeds: int, tuned: Tuned | No
     if not overrides:
         require_arms(study.primary, cells, study.factors, study.arms)
     primary = _measurable(settle(study.primary, cells, list(arms[0].test_sets)), arms, bool(overrides), warnings)
-    primary = primary or default_primaries(cells, comparisons, report, next(iter(arms[0].test_sets)))
+    if not primary:
+        found = default_primaries(cells, comparisons, report, next(iter(arms[0].test_sets)))
+        primary = [replace(each, stands_in=bool(study.primary)) for each in found]
     return Design(list(factors), arms, comparisons, warnings, report, primary)
 
 

@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterator
+from functools import partial
 from statistics import fmean, variance
 
 from turnlab.analysis import answer, speed
@@ -22,7 +23,7 @@ def seeds_to_find(study: Study, size: float) -> Iterator[str]:
         raise InputError(f"detect is a difference in {headline}, such as 0.05 for 5 points, and not {size:g}.")
     if not (outcomes := answer.outcomes(results)):
         raise InputError("detect gives the seeds for the primary comparisons, and this study has none.")
-    trials, level, needs, lines = _trials(study), answer.level(results, len(outcomes)), [], []
+    trials, needs, lines = _trials(study), [], []
     for each in outcomes:
         primary, spread = each.primary, each.difference.spread if each.difference.varies else math.nan
         source = f"{each.difference.seeds} stored seeds"
@@ -33,7 +34,7 @@ def seeds_to_find(study: Study, size: float) -> Iterator[str]:
         elif not spread > 0:
             found = "its stored scores show no spread to go by"
         else:
-            needs.append(seeds := seeds_to_detect(size, spread, level))
+            needs.append(seeds := answer.seeds_for(partial(seeds_to_detect, size, spread), results, len(outcomes)))
             found = f"{_count(seeds)} seeds, since {source} give a standard deviation of {spread:.3g}"
         lines.append(f"  {name_of(primary.arm)} against {name_of(primary.against)}, in {primary.metric}: {found}")
     if not needs:

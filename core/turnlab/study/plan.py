@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,12 +11,14 @@ from turnlab.analysis.manifest import Manifest, PlannedRun
 from turnlab.config.keys import Settings
 from turnlab.config.run import RunConfig
 from turnlab.config.seeds import played_seeds
+from turnlab.envs import EnvConfig
 from turnlab.policies import UNTRAINABLE
 from turnlab.settings import InputError
 from turnlab.stages.evaluation import add_evaluation
 from turnlab.stages.graph import Graph
 from turnlab.stages.rl import add_rl, final_policy
 from turnlab.stages.sft import add_warm_start
+from turnlab.stages.tasks import add_tasks
 from turnlab.study import advice
 from turnlab.study.arms import Arm, Design
 from turnlab.study.entries import label
@@ -30,9 +32,19 @@ def add_run(graph: Graph, arm: Arm, seed: int) -> PlannedRun:
         raise InputError(f"policy={policy} cannot be trained. `eval` and `demos` take it.")
     tasks = {name: _held_out(config) for name, config in arm.test_sets.items()}
     for name, config in arm.test_sets.items():
+        if config.eval.weights == "best" and "validation" in config.env.splits_of(tasks[name]):
+            raise InputError(
+                f"the test set '{name}' has validation tasks, on which eval.weights=best chooses the weights, so its "
+                "scores would be too high. Score those weights on test tasks."
+            )
         if arm.config.env.trains_on(config.env, tasks[name]):
             raise InputError(f"the test set '{name}' holds training tasks of {arm.name}.")
     graph.arm, title = arm.name, f"{arm.name}, seed {seed}"
+    scored_on: list[tuple[EnvConfig, Sequence[int]]] = [
+        (arm.test_sets[name].env, seeds) for name, seeds in tasks.items()
+    ]
+    scored_on.append((arm.config.env, arm.config.env.seeds("validation", arm.config.train.validation_tasks)))
+    graph.held_out = list(dict.fromkeys(stage for each in scored_on for stage in add_tasks(graph, *each)))
     start = add_warm_start(graph, arm.config, seed)
     before = {
         name: add_evaluation(graph, config, seed, start, tasks[name], f"{name} before RL, seed {seed}")
@@ -87,17 +99,7 @@ class Plan:
             arms[run.rl, *run.tests.values()].append(run.arm)
         twins = [f"These arms are the same runs: {'; '.join(names)}." for names in arms.values() if len(names) > 1]
         advised = dict.fromkeys(line for arm in self.design.arms for line in advice.warnings(arm.config))
-        return [*self.design.warnings, *twins, *self._unlike_novices(), *self._chosen_on_test(), *advised]
-
-    def _chosen_on_test(self) -> list[str]:
-        return [
-            f"The test set '{name}' has validation tasks, on which its weights were chosen, so its scores are too high."
-            for name in self.design.arms[0].test_sets
-            if any(
-                config.eval.weights == "best" and "validation" in config.env.splits_of(_held_out(config))
-                for config in (arm.test_sets[name] for arm in self.design.arms)
-            )
-        ]
+        return [*self.design.warnings, *twins, *self._unlike_novices(), *advised]
 
     def _unlike_novices(self) -> list[str]:
         """Arms that differ in the environment then differ in their start too."""

@@ -63,8 +63,14 @@ def require_arms(written: Sequence[Primary], arms: dict[str, Cell], factors: Lev
     levels = {**factors, ARM: extras}
     for each in written:
         is_here = all(level in levels.get(factor, ()) for factor, level in (*each.arm.items(), *each.against.items()))
-        if is_here and not matched_pairs(each.arm, each.against, arms):
-            raise InputError(f"the primary {name_of(each.arm)} against {name_of(each.against)} has no arms to pair.")
+        pairs, said = (
+            matched_pairs(each.arm, each.against, arms),
+            f"{name_of(each.arm)} against {name_of(each.against)}",
+        )
+        if is_here and not pairs:
+            raise InputError(f"the primary {said} has no arms to pair.")
+        if on_both := {a for a, _ in pairs} & {b for _, b in pairs}:
+            raise InputError(f"the primary {said} has {min(on_both)} on both sides. Name one factor in both.")
 
 
 def can_measure(metric: str, config: RunConfig) -> bool:

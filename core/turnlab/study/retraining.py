@@ -9,6 +9,7 @@ from typing import Any
 from turnlab.stages.graph import Stage
 from turnlab.store.files import Damaged
 from turnlab.store.jobs import Job
+from turnlab.store.overlap import HELD_OUT
 
 
 def retrained_for_temperature(left: Collection[Stage], store: Path) -> list[str]:
@@ -35,4 +36,4 @@ def _temperature(spec: dict[str, Any]) -> float:
 
 def _trained(spec: dict[str, Any]) -> str:
     config = spec["config"] | {"eval": None, "train": spec["config"]["train"] | {"validation_temperature": None}}
-    return json.dumps([config, spec["args"], spec["parents"]], sort_keys=True)
+    return json.dumps([config, spec["args"], spec["parents"] | {HELD_OUT: None}], sort_keys=True)

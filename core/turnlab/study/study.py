@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from turnlab.analysis.page import Page
+from turnlab.analysis.primaries import looks
 from turnlab.analysis.register import Register
 from turnlab.config.keys import require, study_keys
-from turnlab.config.seeds import looks
 from turnlab.launch.schedule import needed
 from turnlab.notices import notify, warn
 from turnlab.settings import InputError

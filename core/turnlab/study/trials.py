@@ -26,6 +26,7 @@ from turnlab.settings import InputError
 from turnlab.stages.graph import Graph
 from turnlab.stages.rl import add_rl
 from turnlab.stages.sft import add_warm_start
+from turnlab.stages.tasks import add_tasks
 from turnlab.store.jobs import Job
 from turnlab.store.results import SearchResults
 from turnlab.study.arms import Overrides, expand, home_levels
@@ -103,6 +104,7 @@ class Problem:
     def stages(self, arm: str, settings: dict[str, Any], name: str) -> tuple[Graph, list[str]]:
         # A journal and its trials are known by all their settings, policy.batch_tokens among them.
         graph, config = Graph(self.download, is_stored=lambda stage: True), self.config(arm, settings)
+        graph.held_out = add_tasks(graph, config.env, config.env.seeds("validation", config.train.validation_tasks))
         runs = [
             add_rl(graph, config, seed, add_warm_start(graph, config, seed), f"{name}, seed {seed}")
             for seed in self.search.seeds

@@ -19,7 +19,8 @@ from turnlab.training.validation import VALIDATION, Validator
 from turnlab.training.weight_sync import WeightSync
 from turnlab.types import Group, rng_for
 
-FEW = 20  # episodes, which say too little about the share of faults
+# Until a run has played this many, the faults of one bad task could pass for the rate of all.
+MIN_EPISODES_FOR_FAULT_RATE = 200
 
 
 @dataclass(kw_only=True)
@@ -95,6 +96,6 @@ def _validate_if_due(run: Run, state: State) -> dict[str, float]:
 
 
 def _limit_faults(run: Run, state: State, batch: Batch) -> None:
-    if state.spent.episodes >= FEW or run.budget.is_spent(state):
+    if state.faults > run.max_faults * MIN_EPISODES_FOR_FAULT_RATE or run.budget.is_spent(state):
         cause = next((episode.fault for episode in batch.played if episode.fault), "see the earlier updates")
         limit_faults(state.faults, state.spent.episodes, run.max_faults, cause)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from turnlab.rollout.episodes import EnvRunner
 from turnlab.rollout.evaluation import evaluate
 from turnlab.rollout.judge import Judge
-from turnlab.rollout.records import success_rate
+from turnlab.rollout.records import require_few_faults, success_rate
 from turnlab.training.state import Budget, State
 from turnlab.types import Task
 
@@ -29,4 +29,5 @@ class Validator:
 
     def score(self) -> dict[str, float]:
         episodes = evaluate(self.runner, self.tasks, self.seed, judge=self.judge)
+        require_few_faults(episodes, self.runner.env.max_faults)
         return {VALIDATION: success_rate(episodes)}

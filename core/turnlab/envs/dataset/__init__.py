@@ -34,7 +34,6 @@ class DatasetConfig(ListedConfig, ForeignConfig):
     grader: str = "exact"
     winning_reward: float = 1.0
     tools: str | None = None
-    max_faults: float = setting(0.3, min=0, max=1, identity=False)
 
     def resolve(self) -> None:
         if not self.data:

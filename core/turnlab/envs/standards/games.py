@@ -13,7 +13,7 @@ import yaml
 
 from turnlab import usercode
 from turnlab.envs.base import ForeignConfig
-from turnlab.settings import InputError, setting, unknown
+from turnlab.settings import InputError, unknown
 from turnlab.types import EnvFault, Task, state_name
 
 ROUNDING = 1e-6  # by which a sum of rewards may fall short of a win
@@ -101,7 +101,6 @@ class GameConfig(ForeignConfig):
     options: list[str] = field(default_factory=list)
     instructions: str = ""
     winning_reward: float | None = None
-    max_faults: float = setting(0.3, min=0, max=1, identity=False)
 
     @abstractmethod
     def registry(self) -> dict[str, Any]:

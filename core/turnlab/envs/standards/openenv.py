@@ -33,7 +33,6 @@ class OpenEnvConfig(EnvConfig):
     sessions: int = setting(16, min=1, identity=False)
     timeout: float = setting(60.0, above=0, identity=False)
     queue_timeout: float = setting(600.0, min=0, identity=False)
-    max_faults: float = setting(0.3, min=0, max=1, identity=False)
 
     def resolve(self) -> None:
         if not importlib.util.find_spec("websockets"):

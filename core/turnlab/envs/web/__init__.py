@@ -42,7 +42,6 @@ class WebConfig(BrowserConfig, ListedConfig):
     height: int = setting(720, min=100, max=4000)
     pages: int = setting(8, min=1)
     timeout: float = setting(60.0, above=0, identity=False)
-    max_faults: float = setting(0.3, min=0, max=1, identity=False)
 
     def resolve(self) -> None:
         if not self.data:

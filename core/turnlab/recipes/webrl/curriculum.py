@@ -45,10 +45,11 @@ class Curriculum(ShuffledTasks):
         runner: EnvRunner,
         first_values: Callable[[Sequence[Episode]], list[float]],
         writer: AuxModel | None,
+        is_held_out: Callable[[Task], bool] = lambda task: False,
     ) -> None:
         super().__init__(tasks, seed)
         self.config, self.max_draws, self.first_values, self.writer = config, max_draws, first_values, writer
-        self.env, self.world = runner.env, runner.world
+        self.env, self.world, self.is_held_out = runner.env, runner.world, is_held_out
         self.peek = dataclasses.replace(runner, policy=_Peek(runner.policy), temperature=0.0)
         self.failed: dict[str, Task] = {}
         self.draws, self._metrics = 0, dict[str, float]()
@@ -62,7 +63,9 @@ class Curriculum(ShuffledTasks):
                 break
             parents = rng.choices(list(self.failed.values()), k=count - len(kept))
             possible = [task for task in self._made_from(parents, rng) if task]
-            new = list({task.id: task for task in possible if task.id not in met}.values())
+            new = list(
+                {task.id: task for task in possible if task.id not in met and not self.is_held_out(task)}.values()
+            )
             met.update(task.id for task in new)
             middling = self._middling(new)
             made, feasible, in_band = made + len(parents), feasible + len(possible), in_band + len(middling)

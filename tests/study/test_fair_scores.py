@@ -1,0 +1,137 @@
+"""Scores that faults, repeated tasks or cut-off replies could make wrong."""
+
+from pathlib import Path
+
+import pytest
+
+import turnlab as library
+from support import read_csv
+from turnlab.store.files import read_lines
+
+GAME = """
+from turnlab import EnvFault, Observation, Step, Task
+
+TRIES = {}
+
+class Game:
+    '''Even tasks are always won and odd ones always lost. Task 1 may break down, and training may repeat the test.'''
+    max_steps = 1
+
+    def __init__(self, breaks: str = "never", distinct: int = 10**6):
+        self.breaks, self.distinct = breaks, distinct
+
+    def make_task(self, seed):
+        return Task(str(seed), "Play.", {"number": seed % self.distinct, "coins": [1]})
+
+    def reset(self, task):
+        self.number, self.coins = task.data["number"], task.data["coins"]
+        self.break_down("reset")
+        return Observation(f"Task {self.number}.")
+
+    def break_down(self, where):
+        TRIES[self.number] = TRIES.get(self.number, 0) + (where == "reset")
+        once = self.breaks == "once" and TRIES[self.number] == 1
+        if once or self.breaks == "odd" and self.number % 2 or (self.breaks, self.number) == (where, 1):
+            raise EnvFault("the server timed out")
+
+    def step(self, action):
+        self.break_down("step")
+        won = self.coins and self.coins.pop() and self.number % 2 == 0
+        return Step(Observation(""), end="won" if won else "lost", metrics={"number": self.number})
+
+    def actions(self):
+        return ["look"]
+
+    def expert(self):
+        return "look"
+"""
+STUDY = """
+question: Is it fair?
+base:
+  env: game:Game
+  train: {updates: 0, validation_tasks: 0}
+  eval: {tasks: 10, temperature: 0}
+seeds: 1
+"""
+
+
+@pytest.fixture(autouse=True)
+def _files(turnlab):
+    Path("game.py").write_text(GAME)
+    Path("s.yaml").write_text(STUDY)
+
+
+def run(turnlab, keys):
+    status, output = turnlab(f"study=s.yaml {keys}")
+    assert status == 0, output
+    return library.load(output.partition("Report: ")[2].partition("index.html")[0]), output
+
+
+def test_a_fault_never_raises_a_score(turnlab):
+    results, _ = run(turnlab, "env.breaks=never,step")
+    assert results.runs.success.tolist() == [0.5, 0.5]
+    results, _ = run(turnlab, "env.breaks=never,step,reset")  # one arm cannot start a task, so none is scored on it
+    assert results.runs.success.tolist() == pytest.approx([5 / 9] * 3)
+    assert "1 task(s) could not start" in results.warnings.query("code == 'faults'").message.iloc[-1]
+
+    Path("s.yaml").write_text(STUDY + "report: {metric: env/number, better: higher}")
+    assert run(turnlab, "env.breaks=never,step")[0].summary["mean"].tolist() == [6, 6]  # that of 2 to 10
+
+
+def test_an_episode_that_breaks_down_is_tried_again_and_many_faults_fail_the_run(turnlab):
+    status, output = turnlab("eval env=game:Game policy=random eval.tasks=10 env.breaks=once")
+    assert (status, "Success: 50.0% of 10 tasks" in output) == (0, True), output
+    status, output = turnlab("eval env=game:Game policy=random eval.tasks=10 env.breaks=odd")
+    assert (status, "5 of 10 episodes broke down, above env.max_faults=0.1" in output) == (1, True), output
+
+
+def test_each_attempt_has_its_own_task(turnlab):
+    assert (
+        "Success: 50.0% of 16 episodes" in turnlab("eval env=game:Game policy=random eval.tasks=4 eval.attempts=4")[1]
+    )
+
+
+def test_a_start_policy_whose_replies_are_cut_off_fails_and_names_the_key(turnlab):
+    for verb in ("study=s.yaml", "train env=game:Game scale=smoke"):
+        status, output = turnlab(f"{verb} policy.max_new_tokens=1")
+        assert (status, "first replies were cut off. Raise policy.max_new_tokens" in output) == (1, True), output
+    assert run(turnlab, "policy.max_new_tokens=1 env.max_cut_off=1")[0].runs.success.tolist() == [0]
+
+
+TRAINING = "train.updates=1 train.batch_size=40 train.tasks=20 algo.group_size=2 train.stored_episodes=40"
+
+
+def test_training_and_demonstrations_skip_the_tasks_of_validation_and_tests(turnlab):
+    # The test has the numbers 1 to 4, and validation 1 to 6. Training and the demonstrations are offered 1 to 20.
+    keys = f"{TRAINING} env.distinct=100 eval.tasks=4 train.validation_tasks=6 sft.demos=20 sft.epochs=1"
+    results, output = run(turnlab, keys)
+    turns = results.turns(results.runs.run_id[0]).query("split == 'train'")
+    assert set(turns.observation) == {f"Task {number}." for number in range(7, 21)}
+    (warm_start,) = Path("results/runs").glob("sft-*/done.json")
+    assert '"demonstrations": 7' in warm_start.read_text()  # the even ones, which the expert wins
+    assert "training task" not in output
+
+    # A test set that is added later trains nothing again. What it repeats is left out of its score.
+    Path("s.yaml").write_text(STUDY + "test_sets: {test: {}, more: {env.task_seeds: [19, 20, 21, 22, 23]}}")
+    results, output = run(turnlab, keys)
+    assert results.runs.success.tolist() == pytest.approx([1 / 2, 1 / 3])
+    assert "2 of the 5 tasks of the test set 'more' repeat a training task, and are left out" in output
+    assert len(list(Path("results/runs").glob("rl-*"))) == 1
+
+
+def test_with_too_few_tasks_the_score_is_titled_as_one_on_training_tasks(turnlab):
+    results, output = run(turnlab, f"{TRAINING} env.distinct=4 algo=grpo,rloo")
+    assert "Success (%) on training tasks" in output and "in success on training tasks" in output
+    assert "on training tasks" in (results.folder / "headline.tex").read_text().partition("caption")[2]
+    assert {row["on_training_tasks"] for row in read_csv(results.folder / "summary.csv")} == {"True"}
+    assert "Success on training tasks: 50.0%" in turnlab("train env=game:Game env.distinct=4 scale=smoke")[1]
+
+
+def test_check_finds_tasks_that_are_all_alike(turnlab):
+    assert "FAULT: Tasks must differ" in turnlab("check env=game:Game env.distinct=1")[1]
+
+
+def test_an_evaluation_says_which_episodes_never_started(turnlab):
+    output = turnlab("eval env=game:Game policy=random eval.tasks=10 env.breaks=reset")[1]
+    assert "Success: 55.6% of 9 tasks" in output
+    assert read_lines(Path("episodes.jsonl"))[0]["started"] is False
