@@ -12,6 +12,7 @@ from tensorboard.util.tensor_util import make_tensor_proto
 
 from support import read_csv
 from turnlab.analysis.outside import final_scores, read_scores
+from turnlab.analysis.readers.logs import read_log
 from turnlab.analysis.readers.patterns import Template
 from turnlab.policies.weights import TINY
 from turnlab.settings import InputError
@@ -33,13 +34,13 @@ def write_log(name, points):
     write(name, "step,score\n" + "".join(f"{step},{score}\n" for step, score in points))
 
 
-def write_events(folder, points, began=0, tensors=False):
+def write_events(folder, points, began=0, tensors=False, tag="score"):
     path = Path(folder, f"events.out.tfevents.{began}.host")
     path.parent.mkdir(parents=True, exist_ok=True)
     with path.open("wb") as file:
         for index, (step, score) in enumerate(points):
             number = {"tensor": make_tensor_proto(float(score))} if tensors else {"simple_value": score}
-            values = [Summary.Value(tag="score", **number), Summary.Value(tag="epoch", simple_value=step / 2)]
+            values = [Summary.Value(tag=tag, **number), Summary.Value(tag="epoch", simple_value=step / 2)]
             event = Event(step=step, wall_time=began + index, summary=Summary(value=values))
             RecordWriter(file).write(event.SerializeToString())
     return path
@@ -55,7 +56,7 @@ def curves(scores):
 
 def finals(scores):
     """None for a run that failed."""
-    means = final_scores(scores.rows).mean(axis=1, skipna=False)
+    means = final_scores(scores.rows, scores.last).mean(axis=1, skipna=False)
     return {run: None if math.isnan(score) else score for run, score in means.items()}
 
 
@@ -82,7 +83,7 @@ def test_stable_baselines_logs_are_read_by_the_pattern_that_the_question_suggest
             write(f"algo={arm}/seed{seed}/progress.csv", header + "".join(rows))
     status, output = turnlab(["compare", *map(str, Path().glob("*/*/progress.csv"))])
     pattern = "algo={arm}/seed{seed}/progress.csv"
-    assert status == 2 and f"'{pattern}'" in output and "step=time/total_timesteps" in output
+    assert status == 2 and f"'{pattern}'" in output
     status, output = turnlab(f"compare {pattern} score=rollout/ep_rew_mean step=time/total_timesteps")
     assert status == 0 and "Read algo=sac/seed1/progress.csv: arm sac, seed 1; score in 'rollout/ep_rew_mean'" in output
     summary = {row["arm"]: (row["n"], row["mean"]) for row in read_csv(Path("reports/compare/summary.csv"))}
@@ -110,8 +111,8 @@ def test_runs_that_diverged_were_killed_or_never_began():
     write("logs/a/mean/log.jsonl", '{"step": 2, "score": 4.5}\n')
     Path("logs/a/latest").symlink_to("0")
     scores = read(PATTERN + "/log.*")
-    assert finals(scores) == {("a", "0"): 5, ("a", "1"): None, ("a", "2"): 4, ("a", "3"): None, ("a", "5"): 1}
-    for part in ("line 2 is unfinished", "logs/a/4 gives no run", "is a summary", "the same as logs/a/0"):
+    assert finals(scores) == {("a", str(seed)): score for seed, score in enumerate([5, None, 4, None, None, 1])}
+    for part in ("log.jsonl is unfinished", "is a summary", "the same as logs/a/0"):
         assert part in " ".join(scores.notes)
 
 
@@ -177,12 +178,12 @@ def test_an_unfinished_event_file_is_read_and_a_damaged_one_is_not():
         ("step,score\n1,2\n", PATTERN + "/log.csv", {"step": "t"}, "unknown step column 't'"),
         ("step,score\n1,2\n", PATTERN + "/log.csv", {"seed": "step"}, "seed= names nothing"),
         ("step,score\n1,2\n", PATTERN + "/log.csv", {"layout": "long"}, "layout= does not apply"),
-        ("epoch,score\n1,2\n2,3\n", PATTERN + "/log.csv", {}, "as in step=epoch"),
+        ("epoch,score\n1,2\n2,3\n", PATTERN + "/log.csv", {}, "with step=COLUMN or task=COLUMN: 'epoch'"),
         ("step,score\n1,2\n1,3\n2,4\n2,5\n", PATTERN + "/log.csv", {}, "several scores at step 2"),
         ("step,env,score\n1,x,2\n1,y,3\n2,y,4\n", PATTERN + "/log.csv", {}, "add task=env"),
         ("t,step,score\n1,1,2\n2,2,3\nTotal,3,5\n", PATTERN + "/log.csv", {}, "'Total' starts a summary"),
         ("seed,step,score\n1,1,2\n2,2,3\n", PATTERN + "/log.csv", {}, "more than one seed"),
-        ("step,score\n1,2\n", "logs/{arm}/*/log.csv", {}, "with {seed} where they differ"),
+        ("step,score\n1,2\n", "logs/{arm}/*/log.csv", {}, "with {seed} where their paths differ"),
     ],
 )
 def test_logs_that_cannot_be_read_name_the_cause(text, pattern, keys, cause):
@@ -234,3 +235,52 @@ def test_the_histories_of_several_checkpoints_are_one_run():
     for step, length in ((2, 2), (11, 4)):
         write(f"logs/a/0/checkpoint-{step}/trainer_state.json", json.dumps({"log_history": history[:length]}, indent=2))
     assert curves(read(PATTERN + "/*/trainer_state.json", score="eval_loss")) == {("a", "0"): {2: 3, 10: 2}}
+    rows = read_log(sorted(Path("logs/a/0").glob("*/trainer_state.json")), {"score": "eval_loss"}).rows
+    assert rows[["step", "score"]].to_numpy().tolist() == [[2, 3], [10, 2]]
+
+
+RETURNS = [0] * 36 + [1, 2, 3, 10]  # the last tenth has a mean of 4
+
+
+@pytest.mark.parametrize(
+    ("header", "row", "keys"),
+    [
+        ('#{"t_start": 1.5, "env_id": "x"}\nr,l,t', "{score},7,{n}.5", {"score": "r"}),
+        ("r,l,t", "{score},7,{n}.5", {"score": "r", "step": "t"}),
+        ("episode,return", "{n},{score}", {"score": "return", "step": "episode"}),
+        ("episode,step,score", "{n},{n}000,{score}", {}),
+        ("step,episodic_return", "{n}000,{score}", {"score": "episodic_return"}),
+        ("step,score", "{uneven},{score}", {}),
+        ("step,score", "{n},{score}", {"last": "4"}),
+        ("step,score", "{batch},{score}", {"last": "1"}),
+        ("score", "{score}", {"last": "10%"}),
+    ],
+)
+def test_a_log_of_episodes_is_averaged_over_its_last_part(header, row, keys):
+    rows = [row.format(n=n, score=score, uneven=10 * n + n * n % 7, batch=n // 4) for n, score in enumerate(RETURNS)]
+    write("a/0.csv", "\n".join([header, *rows]))
+    assert finals(read("{arm}/{seed}.csv", **keys)) == {("a", "0"): 4}
+    assert finals(read("{arm}/{seed}.csv", **keys | {"last": "100%"})) == {("a", "0"): 0.4}
+
+
+def test_cleanrls_episodes_are_averaged_and_a_mean_over_episodes_is_not():
+    for tag, score in (("charts/episodic_return", 4), ("rollout/ep_rew_mean", 10)):
+        points = [(10 * n + n * n % 7, each) for n, each in enumerate(RETURNS)]
+        write_events("logs/a/0", points, tag=tag)
+        assert finals(read(PATTERN, score=tag)) == {("a", "0"): score}
+
+
+def test_the_report_states_the_part_and_as_many_episodes_are_one_budget(turnlab):
+    for arm, length in (("a", 7), ("b", 20)):
+        write(f"{arm}/0/monitor.csv", "r,l,t\n" + "".join(f"{score},{length},{n}\n" for n, score in enumerate(RETURNS)))
+    assert turnlab("compare {arm}/{seed}/monitor.csv score=r")[0] == 0
+    assert [row["mean"] for row in read_csv(Path("reports/compare/summary.csv"))] == ["4", "4"]
+    assert "last 10% of scores" in Path("reports/compare/table.md").read_text()
+
+
+def test_verls_console_output_is_refused_and_the_log_that_it_names_is_read():
+    write("a_0.log", "Starting\n\x1b[36m(TaskRunner pid=7)\x1b[0m step:1 - actor/entropy:0.5 - val-core/acc:0.25\n")
+    with pytest.raises(InputError, match=r"console output.*'file' to trainer\.logger.*score=data\.NAME"):
+        read("{arm}_{seed}.log", score="val-core/acc")
+    write("a_0.jsonl", '{"step": 1, "data": {"val-core/acc": 0.25}}\n{"step": 2, "data": {"actor/entropy": 0.5}}\n')
+    assert finals(read("{arm}_{seed}.jsonl", score="data.val-core/acc")) == {("a", "0"): 0.25}

@@ -1,6 +1,7 @@
 """The report of `compare`."""
 
 import itertools
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
@@ -13,7 +14,7 @@ from matplotlib.figure import Figure
 
 from turnlab.analysis import across_tasks, comparisons, formats, plots
 from turnlab.analysis.comparisons import Rule, Unit
-from turnlab.analysis.outside import Scores, final_scores
+from turnlab.analysis.outside import Scores, at_one_budget, final_scores
 from turnlab.analysis.page import Answer, Page, Table
 from turnlab.analysis.plots import Drawing
 from turnlab.analysis.statistics import Estimate
@@ -29,21 +30,34 @@ class Question:
     score: str  # its name
     baseline: str | None
     rule: Rule
+    at: float | None = None  # the step at which runs are scored; infinity for the end of each
+    failed: float | None = None  # the score of a failed run; NaN leaves it out, and None withholds its arm's verdicts
 
 
 def write_comparison(scores: Scores, question: Question, folder: Path) -> None:
-    by_task, arms, rule = final_scores(scores.rows), list(scores.rows.arm.unique()), question.rule
+    rows = at_one_budget(scores.rows, question.at)
+    by_task, arms, rule = final_scores(rows, scores.last), list(rows.arm.unique()), question.rule
     if len(arms) > MAX_DRAWN:
         raise InputError(f"there are {len(arms)} arms, and the limit is {MAX_DRAWN}. Is arm= the right column?")
-    runs = by_task.mean(axis=1, skipna=False).rename("score").reset_index()
-    runs["status"] = np.where(runs.score.isna(), "failed", "done")
-    if (done := runs.dropna()).empty:
+    failed = by_task.isna().any(axis=1).to_numpy()
+    if failed.all():
         raise InputError("no run has a final score on every task, so their means cannot be compared.")
-    by_seed = {arm: dict(done[done.arm == arm][["seed", "score"]].to_numpy()) for arm in arms}
-    pairs, unit = _pairs(arms, question.baseline), Unit.fitting(done.score)
-    compared, pairing = _compared(scores.rows, runs, pairs, rule)
-    curves = learning_curves(scores.rows, by_seed)
-    notes = scores.notes + _notes(scores.rows, runs, curves) + pairing
+    if question.failed is not None:
+        by_task = by_task.fillna(question.failed)
+    runs = by_task.mean(axis=1, skipna=False).rename("score").reset_index()
+    runs["status"] = np.where(failed, "failed", "done")
+    by_seed, finished = (
+        {arm: dict(own[own.arm == arm][["seed", "score"]].to_numpy()) for arm in arms}
+        for own in (runs.dropna(), runs[~failed])
+    )
+    pairs, unit = _pairs(arms, question.baseline), Unit.fitting(runs.score.dropna())
+    # Runs seldom fail at random, so the mean of those that are left flatters their arm.
+    withheld = [question.failed is None and bool(runs.arm[failed].isin(pair).any()) for pair in pairs]
+    compared, pairing = _compared(by_seed, pairs, rule, withheld)
+    curves = learning_curves(rows, finished)
+    notes = scores.notes + _notes(rows, runs, curves, question) + pairing
+    if scores.last != "1":
+        notes.insert(0, f"A run's score is the mean of the last {scores.last} of its scores. Change that with last=.")
     data = {
         "runs": runs,
         "summary": _summary(runs, by_task),
@@ -51,7 +65,8 @@ def write_comparison(scores: Scores, question: Question, folder: Path) -> None:
     }
     grids = {arm: own.to_numpy() for arm, own in by_task.dropna().groupby("arm", sort=False)}
     if tasked := len(by_task.columns) > 1:
-        data["comparisons"] = data["comparisons"].join(across_tasks.improvements(grids, pairs, rule.better))
+        improvements = across_tasks.improvements(grids, pairs, rule.better)
+        data["comparisons"] = compared.join(improvements[~np.array(withheld, dtype=bool)])
 
     folder.mkdir(parents=True, exist_ok=True)
     for name, frame in data.items():
@@ -59,9 +74,9 @@ def write_comparison(scores: Scores, question: Question, folder: Path) -> None:
     figures = _figures(curves, by_seed, grids if tasked else {}, data["comparisons"], question)
     page = Page(
         question=f"Which arm has the {'highest' if rule.better == 'higher' else 'lowest'} {question.score}?",
-        answer=Answer(comparisons.tally(data["comparisons"], rule, unit)),
+        answer=Answer(_answer(compared, rule, unit)),
         commands={"To make this report": question.command},
-        tables=_tables(data["summary"], data["comparisons"], question, unit, len(by_task.columns)),
+        tables=_tables(data["summary"], data["comparisons"], question, unit, len(by_task.columns), scores.last),
         notes=notes,
         figures=plots.replace_all(figures, FIGURES, folder, Presentation()),
     )
@@ -70,6 +85,14 @@ def write_comparison(scores: Scores, question: Question, folder: Path) -> None:
     for line in scores.how:  # first, so that many files do not push the answer off the screen
         print("Read", "".join(letter if letter.isprintable() else " " for letter in line))
     formats.show(page, folder, verbose=True)
+
+
+def _answer(compared: pd.DataFrame, rule: Rule, unit: Unit) -> str:
+    judged = compared[compared.verdict != comparisons.WITHHELD]
+    if len(judged) == len(compared):
+        return comparisons.tally(compared, rule, unit)
+    said = "Arms with failed runs have no verdict, until failed= says how such runs count."
+    return said if judged.empty else f"{said} Among the others: {comparisons.tally(judged, rule, unit)}"
 
 
 def _pairs(arms: list[str], baseline: str | None) -> list[tuple[str, str]]:
@@ -84,7 +107,7 @@ def _summary(runs: pd.DataFrame, by_task: pd.DataFrame) -> pd.DataFrame:
     rows = []
     for arm, own in runs.groupby("arm", sort=False):
         mean = Estimate.of_mean(own.score.dropna())
-        row = {"arm": arm, "n": mean.seeds, **mean.columns("mean", ""), "failed": len(own) - mean.seeds}
+        row = {"arm": arm, "n": mean.seeds, **mean.columns("mean", ""), "failed": sum(own.status == "failed")}
         if len(by_task.columns) > 1 and mean.seeds:
             row |= across_tasks.interquartile_mean(by_task.loc[arm].dropna().to_numpy()).columns("iqm")
         rows.append(row)
@@ -92,49 +115,40 @@ def _summary(runs: pd.DataFrame, by_task: pd.DataFrame) -> pd.DataFrame:
 
 
 def _compared(
-    rows: pd.DataFrame, runs: pd.DataFrame, pairs: list[tuple[str, str]], rule: Rule
+    by_seed: dict[str, dict[str, float]], pairs: list[tuple[str, str]], rule: Rule, withheld: list[bool]
 ) -> tuple[pd.DataFrame, list[str]]:
-    """The rows of comparisons.csv, and notes on how runs were paired."""
-    scores = {arm: own.set_index("seed").score for arm, own in runs.groupby("arm")}
-    numbered = rows.groupby("arm").numbered.all()
-    differences, notes = [], []
-    for a, b in pairs:
-        first, second = scores[a], scores[b]
-        if rule.paired and first.index.intersection(second.index).empty and first.count() and second.count():
-            if not (numbered[a] and numbered[b]):
-                raise InputError(f"paired=true, and '{a}' and '{b}' share no seed.")
-            if len(first) != len(second):
-                raise InputError(
-                    f"paired=true, and without seeds the {len(first)} runs of '{a}' cannot be matched with the "
-                    f"{len(second)} of '{b}'. Add a seed column to each file."
-                )
-            second = second.set_axis(first.index)  # they come from different files, so only their order pairs them
-        first, second = first.dropna(), second.dropna()
-        if rule.paired and (unmatched := len(first.index.symmetric_difference(second.index))):
+    """Return the rows of comparisons.csv, and notes on the runs that have no partner."""
+    notes = []
+    for a, b in pairs if rule.paired else []:
+        if by_seed[a] and by_seed[b] and not by_seed[a].keys() & by_seed[b].keys():
+            raise InputError(
+                f"paired=true, and '{a}' and '{b}' share no seed. Name the runs that belong together, with a seed "
+                "column or {seed} in the path, or leave paired= out."
+            )
+        if unmatched := len(by_seed[a].keys() ^ by_seed[b].keys()):
             notes.append(f"{a} against {b} leaves out {unmatched} run(s) whose seed the other lacks.")
-        differences.append(Estimate.difference(first.to_dict(), second.to_dict(), rule.paired))
-    if rule.paired and pairs and rows.numbered.any():
-        notes.append("Where a file has no seed column, runs are paired by their order in it.")
-    return pd.DataFrame(pairs, columns=["a", "b"]).join(comparisons.judged(differences, rule)), notes
+    differences = [Estimate.difference(by_seed[a], by_seed[b], rule.paired) for a, b in pairs]
+    return pd.DataFrame(pairs, columns=["a", "b"]).join(comparisons.judged(differences, rule, withheld)), notes
 
 
-def _notes(rows: pd.DataFrame, runs: pd.DataFrame, curves: dict[str, pd.DataFrame]) -> list[str]:
+def _notes(rows: pd.DataFrame, runs: pd.DataFrame, curves: dict[str, pd.DataFrame], question: Question) -> list[str]:
+    if question.failed is None:
+        fate = "Its arm gets no verdict until you add failed=SCORE to count it at that score, or failed=skip."
+    else:
+        fate = "It is left out." if math.isnan(question.failed) else f"It counts as {question.failed:g}."
     said = [
-        f"{run.arm}, seed {run.seed}, lacks a final score{' on some task' * (rows.task.nunique() > 1)}. It counts as "
-        "failed, and is left out of the mean."
-        for run in runs[runs.score.isna()].itertuples()
+        f"{run.arm}, seed {run.seed}, lacks a final score{' on some task' * (rows.task.nunique() > 1)}. {fate}"
+        for run in runs[runs.status == "failed"].itertuples()
     ]
-    ends = rows[~rows["empty"]].groupby(["arm", "seed"]).step.max()
+    ends = rows.dropna(subset="score").groupby(["arm", "seed"]).step.max()
     if ends.nunique() > 1:
-        said.append(f"Budgets are unequal: runs end at steps from {ends.min():.10g} to {ends.max():.10g}.")
-    for run in runs.dropna().itertuples():
-        if (end := ends[run.arm, run.seed]) < 0.75 * ends[run.arm].max():
-            said.append(f"{run.arm}, seed {run.seed}, stops early, at step {end:.10g}. Its score there is in the mean.")
-    said += [f"{arm} has no learning curve, as its seeds share no steps." for arm in curves if curves[arm].empty]
-    return said
+        said.append(f"Runs are scored at steps from {ends.min():.10g} to {ends.max():.10g}.")
+    return said + [f"{arm} has no learning curve, as its seeds share no steps." for arm in curves if curves[arm].empty]
 
 
-def _tables(summary: pd.DataFrame, compared: pd.DataFrame, question: Question, unit: Unit, tasks: int) -> list[Table]:
+def _tables(
+    summary: pd.DataFrame, compared: pd.DataFrame, question: Question, unit: Unit, tasks: int, last: str
+) -> list[Table]:
     def written(row: dict[Any, Any], name: str, unit: Unit) -> list[str]:
         return [unit.of(row, name)] if tasks > 1 else []
 
@@ -147,7 +161,10 @@ def _tables(summary: pd.DataFrame, compared: pd.DataFrame, question: Question, u
         ]
         for row in summary.to_dict("records")
     ]
-    caption = f"Final {question.score}{f' over {tasks} tasks' * (tasks > 1)}, ± 95% Student t interval over seeds."
+    caption = f"Final {question.score}{f' over {tasks} tasks' * (tasks > 1)}"
+    caption += f" at step {question.at:.10g}" if question.at not in (None, math.inf) else ""
+    caption += f" (the mean of each run's last {last} of scores)" * (last != "1")
+    caption += ", ± 95% Student t interval over seeds."
     made = [Table(caption, ["arm", "seeds", "mean", *["interquartile mean"] * (tasks > 1)], rows, 1)]
     rows = [
         [row["a"], row["b"], *comparisons.cells(row, unit), *written(row, "improvement", Unit(1, 2))]
@@ -169,7 +186,7 @@ def learning_curves(rows: pd.DataFrame, finished: dict[str, dict[str, float]]) -
     for arm, own in rows.groupby("arm"):
         seeds = {}
         for seed, run in own[own.seed.isin(finished[arm])].groupby("seed"):
-            tasks = run.pivot(index="step", columns="task", values="score")
+            tasks = run.groupby(["step", "task"]).score.mean().unstack()
             seeds[seed] = _interpolated(tasks).mean(axis=1)
         if seeds:
             curves[arm] = _aligned(pd.DataFrame(seeds), finished[arm])

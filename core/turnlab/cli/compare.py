@@ -1,6 +1,7 @@
 """The verb `compare`."""
 
 import math
+import re
 import shlex
 from pathlib import Path
 
@@ -9,7 +10,7 @@ from turnlab.study.request import writable
 
 COLUMNS = ("arm", "seed", "task", "step", "score")
 LAYOUTS = ("long", "wide", "transposed")
-KEYS = (*COLUMNS, "layout", "baseline", "paired", "margin", "better", "out")
+KEYS = (*COLUMNS, "layout", "last", "at", "failed", "baseline", "paired", "margin", "better", "out")
 
 
 def main(words: list[str]) -> int:
@@ -31,28 +32,36 @@ def main(words: list[str]) -> int:
             raise unknown(key, options[key], choices)
     if "layout" in options and options["layout"] not in LAYOUTS:
         raise unknown("layout", options["layout"], LAYOUTS)
-    folder, margin = writable("out", options.get("out", ".")) / "reports" / "compare", _margin(options.get("margin"))
+    last = options.get("last", "1")
+    if not (re.fullmatch(r"[1-9]\d{0,8}", last) or (last.endswith("%") and 0 < _number(last) <= 1)):
+        raise InputError(f"last must be a count of scores, such as 100, or a share, such as 10%, not '{last}'.")
+    margin = _option(options, "margin", "a number above 0, in the scores' own unit", above=0)
+    at = math.inf if options.get("at") == "end" else _option(options, "at", "a step, or end")
+    failed = math.nan if options.get("failed") == "skip" else _option(options, "failed", "a score, or skip")
+    folder = writable("out", options.get("out", ".")) / "reports" / "compare"
 
     from turnlab.analysis.outside import read_scores
 
-    scores = read_scores(paths, {key: options[key] for key in (*COLUMNS, "layout") if key in options})
+    scores = read_scores(paths, {key: options[key] for key in (*COLUMNS, "layout", "last") if key in options})
 
     from turnlab.analysis.comparisons import Rule
     from turnlab.analysis.outside_report import Question, write_comparison
 
     command = shlex.join(["turnlab", "compare", *(word for word in words if not word.startswith("out="))])
     rule = Rule(options["paired"] == "true", margin, options["better"])
-    write_comparison(scores, Question(command, options.get("score", "score"), options.get("baseline"), rule), folder)
+    question = Question(command, options.get("score", "score"), options.get("baseline"), rule, at, failed)
+    write_comparison(scores, question, folder)
     return 0
 
 
-def _margin(text: str | None) -> float | None:
-    if text is None:
-        return None
+def _option(options: dict[str, str], key: str, expected: str, above: float = -math.inf) -> float | None:
+    if key in options and not above < _number(options[key]) < math.inf:
+        raise InputError(f"{key} must be {expected}, not '{options[key]}'.")
+    return _number(options[key]) if key in options else None
+
+
+def _number(text: str) -> float:
     try:
-        margin = float(text.removesuffix("%")) / (100 if text.endswith("%") else 1)
+        return float(text.removesuffix("%")) / (100 if text.endswith("%") else 1)
     except ValueError:
-        margin = math.nan
-    if not 0 < margin < math.inf:
-        raise InputError(f"margin must be a number above 0, in the scores' own unit, not '{text}'.")
-    return margin
+        return math.nan

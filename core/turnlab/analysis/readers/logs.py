@@ -1,126 +1,163 @@
-"""The log of one run: a table, or TensorBoard's events."""
+"""Reads the log of one run, from tables or TensorBoard's events, as one curve even if the run was resumed."""
 
+import itertools
 import math
 import re
-from dataclasses import dataclass, field, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
-from turnlab.analysis.readers import doubts, names
-from turnlab.analysis.readers.events import Scalar, read_events
-from turnlab.analysis.readers.reading import Keys, gaps, key, listed, with_columns
-from turnlab.analysis.readers.resumed import Piece
-from turnlab.analysis.readers.sheets import Sheet, read_sheet
+from turnlab.analysis.readers import names
+from turnlab.analysis.readers.events import event_files, read_events
+from turnlab.analysis.readers.names import Keys, listed
+from turnlab.analysis.readers.sheets import read_sheet
 from turnlab.settings import InputError, unknown
 
-_SCORES = ("score", "value")  # the second is in the CSV files that TensorBoard's page saves
-_INFINITE = re.compile(r"[+-]?inf(inity)?", re.IGNORECASE)
+_DATED = re.compile(r"[A-Z][a-z]{2}\d\d_\d\d-\d\d-\d\d[^/]*|\d+")  # as trainers name the folder of each start
 
 
 @dataclass
 class Log:
-    """One file of it."""
-
-    names: list[str]  # its columns or tags
-    piece: Piece | None = None  # if it has the score. Its rows may also have `task`, and lack `step`.
-    how: str = ""
+    rows: pd.DataFrame = field(default_factory=pd.DataFrame)  # as in `outside.Scores`; none if the score is lacking
+    offered: list[str] = field(default_factory=list)  # its columns or tags
+    how: str = "no scores"
     notes: list[str] = field(default_factory=list)
 
 
-def from_events(path: Path, keys: Keys) -> Log:
+def read_log(paths: Sequence[Path], keys: Keys, fields: Keys | None = None) -> Log:
+    """Read the files or TensorBoard folders of one run. `fields` is what their paths say, such as the seed.
+
+    For example, `read_log(sorted(out.glob("checkpoint-*/trainer_state.json")), {"score": "eval_loss"}).rows` has a
+    row for each evaluation, with its `step` and `score`.
+    """
+    log, pieces = Log(), []
+    for path in dict.fromkeys(file for given in paths for file in event_files(given) or [given] if file.is_file()):
+        rows = _from_events(path, keys, log) if event_files(path) else _from_table(path, keys, fields or {}, log)
+        if rows is not None:
+            pieces.append(rows.assign(file=str(path)))
+    if len({"step" in piece for piece in pieces}) > 1:
+        raise InputError(f"{paths[0]}: some of this run's files have a step column, and some have none.")
+    if pieces:
+        log.rows = rows = pd.concat(pieces, ignore_index=True)
+        if "step" in rows:
+            tasks = rows.groupby(rows.get("task", rows.step * 0), sort=False)
+            log.rows = pd.concat([_curve(own, "last" in keys, log.notes) for _, own in tasks], ignore_index=True)
+            log.how += f"; from step {log.rows.step.min():.10g} to {log.rows.step.max():.10g}"
+    return log
+
+
+def _from_events(path: Path, keys: Keys, log: Log) -> pd.DataFrame | None:
     if "task" in keys:
         raise InputError(f"{path} has no columns for task= to name. Put {{task}} in the pattern.")
-    events = read_events(path)
-    log = Log(list(events.scalars))
-    if events.cut:
-        log.notes.append(f"{path} stops in the middle of a record, which is left out.")
-    tag = _tag(keys.get("score", "score"), log.names)
-    if tag is None:
-        return log
-    scalars = events.scalars[tag]
-    log.how = f"score in the tag '{tag}'"
-    if keys.get("step", "step").casefold() not in names.USUAL_STEPS or _tag(keys.get("step", ""), log.names):
-        scalars = _at_other_steps(path, scalars, events.scalars, keys["step"])
-        log.how += f"; step in the tag '{keys['step']}'"
-    rows = pd.DataFrame(
-        {
-            "step": [float(each.step) for each in scalars],
-            "score": [each.value if math.isfinite(each.value) else math.nan for each in scalars],
-            "where": str(path),
-            "empty": False,
-            "absent": False,
-        }
+    scalars, cut = read_events(path)
+    log.offered += scalars
+    log.notes += [f"{path} stops in the middle of a record, which is left out."] * cut
+    tags = {tag.casefold(): tag for tag in scalars} | {tag: tag for tag in scalars}
+    score, step = (
+        tags.get(name, tags.get(name.casefold())) for name in (keys.get("score", "score"), keys.get("step", ""))
     )
-    log.piece = Piece(path, rows, (scalars[0].time, scalars[-1].time))
-    return log
+    if score is None:
+        return None
+    rows = pd.DataFrame(scalars[score], columns=["step", "score", "time"], dtype=float)
+    log.how = f"score in the tag '{score}'" + f"; step in the tag '{step}'" * bool(step)
+    if step:
+        rows["step"] = rows.step.map({at: value for at, value, _ in scalars[step]})
+        if not np.isfinite(rows.step).all():
+            raise InputError(f"{path} has a score at a step with no '{step}'. Leave step= out.")
+    elif keys.get("step", "step").casefold() not in names.ROLES["step"]:
+        raise InputError(f"{path}: {unknown('step tag', keys['step'], scalars)} Leave step= out for the events' own.")
+    rows["score"] = rows.score.replace([math.inf, -math.inf], math.nan)
+    return rows.assign(where=str(path), episodes=names.is_of_episode(score))
 
 
-def _tag(name: str, tags: list[str]) -> str | None:
-    return name if name in tags else next((tag for tag in tags if tag.casefold() == name.casefold()), None)
-
-
-def _at_other_steps(path: Path, scores: list[Scalar], scalars: dict[str, list[Scalar]], name: str) -> list[Scalar]:
-    """With the value of another tag, such as `train/epoch`, as the step."""
-    if (tag := _tag(name, list(scalars))) is None:
-        raise InputError(f"{path}: {unknown('step tag', name, scalars)} Leave step= out to use the events' own steps.")
-    steps = {each.step: each.value for each in scalars[tag]}
-    for each in scores:
-        if not math.isfinite(steps.get(each.step, math.nan)):
-            raise InputError(f"{path} has a score at step {each.step}, and no '{tag}' there. Leave step= out.")
-    return [each._replace(step=steps[each.step]) for each in scores]
-
-
-def from_table(path: Path, keys: Keys, fields: dict[str, str]) -> Log:
+def _from_table(path: Path, keys: Keys, fields: Keys, log: Log) -> pd.DataFrame | None:
     sheet = read_sheet(path, log=True)
-    log = Log([name for name in sheet.header if name])
-    if sheet.cut:
-        log.notes.append(f"{sheet.place(sheet.cut)} is unfinished, and is left out.")
-    score = _column(sheet, [keys["score"]] if "score" in keys else list(_SCORES))
-    if score is None or not any(cells[score] for _, cells in sheet.rows):
-        return log
-    with_columns(sheet, fields)  # for its check, that the file holds only the run that its path names
-    found = {"score": score}
-    for role, usual in (("step", names.USUAL_STEPS), ("task", ("task",))):
-        column = _column(sheet, [keys[role]] if role in keys else list(usual))
-        if role in keys and column is None:
-            raise InputError(f"{path}: {unknown(f'{role} column', keys[role], log.names)}")
-        if role in keys and column == score:
-            raise InputError(f"{path}: one column cannot be both the score and the {role}.")
-        if column is not None and column != score and role not in fields:
-            found[role] = column
-    log.piece = Piece(path, _rows(sheet, found))
-    log.how = "; ".join(f"{role} in '{sheet.header[column]}'" for role, column in found.items())
-    return log
-
-
-def _column(sheet: Sheet, choices: list[str]) -> int | None:
-    return next((column for name in choices if (column := sheet.column(name)) is not None), None)
-
-
-def _rows(sheet: Sheet, found: dict[str, int]) -> pd.DataFrame:
-    score = found["score"]
-    doubts.about_labels(sheet, found)
-    # A row with no score only matters if it says at which step there is none.
-    placed = [column for role, column in found.items() if role != "score"]
-    sheet = sheet.keep(
-        [bool(cells[score]) or ("step" in found and all(cells[each] for each in placed)) for _, cells in sheet.rows]
-    )
-    # A run that diverges logs `inf`. It fails, as with `nan`.
-    finite = [(line, ["nan" if _INFINITE.fullmatch(cells[score]) else cells[score]]) for line, cells in sheet.rows]
-    (scores,) = replace(sheet, header=[sheet.header[score]], rows=finite).numbers([0])
-    rows = pd.DataFrame({"score": scores, "where": [sheet.place(line) for line, _ in sheet.rows]})
-    rows = rows.assign(**gaps(sheet, score))
-    if "task" in found:
-        rows["task"] = sheet.texts(found["task"])
-    if "step" in found:
-        rows["step"] = sheet.steps(found["step"])
-    elif len(rows) > (rows.task.nunique() if "task" in found else 1):
-        likely = [name for name in sheet.header if names.is_step(name) or names.is_time(name)]
-        example = f", as in {key('step', likely[0])}" if likely else ""
+    log.offered += list(sheet.cells)
+    log.notes += [f"The last line of {path} is unfinished, and is left out."] * sheet.cut
+    # The second name is in the CSV files that TensorBoard's page saves.
+    score = sheet.column(*([keys["score"]] if "score" in keys else ["score", "value"]))
+    if score is None or not any(sheet.cells[score]):
+        return None
+    found = names.find_roles(sheet, {**keys, "score": score}, fields)
+    diverged = sheet.cells[score].str.replace(r"(?i)^[+-]?inf(inity)?$", "nan", regex=True)
+    sheet.cells = cells = sheet.cells.assign(**{score: diverged})[diverged != ""]
+    rows = names.scored(sheet, found)
+    log.how = "; ".join(f"{role} in '{column}'" for role, column in found.items())
+    if {"r", "l", "t"} <= set(cells):  # Stable-Baselines3's monitor: the return, length and time of each episode
+        rows = rows.assign(episodes=True, step=rows.get("step", sheet.numbers(cells["l"]).cumsum()))
+        log.how += "; step as the sum of 'l'" * ("step" not in found)
+    if "step" not in rows and "last" not in keys and rows.get("task", rows.episodes).duplicated().any():
         raise InputError(
-            f"{sheet.path} has {len(rows)} scores for one run. Name the column that tells them apart, with "
-            f"step=COLUMN{example}, or task=COLUMN. Its columns are {listed(sheet.header)}."
+            f"{path} has {len(rows)} scores for one run. Name the column that tells them apart, with step=COLUMN or "
+            f"task=COLUMN: {listed(cells)}. If each row is an episode, say how many to average, as in last=10%."
         )
-    doubts.about_runs(sheet, found, "Otherwise keep the rows of one.")
     return rows
+
+
+def _curve(rows: pd.DataFrame, averaged: bool, notes: list[str]) -> pd.DataFrame:
+    """Join one task's rows. Where the steps go back the run resumed, and what it had logged since then is void."""
+    files = [own for _, own in rows.groupby("file", sort=False)]
+    files.sort(key=lambda own: tuple(own.get("time", own.step).iloc[[0, -1]]))
+    stretches = [stretch for own in files for stretch in _stretches(own, averaged, notes)]
+    kept = stretches[0]
+    for before, after in itertools.pairwise(stretches):
+        void = kept[kept.step >= after.step.iloc[0]]
+        again = void.merge(after, on="step")
+        if len(again) and np.array_equal(again.score_x, again.score_y, equal_nan=True):
+            # A copy, such as the history that each checkpoint holds, voids nothing.
+            kept = pd.concat([kept[~kept.step.isin(after.step)], after]).sort_values("step", kind="stable")
+            continue
+        if len(void):
+            _check_same_run(before, after, kept.step)
+            notes.append(
+                f"{after['where'].iloc[0]}: the run goes back to step {after.step.iloc[0]:.10g}. It counts as "
+                "resumed, and its earlier scores from there on are left out."
+            )
+        kept = pd.concat([kept.drop(void.index), after])
+    return kept
+
+
+def _stretches(rows: pd.DataFrame, averaged: bool, notes: list[str]) -> list[pd.DataFrame]:
+    """Split a file where its steps go back. A step keeps one score, unless scores are to be averaged."""
+    if rows.step.is_unique and rows.step.iloc[-1] != rows.step.max():
+        rows = rows.sort_values("step")  # sorted another way, or evaluations that finished out of turn
+    if not (averaged or rows.episodes.any()):
+        repeats = rows[(rows.step.diff() == 0) & (rows.score.diff() != 0) & rows.score.notna()]
+        if len(repeats):
+            where, step = repeats[["where", "step"]].iloc[-1]
+            # A resumed run may log a step twice. More than that is something else.
+            if 2 * repeats.step.nunique() > rows.step.nunique() or repeats.step.duplicated().any():
+                raise InputError(
+                    f"{where}: there are several scores at step {step:.10g}. If they are of tasks, add task=COLUMN. If "
+                    "a column counts finer steps, add step=COLUMN. If they are of episodes, add last=1 for the mean "
+                    "at the last step."
+                )
+            notes.append(f"{where}: step {step:.10g} has two scores. Where a step repeats, its last score counts.")
+        rows = rows[rows.step.diff(-1) != 0]
+    return [own for _, own in rows.groupby((rows.step.diff() < 0).cumsum())]
+
+
+def _check_same_run(before: pd.DataFrame, after: pd.DataFrame, steps: pd.Series) -> None:
+    """Refuse two logs of the same steps, such as two runs or tasks, unless the later resumes or retries the earlier."""
+    end, first, last = before.iloc[-1], after.iloc[0], after.iloc[-1]
+    slack = 0.1 * (end.step - steps.iloc[0])  # logs that follow episodes never start or end at quite the same step
+    resumed = first.step > steps.iloc[0] + slack and not (len(steps) > 2 and first.step < steps.iloc[1])
+    further = last.step > end.step + slack
+    folders = [str(Path(row.file).parent) for row in (end, first)]
+    if end.file == first.file:
+        same = resumed or further
+    elif "time" not in after:
+        same = resumed and last.step >= end.step
+    elif folders[0] == folders[1]:
+        same = resumed or last.step >= end.step
+    else:  # `train` and `eval` differ by more than a date or a number
+        same = (resumed or further) if _DATED.sub("", folders[0]) == _DATED.sub("", folders[1]) else resumed and further
+    if not same or ("time" in after and first.time < end.time):
+        raise InputError(
+            f"{before['where'].iloc[0]} and {first['where']} begin two logs of the same steps, which do not look like "
+            "one resumed run. Make the pattern name only one, or tell them apart: with {seed} or {task} in the "
+            "pattern, or with task=COLUMN."
+        )

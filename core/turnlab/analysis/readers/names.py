@@ -1,117 +1,126 @@
-"""What the name of a column, a row or a run suggests."""
+"""The names of columns and rows: which column has each role, and which labels cannot be those of arms or runs."""
 
 import re
-from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Mapping
 
-from turnlab.settings import InputError
+import pandas as pd
 
-# What trainers call their step: most of them, W&B, Lightning, and Stable-Baselines3.
-USUAL_STEPS = ("step", "_step", "global_step", "time/total_timesteps")
-INDEX = re.compile(r"|#|index|idx|id|row|run|no\.?|unnamed: \d+|__index_level_\d+__", re.IGNORECASE)
-REMARK = re.compile(r"(note|remark|comment)s?", re.IGNORECASE)
-SEED = re.compile(r"(seed|run|trial|rep|replicate|repeat)[\W_]*(\d+)", re.IGNORECASE)
-ARM_AND_SEED = re.compile(r"(.+?)[-_ /.,:(]+(?:seed|run|trial|rep|s)[-_ =:]*(\d+)\)?", re.IGNORECASE)
+from turnlab.analysis.readers.sheets import Sheet
+from turnlab.settings import InputError, unknown
 
-_STEP = re.compile(
-    r"((total|global|num|n|env|train|training|trainer|time|wall|elapsed|relative|current) ?)*"
-    r"((step|epoch|iter|iteration|episode|update|frame|checkpoint|batch|round|generation|token|sample|interact)s?"
-    r"|t|ep|it|itr|ckpt)( (id|idx|index|num|number|no|total|seen|count|[km]))?"
+Keys = Mapping[str, str]  # what the user said: a column's name for any role, `layout` and `last`
+# The columns that have a role without being named. Steps are as in most trainers, W&B, Lightning and Stable-Baselines3.
+ROLES = {"arm": ["arm"], "seed": ["seed"], "task": ["task"], "score": ["score"]}
+ROLES["step"] = ["step", "_step", "global_step", "time/total_timesteps"]
+IGNORED = re.compile(r"#|index|idx|row|unnamed: \d+|__index_level_\d+__|(note|remark|comment)s?", re.IGNORECASE)
+PARTS = re.compile(r"(task|env|environment|game|dataset|benchmark|split|tag|metric|mode|phase)(.?(id|name))?", re.I)
+
+_STATISTICS = re.compile(
+    r"\b(means?|averages?|avg|median|iqm|total|overall|std|stdev|stddev|stderr|sd|se|sem|ci|deviation|variance|iqr)\b|±"
 )
-_TIME = re.compile(r"((wall|elapsed|relative|total) ?)?(time|timestamp|runtime|seconds|minutes|hours)( elapsed| s)?")
-_RUN = re.compile(
-    r"((random|rng|train|training) )?(run|seed|trial|rep|replicate|repeat|fold)s?( ?(id|name|no|number))?"
-)
-_TASK = re.compile(r"(task|env|environment|game|level|dataset|benchmark|problem|prompt|question|split)( ?(id|name))?")
-_METRIC = re.compile(
-    r"((train|eval|val|valid|test|mean|avg|episode|episodic|ep|final) )*"
-    r"(loss|reward|return|accuracy|acc|success|success rate|value|fps|grad norm|learning rate)( mean)?"
-)
-_METRIC_GROUP = re.compile(r"(train|eval|val|test|rollout|time|charts|losses)/.+", re.IGNORECASE)
-_CENTRES = {"mean", "means", "average", "averages", "avg", "median", "iqm", "total", "overall", "μ", "ø"}
-_SPREADS = {"std", "stdev", "stddev", "stderr", "sd", "se", "sem", "ci", "deviation", "variance", "var", "iqr", "±"}
-_SPREADS |= {"\N{GREEK SMALL LETTER SIGMA}", "diff", "difference"}
-_SUMMARIES = _CENTRES | _SPREADS | {"sum", "all", "min", "max", "minimum", "maximum", "best", "worst", "count"}
-_FILLERS = {"standard", "dev", "error", "err", "of", "over", "seeds", "runs", "tasks", "n", "grand", "score", "s"}
+_FILLERS = re.compile(r"\b(standard|dev|error|err|of|over|seeds|runs|tasks|n|grand|score)\b")
+EXTREMES = re.compile(r"\b(sum|all|min|max|minimum|maximum|best|worst|count)\b")
+AVERAGE = re.compile(r"mean|avg|average|rate", re.IGNORECASE)  # in the name of a score over many episodes
 
 
-def _words(name: str) -> list[str]:
-    return re.findall(r"[^\W\d_]+|±", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).casefold())
+def listed(names: Iterable[str], most: int = 12) -> str:
+    names = list(names)
+    return ", ".join(f"'{name}'" for name in names[:most]) + f" and {len(names) - most} more" * (len(names) > most)
 
 
-def _is(kind: re.Pattern[str], name: str) -> bool:
-    """A name with a number in it, such as `steps=100`, is a setting, and so an arm."""
-    last = name.rpartition("/")[2]
-    return not re.search(r"\d", last) and bool(kind.fullmatch(" ".join(_words(last))))
+def described(fields: Keys) -> str:
+    return ", ".join(f"{role} {name}" for role, name in fields.items())
 
 
-def is_step(name: str) -> bool:
-    return _is(_STEP, name)
+def words(name: str) -> str:
+    return " ".join(re.findall(r"[^\W_]+|±", name.casefold()))
 
 
-def is_time(name: str) -> bool:
-    return _is(_TIME, name)
+def find_roles(sheet: Sheet, keys: Keys, fields: Keys) -> dict[str, str]:
+    """Return the column of each role that the sheet has, leaving out the `fields` that its path gives."""
+    found = {}
+    for role in sorted(ROLES, key=lambda role: role not in keys):  # a name that the user gives wins over a default
+        column = sheet.column(*([keys[role]] if role in keys else ROLES[role]))
+        if role in keys and column is None:
+            raise InputError(f"{sheet.path}: {unknown(f'{role} column', keys[role], sheet.cells)}")
+        if role in keys and column in found.values():
+            raise InputError(f"{sheet.path}: one column cannot be two of {', '.join(ROLES)}.")
+        if column is not None and column not in found.values():
+            found[role] = column
+    for role in found.keys() & fields.keys():
+        if len(set(sheet.cells[found[role]]) - {""}) > 1:
+            raise InputError(f"{sheet.path} holds more than one {role}. Put * in place of {{{role}}} in the pattern.")
+        sheet.cells = sheet.cells.drop(columns=found.pop(role))
+    return found
 
 
-def is_run(name: str) -> bool:
-    return _is(_RUN, name)
+def labels(sheet: Sheet, found: Keys) -> pd.DataFrame:
+    """Return the arm, seed, task and step of each row, as far as the sheet has them, and its place as `where`."""
+    for column in sheet.cells:
+        if column not in found.values() and (column == sheet.cells.columns[0] or IGNORED.fullmatch(column)):
+            cells = sheet.cells[column]
+            summaries = cells.isin([label for label in cells.unique() if is_summary(label)])
+            if summaries.any() and not summaries.all():
+                place = summaries.idxmax()
+                raise InputError(f"{place}: '{cells[place]}' starts a summary, which is no run. Remove that row.")
+    rows = pd.DataFrame({"where": sheet.cells.index}, index=sheet.cells.index)
+    for role in found.keys() - {"score"}:
+        cells = sheet.cells[found[role]]
+        rows[role] = sheet.numbers(cells) if role == "step" else cells.where(cells != "")
+        if rows[role].isna().any():
+            raise InputError(f"{rows[role].isna().idxmax()}: the {role} is missing from '{found[role]}'.")
+    return rows
 
 
-def is_task(name: str) -> bool:
-    return _is(_TASK, name)
+def scored(sheet: Sheet, found: Keys) -> pd.DataFrame:
+    """Return `labels` with the score, for a sheet that has a column of scores."""
+    rows = labels(sheet, found).assign(score=sheet.numbers(sheet.cells[found["score"]]))
+    counter = sheet.cells.get(sheet.column("episode", "episodes", "ep", "episode_id", "episode_idx"), rows.score[:0])
+    numbered = (pd.to_numeric(counter, errors="coerce").diff() == 1).mean() > 0.8
+    rows["episodes"] = (numbered and not AVERAGE.search(found["score"])) or is_of_episode(found["score"])
+    for column in sheet.cells:
+        if "step" in found and column not in found.values() and PARTS.fullmatch(column):
+            parts = rows.assign(part=sheet.cells[column]).dropna().sort_values("step", kind="stable")
+            series = parts.groupby([parts.get(role, parts.episodes) for role in ("arm", "seed", "task")])
+            # The parts of a curriculum come one after another. Any others would be mixed into one curve.
+            if any(_are_mixed(own.part, own.step) for _, own in series):
+                raise InputError(
+                    f"{sheet.path}: a run has scores for more than one '{column}'. To average over them, add "
+                    f"task={column}. Otherwise keep the rows of one."
+                )
+    return rows
 
 
-def is_part(name: str) -> bool:
-    """Of a run: a task, or training as against evaluation."""
-    return is_task(name) or name.casefold() in ("tag", "metric", "mode", "phase")
+def _are_mixed(parts: pd.Series, steps: pd.Series) -> bool:
+    changes = parts != parts.shift()
+    return bool(changes.sum() > parts.nunique() or (changes & (steps.diff() == 0)).any())
 
 
-def is_metric(name: str) -> bool:
-    return _is(_METRIC, name) or bool(_METRIC_GROUP.fullmatch(name))
+def is_summary(name: str, others: Collection[str] = ()) -> bool:
+    """Say whether a name is like `Std dev` or `95% CI`, or like `PPO mean` where `PPO` is among the `others`."""
+    stem = _FILLERS.sub("", _STATISTICS.sub("", words(name))).split()
+    alone = all(map(str.isdigit, stem))
+    kin = (_STATISTICS.sub("", words(other)).split() for other in others if other != name)
+    return bool(_STATISTICS.search(words(name))) and (alone or stem in kin)
 
 
-def is_summary(name: str) -> bool:
-    """Such as `Std dev`, `mean of 3 seeds` or `95% CI`."""
-    words = set(_words(name))
-    return words <= _SUMMARIES | _FILLERS and bool(words & (_SUMMARIES | {"error"}))
+def summaries_among(seeds: Mapping[str, str]) -> set[str]:
+    """Return the seeds that name a summary, and no run. Each comes with its place, for a message."""
+    found = {seed for seed in seeds if is_summary(seed) or EXTREMES.fullmatch(words(seed))}
+    numbered = [seed for seed in seeds if re.fullmatch(r"[^\W\d]*\W?\d+(\.0)?", seed) and seed not in found]
+    others = sorted(seeds.keys() - found.union(numbered))
+    if len(numbered) >= max(2, len(others)):
+        for seed in others:
+            if _STATISTICS.search(words(seed)):
+                found.add(seed)
+            elif not re.search(r"\d", seed):  # such as a mean in another language
+                raise InputError(
+                    f"{seeds[seed]}: the other runs are numbered, so '{seed}' may be a summary of them. "
+                    "Remove it or, if it is a run, give it a number."
+                )
+    return found
 
 
-def is_spread(name: str) -> bool:
-    return is_summary(name) and bool(set(_words(name)) & (_SPREADS | {"error"}))
-
-
-def is_statistic(name: str) -> bool:
-    """A summary whose name would not suit a task or a remark, as `sum` and `best` would."""
-    return is_spread(name) or (is_summary(name) and bool(set(_words(name)) & _CENTRES))
-
-
-def summarises(name: str, others: Iterable[str]) -> bool:
-    """Such as `PPO std` beside `PPO` or `PPO mean`, but not `mean pooling` beside `max pooling`."""
-
-    def stem(text: str) -> list[str]:
-        return [word for word in _words(text) if word not in _SUMMARIES | _FILLERS] + re.findall(r"\d+", text)
-
-    words = set(_words(name))
-    if not words & _SUMMARIES:
-        return False
-    kin = [other for other in others if other != name and stem(other) == stem(name)]
-    return any(words & _SPREADS or not set(_words(other)) & _SUMMARIES for other in kin)
-
-
-def summaries_among(labels: dict[str, str]) -> set[str]:
-    """The labels of runs that name a summary instead. Each comes with its place, for a message."""
-    found = {label for label in labels if is_summary(label)}
-    shapes = Counter(re.sub(r"\d+", "0", label) for label in labels if re.search(r"\d", label) and label not in found)
-    words = [label for label in labels if not re.search(r"\d", label) and label not in found]
-    if shapes["0"] > 1:  # among plain numbers, a summary may hold one too: `mean return (3 seeds)`
-        found |= {label for label in labels if set(_words(label)) & (_CENTRES | _SPREADS)}
-    if len(shapes) != 1 or shapes.total() < max(2, len(words)):
-        return found
-    # The runs are numbered, so a word among them is likely a summary, even in a language that is not listed here.
-    for label in words:
-        if not set(_words(label)) & _SUMMARIES:
-            raise InputError(
-                f"{labels[label]}: the other runs are numbered, so '{label}' may be a summary of them. "
-                "Remove it or, if it is a run, give it a number."
-            )
-    return found | set(words)
+def is_of_episode(score: str) -> bool:
+    """Say whether a score's name is that of a single episode's, as CleanRL's `charts/episodic_return` is."""
+    return bool(re.search(r"\b(episodic|episode|ep)\b", words(score)) and not AVERAGE.search(score))

@@ -12,10 +12,6 @@ FIELDS = ("arm", "seed", "task")
 _TOKEN = re.compile(r"(\{\w*\}|(?<![^/])\*\*/|\*+)")
 
 
-def has_fields(text: str) -> bool:
-    return bool(re.search(r"\{\w*\}", text))
-
-
 def is_pattern(path: Path) -> bool:
     return bool(_TOKEN.search(str(path))) and not path.exists()
 
@@ -33,7 +29,7 @@ class Template:
                 raise InputError(f"{self.text}: {unknown('field', name, FIELDS)} Use * for any other text.")
 
     def match(self, name: str) -> dict[str, str] | None:
-        """The value of each field. A seed is a number if it can be, which settles `mm_grpo_1` for `{arm}_{seed}`."""
+        """Return each field's value. A seed is a number if it can be, which settles `mm_grpo_1` for `{arm}_{seed}`."""
         for numeric in (True, False):
             longest, shortest = (re.fullmatch(self._regex(numeric, lazy), name) for lazy in ("", "?"))
             if not longest or not shortest:
@@ -66,7 +62,7 @@ class Template:
         return "".join(parts)
 
     def paths(self) -> dict[Path, dict[str, str]]:
-        """Those that fit, with their fields. Numbers in names are in their natural order."""
+        """Return the paths that fit, with their fields. Numbers in names are in their natural order."""
         wild = ""
         for index, piece in enumerate(self.pieces):
             if index % 2 == 0:
@@ -81,7 +77,7 @@ class Template:
 
 
 def suggestion(paths: Sequence[Path]) -> str:
-    """A pattern for these files, from the words in which their paths differ. The user checks it."""
+    """Suggest a pattern for these files, from the words in which their paths differ. The user checks it."""
     words = [re.split(r"([/_.=-])", str(path)) for path in paths]
     if len({len(each) for each in words}) == 1:
         pattern = ""

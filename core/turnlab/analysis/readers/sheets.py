@@ -4,13 +4,12 @@ import csv
 import io
 import math
 import re
-from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import numpy as np
+import pandas as pd
 
 from turnlab.settings import InputError
 from turnlab.userfiles import json_lines, json_records, read_text
@@ -25,74 +24,41 @@ Row = tuple[int, list[str]]  # its number in the file, and its cells
 @dataclass
 class Sheet:
     path: Path
-    header: list[str]
-    rows: list[Row]
+    cells: pd.DataFrame  # text; a row's label is its place, for messages
     delimiter: str = ""
-    keys: dict[int, set[str]] = field(default_factory=dict)  # for each row that is a JSON object
-    cut: int | None = None  # the last line, if the file stops in the middle of it
+    lists: bool = False  # the file is a JSON object with a list for each column
+    cut: bool = False  # the file stops in the middle of its last line
 
-    def place(self, line: int) -> str:
-        noun = {".parquet": "row", ".json": "entry"}.get(self.path.suffix.lower(), "line")
-        return f"{self.path}, {noun} {line}"
-
-    def fault(self, line: int, cause: str) -> InputError:
-        return InputError(f"{self.place(line)}: {cause}")
-
-    def column(self, name: str) -> int | None:
-        """By its name, in any letter case."""
-        matches = [column for column, own in enumerate(self.header) if own.casefold() == name.casefold()]
-        if len(matches) > 1:
-            raise InputError(f"{self.path} has two columns named '{name}'.")
-        return matches[0] if matches else None
-
-    def check_header(self) -> None:
-        counts = Counter(name.casefold() for name in self.header)
-        for name in self.header:
-            if name and counts[name.casefold()] > 1:
+    def column(self, *names: str) -> str | None:
+        """Return the first of these columns that the sheet has, in any letter case."""
+        for name in names:
+            matches = [own for own in self.cells if own.casefold() == name.casefold()]
+            if len(matches) > 1:
                 raise InputError(f"{self.path} has two columns named '{name}'.")
+            if matches:
+                return matches[0]
+        return None
 
-    def keep(self, wanted: list[bool]) -> "Sheet":
-        return replace(self, rows=[row for row, kept in zip(self.rows, wanted, strict=True) if kept])
+    def numbers(self, cells: pd.Series) -> pd.Series:
+        """Read cells that share one way of writing numbers. What is missing becomes NaN."""
 
-    def filled(self, column: int) -> list[str]:
-        return [cells[column] for _, cells in self.rows if cells[column].casefold() not in MISSING]
+        def refuse(texts: list[str], cause: str) -> None:
+            if texts:
+                raise InputError(f"{(cells == texts[0]).idxmax()}: '{texts[0]}' {cause}.")
 
-    def rough_numbers(self, column: int) -> np.ndarray:
-        """Whatever in a column reads as a number: enough to tell what kind of column it is."""
-        return rough_numbers(cells[column] for _, cells in self.rows)
-
-    def steps(self, column: int) -> list[float]:
-        (steps,) = self.numbers([column])
-        for (line, _), step in zip(self.rows, steps, strict=True):
-            if math.isnan(step):
-                raise self.fault(line, f"the step is missing from '{self.header[column]}'.")
-        return steps
-
-    def texts(self, column: int) -> list[str]:
-        for line, cells in self.rows:
-            if not cells[column]:
-                raise self.fault(line, f"'{self.header[column]}' is empty.")
-        return [cells[column] for _, cells in self.rows]
-
-    def numbers(self, columns: list[int]) -> list[list[float]]:
-        """For each of these columns, which share one way of writing numbers. What is missing is NaN."""
-        cells = [(line, row[column]) for column in columns for line, row in self.rows]
-        readings = [(_number(cell, "."), _number(cell, ",") if self.delimiter else None) for _, cell in cells]
-        marks = [mark for mark in (0, 1) if all(each[mark] is not None for each in readings)]
-        if not marks:
-            fewer = min((0, 1), key=lambda mark: sum(each[mark] is None for each in readings))
-            index = next(index for index, each in enumerate(readings) if each[fewer] is None)
-            (line, cell), name = cells[index], self.header[columns[index // len(self.rows)]]
-            how = "a finite number" if readings[index] == (None, None) else "written like the other numbers"
-            raise self.fault(line, f"'{cell}' under '{name}' is not {how}.")
-        for (line, cell), (point, comma) in zip(cells, readings, strict=True):
-            if len(marks) == 2 and str(point) != str(comma) and ("," in cell or self.delimiter == ";"):
-                raise self.fault(line, f"'{cell}' may be {point:g} or {comma:g}. Save with another count of decimals.")
-        if len({cell.endswith("%") for _, cell in cells if cell.casefold() not in MISSING}) > 1:
-            line, cell = next(each for each in cells if each[1].endswith("%"))
-            raise self.fault(line, f"'{cell}' has a percent sign, and other scores have none.")
-        values = [each[marks[0]] or 0.0 for each in readings]
-        return [values[start : start + len(self.rows)] for start in range(0, len(values), len(self.rows))]
+        texts = list(cells.unique())
+        readings = [{text: _number(text, mark) for text in texts} for mark in (".," if self.delimiter else ".")]
+        refuse([text for text in texts if all(each[text] is None for each in readings)], "is not a finite number")
+        best, *others = sorted(readings, key=lambda each: list(each.values()).count(None))
+        refuse([text for text in texts if best[text] is None], "is not written like the other numbers")
+        for other in (each for each in others if None not in each.values()):
+            for text in texts:
+                if str(best[text]) != str(other[text]) and ("," in text or self.delimiter == ";"):
+                    fix = "Save it with no thousands separator, or another count of decimals"
+                    refuse([text], f"may be {best[text]:g} or {other[text]:g}. {fix}")
+        if any(is_number(text) and not text.endswith("%") for text in texts):
+            refuse([text for text in texts if text.endswith("%")], "has a percent sign, and other scores have none")
+        return cells.map(best).astype(float)
 
 
 def _number(cell: str, mark: str) -> float | None:
@@ -113,114 +79,107 @@ def is_number(cell: str) -> bool:
     return cell.casefold() not in MISSING and any(_number(cell, mark) is not None for mark in ".,")
 
 
-def rough_numbers(cells: Iterable[str]) -> np.ndarray:
-    readings = ([_number(cell, mark) for mark in ".,"] for cell in cells if cell.casefold() not in MISSING)
-    return np.array([comma if point is None else point for point, comma in readings if (point, comma) != (None, None)])
-
-
 def read_sheet(path: Path, log: bool = False) -> Sheet:
-    """The `log` of a run that was killed may be empty, or stop in the middle of a line, which is then left out."""
+    """Read a table. The `log` of a run that was killed may be empty, or end in part of a line, which is left out."""
     if path.is_file() and path.stat().st_size > MAX_BYTES:
         raise InputError(f"{path} is over {MAX_BYTES // 10**6} MB. Keep only the columns and steps that you need.")
     suffix = path.suffix.lower()
     if suffix in (".xlsx", ".xls", ".ods", ".npz", ".npy", ".pkl"):
         raise InputError(f"{path}: save it as CSV, TSV, JSONL or Parquet.")
-    if suffix == ".parquet":
-        sheet = _from_parquet(path)
-    elif suffix == ".json":
-        sheet = _from_json(path)
-    elif suffix in (".jsonl", ".ndjson"):
-        sheet = _from_lines(path, log)
-    else:
-        sheet = _from_text(path, log)
-    if not sheet.rows and not log:
+    readers = {".parquet": _from_parquet, ".json": _from_json, ".jsonl": _from_lines, ".ndjson": _from_lines}
+    sheet = readers.get(suffix, _from_text)(path, log)
+    if sheet.cells.empty and not log:
         raise InputError(f"{path} has no scores under a header.")
     return sheet
 
 
-def _from_records(path: Path, records: list[tuple[int, Any]]) -> Sheet:
+def _cells(path: Path, noun: str, records: Iterable[tuple[int, Any]]) -> pd.DataFrame:
+    """Turn numbered objects into rows of text. `{"eval": {"return": 1}}` has the column `eval.return`."""
+    rows = {}
     for number, record in records:
         if not isinstance(record, dict):
-            raise Sheet(path, [], []).fault(number, "each must be a JSON object.")
-    records = [(number, _flat(record)) for number, record in records]
-    names = list(dict.fromkeys(name for _, record in records for name in record))
-    rows = [(line, [_cell(record.get(name)) for name in names]) for line, record in records]
-    keys = {line: {name.strip() for name in record} for line, record in records}
-    return Sheet(path, [name.strip() for name in names], rows, keys=keys)
+            raise InputError(f"{path}, {noun} {number}: each must be a JSON object.")
+        rows[f"{path}, {noun} {number}"] = dict(_flat(record))
+    return pd.DataFrame(list(rows.values()), index=list(rows), dtype=object).fillna("")
 
 
-def _flat(record: dict[str, Any]) -> dict[str, Any]:
-    """`{"eval": {"return": 1}}` has the column `eval.return`."""
-    flat: dict[str, Any] = {}
+def _flat(record: dict[str, Any], prefix: str = "") -> Iterable[tuple[str, str]]:
     for name, value in record.items():
         if isinstance(value, dict):
-            flat |= {f"{name}.{inner}": each for inner, each in _flat(value).items()}
+            yield from _flat(value, f"{prefix}{name}.")
         else:
-            flat[name] = value
-    return flat
-
-
-def _cell(value: Any) -> str:
-    return "" if value is None else str(int(value) if isinstance(value, bool) else value).strip()
+            text = "" if value is None else str(int(value) if isinstance(value, bool) else value)
+            yield prefix + name.strip(), text.strip()
 
 
 def _from_lines(path: Path, log: bool) -> Sheet:
-    records, cut = [], None
+    records: list[tuple[int, Any]] = []
     try:
-        for record in json_lines(path):
-            records.append(record)
+        records.extend(json_lines(path))
     except InputError:
-        *whole, last = read_text(path).split("\n")
-        if not (log and records and last.strip() and len(records) == sum(bool(line.strip()) for line in whole)):
+        *whole, last = (line.strip() for line in read_text(path).split("\n"))
+        if not (log and records and last and len(records) == sum(map(bool, whole))):
             raise
-        cut = len(whole) + 1
-    return replace(_from_records(path, records), cut=cut)
+        return Sheet(path, _cells(path, "line", records), cut=True)
+    return Sheet(path, _cells(path, "line", records))
 
 
-def _from_json(path: Path) -> Sheet:
+def _from_json(path: Path, log: bool) -> Sheet:
     records = [record for _, record in json_records(path, "entry")]
-    if len(records) == 1 and isinstance(records[0], dict) and isinstance(records[0].get("log_history"), list):
-        records = records[0]["log_history"]  # Hugging Face's trainer_state.json
-    return _from_records(path, list(enumerate(records, 1)))
+    whole = records[0] if len(records) == 1 and isinstance(records[0], dict) else {}
+    if isinstance(whole.get("log_history"), list):  # Hugging Face's trainer_state.json
+        return Sheet(path, _cells(path, "entry", enumerate(whole["log_history"], 1)))
+    if lists := bool(whole) and all(isinstance(value, list) for value in whole.values()):
+        records = [
+            {name: "nan" if own[row] is None else own[row] for name, own in whole.items() if row < len(own)}
+            for row in range(max(map(len, whole.values())))
+        ]
+    return Sheet(path, _cells(path, "entry", enumerate(records, 1)), lists=lists)
 
 
-def _from_parquet(path: Path) -> Sheet:
+def _from_parquet(path: Path, log: bool) -> Sheet:
     import pyarrow.parquet
 
     try:
         file = pyarrow.parquet.ParquetFile(path)
         if file.metadata.num_rows * file.metadata.num_columns > MAX_CELLS:
             raise InputError(f"{path} has over {MAX_CELLS:,} cells. Keep only the columns and steps that you need.")
-        return _from_records(path, list(enumerate(file.read().to_pylist(), 1)))
+        return Sheet(path, _cells(path, "row", enumerate(file.read().to_pylist(), 1)))
     except (OSError, pyarrow.ArrowException) as error:
         raise InputError(f"{path} cannot be read as Parquet: {error}") from error
 
 
 def _from_text(path: Path, log: bool) -> Sheet:
     text = re.sub(r"\Asep=.(?=\n)", "", read_text(path))  # a hint that only Excel reads
+    if re.search(r"\bstep:\d+ - \S+:|^\{'.*'epoch': ", text, re.MULTILINE):
+        raise InputError(
+            f"{path} is console output, which compare does not read. From verl, add 'file' to trainer.logger and give "
+            "its JSONL files, with score=data.NAME; or add 'tensorboard' and give those folders, with score=NAME. "
+            "From TRL, give trainer_state.json."
+        )
     try:  # a comma may also be in numbers, so it is the delimiter only where no other is
         delimiter = next((mark for mark in "\t;" if _splits(_rows(text[:20_000], mark))), ",")
         rows = list(_rows(text, delimiter))
     except csv.Error as error:
         raise InputError(f"{path} cannot be read as CSV: {error}.") from error
-    if not rows:
-        return Sheet(path, [], [])
+    if all(len(cells) == 1 and is_number(cells[0]) for _, cells in rows[:1]):
+        rows.insert(0, (0, ["score"]))  # a bare list of numbers
     lines = text.split("\n")
     start = _header_row(rows, lines)
     header = rows[start][1]
     body = [(line, cells) for line, cells in rows[start + 1 :] if cells != header]  # a resumed log repeats it
-    sheet = Sheet(path, header, [], delimiter)
-    if log and body and body[-1][0] == len(lines) and len(body[-1][1]) < len(header):
-        sheet.cut = body.pop()[0]
+    if cut := bool(log and body and body[-1][0] == len(lines) and len(body[-1][1]) < len(header)):
+        body.pop()
     for line, cells in body:
         if any(cells[len(header) :]):
-            raise sheet.fault(line, f"there are {len(cells)} cells, and the header has {len(header)}.")
-        sheet.rows.append((line, (cells + [""] * len(header))[: len(header)]))
-    return sheet
+            raise InputError(f"{path}, line {line}: there are {len(cells)} cells, and the header has {len(header)}.")
+    table = {f"{path}, line {line}": (cells + [""] * len(header))[: len(header)] for line, cells in body}
+    columns = [name or f"Unnamed: {column}" for column, name in enumerate(header)]
+    return Sheet(path, pd.DataFrame(table.values(), list(table), columns, dtype=object), delimiter, cut=cut)
 
 
 def _header_row(rows: list[Row], lines: list[str]) -> int:
-    """Which row is the header, under any titles and remarks."""
+    """Find the header, under any titles and remarks."""
 
     def width(cells: list[str]) -> int:
         return max(column for column, cell in enumerate(cells, 1) if cell)
@@ -240,7 +199,9 @@ def _header_row(rows: list[Row], lines: list[str]) -> int:
         if any(is_number(name) or name.casefold() in MISSING - {"none"} for name in names):
             continue
         widest = max(width(below) for _, below in rows[index + 1 : index + 20])
-        scores_above = any(len(rough_numbers(above)) and width(above) >= widest for _, above in rows[start + 1 : index])
+        scores_above = any(
+            any(map(is_number, above)) and width(above) >= widest for _, above in rows[start + 1 : index]
+        )
         titled = all(is_title(row, rows[index]) for row in rows[start:index])
         if titled and width(cells) >= widest and not scores_above and cells != rows[start][1]:
             start = index
@@ -249,7 +210,8 @@ def _header_row(rows: list[Row], lines: list[str]) -> int:
 
 def _rows(text: str, delimiter: str) -> Iterable[Row]:
     reader = csv.reader(io.StringIO(text, newline=None), delimiter=delimiter, skipinitialspace=True)
-    return ((reader.line_num, cells) for row in reader if any(cells := [cell.strip() for cell in row]))
+    rows = ((reader.line_num, [cell.strip() for cell in row]) for row in reader)
+    return ((line, cells) for line, cells in rows if "".join(cells).strip("-") or cells == ["-"])  # no blanks or rules
 
 
 def _splits(rows: Iterable[Row]) -> bool:
