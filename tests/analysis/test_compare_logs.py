@@ -282,5 +282,8 @@ def test_verls_console_output_is_refused_and_the_log_that_it_names_is_read():
     write("a_0.log", "Starting\n\x1b[36m(TaskRunner pid=7)\x1b[0m step:1 - actor/entropy:0.5 - val-core/acc:0.25\n")
     with pytest.raises(InputError, match=r"console output.*'file' to trainer\.logger.*score=data\.NAME"):
         read("{arm}_{seed}.log", score="val-core/acc")
+    write("a_0.out", "Loading\nEpoch 1, reward 0.5\n")
+    with pytest.raises(InputError, match="console output"):
+        read("{arm}_{seed}.out", score="reward")
     write("a_0.jsonl", '{"step": 1, "data": {"val-core/acc": 0.25}}\n{"step": 2, "data": {"actor/entropy": 0.5}}\n')
     assert finals(read("{arm}_{seed}.jsonl", score="data.val-core/acc")) == {("a", "0"): 0.25}

@@ -87,7 +87,7 @@ def test_a_table_in_doubt_names_the_keys_that_settle_it(text, keys, expected):
 
 @pytest.mark.parametrize("path", ["a.{}", "{{arm}}.{}"])
 @pytest.mark.parametrize("length", [5, 500])
-@pytest.mark.parametrize("columns", ["score", "reward", "reward,loss", "x,y,reward", "epoch,reward", "arm,score"])
+@pytest.mark.parametrize("columns", ["score", "reward", "reward,loss", "kl,entropy", "epoch,reward", "arm,score"])
 def test_the_flat_log_of_one_run_is_never_many_seeds(columns, length, path):
     rng = random.Random(0)
     log = pd.DataFrame(
@@ -109,6 +109,11 @@ def test_json_that_maps_each_task_to_the_scores_of_its_runs():
     with pytest.raises(InputError, match="add layout=wide"):
         read_scores([Path("{arm}.json")], {})
     assert finals(read_scores([Path("{arm}.json")], {"layout": "wide"})) == {"A": [2, 4] * 15}
+    text = json.dumps({"A": {"x": [1, 2], "y": [3, 6]}, "B": {"x": [5, 6], "y": [7, 8]}})
+    for keys, runs in (("arm=key", {"A": [2, 4], "B": [6, 7]}), ("task=key", {"x": [3, 4], "y": [5, 7]})):
+        with pytest.raises(InputError, match=f"{keys} layout=wide"):
+            scores_of(text, name="s.json")
+        assert finals(scores_of(text, f"{keys} layout=wide", "s.json")) == runs
 
 
 @pytest.mark.parametrize(

@@ -119,7 +119,7 @@ def _read(paths: Sequence[Path], keys: Keys, notes: list[str]) -> list[tuple[pd.
             read += [read_table(read_sheet(file), keys, fields) for file, fields in matches.items()]
         except UnnamedRuns as error:
             pattern = suggestion(list(matches) if template else paths)
-            pattern = pattern if "{seed}" in pattern else "logs/{arm}/{seed}" + path.suffix
+            pattern = pattern if "{seed}" in pattern else f"logs/{{arm}}/{{seed}}/{min(matches).name}"
             raise InputError(
                 f"{error} If each path is the log of one run, give a pattern that names its arm and seed, such as "
                 f"{shlex.quote(pattern)}."

@@ -98,10 +98,11 @@ def _are_mixed(parts: pd.Series, steps: pd.Series) -> bool:
 
 def is_summary(name: str, others: Collection[str] = ()) -> bool:
     """Say whether a name is like `Std dev` or `95% CI`, or like `PPO mean` where `PPO` is among the `others`."""
+    if not _STATISTICS.search(words(name)):
+        return False
     stem = _FILLERS.sub("", _STATISTICS.sub("", words(name))).split()
-    alone = all(map(str.isdigit, stem))
     kin = (_STATISTICS.sub("", words(other)).split() for other in others if other != name)
-    return bool(_STATISTICS.search(words(name))) and (alone or stem in kin)
+    return all(map(str.isdigit, stem)) or stem in kin
 
 
 def summaries_among(seeds: Mapping[str, str]) -> set[str]:

@@ -129,12 +129,23 @@ def _from_json(path: Path, log: bool) -> Sheet:
     whole = records[0] if len(records) == 1 and isinstance(records[0], dict) else {}
     if isinstance(whole.get("log_history"), list):  # Hugging Face's trainer_state.json
         return Sheet(path, _cells(path, "entry", enumerate(whole["log_history"], 1)))
-    if lists := bool(whole) and all(isinstance(value, list) for value in whole.values()):
-        records = [
-            {name: "nan" if own[row] is None else own[row] for name, own in whole.items() if row < len(own)}
-            for row in range(max(map(len, whole.values())))
+    if lists := _from_lists(whole):
+        records = lists
+    elif whole and all(map(_from_lists, whole.values())):  # such as each arm's tasks, each with its runs' scores
+        records = lists = [
+            {"key": key, "seed": seed, **row} for key, own in whole.items() for seed, row in enumerate(_from_lists(own))
         ]
-    return Sheet(path, _cells(path, "entry", enumerate(records, 1)), lists=lists)
+    return Sheet(path, _cells(path, "entry", enumerate(records, 1)), lists=bool(lists))
+
+
+def _from_lists(columns: Any) -> list[dict[str, Any]]:
+    """Return the rows of an object that has a list for each column, or none for any other value."""
+    if not (isinstance(columns, dict) and all(isinstance(own, list) for own in columns.values())):
+        return []
+    return [
+        {name: "nan" if own[row] is None else own[row] for name, own in columns.items() if row < len(own)}
+        for row in range(max(map(len, columns.values()), default=0))
+    ]
 
 
 def _from_parquet(path: Path, log: bool) -> Sheet:
@@ -151,17 +162,18 @@ def _from_parquet(path: Path, log: bool) -> Sheet:
 
 def _from_text(path: Path, log: bool) -> Sheet:
     text = re.sub(r"\Asep=.(?=\n)", "", read_text(path))  # a hint that only Excel reads
-    if re.search(r"\bstep:\d+ - \S+:|^\{'.*'epoch': ", text, re.MULTILINE):
-        raise InputError(
-            f"{path} is console output, which compare does not read. From verl, add 'file' to trainer.logger and give "
-            "its JSONL files, with score=data.NAME; or add 'tensorboard' and give those folders, with score=NAME. "
-            "From TRL, give trainer_state.json."
-        )
     try:  # a comma may also be in numbers, so it is the delimiter only where no other is
         delimiter = next((mark for mark in "\t;" if _splits(_rows(text[:20_000], mark))), ",")
         rows = list(_rows(text, delimiter))
     except csv.Error as error:
         raise InputError(f"{path} cannot be read as CSV: {error}.") from error
+    ragged = path.suffix.lower() in (".log", ".out", ".err") and len({len(cells) for _, cells in rows}) > 1
+    if ragged or re.search(r"\bstep:\d+ - \S+:|^\{'.*'epoch': ", text, re.MULTILINE):
+        raise InputError(
+            f"{path} is console output, which compare does not read. From verl, add 'file' to trainer.logger and give "
+            "its JSONL files, with score=data.NAME; or add 'tensorboard' and give those folders, with score=NAME. "
+            "From TRL, give trainer_state.json; and from others, a CSV or JSONL log."
+        )
     if all(len(cells) == 1 and is_number(cells[0]) for _, cells in rows[:1]):
         rows.insert(0, (0, ["score"]))  # a bare list of numbers
     lines = text.split("\n")

@@ -20,7 +20,8 @@ _RUN = re.compile(r"(?:(?P<arm>.+?)[-_ /.,:(]+)?(?:seed|run|trial|rep|s)[-_ =:#]
 _COUNTER = re.compile(r"((total|global|env|num|n) )?(epoch|episode|step|timestep|iter|iteration|update|frame)s?")
 _MEASURE = re.compile(
     r"\b((train|eval|val|test|mean|avg|final|episodic|episode|ep|total|rollout) )*"
-    rf"(loss|losses|reward|return|score|acc|accuracy|success|success rate|value|time|r|{_COUNTER.pattern})s?( mean)?\b"
+    rf"(loss|losses|reward|return|score|acc|accuracy|success|success rate|win rate|value|time|r|length|kl|entropy|"
+    rf"lr|grad norm|perplexity|{_COUNTER.pattern})s?( mean)?\b"
 )
 
 Columns = dict[str, dict[str, str]]  # for each column of scores, what its name says: the arm, seed or task
@@ -36,7 +37,7 @@ def read_table(sheet: Sheet, keys: Keys, fields: Keys) -> tuple[pd.DataFrame, st
         sheet.column(column)  # refuses a name that two columns have
     pattern = keys["arm"] if "{" in keys.get("arm", "") else None
     keys = {name: value for name, value in keys.items() if not (name == "arm" and pattern)}
-    metric = None if "layout" in keys else _wandb_metric(sheet, keys)
+    metric = _wandb_metric(sheet, keys) if keys.get("layout", "transposed") == "transposed" else None
     found = names.find_roles(sheet, keys, fields)
     how = [f"{role} {name}, from its path" for role, name in fields.items()]
     how += [f"{role} in '{column}'" for role, column in found.items()] + _drop_summaries(sheet, found)
@@ -151,7 +152,7 @@ def _arms(sheet: Sheet, free: list[str], known: set[str], sure: bool) -> Columns
         plain = sheet.lists and len(sheet.cells) <= MAX_PLAIN_RUNS and "step" not in known
         plain = plain and not any(_MEASURE.search(names.words(name)) for name in free)
     else:
-        plain = "seed" in known and not any(_MEASURE.fullmatch(names.words(name)) for name in free)
+        plain = "seed" in known and not sheet.lists and not any(_MEASURE.fullmatch(names.words(name)) for name in free)
     for name, cells in sheet.cells.items():
         whole = cells.str.fullmatch(r"\d*|[^-+.\d].*").all()
         if name.startswith("Unnamed: ") and not whole and name != sheet.cells.columns[0]:
@@ -167,7 +168,9 @@ def _arms(sheet: Sheet, free: list[str], known: set[str], sure: bool) -> Columns
     texts = [name for name in texts if not set(sheet.cells[name].str.casefold()) <= MISSING]
     if texts or counters or not (sure or plain):
         way = f"If each column is one {role} and each row a training run of its own, add layout=wide."
-        if texts:
+        if texts == ["key"] and sheet.lists:
+            way = "If the outer keys are arms, add arm=key layout=wide. If they are tasks, add task=key layout=wide."
+        elif texts:
             way = f"If each other column is a run, add {role}={shlex.quote(texts[0])} layout=transposed."
         elif counters or ("step" in known and "seed" not in known):
             step = f"step={shlex.quote(counters[0])} " if counters else ""
