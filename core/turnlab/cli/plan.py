@@ -77,7 +77,8 @@ def show_plan(study: Study) -> None:
 
 def _primary(primary: Primary) -> str:
     sides, tasks = f"{name_of(primary.arm)} against {name_of(primary.against)}", split_of(primary.metric)
-    return f"primary{' by default' * primary.default}{', in place of the written ones' * primary.stands_in}: {sides}, in {primary.metric} on {tasks or primary.test_set}"
+    chosen = " in place of the written ones" if primary.stands_in else " by default" * primary.default
+    return f"primary{chosen}: {sides}, in {primary.metric} on {tasks or primary.test_set}"
 
 
 def _show_size(study: Study, left: list[Stage]) -> None:
