@@ -123,6 +123,27 @@ def test_what_would_fail_or_idle_after_the_queue_is_said_before_it(turnlab, keys
     assert said in turnlab(f"plan {GPU} launcher=slurm launcher.memory_gb=200 launcher.gpu_memory_gb=24 {keys}")[1]
 
 
+@pytest.mark.parametrize(
+    "keys",
+    [
+        "scale=cpu algo=grpo",
+        "scale=cpu algo=grpo,ppo sft.demos=64",
+        "scale=gpu algo=grpo",
+        "scale=gpu algo=grpo sampler.memory_share=0.9",
+    ],
+)
+def test_one_combination_is_named_with_which_every_stage_of_a_7b_model_fits_one_small_card(turnlab, keys):
+    line = f"plan study=reward_sparsity seeds=1 reward.density=dense {SITE} launcher.gpu_memory_gb=24 {keys}"
+    line += " policy=Qwen/Qwen2.5-7B-Instruct"
+    said = turnlab(line)[1]
+    (named,) = set(re.findall(r"would fit with (.*)\.$", said, re.MULTILINE))
+    assert "No setting" not in said and "train.processes" not in named
+    mended = dict(word.split("=") for word in f"{line} {named}".split()[1:])
+    status, said = turnlab(["plan", *map("=".join, mended.items())])
+    assert (status, "takes up to" in said) == (0, False), said
+    assert max(map(float, re.findall(r"([\d.]+) GB on the card", said))) <= 0.9 * 24
+
+
 def test_a_model_that_no_setting_can_fit_is_said_to_be_too_large(turnlab):
     said = turnlab(f"plan {GPU} {SITE} policy=Qwen/Qwen3-8B launcher.gpu_memory_gb=8")[1]
     assert "No setting makes it fit" in said

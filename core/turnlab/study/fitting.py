@@ -1,5 +1,6 @@
 """Whether a study's stages fit the cards and the memory that they are given, and which keys would make them."""
 
+import itertools
 import math
 from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, replace
@@ -16,7 +17,7 @@ from turnlab.recipes.wge.networks import network_in
 from turnlab.stages.graph import Stage
 from turnlab.stopwatch import GB
 from turnlab.study.arms import Arm
-from turnlab.study.memory import Peak, least_for_vllm, peak_of, trained_shape
+from turnlab.study.memory import Peak, context_length, least_for_vllm, peak_of, trained_shape
 
 USUAL_CARD = 80  # GB, where launcher.gpu_memory_gb does not say
 USABLE = 0.9  # of a card; the rest is for fragments, and for the error of the estimate
@@ -77,7 +78,7 @@ def heaviest(loads: Iterable[Load]) -> list[Load]:
 
 
 def misfits(loads: Collection[Load]) -> list[Misfit]:
-    found = [*_without_gpu(loads), *(misfit for load in heaviest(loads) for misfit in _on_the_card(load))]
+    found = [*_without_gpu(loads), *_on_the_card([load for load in loads if load.on_card])]
     return [*dict.fromkeys([*found, *_of_gpus(loads), *_on_the_host(loads)])]
 
 
@@ -115,31 +116,43 @@ def _without_gpu(loads: Collection[Load]) -> Iterator[Misfit]:
             yield Misfit(f"{start}, and this machine has none from NVIDIA", "Run it on one that has, or on SLURM")
 
 
-def _on_the_card(load: Load) -> Iterator[Misfit]:
-    stated = load.launcher.gpu_memory_gb
-    card = (stated or USUAL_CARD) * GB
+def _on_the_card(loads: Collection[Load]) -> Iterator[Misfit]:
+    advice = ""
+    for load in heaviest(loads):
+        stated = load.launcher.gpu_memory_gb
+        card = (stated or USUAL_CARD) * GB
+        share, shape = load.config.sampler.memory_share, trained_shape(load.kind, load.config)
+        least = least_for_vllm(load.config, shape) if shape and load.peak.vllm else 0
+        if share and share * card < least:
+            seen = (
+                f"sampler.memory_share={share:g} gives vLLM {share * card / GB:.1f} GB, and it needs {least / GB:.1f}"
+            )
+            yield Misfit(seen, "Set it to null, and vLLM takes what is free", refused=bool(stated))
+        if load.peak.card > USABLE * card:
+            too_much, advice = load.peak.card > card, advice or _how_to_fit(loads, card)
+            size = f"launcher.gpu_memory_gb={stated:g}" if stated else f"a card of {USUAL_CARD} GB"
+            yield Misfit(
+                f"the {load.kind} stage of {load.arm} takes up to {load.peak.card / GB:.1f} GB in {load.peak.when}, "
+                f"which {'is more than' if too_much else 'leaves under a tenth of'} {size}",
+                advice,
+                refused=too_much and bool(stated),
+            )
+
+
+def _how_to_fit(loads: Collection[Load], card: float) -> str:
+    """Name one set of overrides with which every stage of every arm fits the card."""
+    distinct = {(load.kind, *load.peak.tensors.values()): load for load in loads}.values()
 
     def fits(changes: Settings) -> bool:
-        peak = peak_of(load.kind, _changed(load.config, changes), card)
-        return peak is not None and peak.card <= USABLE * card
+        peaks = (peak_of(load.kind, _changed(load.config, changes), card) for load in distinct)
+        return all(peak is not None and peak.card <= USABLE * card for peak in peaks)
 
-    share, shape = load.config.sampler.memory_share, trained_shape(load.kind, load.config)
-    least = least_for_vllm(load.config, shape) if shape and load.peak.vllm else 0
-    if load.on_card and share and share * card < least:
-        seen = f"sampler.memory_share={share:g} gives vLLM {share * card / GB:.1f} GB, and it needs {least / GB:.1f}"
-        yield Misfit(seen, "Set it to null, and vLLM takes what is free", refused=bool(stated))
-    if load.on_card and not fits({}):
-        too_much = load.peak.card > card
-        size = f"launcher.gpu_memory_gb={stated:g}" if stated else f"a card of {USUAL_CARD} GB"
-        ways = _ways(load.config)
-        found = _mildest(ways, fits) or _mildest([*ways, [{"sampler": "transformers"}]], fits)
-        changes = " ".join(f"{key}={str(value).lower()}" for key, value in found.items())
-        yield Misfit(
-            f"the {load.kind} stage of {load.arm} takes up to {load.peak.card / GB:.1f} GB in {load.peak.when}, "
-            f"which {'is more than' if too_much else 'leaves under a tenth of'} {size}",
-            f"It would fit with {changes}" if changes else "No setting makes it fit: use a smaller model",
-            refused=too_much and bool(stated),
-        )
+    usual, drastic = _ways(list(distinct))
+    # A drastic way can also cost memory, as FSDP does beside LoRA, so each is tried both with and without the others.
+    for used in itertools.product([False, True], repeat=len(drastic)):
+        if found := _mildest([*usual, *itertools.compress(drastic, reversed(used))], fits):
+            return "It would fit with " + " ".join(f"{key}={str(value).lower()}" for key, value in found.items())
+    return "No setting makes it fit with a tenth to spare: use a smaller model or a larger card"
 
 
 def _on_the_host(loads: Collection[Load]) -> Iterator[Misfit]:
@@ -169,29 +182,36 @@ def _mildest(ways: list[list[Settings]], fits: Callable[[Settings], bool]) -> Se
     return _merged(chosen)
 
 
-def _ways(config: RunConfig) -> list[list[Settings]]:
-    """Of saving memory, each in steps. Those that change a result least come first."""
+def _ways(loads: list[Load]) -> tuple[list[list[Settings]], list[list[Settings]]]:
+    """List the usual and the drastic ways to save memory, each in steps. Those that change a result least are first."""
 
-    def halved(key: str, value: int, least: int) -> list[Settings]:
-        return [{key: value >> times} for times in range(1, 32) if value >> times >= least]
+    def halved(key: str, values: Iterable[int], least: int) -> list[Settings]:
+        most = max(values, default=0)
+        return [{key: most >> times} for times in range(1, 32) if most >> times >= least]
 
-    policy, train, share = config.policy, config.train, config.sampler.memory_share
-    longest = config.context.max_tokens or 16_384
-    counts = [count for count in (2, 4, 8) if count >= train.processes + (train.parallel == "fsdp")]
-    ways: list[list[Settings]] = [
-        halved("policy.batch_tokens", policy.batch_tokens, 1024),
-        [{"sampler.memory_share": "null"}] if share else [],
-        halved("policy.batch_episodes", policy.batch_episodes, 4),
-        [] if policy.gradient_checkpointing else [{"policy.gradient_checkpointing": True}],
-        [] if policy.dtype == "bfloat16" else [{"policy.dtype": "bfloat16"}],
-        halved("sft.batch_size", config.sft.batch_size, 1),
-        halved("judge.batch_size", config.judge.batch_size, 1),
-        [] if config.judge.lora_rank else [{"judge.lora_rank": 32}],
-        [] if policy.lora_rank else [{"policy.lora_rank": 32}],
-        [{"train.processes": count, "train.parallel": "fsdp"} for count in counts],
-        halved("context.max_tokens", longest, 1024),
+    configs = [load.config for load in loads]
+    policies, trains = [config.policy for config in configs], [config.train for config in configs]
+    lengths = (context_length(load.config, shape) for load in loads if (shape := trained_shape("rl", load.config)))
+    unshared: Settings = {"sampler.memory_share": "null"} if any(each.sampler.memory_share for each in configs) else {}
+    plays_ahead = any(train.max_staleness for train in trains)  # which needs that share, and one process
+    fewest = max(train.processes + (train.parallel == "fsdp") for train in trains)
+    usual: list[list[Settings]] = [
+        halved("policy.batch_tokens", (policy.batch_tokens for policy in policies), 512),
+        [unshared] if unshared and not plays_ahead else [],
+        halved("policy.batch_episodes", (policy.batch_episodes for policy in policies), 1),
+        [{"policy.gradient_checkpointing": True}],
+        [{"policy.dtype": "bfloat16"}],
+        halved("sft.batch_size", (config.sft.batch_size for config in configs), 1),
+        halved("judge.batch_size", (config.judge.batch_size for config in configs), 1),
+        [] if all(config.judge.lora_rank for config in configs) else [{"judge.lora_rank": 32}],
+        [] if all(policy.lora_rank for policy in policies) else [{"policy.lora_rank": 32}],
     ]
-    return [steps for steps in ways if steps]
+    drastic: list[list[Settings]] = [
+        [{"sampler": "transformers"} | unshared],
+        [{"train.processes": n, "train.parallel": "fsdp"} for n in (2, 4, 8) if n >= fewest and not plays_ahead],
+        halved("context.max_tokens", lengths, 1024),
+    ]
+    return [steps for steps in usual if steps], [steps for steps in drastic if steps]
 
 
 def _merged(changes: Iterable[Settings]) -> Settings:
