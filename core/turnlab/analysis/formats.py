@@ -17,6 +17,7 @@ from rich.table import Table as RichTable
 from turnlab.analysis import latex, maths, web_page
 from turnlab.analysis.comparisons import without_seeds
 from turnlab.analysis.page import Page, Table
+from turnlab.notices import escaped, printable
 from turnlab.store.results import MAX_DRAWN
 
 BRIEF_ROWS, BRIEF_REASONS = 12, 6  # in the terminal, without verbose=true
@@ -69,7 +70,7 @@ def _at_most(items: list[Item], count: int, rest: Callable[[str], Item]) -> list
 
 def _plain_markdown(text: str) -> str:
     return maths.converted(
-        " ".join(text.split()), _escaped_markdown, lambda formula: f"${formula.strip()}$".replace("|", r"\|")
+        escaped(" ".join(text.split())), _escaped_markdown, lambda formula: f"${formula.strip()}$".replace("|", r"\|")
     )
 
 
@@ -137,18 +138,22 @@ def for_notebook(page: Page) -> str:
 
 def print_tables(title: str, tables: list[Table], notes: list[str], file: io.StringIO | None = None) -> None:
     plain: dict[str, Any] = {"force_terminal": False, "force_jupyter": False} if file else {}
-    console = Console(file=file, markup=False, highlight=False, emoji=False, **plain)
+    console = Console(file=file, markup=False, highlight=False, emoji=False, color_system=None, **plain)
     if not console.is_terminal:
         console.width = 200
+
+    def shown(text: str) -> str:
+        return printable(maths.converted(text))  # before the layout, which may fold a secret over two lines
+
     if title:
-        console.print(f"\n{maths.converted(title)}", soft_wrap=True)
+        console.print(f"\n{shown(title)}", soft_wrap=True)
     for table in tables:
         columns = [
-            Column(maths.converted(name), justify="left" if index < table.text_columns else "right", overflow="fold")
+            Column(shown(name), justify="left" if index < table.text_columns else "right", overflow="fold")
             for index, name in enumerate(table.header)
         ]
         drawn = RichTable(*columns, box=box.SIMPLE_HEAD, show_edge=False, collapse_padding=True)
         for row in _at_most(table.rows, MAX_DRAWN, lambda line: [line]):
-            drawn.add_row(*map(maths.converted, row))
-        console.print(f"\n{maths.converted(table.caption)}", drawn)
-    console.print("", *map(maths.converted, notes), sep="\n", soft_wrap=True)
+            drawn.add_row(*map(shown, row))
+        console.print(f"\n{shown(table.caption)}", drawn)
+    console.print("", *map(shown, notes), sep="\n", soft_wrap=True)

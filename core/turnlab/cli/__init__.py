@@ -5,9 +5,12 @@ import importlib
 import io
 import signal
 import sys
+import traceback
 from collections.abc import Sequence
 from importlib import metadata
 
+from turnlab import redaction
+from turnlab.notices import filtered_output
 from turnlab.settings import InputError, unknown
 
 VERBS = {  # each has a file of its name in this package, and this line in the help
@@ -61,6 +64,12 @@ def main(argv: Sequence[str] | None = None) -> int:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")  # an ASCII terminal must not end a study
+    redaction.known.update(redaction.secrets_in(redaction.settings_in_words(words)))
+    with filtered_output():
+        return _run_verb(words)
+
+
+def _run_verb(words: list[str]) -> int:
     previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         verb = "run" if "=" in words[0] else words.pop(0)
@@ -80,5 +89,9 @@ def main(argv: Sequence[str] | None = None) -> int:
             file=sys.stderr,
         )
         return 130
+    except Exception:  # Python would print it too, but unfiltered
+        traceback.print_exc()
+        return 1
     finally:
         signal.signal(signal.SIGTERM, previous)
+        redaction.known.clear()

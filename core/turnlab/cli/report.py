@@ -6,7 +6,8 @@ from turnlab.analysis.page import Page
 from turnlab.cli.arguments import parse
 from turnlab.notices import notify
 from turnlab.settings import InputError, unknown
-from turnlab.store.results import SearchResults
+from turnlab.store.files import read_json, write_json
+from turnlab.store.results import SearchResults, without_secrets
 from turnlab.study.redraw import draw_studies, is_search, own_folder, reference_folders
 from turnlab.study.request import STUDY_OPTIONS, Request, can_write
 from turnlab.study.study import studies_of
@@ -44,6 +45,9 @@ def _from_file(request: Request, path: Path) -> int:
     if request.overrides or request.options.keys() - {"from", "verbose"}:
         raise InputError("from=FILE redraws the report beside that file, so it takes no other keys.")
     _draw({path: own_folder(path)}, request.verbose)
+    if (public := without_secrets(stored := read_json(path))) != stored:
+        write_json(path, public, indent=None)
+        notify(f"{path} held a secret, which is now hidden there too.")
     return 0
 
 

@@ -1,6 +1,7 @@
 """The verb `search`."""
 
 from turnlab.cli.arguments import parse
+from turnlab.store.results import SearchResults
 from turnlab.study.search import Tuning
 
 
@@ -13,7 +14,8 @@ def main(words: list[str]) -> int:
         return 0
     from turnlab.analysis.search import write_search
 
-    results = tuning.run()
+    tuning.run()
+    results = SearchResults.load(tuning.folder / "search.json")  # which holds no secret
     write_search(results, tuning.folder)
     print(f"Journal: {tuning.journal}")
     return 1 if any(trial["state"] == "fail" for trial in results.trials) else 0

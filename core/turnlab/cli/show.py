@@ -1,7 +1,6 @@
 """The verb `show`."""
 
 import itertools
-import re
 from collections.abc import Iterator
 
 from turnlab.cli.arguments import parse
@@ -15,7 +14,7 @@ def main(words: list[str]) -> int:
     limit, prompts = int(request.number("episodes", whole=True) or 4), request.options.get("prompt") == "true"
     found = chosen_episodes(request)
     for chosen in itertools.islice(found, limit):
-        print(*map(_harmless, _lines(chosen, prompts)), "", sep="\n")
+        print(*_lines(chosen, prompts), "", sep="\n")
     if next(found, None):
         print("There are more. Raise episodes=, or choose by arm=, seed=, split=, update=, outcome= or task=.")
     return 0
@@ -53,8 +52,3 @@ def _prompt(episode: StoredEpisode, number: int) -> list[str]:
 
 def _labelled(label: str, text: str) -> str:
     return f"{label}: " + text.replace("\n", "\n" + " " * 9)
-
-
-def _harmless(text: str) -> str:
-    """A terminal would act on control characters, so they are shown as escapes."""
-    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda control: ascii(control[0])[1:-1], text)

@@ -4,6 +4,7 @@ import sys
 import time
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import ExitStack
 from pathlib import Path
 
 from rich.console import Console, RenderableType
@@ -12,6 +13,7 @@ from rich.progress import Progress as RichProgress
 from rich.text import Text
 
 from turnlab.analysis.live import live
+from turnlab.notices import filtered_output, printable
 from turnlab.stages.graph import Stage
 from turnlab.stopwatch import duration
 from turnlab.store.jobs import LOG, STOP, Job
@@ -45,12 +47,16 @@ def seconds_left(
     return max(sum(needs) / workers, *needs)
 
 
+def _say(text: str) -> None:
+    print(printable(text), file=sys.stderr, flush=True)
+
+
 class Bar(RichProgress):
     lines: Sequence[str] = ()  # under it
 
     def get_renderables(self) -> Iterable[RenderableType]:
         yield from super().get_renderables()
-        yield from map(Text, self.lines)
+        yield from (Text(printable(line)) for line in self.lines)
 
 
 class Progress:
@@ -60,21 +66,22 @@ class Progress:
         self.total, self.workers, self.root = 0, workers, root
         self.running: dict[str, float] = {}  # when each began
         self.spent: dict[str, list[tuple[float, float]]] = defaultdict(list)  # by kind: (seconds, size)
-        self.console = Console(
-            stderr=True, markup=False, highlight=False, soft_wrap=True, emoji=False, force_jupyter=False
-        )
+        terminal = getattr(sys.stderr, "unfiltered", sys.stderr)  # the bar is drawn with escape codes
+        console = Console(file=terminal, markup=False, highlight=False, soft_wrap=True, force_jupyter=False)
         columns = BarColumn(), TextColumn("{task.description}")
-        self.bar = Bar(*columns, console=self.console, transient=True, disable=not (bar and sys.stderr.isatty()))
+        self.bar = Bar(*columns, console=console, transient=True, disable=not (bar and sys.stderr.isatty()))
         self.task = self.bar.add_task("")
-        self.bar.start()
+        self._display = ExitStack()
+        if not self.bar.disable:
+            self._display.enter_context(self.bar)
+            self._display.enter_context(filtered_output())  # rich has replaced the streams, to print above the bar
         self._has_begun = False
         self._told: set[object] = set()  # the causes of failures, the notes and the codes of warnings so far
         self._logged: tuple[str, list[str]] = ("", [])
         self._looked = time.monotonic()
 
     def close(self) -> None:
-        if not self.bar.disable:
-            self.bar.stop()
+        self._display.close()
 
     def expect(self, stages: Iterable[Stage], planned: int) -> None:
         new = {stage.id: stage for stage in stages if stage.id not in self.left}
@@ -83,9 +90,7 @@ class Progress:
         if not self._has_begun:
             self._has_begun = True
             cached = f"{planned - len(new)} of {planned} stages are cached"
-            self.console.print(
-                f"{cached}; running {len(new)} on {self.workers} worker(s)." if new else f"{cached}; nothing to run."
-            )
+            _say(f"{cached}; running {len(new)} on {self.workers} worker(s)." if new else f"{cached}; nothing to run.")
 
     def drop(self, stages: Iterable[str]) -> None:
         for stage in stages:
@@ -112,7 +117,7 @@ class Progress:
             outcome += "".join(f"; warning: {each['message']}" for each in result.get("warnings", []))
             news = {result.get("diverged"), result.get("note"), *(each["code"] for each in result.get("warnings", []))}
         if self.verbose or any(news - self._told):
-            self.console.print(f"{self._status()} {stage.kind} {stage.label}: {outcome}")
+            _say(f"{self._status()} {stage.kind} {stage.label}: {outcome}")
         self._told |= news
 
     def refresh(self) -> None:
@@ -126,9 +131,7 @@ class Progress:
             self._looked, running = time.monotonic(), how_far(Job(self.root / name) for name in list(self.running))
             lines = self._live_lines()[: None if self.verbose else 1]
             if running and (running, lines) != self._logged:  # nothing changes at a debugger's prompt
-                self.console.print(
-                    ("\n  " if self.verbose else "; ").join([f"{self._status()} running: {running}", *lines])
-                )
+                _say(("\n  " if self.verbose else "; ").join([f"{self._status()} running: {running}", *lines]))
             self._logged = running, lines
 
     def _live_lines(self) -> list[str]:

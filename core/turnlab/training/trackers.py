@@ -11,6 +11,7 @@ from typing import Any
 from torch.utils.tensorboard import SummaryWriter
 from torch.utils.tensorboard.summary import hparams
 
+from turnlab.redaction import hidden, secrets_in
 from turnlab.store.files import replacing
 from turnlab.store.jobs import TENSORBOARD, WANDB_ID
 
@@ -29,19 +30,21 @@ class Labels:
 
     @property
     def group(self) -> str:
-        return f"{self.study}: {self.arm}" if self.study else self.arm
+        return f"{self.study}: {self.settings['arm']}" if self.study else str(self.settings["arm"])
 
     @property
     def settings(self) -> dict[str, Any]:
-        return {"study": self.study, "arm": self.arm, "seed": self.seed} | self.sections
+        settings = {"study": self.study, "arm": self.arm, "seed": self.seed} | self.sections
+        return dict(hidden(settings, secrets_in(self.sections)))
 
 
 @contextmanager
 def tensorboard(folder: Path, labels: Labels) -> Iterator[Tracker]:
     """Its files start afresh, and are given the whole history."""
     shutil.rmtree(folder / TENSORBOARD, ignore_errors=True)
-    flat = {name: value for name, value in labels.settings.items() if name not in labels.sections}
-    flat |= {f"{section}.{key}": value for section, own in labels.sections.items() for key, value in own.items()}
+    flat = labels.settings
+    sections = {name: flat.pop(name) for name in labels.sections}
+    flat |= {f"{section}.{key}": value for section, own in sections.items() for key, value in own.items()}
     plain = {key: value if isinstance(value, int | float) else str(value) for key, value in flat.items()}
     with SummaryWriter(folder / TENSORBOARD, flush_secs=10) as board:
         for summary in hparams(plain, dict.fromkeys(SUMMED_UP, 0))[:2]:  # add_hparams would make a second run
@@ -72,6 +75,8 @@ def weights_and_biases(folder: Path, labels: Labels, project: str) -> Iterator[T
         dir=folder,
         config=labels.settings,
         allow_val_change=True,  # policy.batch_tokens may be lowered before a run resumes
+        # W&B would also upload the command line, all that is printed and the code, any of which may hold a secret.
+        settings=wandb.Settings(console="off", x_disable_meta=True, save_code=False, silent=True),
     ) as run:
         run.define_metric("*", step_metric="update")
         first_missing = run.step  # W&B has the updates before it; offline it is 0
