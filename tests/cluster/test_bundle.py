@@ -10,7 +10,6 @@ from pathlib import Path
 import pytest
 
 from support import column
-from turnlab.study.privacy import Privacy, is_secret_file, is_secret_setting
 
 KEY = "sk-" + "Ab1" * 12
 ENV = """
@@ -86,12 +85,12 @@ def test_a_bundle_repeats_its_study_elsewhere_and_says_so(turnlab, project, tmp_
     assert "question: Does it travel?" in page and "turnlab study=s.yaml" in page and "words.py" in page
     assert str(tmp_path) not in page
 
-    status, output = turnlab(f"bundle {project}")
-    assert (status, "studies/.env is left out" in output, "cut from line 12" in output) == (0, True, True), output
+    status, output = turnlab(["bundle", project, f"include=beside.txt,{tmp_path}/far away"])
+    assert (status, "also reads studies/.env" in output) == (0, True), output
     packed = members()
     assert {name.removeprefix("study/") for name in packed if name.startswith("study/")} == {
         *(f"studies/{name}" for name in ("s.yaml", "mine.py", "helpers/words.py", "beside.txt")),
-        "data/1/far away/sign.txt",
+        "far away/sign.txt",
     }
     assert b"# not in the project" in packed["study/studies/s.yaml"] and b"torch==" in packed["requirements.txt"]
     for private in (str(tmp_path), tmp_path.name, "ada/", "OPENAI"):
@@ -139,22 +138,22 @@ def test_code_with_a_secret_or_a_local_path_is_refused(turnlab, project, monkeyp
     assert (status, f"words.py, line 2, seems to hold {what}" in output, Path("b.zip").exists()) == (2, True, False)
     assert line not in output
     assert turnlab(f"{bundle} leave_out=words.py")[0] == 0
-    assert b"studies/helpers/words.py: its author chose so" in members("b.zip")["README.md"]
+    assert b"    studies/helpers/words.py" in members("b.zip")["README.md"]
     assert turnlab(f"{bundle} checked=words.py")[0] == 0
     assert line.encode() in members("b.zip")["study/studies/helpers/words.py"]
 
 
 def test_what_else_a_bundle_refuses_or_leaves_out(turnlab, project):
     Path("studies/beside.txt").write_text("Beside.")
-    Path("../far away/big.bin").write_bytes(bytes(20_000))
     assert turnlab(line := f"{project} train.updates=0")[0] == 0
-    assert "data/1/far away is left out: it has" in turnlab(f"bundle {line} max_mb=0.01")[1]
     Path("mine.zip").write_text("mine")
     assert "exists, and is no bundle" in turnlab(f"bundle {line} to=mine.zip")[1]
     assert "Did you mean 'mine.py'" in turnlab(f"bundle {line} checked=mien.py")[1]
 
     assert turnlab(f"{line} env.password=hunter2")[0] == 0
-    assert "env.password seems to be a secret" in turnlab(f"bundle {line} env.password=hunter2")[1]
+    assert turnlab(f"bundle {line} env.password=hunter2 to=b.zip")[0] == 0
+    assert b"env.password=SECRET" in members("b.zip")["README.md"]
+    assert not [name for name, data in members("b.zip").items() if b"hunter2" in data]
     Path("studies/beside.txt").write_text("Edited.")
     assert "another version of studies/beside.txt" in turnlab(f"bundle {line}")[1]
     assert "there is no file" in turnlab(f"{line} same_as=nowhere.json")[1]
@@ -166,7 +165,7 @@ def test_data_behind_a_link_goes_where_the_link_was_and_other_paths_are_left_alo
     Path("linked/sign.txt").write_text("Copy /tmp/a/x.txt to /tmp/b/x.txt.")
     Path("studies/mine.py").write_text(ENV.replace('password: str = ""', 'box: str = ""'))
     assert turnlab(line := f"{project} env.box=/tmp/box/site")[0] == 0
-    assert "1 of 2 runs have not finished" in turnlab(f"bundle {line} seeds=2 to=b.zip")[1]
+    assert "1 of 2 runs have not finished" in turnlab(f"bundle {line} seeds=2 to=b.zip include=linked,episodes")[1]
     packed = members("b.zip")
     assert b"data: linked" in packed["study/studies/s.yaml"] and "study/linked/sign.txt" in packed
     assert b"env.box=/tmp/box/site" in packed["README.md"] and b"Copy /tmp/a/x.txt to" in packed["report/results.json"]
@@ -185,19 +184,3 @@ def test_same_as_compares_the_test_sets_that_both_have(turnlab, project, tmp_pat
     )
     status, output = turnlab(f"{line} same_as=before.json")
     assert (status, "test set(s) more, which only" in output, "in the store already" in output) == (0, True, True)
-
-
-def test_secrets_are_known_by_their_usual_names_and_forms():
-    for name in ("github_token.txt", "openai_key.txt", "api_keys.txt", "cookies.json", "secrets.prod.yaml", ".auth/x"):
-        assert is_secret_file(Path(name)), name
-    for name in ("tokenizer.json", "added_tokens.json", "special_tokens_map.json", "monkey.txt", "tokens.py"):
-        assert not is_secret_file(Path(name)), name
-    assert all(is_secret_setting(f"env.{name}", "x") for name in ("secret", "github_token", "openai_key"))
-    assert not any(is_secret_setting(key, "x") for key in ("env.stop_token", "env.key", "judge.key_variable"))
-    secret_line, digits = Privacy([]).secret_line, "0123456789abcdef" * 2
-    assert all(
-        map(secret_line, [f"MY_OPENAI_KEY = '{digits}'", f"login(key='{digits}')", '{"cookies": [{"name": 1}]}'])
-    )
-    assert not any(
-        map(secret_line, ["api_key = os.environ['KEY']", "token = tokenizer_of_model_v2(text)", f"sha = '{digits}'"])
-    )

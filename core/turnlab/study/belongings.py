@@ -1,6 +1,5 @@
 """The user's files that a study rests on, and where each goes when the study is moved to someone else's machine."""
 
-import itertools
 import json
 import os
 import shlex
@@ -12,50 +11,11 @@ from typing import Any
 import yaml
 
 from turnlab import usercode
-from turnlab.config.keys import PATHS, canonical
-from turnlab.policies import POLICIES
 from turnlab.settings import InputError
 from turnlab.study.arms import Design
-from turnlab.study.files import HOME, StudyFile
-from turnlab.study.privacy import Privacy, is_secret_setting
+from turnlab.study.files import StudyFile
+from turnlab.study.privacy import named_paths
 from turnlab.userfiles import DataPath, read_text
-
-
-def settings_of(design: Design) -> set[tuple[str, str]]:
-    """Each key whose value is text in some arm or test set, with that value."""
-    configs = {id(config): config for arm in design.arms for config in (arm.config, *arm.test_sets.values())}
-    sections = ((name, section) for config in configs.values() for name, section in vars(config).items())
-    values = ((f"{name}.{key}", value) for name, section in sections for key, value in vars(section).items())
-    return {(canonical(key), str(value)) for key, value in values if isinstance(value, str)}
-
-
-def values_in_use(settings: Iterable[tuple[str, str]]) -> list[str]:
-    """Those that name no data or model, and so cannot be moved."""
-    return [value for key, value in settings if key not in PATHS]
-
-
-def named_paths(settings: Iterable[tuple[str, str]]) -> list[Path]:
-    """Data and models on this machine."""
-    paths = (_absolute(value) for key, value in settings if key in PATHS and value and value not in POLICIES)
-    return sorted({path for path in paths if path.exists()})
-
-
-def for_a_report(file: StudyFile, design: Design, command: str) -> dict[str, Any]:
-    """`StudyResults.sources`: how a reader can run the study, who has none of its author's folders."""
-    settings, privacy = settings_of(design), Privacy([file.path.parent, Path.cwd()])
-    is_ours = file.path.parent in (HOME / "studies", HOME / "ablations")
-    secrets = {key for key, value in settings if is_secret_setting(key, value)}
-    keyed = ((word.partition("=")[0], word) for word in shlex.split(command))
-    words = [f"{key}=SECRET" if key in secrets else privacy.cleaned(word) for key, word in keyed]
-    words[1] = f"study={file.path.stem if is_ours else file.path.name}"
-    files = [*named_paths(settings), *([file.tuned] if file.tuned else [])]
-    return {
-        "command": shlex.join(words),
-        "name": file.path.name,
-        "text": None if is_ours or secrets else privacy.cleaned_study(read_text(file.path), values_in_use(settings)),
-        "files": [path.name for path in files if not path.resolve().is_relative_to(HOME / "studies")]
-        + ([file.path.name] if secrets and not is_ours else []),
-    }
 
 
 def _absolute(name: str | Path, folder: Path | None = None) -> Path:
@@ -70,56 +30,39 @@ class Belongings:
     """
 
     def __init__(self, file: StudyFile, design: Design, command: str, read: list[Path]) -> None:
-        self.file, self.settings, self._words = file, settings_of(design), shlex.split(command)
+        self.file, self._words = file, shlex.split(command)
         self._text = read_text(file.path)
         self._scalars = [token for token in yaml.scan(self._text) if isinstance(token, yaml.ScalarToken)]
-        self.named = [*named_paths(self.settings), *([_absolute(file.tuned)] if file.tuned else [])]
-
-        # Each is packed or left out whole: a file or folder that a setting names, or another file that was read.
-        self.entries = {path: DataPath(path).files() for path in self.named}
-        within = {path for files in self.entries.values() for path in files}
-        self.entries |= {path: [path] for path in read if path not in within}
+        tuned = [_absolute(file.tuned)] if file.tuned else []
+        self.named = named_paths(design)
+        data = (path for named in self.named for path in DataPath(named).files())
+        self.files = sorted({*read, *tuned, *data} - {file.path})
 
         cwd = [] if Path.cwd() in Path.home().parents else [Path.cwd()]  # never all of / or /home
         self.top = next((folder for folder in cwd if file.path.is_relative_to(folder)), file.path.parent)
         self.study_place = PurePosixPath(file.path.relative_to(self.top))
         self._importing = _import_folders(read)
         self._places = dict.fromkeys([self.top, *self._importing, *cwd], PurePosixPath())  # the first that fits counts
-        self._place_links()
-        self._place_outsiders(read)
+        self._place_outsiders()
         self._require_distinct()
-
-    def _written(self) -> list[str]:
-        """Every value in the study file and the command, as its author typed it."""
-        overrides = [word.partition("=")[2] for word in self._words]
-        parts = (part for value in overrides for part in value.split(","))
-        return [value for value in (*(token.value for token in self._scalars), *overrides, *parts) if "\0" not in value]
+        self.code = {path for path in read if path.suffix == ".py"} | set(tuned)
 
     def _meanings(self, value: str) -> list[Path]:
         return [_absolute(value, folder) for folder in (self.file.path.parent, Path.cwd())]
 
-    def _place_links(self) -> None:
-        """What a setting reaches through a link goes where the link is."""
-        for value in (value for value in self._written() if not _leaves_the_project(value)):
-            for path in self._meanings(value):
-                if (
-                    (target := Path(os.path.realpath(path))) != path
-                    and target in self.named
-                    and (place := self.place(path))
-                ):
-                    self._places = {target: place} | {home: own for home, own in self._places.items() if home != target}
-
-    def _place_outsiders(self, read: list[Path]) -> None:
-        """What a setting names outside the project goes into a numbered folder, since two may have one name."""
-        given = sorted({_absolute(value) for _, value in self.settings if "/" in value and "\0" not in value})
-        numbers = itertools.count(1)
-        for path in (*self.named, *(each for each in given if any(file.is_relative_to(each) for file in read))):
-            if not self.place(path) and path not in self.top.parents:
-                self._places[path] = PurePosixPath("data", str(next(numbers)), path.name)
+    def _place_outsiders(self) -> None:
+        """Put what a setting reaches through a link where the link is, and what else lies outside at the top."""
+        overrides = [word.partition("=")[2] for word in self._words]
+        values = [*(token.value for token in self._scalars), *overrides, *",".join(overrides).split(",")]
+        for path in (path for value in values if value and "\0" not in value for path in self._meanings(value)):
+            target = Path(os.path.realpath(path))
+            is_outside = not self.place(target) and target not in self.top.parents
+            if is_outside and any(file.is_relative_to(target) for file in self.files):
+                self._places[target] = self.place(path) or PurePosixPath(target.name)
 
     def _require_distinct(self) -> None:
         seen: dict[PurePosixPath, Path] = {}
-        for path in (self.file.path, *(path for files in self.entries.values() for path in files)):
+        for path in (self.file.path, *self.files):
             if (place := self.place(path)) and seen.setdefault(place, path).resolve() != path.resolve():
                 raise InputError(f"{seen[place]} and {path} would both be {place} in the bundle. Rename one.")
 
@@ -138,14 +81,9 @@ class Belongings:
         if not _leaves_the_project(value) or "\0" in value:
             return value
         for path in (form for each in self._meanings(value) for form in (each, each.resolve())):
-            if any(entry.is_relative_to(path) for entry in self.entries) and (place := self.place(path)):
+            if any(file.is_relative_to(path) for file in self.files) and (place := self.place(path)):
                 return str(place)
         return value
-
-    def moved(self) -> dict[str, str]:
-        """Each such path, as it was typed and in full, with its place. Results have both."""
-        values = [*self._written(), *map(str, self.named)]
-        return {value: place for value in values if (place := self.portable(value)) != value}
 
     def study_text(self) -> str:
         """As it was written, comments and all, but for such paths."""

@@ -1,29 +1,33 @@
 """Packs a study into one archive, from which someone else can redraw its report and run it again."""
 
 import json
-import re
 import shlex
 import tempfile
 import zipfile
 from collections.abc import Iterator
+from dataclasses import replace
 from importlib import metadata
 from pathlib import Path, PurePosixPath
 from typing import Any
 
+import yaml
+
 from turnlab import usercode
 from turnlab.notices import warn
+from turnlab.redaction import Secrets, hidden, secrets_in
 from turnlab.settings import InputError, unknown
 from turnlab.store import FORMAT, snapshots
 from turnlab.store.files import replacing
 from turnlab.store.results import SCORED, StudyResults
 from turnlab.store.versions import listed
-from turnlab.study.belongings import Belongings, files_read, values_in_use
-from turnlab.study.privacy import Privacy, is_secret_file, is_secret_setting
+from turnlab.study.belongings import Belongings, files_read
+from turnlab.study.privacy import LocalPaths, secret_line
 from turnlab.study.request import writable
 from turnlab.study.study import Study
 
-BUNDLE_OPTIONS = ("to", "max_mb", "leave_out", "checked")
-MAX_MB = 25  # of one file or folder of data
+BUNDLE_OPTIONS = ("to", "include", "leave_out", "checked")
+EPISODES = "episodes"  # in `include`, beside the names of files
+NOT_PACKED = "its text is not in this bundle, since it may quote an episode."
 CONTENTS = "bundle.json"
 SCREENSHOT = "iVBORw0KGg"  # how a PNG file begins, in base64
 README = """# A study made with turnlab
@@ -53,10 +57,11 @@ def write_bundle(study: Study) -> Path:
     origins = _origins(study)
     belongings = Belongings(study.file, study.design, study.command, files_read(origins, request.out))
     folders = [belongings.top, Path.cwd(), request.out, *filter(None, [request.scratch]), *usercode.found.values()]
-    privacy = Privacy([*folders, *(path.parent for path in belongings.named)])
+    paths = LocalPaths([*folders, *(path.parent for path in belongings.named)])
 
-    files, left_out = _users_files(study, belongings, privacy)
-    words = list(belongings.command())
+    files, left_out = _users_files(study, belongings, paths)
+    words = hidden(typed := list(belongings.command()), results.secrets)
+    has_secret = words != typed
     if threads := {origin["hardware"]["threads"] for origin in results.provenance if origin} - {None, 1}:
         words.append(f"launcher.threads={max(threads)}")  # which sets the order of sums
     command = shlex.join([*words, "same_as=../report/results.json"])
@@ -69,22 +74,27 @@ def write_bundle(study: Study) -> Path:
     commits = {origin["commit"][:12] + origin["commit"][40:] for origin in origins if origin.get("commit")}
     version = ", ".join([f"version {metadata.version('turnlab')}", *(f"commit {commit}" for commit in sorted(commits))])
     readme = README.format(version=version, command=command.replace("\n", "\n    "))
+    if has_secret:
+        readme += "\nWhere that says SECRET, give a value of your own.\n"
     if left_out:
-        lines = (f"    {name}: {reason}".replace("\n", " ") for name, reason in left_out.items())
-        readme += "\n".join(["\nThese are not here, and must first be put under `study/`:\n", *lines, ""])
+        lines = (f"    {name}".replace("\n", " ") for name in left_out)
+        readme += "\n".join(["\nThese files are not here, and must first be put under `study/`:\n", *lines, ""])
     contents = {"format": FORMAT, "command": command, "provenance": results.provenance, "left_out": left_out}
 
     archive = {"README.md": readme, CONTENTS: json.dumps(contents, indent=1) + "\n"}
     archive["requirements.txt"] = "".join(f"{line}\n" for line in _requirements(results, files))
     members = {name: text.encode() for name, text in archive.items()}
     members |= {f"study/{place}": data for place, data in files.items()}
-    members |= _report(results, belongings, privacy)
+    if EPISODES not in request.options.get("include", "").split(","):
+        _drop_episodes(results)
+    members |= _report(results, paths)
     with replacing(target) as scratch, zipfile.ZipFile(scratch, "w") as packed:
         for name, data in members.items():
             entry = zipfile.ZipInfo(f"{target.stem}/{name}")  # with no date or owner
             entry.external_attr = 0o100644 << 16  # a plain file, which anyone may read and none can run
             packed.writestr(entry, data, zipfile.ZIP_DEFLATED)
-    warn(*(f"{name} is left out: {reason}." for name, reason in left_out.items()))
+    if left_out:
+        warn(f"the study also reads {listed(left_out)}. To pack a file or a folder, name it in include=.")
     return target
 
 
@@ -120,87 +130,78 @@ def _origins(study: Study) -> list[dict[str, Any]]:
 
 
 def _users_files(
-    study: Study, belongings: Belongings, privacy: Privacy
-) -> tuple[dict[PurePosixPath, bytes], dict[str, str]]:
-    """Their contents, by place; and the reason for each that is left out."""
-    request, study_file = study.request, study.file.path
-    known = [study_file, *belongings.entries, *(path for files in belongings.entries.values() for path in files)]
-    keys = [key for key, _ in belongings.settings]
-    unwanted, checked = (_chosen(request.options, key, known, keys) for key in ("leave_out", "checked"))
-    if study_file in unwanted or unwanted & set(keys):
-        raise InputError("leave_out takes files of code or data. A bundle needs the study file, and all its settings.")
-    _require_public_settings(belongings, checked, privacy)
-
+    study: Study, belongings: Belongings, paths: LocalPaths
+) -> tuple[dict[PurePosixPath, bytes], list[str]]:
+    """Return the contents of the files that are packed, by their places; and the places of those that are not."""
+    options, secrets, study_file = study.request.options, study.plan.secrets, study.file.path
+    wanted, unwanted = (_chosen(options, key, belongings.files) for key in ("include", "leave_out"))
+    checked = _chosen(options, "checked", [study_file, *belongings.files])
     text = belongings.study_text()
-    files = {
-        belongings.study_place: (text if study_file in checked else _cleaned_study(text, belongings, privacy)).encode()
-    }
-    left_out, limit = dict[str, str](), request.number("max_mb") or MAX_MB
-    for entry, paths in belongings.entries.items():
-        name = str(belongings.place(entry) or entry.name)
-        if entry in unwanted:
-            left_out[name] = "its author chose so"
-        elif (size := sum(path.stat().st_size for path in paths) / 1e6) > limit:
-            left_out[name] = f"it has {size:,.1f} MB, which is more than max_mb={limit:g}"
-        elif not belongings.place(entry):
-            left_out[name] = "the code reads it from outside the project's folder"
-        if name in left_out or entry == study_file:
-            continue
-        for path in paths:
-            place, trusted = belongings.place(path) or PurePosixPath(), bool({entry, path} & checked)
-            if path in unwanted:
-                left_out[str(place)] = "its author chose so"
-            elif is_secret_file(place) and not trusted:
-                left_out[str(place)] = "its name is that of a secret, and checked= does not have it"
-            else:
-                files[place] = path.read_bytes()
-                _require_public(path, b"" if trusted else files[place], privacy)
+    if study_file not in checked:
+        _require_public_study(text, study, belongings, paths)
+        text = paths.shortened_in_study(text, study.design)
+    files, left_out = {belongings.study_place: text.encode()}, []
+    for path in belongings.files:
+        place = belongings.place(path)
+        if path in wanted and not place:
+            raise InputError(f"include: the code reads {path} from outside the project, so it cannot be packed.")
+        if place and path in (belongings.code | wanted) - unwanted:
+            files[place] = path.read_bytes()
+            if path not in checked:
+                _require_public(path, files[place], secrets, paths)
+        else:
+            left_out.append(str(place or path.name))
     return files, left_out
 
 
-def _require_public_settings(belongings: Belongings, checked: set[Path | str], privacy: Privacy) -> None:
-    for key, value in sorted(belongings.settings):
-        if key not in checked and (is_secret_setting(key, value) or privacy.secret_line(value)):
-            raise InputError(
-                f"{key} seems to be a secret, and settings are part of the results. Have your code read it from an "
-                f"environment variable, and run the study again. If it is none, add checked={key}."
-            )
-    for key, _, value in (word.partition("=") for word in belongings.command()):
-        if key not in checked and privacy.path_line(value):
-            raise InputError(
-                f"{key} holds a local path, and no file there was seen to be read, so it cannot be packed. Run the "
-                f"study with a path from the project's folder; or, if it may be passed on, add checked={key}."
-            )
-
-
-def _cleaned_study(text: str, belongings: Belongings, privacy: Privacy) -> str:
-    in_use = values_in_use(belongings.settings)
-    lines = enumerate(text.split("\n"), 1)
-    if changed := [str(number) for number, line in lines if privacy.cleaned_study(line, in_use) != line]:
-        warn(f"a local path or a secret is cut from line {listed(changed)} of the bundle's study file.")
-    return privacy.cleaned_study(text, in_use)
-
-
-def _chosen(options: dict[str, str], key: str, files: list[Path], keys: list[str]) -> set[Path | str]:
-    """The files or settings that one of the verb's keys lists."""
-    chosen: set[Path | str] = set()
+def _chosen(options: dict[str, str], key: str, files: list[Path]) -> set[Path]:
+    """Return the files that a key lists: by name, by path or by a folder's path."""
+    chosen: set[Path] = set()
     for name in options[key].split(",") if key in options else ():
-        found = [path for path in files if path.name == name or path.resolve() == Path(name).expanduser().resolve()]
-        if not found and name not in keys:
-            raise InputError(f"in {key}: {unknown('file', name, dict.fromkeys(path.name for path in files))}")
-        chosen.update(found or [name])
+        given = Path(name).expanduser().resolve()
+        found = [path for path in files if path.name == name or (name and path.resolve().is_relative_to(given))]
+        if (key, name) == ("include", EPISODES):
+            continue
+        if not found:
+            names = [*dict.fromkeys(path.name for path in files), *[EPISODES] * (key == "include")]
+            raise InputError(f"in {key}: {unknown('file', name, names)}")
+        chosen.update(found)
     return chosen
 
 
-def _require_public(path: Path, data: bytes, privacy: Privacy) -> None:
-    """Code and data cannot be cleaned, since they would then not be what ran."""
+def _require_public_study(text: str, study: Study, belongings: Belongings, paths: LocalPaths) -> None:
+    unless = f"If it may be passed on, add checked={study.file.path.name}. Nothing was written."
+    secrets = study.plan.secrets | secrets_in(yaml.safe_load(text))  # of every scale
+    if line := secret_line(text, study.file.path.name, secrets):
+        raise InputError(
+            f"{study.file.path}, line {line}, seems to hold a secret. Write ${{oc.env:NAME}} in its place, and set "
+            f"that environment variable; the runs stay cached. {unless}"
+        )
+    for key, _, value in (word.partition("=") for word in belongings.command()):
+        if paths.first_line(value):
+            raise InputError(
+                f"{key} holds a local path, and no file there was seen to be read. Run the study with a path from "
+                f"the project's folder. {unless}"
+            )
+
+
+def _require_public(path: Path, data: bytes, secrets: Secrets, paths: LocalPaths) -> None:
+    """Refuse code or data that seems private. A cleaned file would not be the one that ran."""
     text = "" if path.suffix == ".safetensors" else data.replace(b"\0", b"").decode(errors="replace")  # UTF-16 too
-    for what, line in (("a secret", privacy.secret_line(text)), ("a local path", privacy.path_line(text))):
+    for what, line in (("a secret", secret_line(text, path.name, secrets)), ("a local path", paths.first_line(text))):
         if line:
             raise InputError(
                 f"{path}, line {line}, seems to hold {what}. Take that out and run the study with redo=stale; or add "
                 f"leave_out={path.name}; or, if it may be passed on, checked={path.name}. Nothing was written."
             )
+
+
+def _drop_episodes(results: StudyResults) -> None:
+    """Take out all text that an environment, a model or an error wrote, and keep the scores."""
+    for run in results.runs:
+        run.samples, run.rollouts, run.reasoning, run.workflows = {}, [], [], []
+        run.cause = run.cause and NOT_PACKED
+    results.flags = [replace(flag, message=NOT_PACKED) if flag.run_id else flag for flag in results.flags]
 
 
 def _requirements(results: StudyResults, files: dict[PurePosixPath, bytes]) -> Iterator[str]:
@@ -215,21 +216,16 @@ def _requirements(results: StudyResults, files: dict[PurePosixPath, bytes]) -> I
     yield from (f"{name}=={version.partition('+')[0]}" for name, version in sorted(versions.items()))
 
 
-def _report(results: StudyResults, belongings: Belongings, privacy: Privacy) -> dict[str, bytes]:
-    """Drawn afresh, from results that have been cleaned."""
+def _report(results: StudyResults, paths: LocalPaths) -> dict[str, bytes]:
+    """Draw the report afresh, without the paths of its author's folders."""
     from turnlab.analysis.report import write_report
-
-    places = belongings.moved()
-    moved = re.compile("|".join(map(re.escape, sorted(places, key=len, reverse=True))) or "(?!)")
 
     def cleaned(value: Any) -> Any:
         if isinstance(value, dict):
             return {cleaned(key): cleaned(each) for key, each in value.items()}
         if isinstance(value, list):
             return list(map(cleaned, value))
-        if not isinstance(value, str) or value.startswith(SCREENSHOT):
-            return value
-        return privacy.cleaned(moved.sub(lambda path: places[path[0]], value), mark="…/")
+        return paths.shortened(value) if isinstance(value, str) and not value.startswith(SCREENSHOT) else value
 
     with tempfile.TemporaryDirectory() as scratch:
         results.save(file := Path(scratch, "results.json"))

@@ -1,49 +1,106 @@
-"""Finds secrets and local paths in what is to be passed on. Secrets go by their usual forms, so some can be missed."""
+"""Keeps a study's secrets, and the paths of its author's folders, out of what is passed on."""
 
-import os
+import bisect
 import re
+import shlex
 import sys
 import tempfile
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path, PurePath
+from typing import Any
 
-from turnlab.study.files import HOME
+import yaml
 
-_NAME = r"api[_-]?keys?|[a-z]+[_-]keys?|(?:[a-z]+[_-])?(?:tokens?|secrets?)|passw(?:or)?ds?|credentials?|cookies?"
-_SECRET_FILE = re.compile(rf".*\.(pem|key|p12|env)|id_(rsa|ed25519)|(.*[_.-])?({_NAME})(\..*)?", re.IGNORECASE)
-_SECRET_SETTING = re.compile(rf".*\.(.*_)?({_NAME})", re.IGNORECASE)
-_OF_A_MODEL = re.compile(r"(bos|eos|pad|unk|sep|stop|end|start|added|special)_tokens?\b")  # which are no secrets
-_FORMS = (
-    r"-----BEGIN [A-Z ]*PRIVATE KEY-----[^-]*",
-    r"\b(?:sk-|hf_|gh[pousr]_|github_pat_|xox[bap]-|wandb_v1_)(?=[\w-]*[A-Z\d])[\w-]{20,}",
-    r"\bAKIA[A-Z\d]{16}\b|\bAIza[\w-]{35}",
-    r"(?<=://)[^\s/:@'\"{}]+:[^\s/@'\"{}]+(?=@)",  # a password in an address
-    rf"(?i:\b(?:[a-z]+_)*(?:{_NAME})['\"]?\s*[:=]\s*['\"]?|bearer )"  # a name, and then letters and digits
-    r"(?=[\w+/-]*\d)(?=[\w+/-]*[A-Za-z])[\w+/-]{16,}(?![\w.(\[])",
-    r"\bkey\s*=\s*['\"][0-9a-f]{32,}",
-    r'"cookies"\s*:\s*\[\s*\{',  # a browser's saved log-in
-)
+from turnlab import redaction
+from turnlab.config.keys import PATHS, canonical
+from turnlab.config.run import RunConfig
+from turnlab.policies import POLICIES
+from turnlab.redaction import Secrets, hidden, secrets_in, settings_in_text
+from turnlab.settings import key_of
+from turnlab.study.arms import Design
+from turnlab.study.files import HOME, StudyFile
+from turnlab.userfiles import read_text
+
 _USUAL_ROOTS = ("home", "Users", "root", "tmp", "scratch", "mnt", "gpfs", "lustre", "nfs", "work", "var/folders")
+# A name and a string in code: an assignment, an argument, a dict's entry, a comparison or getenv's default.
+_LITERAL = re.compile(
+    r"""\b(\w+)(?:["']\]?)?(?: *:[\w |]+=| *(?:[=!]?=|:)|(?<=[A-Z]["']),) *[rb]?(?=(["'])(?!\2)(.+?)\2)"""
+)
 
 
-def is_secret_file(place: PurePath) -> bool:
-    if any(part.startswith(".") for part in place.parts):
-        return True
-    return place.suffix != ".py" and bool(_SECRET_FILE.fullmatch(place.name)) and not _OF_A_MODEL.search(place.name)
+def settings_of(design: Design) -> list[tuple[str, Any]]:
+    """List each key with each text, whole number or list that it has in some arm or test set, in the arms' order."""
+    configs: dict[int, RunConfig] = {id(c): c for arm in design.arms for c in (arm.config, *arm.test_sets.values())}
+    settings = (
+        (f"{name}.{key_of(section.__dataclass_fields__[field])}", value)
+        for config in configs.values()
+        for name, section in vars(config).items()
+        for field, value in vars(section).items()
+        if isinstance(value, str | int | list) and field in section.__dataclass_fields__
+    )
+    return [(canonical(key), value) for key, value in {(key, str(v)): (key, v) for key, v in settings}.values()]
 
 
-def is_secret_setting(key: str, value: str) -> bool:
-    return bool(value and not value.isdecimal() and _SECRET_SETTING.fullmatch(key) and not _OF_A_MODEL.search(key))
+def secrets_of(design: Design) -> Secrets:
+    """Return the secrets among a study's settings, and keep them out of the terminal from now on."""
+    secrets = secrets_in([{key: value} for key, value in settings_of(design)])
+    redaction.known.update(secrets)
+    return secrets
 
 
-class Privacy:
+def named_paths(design: Design) -> list[Path]:
+    """List the data and models on this machine that a study's settings name."""
+    names = (value for key, value in settings_of(design) if key in PATHS and value and value not in POLICIES)
+    return sorted({path for name in names if (path := Path(name).expanduser().resolve()).exists()})
+
+
+def for_a_report(file: StudyFile, design: Design, command: str) -> dict[str, Any]:
+    """Return `StudyResults.sources`: how a reader, who has none of its author's folders, can run the study."""
+    paths, text = LocalPaths([file.path.parent, Path.cwd()]), read_text(file.path)
+    is_ours = file.path.parent in (HOME / "studies", HOME / "ablations")
+    is_private = not is_ours and bool(secrets_in([yaml.safe_load(text), settings_in_text(text)]))
+    words = [paths.shortened(word) for word in shlex.split(command)]
+    words[1] = f"study={file.path.stem if is_ours else file.path.name}"
+    files = [*named_paths(design), *([file.tuned] if file.tuned else []), *([file.path] if is_private else [])]
+    return {
+        "command": shlex.join(words),
+        "name": file.path.name,
+        "text": None if is_ours or is_private else paths.shortened_in_study(text, design),
+        "files": [path.name for path in files if not path.resolve().is_relative_to(HOME / "studies")],
+    }
+
+
+def secret_line(text: str, name: str, secrets: Secrets) -> int | None:
+    """Return the first line of a file that seems to hold a secret: one of these, or one by its name or its form."""
+
+    def has_secret(part: str) -> bool:
+        settings = settings_in_text(part)
+        if name.endswith(".py"):  # in code, what has no quotes is no value
+            strings = [{"": string} for _, string in re.findall(r"""(["'])(.*?)\1""", part)]
+            named = [{key: value} for key, _, value in _LITERAL.findall(part)]
+            settings = [*named, *strings, *settings_in_text("\n".join(re.findall("#.*", part)))]
+        return bool(secrets_in(settings)) or hidden(part, secrets) != part or any(_vendors_keys(part))
+
+    if not has_secret(text):
+        return None
+    lines = text.split("\n")
+    return bisect.bisect_left(range(len(lines)), True, key=lambda count: has_secret("\n".join(lines[:count])))
+
+
+def _vendors_keys(text: str) -> Iterator[str]:
+    """Match the formats that detect-secrets knows. Its other ways to scan may ask the vendor whether a key works."""
+    from detect_secrets.core.plugins.util import get_mapping_from_secret_type_to_class
+    from detect_secrets.plugins.base import RegexBasedDetector
+
+    detectors: Collection[Any] = get_mapping_from_secret_type_to_class().values()
+    for detector in detectors:
+        if issubclass(detector, RegexBasedDetector) and not detector.__name__.startswith(("IPPublic", "BasicAuth")):
+            yield from detector().analyze_string(text)
+
+
+class LocalPaths:
     def __init__(self, folders: Iterable[Path]) -> None:
         """`folders` are the user's own, such as those of the study and of its results."""
-        variables = (
-            value for name, value in os.environ.items() if re.search(r"(KEY|TOKEN|SECRET|PASSWORD)(_|$)", name)
-        )
-        known = [re.escape(value) for value in variables if len(value) >= 12 and not value.startswith("/")]
-        self._secret = re.compile("|".join([*known, *_FORMS]))
         own = {form for folder in (Path.home(), *folders) for form in (folder.absolute(), folder.resolve())}
         own -= {Path("/"), Path(tempfile.gettempdir())}
         own |= {Path(sys.prefix), HOME} - {Path("/usr"), Path("/usr/local")}
@@ -52,24 +109,22 @@ class Privacy:
         self._personal_path = _paths_under([*written, r"/(?:home|Users)/\w[\w.-]*(?=/)"])
         self._any_path = _paths_under([*written, *(f"/{root}" for root in _USUAL_ROOTS)])
 
-    def secret_line(self, text: str) -> int | None:
-        return _line(self._secret, text)
+    def first_line(self, text: str) -> int | None:
+        """Return the first line with a path in someone's own folders. Code may well name /tmp."""
+        return text.count("\n", 0, found.start()) + 1 if (found := self._personal_path.search(text)) else None
 
-    def path_line(self, text: str) -> int | None:
-        """Only of a path in someone's own folders. Code may well name /tmp."""
-        return _line(self._personal_path, text)
+    def shortened(self, text: str) -> str:
+        """Cut each path in the user's folders to its last part. Other paths may be part of a task."""
+        return self._own_path.sub(_last_part, text)
 
-    def cleaned(self, text: str, mark: str = "") -> str:
-        """A path in the user's folders is cut to `mark` and its last part. Others may be part of a task."""
-        return self._secret.sub("[secret]", self._own_path.sub(lambda path: mark + _last_part(path), text))
-
-    def cleaned_study(self, text: str, in_use: Collection[str]) -> str:
-        """Its comments and other scales may name the folders of any machine. The settings `in_use` must stay."""
+    def shortened_in_study(self, text: str, design: Design) -> str:
+        """Also cut the paths in comments and other scales, which may name the folders of any machine."""
+        in_use = [str(value) for key, value in settings_of(design) if key not in PATHS]
 
         def cut(path: re.Match[str]) -> str:
             return path[0] if any(path[0] in value for value in in_use) else _last_part(path)
 
-        return self._any_path.sub(cut, self.cleaned(text))
+        return self._any_path.sub(cut, self.shortened(text))
 
 
 def _last_part(path: re.Match[str]) -> str:
@@ -82,7 +137,3 @@ def _paths_under(folders: Iterable[str]) -> re.Pattern[str]:
     return re.compile(
         rf"(?:(?<=file://)|(?<![\w/+.]))(?:\.\.(?:/\.\.)*)?(?:{tops})(?P<rest>/[^\s'\"`,;:)\]}}]*)?(?![\w-])"
     )
-
-
-def _line(pattern: re.Pattern[str], text: str) -> int | None:
-    return text.count("\n", 0, found.start()) + 1 if (found := pattern.search(text)) else None
