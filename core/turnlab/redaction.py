@@ -70,6 +70,8 @@ def _found(value: Any, key: str) -> Iterator[tuple[str, str]]:
     """Yield each secret, after the text that comes before it."""
     if isinstance(value, Mapping):
         for name, each in value.items():
+            if "." in key and is_secret(key, name):  # a factor's level
+                yield from _found(name, key)
             yield from _found(each, str(name))
     elif isinstance(value, list | tuple):
         for each in value:

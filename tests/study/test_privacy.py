@@ -94,6 +94,13 @@ def test_a_secret_in_the_study_file_is_hidden_in_errors_whose_escape_codes_are_t
     assert "madeup" not in turnlab(shop)[1]
 
 
+def test_a_search_over_secret_levels_shows_none_of_them(turnlab, shop):
+    search = "search: {per: [env.password], seeds: [100], space: {algo.lr: {log: [1e-4, 1e-3]}}}"
+    Path("s.yaml").write_text(f"{STUDY}factors: {{env.password: [madeupa, madeupb]}}\n{search}")
+    status, output = turnlab(f"search {shop} trials=1 train.validation_tasks=2")
+    assert (status, "madeup" in output, "env.password=SECRET_2" in output, leaks("reports")) == (0, False, True, [])
+
+
 def test_a_stored_report_loses_its_secrets_when_it_is_drawn_again(turnlab):
     results = made_up({"sparse": [0.1, 0.2], "dense": [0.5, 0.7]})
     results.save(path := Path("old/results.json"))
