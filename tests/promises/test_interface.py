@@ -24,7 +24,7 @@ PRIVATE = ("dom", "points", "claims", "fault", "model_labelled", "instructions")
 PROMISED = Path(__file__).with_name("interface.txt")
 
 
-class Parsed(Exception):
+class Parsed(BaseException):  # which `main` lets through
     pass
 
 

@@ -24,7 +24,8 @@ from turnlab.store.overlap import Overlap
 from turnlab.store.results import MAX_DRAWN, SCORED, Flag, Presentation, RunResult, StudyResults, read_run, short
 from turnlab.store.versions import Versions, other_code
 
-LATER = ("sources", "accepted", "predictions", "figure", "captions", "maths", "primary")  # than the first release
+# Than the first release.
+LATER = ("sources", "accepted", "predictions", "figure", "captions", "maths", "primary", "secrets")
 WHOLE_HEADER = "manifest-header"
 OF_ONE_SEED = ("sft-", "rl-", "merge-", "eval-")  # the stages that a further seed would add
 
@@ -156,9 +157,8 @@ class Manifest:
 
         # A driver and a steward may both get here. Nothing can be running in a store that is read-only.
         with FileLock(Path(self.root, "report.lock")) if os.access(self.root, os.W_OK) else nullcontext():
-            results = self.results()
-            results.save(Path(self.folder, "results.json"))
-            return write_report(results, Path(self.folder))
+            self.results().save(file := Path(self.folder, "results.json"))
+            return write_report(StudyResults.load(file), file.parent)  # the file holds no secret
 
 
 @contextmanager

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import itertools
 import re
+import shlex
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from turnlab.redaction import Secrets, hidden, known, secrets_in, settings_in_text, settings_in_words
 from turnlab.settings import InputError, setting
 from turnlab.store.files import read_json, write_json
 from turnlab.store.jobs import Job
@@ -133,24 +135,35 @@ class StudyResults:
     # What a reader needs to run it again: the `command`, the study file's `name` and `text`, and the user's `files`.
     sources: dict[str, Any] = field(default_factory=dict)
     primary: list[Primary] | None = None  # a file without the entry gets the default ones
+    secrets: Secrets = field(default_factory=dict, repr=False)  # among its settings; `save` hides them
 
     def save(self, path: Path) -> None:
         plain: dict[str, Any] = {"runs": [vars(run) for run in self.runs], "report": vars(self.report)}
         plain["flags"] = [vars(flag) for flag in self.flags]
         plain["primary"] = self.primary and [vars(each) for each in self.primary]
-        write_json(path, vars(self) | plain, indent=None)
+        data = vars(self) | plain
+        secrets = data.pop("secrets")
+        write_json(path, hidden(data, secrets), indent=None)
 
     @classmethod
     def load(cls, path: Path) -> StudyResults:
         data = read_json(path)
         try:
+            data = without_secrets(data)
             data["runs"] = [RunResult(**run) for run in data["runs"]]
             data["flags"] = [Flag(**flag) for flag in data.get("flags", [])]
             data["report"] = Presentation(**data.get("report", {}))
             data["primary"] = data.get("primary") and [Primary(**each) for each in data["primary"]]
             return cls(**data)
-        except (KeyError, TypeError) as error:
+        except (KeyError, TypeError, ValueError) as error:
             raise InputError(f"{path} is not the results.json of a report.") from error
+
+
+def without_secrets(data: dict[str, Any]) -> dict[str, Any]:
+    """Hide the secrets that a study's or a search's file still has, as one from an earlier release may."""
+    data = hidden(data, secrets_in([data["arms"], settings_in_words(shlex.split(data.get("command", "")))]))
+    text = data.get("sources", {}).get("text") or ""
+    return dict(hidden(data, secrets_in([list(data.get("test_sets", {}).values()), settings_in_text(text)])))
 
 
 @dataclass
@@ -164,13 +177,13 @@ class SearchResults:
     space: dict[str, str] = field(default_factory=dict)  # each key's range, in words
 
     def save(self, path: Path) -> None:
-        write_json(path, vars(self), indent=None)
+        write_json(path, hidden(vars(self), known | secrets_in(self.arms)), indent=None)
 
     @classmethod
     def load(cls, path: Path) -> SearchResults:
         try:
-            return cls(**read_json(path))
-        except TypeError as error:
+            return cls(**without_secrets(read_json(path)))
+        except (KeyError, TypeError) as error:
             raise InputError(f"{path} is not the search.json of a search.") from error
 
 

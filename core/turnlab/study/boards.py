@@ -7,6 +7,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from turnlab.analysis.manifest import Manifest
+from turnlab.redaction import hidden
 from turnlab.store.jobs import TENSORBOARD
 
 
@@ -15,7 +16,8 @@ def linked_for_tensorboard(manifest: Manifest) -> Iterator[None]:
     """While a study runs, each of its runs has a link. Those that lead nowhere are removed afterwards."""
     report = Path(manifest.folder)
     top = Path(manifest.root).with_name(TENSORBOARD) / report.parent.name / report.name
-    arms = {arm: re.sub(r"[/\x00-\x1f]|^\.", "_", arm)[:60] for arm in manifest.header["arms"]}
+    public = {arm: hidden(arm, manifest.header["secrets"]) for arm in manifest.header["arms"]}
+    arms = {arm: re.sub(r"[/\x00-\x1f]|^\.", "_", name)[:60] for arm, name in public.items()}
     if len(set(arms.values())) < len(arms):
         arms = {arm: f"{name} ({number})" for number, (arm, name) in enumerate(arms.items())}
     with suppress(OSError):  # a store that is read-only, or a file system with no links, still has the runs' own files

@@ -13,6 +13,7 @@ from omegaconf.errors import OmegaConfBaseException
 from turnlab.config.keys import PATHS, Settings, canonical, flatten, import_named, keys_in, layered, require, study_keys
 from turnlab.config.seeds import run_seeds, seed_cap
 from turnlab.policies import POLICIES
+from turnlab.redaction import known, secrets_in, settings_in_text
 from turnlab.settings import InputError, unknown
 from turnlab.store.metrics import is_rate
 from turnlab.store.results import COLUMN, Primary
@@ -98,8 +99,10 @@ def load(study: str, scale: str | None) -> StudyFile:
     if path is None:
         raise unknown("study", study, [*shipped(), *(each.name for each in Path().glob("*.yaml"))])
     text = read_text(path)
+    known.update(secrets_in(settings_in_text(text)))  # an error may quote the file
     try:
         require_sound(text)
+        known.update(secrets_in(yaml.safe_load(text)))
         import_named(mapping(yaml.safe_load(text), "the study"), path.parent)
         return _Reader(path).study(OmegaConf.to_container(OmegaConf.create(text)), scale)
     except (yaml.YAMLError, OmegaConfBaseException) as error:

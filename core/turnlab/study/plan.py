@@ -12,6 +12,7 @@ from turnlab.config.keys import Settings
 from turnlab.config.run import RunConfig
 from turnlab.config.seeds import played_seeds
 from turnlab.policies import UNTRAINABLE
+from turnlab.redaction import hidden
 from turnlab.settings import InputError
 from turnlab.stages.evaluation import add_evaluation
 from turnlab.stages.graph import Graph
@@ -21,6 +22,7 @@ from turnlab.study import advice
 from turnlab.study.arms import Arm, Design
 from turnlab.study.entries import label
 from turnlab.study.files import StudyFile
+from turnlab.study.privacy import secrets_of
 from turnlab.types import NOVICE
 from turnlab.userfiles import DataPath
 
@@ -71,6 +73,7 @@ class Plan:
     ) -> None:
         """`counts` says, for any arm that does not get all the seeds, how many of the first it gets."""
         self.study, self.design, self.seeds = study, design, seeds
+        self.secrets = secrets_of(design)
         self.graph = Graph(download, is_stored)
         self.runs = []
         for index, seed in enumerate(seeds):
@@ -78,7 +81,7 @@ class Plan:
             arms = [arm for arm in design.arms if not counts or index < counts[arm.name]]
             self.runs += [add_run(self.graph, arm, seed) for arm in arms]
         for run in self.runs:  # for TensorBoard and W&B. Neither is in a stage's id.
-            self.graph.stages[run.rl].spec.setdefault("arm", run.arm)
+            self.graph.stages[run.rl].spec.setdefault("arm", hidden(run.arm, self.secrets))
             self.graph.stages[run.rl].spec["study"] = study.name
 
     def warnings(self) -> list[str]:
@@ -131,6 +134,7 @@ class Plan:
             "margin": self.study.margin,
             "threshold": self.study.threshold,
             "report": vars(self.design.report),
+            "secrets": self.secrets,
             **more,
         }
         return Manifest(header, self.runs, self.graph.parents(), str(root), str(folder))

@@ -12,6 +12,7 @@ from turnlab.config.keys import PATHS, Settings, canonical, import_named, requir
 from turnlab.config.seeds import run_seeds, seed_cap
 from turnlab.launch.config import LAUNCHER_KEYS, LauncherConfig, launcher_config
 from turnlab.launch.schedule import KEEP, Workspace
+from turnlab.redaction import hidden, secrets_in, settings_in_words
 from turnlab.settings import InputError, unknown
 from turnlab.store import snapshots
 from turnlab.study.arms import Overrides
@@ -183,6 +184,7 @@ def tag(changes: list[str]) -> str:
     """What the name of a folder gets for these changes to a study: readable, and still different for any others."""
     if not changes:
         return ""
-    short = " ".join(re.sub(r"(?<=[=,])[^,]*/(?=[^,/])", "", change) for change in changes)  # a path by its last part
+    public = hidden(changes, secrets_in(settings_in_words(changes)))
+    short = " ".join(re.sub(r"(?<=[=,])[^,]*/(?=[^,/])", "", change) for change in public)  # a path by its last part
     readable = re.sub(r"[^A-Za-z0-9.]+", "_", short).strip("_")[:40]
     return f"-{readable}-{hashlib.sha256(repr(changes).encode()).hexdigest()[:6]}"

@@ -17,7 +17,6 @@ from turnlab.stages.graph import Stage
 from turnlab.store.versions import other_code
 from turnlab.study import files
 from turnlab.study.arms import expand
-from turnlab.study.belongings import for_a_report
 from turnlab.study.boards import linked_for_tensorboard
 from turnlab.study.files import StudyFile
 from turnlab.study.fitting import Load, loads_of, misfits
@@ -25,6 +24,7 @@ from turnlab.study.launching import check_launcher, detached, hours_spent, launc
 from turnlab.study.moved import earlier_runs, pointing_back
 from turnlab.study.pilot import Cost, estimate, pilot_of
 from turnlab.study.plan import Plan
+from turnlab.study.privacy import for_a_report
 from turnlab.study.request import Request, tag, writable
 from turnlab.study.retraining import retrained_for_temperature
 from turnlab.study.space import read_tuned

@@ -32,6 +32,7 @@ from turnlab.study.arms import Overrides, expand, home_levels
 from turnlab.study.entries import label
 from turnlab.study.files import StudyFile
 from turnlab.study.presentation import Report
+from turnlab.study.privacy import secrets_of
 from turnlab.training.validation import VALIDATION
 
 DRAWS_FOR_EACH_TRIED = 30  # with even one setting left, that many miss it less than once in a million
@@ -84,7 +85,8 @@ class Problem:
                 factor: levels for factor, levels in self.study.factors.items() if factor not in self.search.space
             },
         )
-        return expand(study, self.fixed | chosen, 1).arms[0].config
+        secrets_of(design := expand(study, self.fixed | chosen, 1))  # for the terminal and search.json
+        return design.arms[0].config
 
     def suggest(self, arm: str, trial: optuna.Trial) -> dict[str, Any]:
         """Asked again of the same trial, it gives the same answer."""
