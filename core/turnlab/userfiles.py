@@ -1,8 +1,11 @@
 """Files that users write: reading them however an editor saved them, and naming them by their contents."""
 
 import codecs
+import csv
 import hashlib
+import io
 import json
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -10,6 +13,8 @@ from pathlib import Path
 from typing import Any
 
 from turnlab.settings import InputError
+
+_SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")  # as JSON escapes it
 
 
 def read_text(path: Path) -> str:
@@ -28,8 +33,10 @@ def json_lines(path: Path, hint: str = "") -> Iterator[tuple[int, Any]]:
     """The value on each line that is not blank, with the line's number."""
     for number, line in enumerate(read_text(path).split("\n"), 1):
         if line.strip():
-            with blaming(f"{path}, line {number}", hint):
-                value = _all_text(json.loads(line))
+            try:
+                value = _all_text(json.loads(line)) if _SURROGATE.search(line) else json.loads(line)
+            except (ValueError, RecursionError) as error:
+                raise fault_at(f"{path}, line {number}", error, hint) from error
             yield number, value
 
 
@@ -42,12 +49,42 @@ def json_records(path: Path, noun: str) -> Iterator[tuple[str, Any]]:
         if first.startswith("[") or first == "{":  # one value over many lines
             line = f", line {error.lineno}" if isinstance(error, json.JSONDecodeError) else ""
             raise InputError(f"{path}{line}: {_cause(error)}.") from error
+        del text, first
         yield from ((f"line {number}", value) for number, value in json_lines(path))
         return
     for number, value in enumerate(whole if isinstance(whole, list) else [whole], 1):
         with blaming(f"{path}, {noun} {number}"):
             _all_text(value)
         yield f"{noun} {number}", value
+
+
+def csv_records(path: Path) -> Iterator[tuple[str, dict[str, str]]]:
+    """Yield each row of a table that has a header, after its line. Cells stay text, so 007 is not 7."""
+    text = re.sub(r"\Asep=.(?=\n)", "", read_text(path))  # a hint that only Excel reads
+    header = text.lstrip().partition("\n")[0]
+    delimiter = max(",;\t", key=header.count)
+    csv.field_size_limit(max(len(text), csv.field_size_limit()))
+    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=f"{delimiter} " in header, strict=True)
+    names: list[str] = []
+    line = 1  # on which the next row starts
+    try:
+        for cells in reader:
+            if not "".join(cells).strip():
+                pass
+            elif not names:
+                names = [cell.strip() for cell in cells]
+                if twice := [name for name in names if name and names.count(name) > 1]:
+                    raise csv.Error(f'two columns are named "{twice[0]}"')
+            elif len(cells) != len(names):
+                raise csv.Error(
+                    f"it has {len(cells)} cells, and the header has {len(names)}. The first line must name the "
+                    f"columns, and a cell that holds {delimiter!r} or a line break needs double quotes"
+                )
+            elif [cell.strip() for cell in cells] != names:  # files that were joined repeat their header
+                yield f"line {line}", {name: cell for name, cell in zip(names, cells, strict=True) if name}
+            line = reader.line_num + 1
+    except csv.Error as error:
+        raise InputError(f"{path}, line {line}: not a row of the table: {error}.") from error
 
 
 def _all_text(value: Any) -> Any:
@@ -61,7 +98,12 @@ def blaming(place: str, hint: str = "") -> Iterator[None]:
     try:
         yield
     except (ValueError, RecursionError) as error:
-        raise InputError(f"{place}: {_cause(error)}. {hint}".strip()) from error
+        raise fault_at(place, error, hint) from error
+
+
+def fault_at(place: str, error: Exception, hint: str = "") -> InputError:
+    """Make the error for a fault at this place in a user's file. Loops over many rows use it in place of `blaming`."""
+    return InputError(f"{place}: {_cause(error)}. {hint}".strip())
 
 
 def _cause(error: Exception) -> str:

@@ -1,14 +1,19 @@
-"""Rows of a user's data: JSON, JSONL, Parquet, a saved data set, or one on the Hugging Face Hub."""
+"""Rows of a user's data: JSON, JSONL, CSV, Parquet, a saved data set, or one on the Hugging Face Hub."""
 
 import re
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from turnlab.settings import InputError
-from turnlab.userfiles import json_records
+from turnlab.userfiles import csv_records, json_records
 
-HUB = re.compile(r"\w[\w.-]*/\w[\w.-]*(?<!\.jsonl)(?<!\.json)(?<!\.parquet)(?<!\.csv)(:\w+)?")
+FORMATS = (".jsonl", ".json", ".csv", ".tsv", ".parquet")
+HUB = re.compile(r"\w[\w.-]*/\w[\w.-]*" + "".join(rf"(?<!\{suffix})" for suffix in FORMATS) + r"(:\w+)?")
+BATCH = 1000  # rows that are decoded at a time
+
+Records = Iterator[tuple[str, Any]]  # each row after its place, such as "line 3"
 
 
 class Unavailable(InputError):
@@ -20,35 +25,58 @@ def path_or_hub_name(name: str) -> str:
     return name if HUB.fullmatch(name) and not path.exists() else str(path.resolve())
 
 
-def rows_by_split(data: str, subset: str | None = None) -> dict[str, Iterator[tuple[str, Any]]]:
-    """Each row with its place. A file, or a split that is named as `data:split`, is one split with no name."""
+def rows_by_split(data: str, subset: str | None = None) -> dict[str, Records]:
+    """Read the rows of each split. A file, or a split that is named as `data:split`, is one split with no name."""
     path = Path(data)
-    if path.is_file() and path.suffix.lower() != ".parquet":
-        return {"": json_records(path, "entry")}
+    if path.is_file():
+        return {"": _file_rows(path)}
     if not path.exists() and not HUB.fullmatch(data):
         raise InputError(f"env.data: there is no file {data}, and it is no name of a Hugging Face data set.")
-    table = _table(data, subset)
-    return {
-        str(split): ((f"row {number}", row) for number, row in enumerate(rows, 1))
-        for split, rows in (table if isinstance(table, dict) else {"": table}).items()
-    }
+    # `datasets` would read these too, but it guesses types: 007 becomes 7, and a date gains a time.
+    files = sorted(file for file in path.rglob("[!.]*") if file.suffix in FORMATS)
+    if files and not subset and len({file.stem for file in files} & {"train", "validation", "test"}) == len(files):
+        return {file.stem: _file_rows(file) for file in files}
 
-
-def _table(data: str, subset: str | None) -> Any:
     import datasets
+
+    name, _, split = (data, "", "") if path.exists() else data.partition(":")
+    with _reading(data):
+        if any((path / note).exists() for note in ("state.json", "dataset_dict.json")):
+            tables = datasets.load_from_disk(name)
+        else:
+            tables = datasets.load_dataset(name, *[subset] * bool(subset), split=split or None)
+    tables = tables if isinstance(tables, dict) else {"": tables}
+    return {str(split): _batched_rows(data, table.iter(BATCH)) for split, table in tables.items()}
+
+
+def _file_rows(path: Path) -> Records:
+    suffix = path.suffix.lower()
+    if suffix in (".xlsx", ".xls", ".ods", ".gz", ".zip", ".zst"):
+        raise InputError(f"env.data takes JSONL, JSON, CSV or Parquet. Save or unpack {path} as one of those.")
+    if suffix != ".parquet":
+        return csv_records(path) if suffix in (".csv", ".tsv") else json_records(path, "entry")
+
     import pyarrow.parquet
 
-    path = Path(data)
-    name, _, split = (data, "", "") if path.exists() else data.partition(":")
+    with _reading(str(path)):
+        batches = pyarrow.parquet.ParquetFile(path).iter_batches(BATCH)
+    return _batched_rows(str(path), (batch.to_pydict() for batch in batches))
+
+
+def _batched_rows(data: str, batches: Iterator[dict[str, list[Any]]]) -> Records:
+    with _reading(data):
+        rows = (dict(zip(batch, row, strict=True)) for batch in batches for row in zip(*batch.values(), strict=True))
+        yield from ((f"row {number}", row) for number, row in enumerate(rows, 1))
+
+
+@contextmanager
+def _reading(data: str) -> Iterator[None]:
+    """Turn the errors of `datasets` and `pyarrow`, which have many kinds, into messages."""
     try:
-        if path.is_file():
-            return pyarrow.parquet.read_table(path).to_pylist()
-        if any((path / note).exists() for note in ("state.json", "dataset_dict.json")):
-            return datasets.load_from_disk(name)
-        return datasets.load_dataset(name, *[subset] * bool(subset), split=split or None)
-    except Exception as error:  # each of those libraries has errors of its own
+        yield
+    except Exception as error:
         cause = " ".join(str(error).strip().split("\n")[: 1 + isinstance(error, ValueError)])[:200]
-        if path.exists():
+        if Path(data).exists():
             raise InputError(f"env.data: {data} cannot be read as Parquet or a data set: {cause}") from error
         if isinstance(error, ValueError):  # it was reached, and has no such split or subset
             raise InputError(f"env.data: {data}: {cause}") from error

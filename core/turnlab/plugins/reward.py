@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from turnlab.envs.dataset.own_grader import is_for_trl
 from turnlab.plugins.signatures import bound, config_class, is_group
 from turnlab.rollout.rewards import RewardConfig
 from turnlab.settings import InputError
@@ -16,6 +17,8 @@ def own_reward(reference: str, target: Any) -> type:
         raise InputError(f"{reference} is a class, and a reward is a function of an episode.")
     if callable(target) and not inspect.signature(target).parameters:
         raise InputError(f"{reference} takes no argument, and a reward is a function of an episode.")
+    if callable(target) and is_for_trl(target):
+        raise InputError(f"{reference} is a reward function for TRL. Give it as env.grader, with env=dataset.")
     return config_class(OwnReward, "function", reference, target)
 
 

@@ -1,24 +1,24 @@
 """Prompts and answers from a file or the Hub, graded by a function; for one turn, or with tools."""
 
 import copy
-import hashlib
 import inspect
+import json
 import math
-from bisect import bisect_right
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
 
 from turnlab import usercode
-from turnlab.envs.base import USUAL_STEPS, ForeignConfig, ListedConfig
+from turnlab.envs.base import USUAL_STEPS, EnvConfig, ForeignConfig, ListedConfig
 from turnlab.envs.dataset import graders
-from turnlab.envs.dataset.rows import Row, Rows, read_rows
+from turnlab.envs.dataset.own_grader import check_grader, is_for_trl, score_as_trl
+from turnlab.envs.dataset.rows import Row, Rows, Source, load, read_rows, split_rows, value_at
 from turnlab.envs.tables import Unavailable, path_or_hub_name
 from turnlab.settings import InputError, is_number, setting, unknown
-from turnlab.types import End, Env, EnvFault, Observation, Step, Task
-from turnlab.userfiles import blaming
+from turnlab.types import Action, End, Env, EnvFault, Observation, Step, Task, Turn
+from turnlab.userfiles import fault_at
 
 
 @dataclass
@@ -34,7 +34,8 @@ class DatasetConfig(ListedConfig, ForeignConfig):
     grader: str = "exact"
     winning_reward: float = 1.0
     tools: str | None = None
-    max_faults: float = setting(0.3, min=0, max=1, identity=False)
+
+    tasks_per_stage = 1_000_000  # a task costs nothing to make, but each stage reads the whole data set
 
     def resolve(self) -> None:
         if not self.data:
@@ -52,18 +53,15 @@ class DatasetConfig(ListedConfig, ForeignConfig):
             raise InputError(f"env.winning_reward has no effect: env.grader={self.grader} only says right or wrong.")
         if self.grader not in graders.BUILT_IN and self.answer != "answer":
             raise InputError("env.answer has no effect: a grader of your own gets the whole row.")
-        self.grade_function()
+        if self.grader not in graders.BUILT_IN:
+            check_grader(self.grader, usercode.load(self.grader))
         if not self.tool_functions() and self.max_steps not in (None, 1):
             raise InputError("without env.tools a reply is the answer, so env.max_steps is 1.")
         self.max_steps = self.max_steps or (USUAL_STEPS if self.tools else 1)
         if not self.missing_data():
-            self.listed()
-
-    def grade_function(self) -> graders.Grader:
-        if self.grader in graders.BUILT_IN:
-            compare = graders.BUILT_IN[self.grader]
-            return lambda reply, row: any(compare(reply, each) for each in graders.answers_in(row[self.answer]))
-        return graders.own(self.grader, usercode.load(self.grader), self.prompt)
+            tested = frozenset(row.prompt for row in self.listed()["test"])
+            for source in self._sources() if self.grader in graders.BUILT_IN else ():
+                _check_answers(source, self.prompt, self.answer, self.grader, tested)
 
     def tool_functions(self) -> list[Any]:
         if not self.tools:
@@ -81,50 +79,42 @@ class DatasetConfig(ListedConfig, ForeignConfig):
 
     @cached_property
     def _listed(self) -> Mapping[str, Sequence[Row]]:
-        splits = self._read(self.data)
-        test = splits.get("test") or next(iter(splits.values()))
-        train = splits.get("train", ()) if "test" in splits else ()
-        if self.train_data:
-            others = self._read(self.train_data)
-            train = others.get("train") or next(iter(others.values()))
-        elif self.test_tasks:
-            if train:
-                raise InputError("env.data has a test split of its own. To use less of it, set eval.tasks.")
-            if self.test_tasks > len(test):
-                raise InputError(f"env.test_tasks is {self.test_tasks}, of {len(test)} rows.")
-            drawn = sorted(test, key=_drawn)
-            cut = bisect_right(drawn, _drawn(drawn[self.test_tasks - 1]), key=_drawn)  # past any copies of the last
-            test, train = drawn[:cut], drawn[cut:]
-        # Files are often sorted by topic or difficulty, and the last tenth is for validation.
-        return {"test": test, **self.divided(sorted(train, key=_drawn))}
+        data, *train_data = self._sources()
+        test, train = split_rows(data, train_data[0] if train_data else None, self.prompt, self.test_tasks)
+        return {"test": test, **self.divided(train)}
 
-    def _read(self, name: str | None) -> dict[str, Sequence[Row]]:
-        splits = read_rows(str(name), self.subset, self.prompt)
-        if self.grader in graders.BUILT_IN:
-            for row in (row for rows in splits.values() for row in rows):
-                with blaming(f"{name}, {row.place}"):
-                    if self.answer not in row.columns:
-                        raise ValueError(
-                            f'there is no "{self.answer}". env.answer names one of {", ".join(row.columns)}'
-                        )
-                    graders.check_answer(self.grader, row.columns[self.answer])
-        return splits
+    def _sources(self) -> list[Source]:
+        return [Source.of(name, self.subset) for name in (self.data, self.train_data) if name]
+
+    def trains_on(self, other: EnvConfig, seeds: Sequence[int]) -> bool:
+        """Refuse a test that asks training rows in the words of another column, which no task's goal would show."""
+        if self.missing_data() or other.missing_dependency():
+            return False
+        if isinstance(other, DatasetConfig) and other.prompt != self.prompt:
+            tested = other._copies_of([other.numbered(seed) for seed in seeds])
+            if shared := tested & self._copies_of(self.listed()["train"]):
+                raise InputError(
+                    f"{len(shared)} rows are trained on as env.prompt={self.prompt}, and tested as {other.prompt}. "
+                    "Give the test rows as env.data, and the others as env.train_data."
+                )
+        return super().trains_on(other, seeds)
+
+    def _copies_of(self, rows: Sequence[Row]) -> set[bytes]:
+        """Return the hashes of all rows that ask the same questions as these."""
+        prompts = {row.prompt for row in rows}
+        splits = (split for source in self._sources() for split in read_rows(source, self.prompt).values())
+        return {row.draw for split in splits for row in split if row.prompt in prompts}
 
     def seeds(self, split: str, count: int, skip: int = 0, key: str | None = None) -> Sequence[int]:
         if count and split != "test" and not self.missing_data() and not self.listed()["train"]:
             raise InputError(
-                "env.data holds test tasks only. Give others as env.train_data=FILE, or keep only N for the test with "
+                "the data holds test tasks only. Give others as env.train_data=FILE, or keep only N for the test with "
                 "env.test_tasks=N."
             )
         return super().seeds(split, count, skip, key)
 
     def missing_data(self) -> str | None:
-        try:
-            for name in filter(None, (self.data, self.train_data)):
-                read_rows(str(name), self.subset, self.prompt)
-        except Unavailable as error:
-            return str(error)
-        return None
+        return next((str(rows) for rows in map(load, self._sources()) if isinstance(rows, Unavailable)), None)
 
     def missing_dependency(self, seeds: Any = ()) -> str | None:
         return self.missing_data()
@@ -134,7 +124,7 @@ class DatasetConfig(ListedConfig, ForeignConfig):
 
     def make_task(self, seed: int) -> Task:
         row = self.numbered(seed)
-        return Task(f"row/{seed}", row.question, {"system": row.system, "_row": row.columns})
+        return Task(f"row/{seed}", row.question, {"system": row.system, "_row": json.loads(row.text)})
 
     def open(self) -> Env:
         return _Question(self)
@@ -143,8 +133,22 @@ class DatasetConfig(ListedConfig, ForeignConfig):
         return ability == "native_reward" or (ability == "tools" and bool(self.tools))
 
 
-def _drawn(row: Row) -> bytes:
-    return hashlib.sha256(row.question.encode()).digest()
+@lru_cache(maxsize=16)
+def _check_answers(source: Source, prompt: str, answer: str, grader: str, tested: frozenset[tuple[str, str]]) -> None:
+    """Refuse an answer that the grader cannot use, and a test question whose copies have different answers."""
+    for rows in read_rows(source, prompt).values():
+        first: dict[tuple[str, str], tuple[str, Any]] = {}
+        for row in rows:
+            try:
+                graders.check_answer(grader, column := value_at(json.loads(row.text), answer, "env.answer"))
+                place, earlier = first.setdefault(row.prompt, (row.place, column)) if row.prompt in tested else ("", "")
+                if place and column != earlier and not graders.agree(grader, column, earlier):
+                    raise ValueError(
+                        f"{place} has the same prompt and another answer. Keep one row, with a list of the right "
+                        "answers; or see that env.prompt names the whole question"
+                    )
+            except ValueError as error:
+                raise fault_at(f"{source.data}, {row.place}", error) from error
 
 
 class _Question:
@@ -158,9 +162,21 @@ class _Question:
         self.instructions = "\n\n".join(filter(None, [task.data["system"], self.config.instructions]))
         return Observation(task.goal)
 
+    def _before_step(self, turns: Sequence[Turn], action: Action) -> None:
+        """Keep the earlier turns and the whole reply, since TRL's functions are given reasoning and tool calls too."""
+        self.turns, self.action = turns, action
+
     async def step(self, action: str) -> Step:
-        score = self.config.grade_function()(action, copy.deepcopy(self.task.data["_row"]))
-        score = await score if inspect.isawaitable(score) else score
+        config, row, metrics = self.config, copy.deepcopy(self.task.data["_row"]), dict[str, float]()
+        score: Any
+        if config.grader in graders.BUILT_IN:
+            score = graders.is_right(config.grader, action, value_at(row, config.answer, "env.answer"))
+        elif is_for_trl(function := usercode.load(config.grader)):
+            prompt = value_at(row, config.prompt, "env.prompt")
+            score, metrics = await score_as_trl(config.grader, function, row, prompt, self.turns, self.action)
+        else:
+            score = function(action, row)
+            score = await score if inspect.isawaitable(score) else score
         if score is None:  # as TRL's functions say that they cannot grade a row
             raise EnvFault(f"{self.config.grader} gave None for {self.task.id}")
         if not is_number(score) or not math.isfinite(score):
@@ -168,4 +184,4 @@ class _Question:
                 f"{self.config.grader} must give a finite number, not {score!r:.60}, as for {self.task.id}."
             )
         end = End.WON if score >= self.config.winning_reward else End.LOST
-        return Step(Observation(""), end=end, native_reward=float(score))
+        return Step(Observation(""), end=end, native_reward=float(score), metrics=metrics)

@@ -1,110 +1,129 @@
-"""How a reply is held against a row's answer: by a built-in comparison, or by the user's function."""
+"""The built-in graders, which compare a reply with a row's answer."""
 
-import inspect
+import math
 import re
 from collections.abc import Callable
 from decimal import Decimal
 from typing import Any
 
-from turnlab.settings import InputError
+from turnlab.envs.dataset import maths
 
-Grader = Callable[[str, dict[str, Any]], Any]  # from a reply and its row to a score, perhaps awaitable
-
+# math-verify finds no number in "-$45" and reads "1\,200" as 1, so plain numbers are read here.
 # A minus is a sign only where no number or word comes just before it.
 _NUMBER = re.compile(
-    r"(?:(?<![\w)])-\$?)?(?:(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+)(?:\.\d+)?|(?<!\w)\.\d+)(?:[eE][-+]?\d{1,3}\b)?"
+    r"(?:(?<![\w)])-)?(?:(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+)(?:\.\d+)?|(?<!\w)\.\d+)(?:[eE][-+]?\d{1,3}\b)?"
 )
+_MARKED = re.compile(r"####(?! *\d+[.)] +\S) *([-$\\\d.].*)")  # GSM8K's last line, and not a numbered heading
+_BOX = re.compile(r"\\(?:boxed|fbox)(?:\s*\{| +([^\s${]+))")
 # Around a number, these make it a part of something else: a fraction, power, root, date, time or decimal comma.
 _BEFORE_A_PART = re.compile(
     r"(?:(?:[/^√]|[^\W_]_|\d\s*\*\*)\s*[({]?|frac\s*(?:\{[^{}]*\}\s*)?\{?|sqrt(?:\[\d+\])?\s*[({]?|\d[-:,])\Z"
 )
 _AFTER_A_PART = re.compile(r"\s*(?:\\pi|π|\\sqrt|\^(?!\{?\\circ))")
+_LAST_FRACTION = re.compile(r"(?<![\w/.^)])(-?(?:\d+ ?)?\\[dt]?frac\s*\{-?\d+\}\s*\{\d+\}|-?\d+ ?/ ?\d+)[^\d\\^]*\Z")
+# math-verify takes a word for a product, so that "east" equals "seat"; and it drops a base, as in 52_8.
+_LITERAL = re.compile(r"[a-z]{3,}|\d\w*_\d+")
 
 
-def _plain(text: str) -> str:
-    return " ".join(text.split()).casefold()
-
-
-def _last_number(text: str) -> Decimal | None:
-    """None unless it stands by itself, since 1/2 is no 2."""
+def _without_typesetting(text: str) -> str:
     text = re.sub("[\u2212\u2013]", "-", text)
-    text = re.sub(r"(?<=\d)(?:\{,\}|\\,|,\\!)(?=\d)", ",", text)  # LaTeX's ways to part thousands
-    *_, last = None, *_NUMBER.finditer(text)
-    if not last or _BEFORE_A_PART.search(text[: last.start()][-40:]) or _AFTER_A_PART.match(text, last.end()):
-        return None
-    return Decimal(re.sub("[,$]", "", last[0]))
+    text = re.sub(r"-\s?(?:\\?\$|[€£¥₹])\s?(?=[\d.])", "-", text)
+    return re.sub(r"(?<=\d)(?:\{,\}|\\,|,\\!\s?|[\u00a0\u2009\u202f])(?=\d{3})", ",", text)  # ways to part thousands
+
+
+def _whole_number(text: str) -> Decimal | None:
+    text = _without_typesetting(text).strip()
+    return Decimal(text.replace(",", "")) if _NUMBER.fullmatch(text) else None
 
 
 def _last_box(text: str) -> str | None:
-    _, opened, rest = text.rpartition("\\boxed{")
+    *_, box = None, *_BOX.finditer(text)
+    if not box or box[1]:
+        return box[1].rstrip(".") if box else None
     depth = 1
-    for end, character in enumerate(rest if opened else ""):
-        depth += {"{": 1, "}": -1}.get(character, 0)
+    for brace in re.finditer(r"\\.|[{}]", text[box.end() :]):
+        depth += {"{": 1, "}": -1}.get(brace[0], 0)
         if not depth:
-            return rest[:end]
+            return text[box.end() : box.end() + brace.start()]
     return None
 
 
+def _final_number(text: str) -> str | None:
+    """Return the first number after the last `####`, or else what is in the last box, or else the last number."""
+    text = _without_typesetting(text[max(0, text.rfind("####")) :] if _MARKED.search(text) else text)
+    if marked := _MARKED.match(text):
+        text = marked[1]
+    if box := _last_box(text):
+        return box
+    if not (numbers := list(_NUMBER.finditer(text))):
+        return None
+    if fraction := _LAST_FRACTION.search(text, max(0, numbers[-1].start() - 40)):
+        return fraction[1]
+    found = numbers[0 if marked else -1]
+    before = text[max(0, found.start() - 40) : found.start()]
+    return None if _BEFORE_A_PART.search(before) or _AFTER_A_PART.match(text, found.end()) else found[0]
+
+
+def _same_maths(given: str | None, wanted: str | None) -> bool:
+    if not given or not wanted:
+        return False
+    numbers = _whole_number(given), _whole_number(wanted)
+    if None not in numbers:  # exactly, where math-verify would round to six places
+        return numbers[0] == numbers[1]
+    bare = [re.sub(r"\\(?:text|math)[a-z]*|[\s{}$]", "", each).casefold() for each in (given, wanted)]
+    if _LITERAL.fullmatch(bare[1]):
+        return bare[0] == bare[1]
+    given, wanted = (
+        each if value is None else f"{value:f}" for each, value in zip((given, wanted), numbers, strict=True)
+    )
+    return given.split() == wanted.split() or maths.equal(given, wanted)
+
+
 def exact(reply: str, answer: str) -> bool:
-    return _plain(reply) == _plain(answer)
+    return reply.casefold().split() == answer.casefold().split()
 
 
 def number(reply: str, answer: str) -> bool:
-    return _last_number(reply) == _last_number(answer)
+    return _same_maths(_final_number(reply), _final_number(answer))
 
 
 def boxed(reply: str, answer: str) -> bool:
-    given, wanted = _last_box(reply), _last_box(answer) or answer
-    return given is not None and "".join(given.split()) == "".join(wanted.split())
+    return _same_maths(_last_box(reply), _last_box(answer) or answer)
 
 
 BUILT_IN: dict[str, Callable[[str, str], bool]] = {"exact": exact, "number": number, "boxed": boxed}
 
 
 def answers_in(column: Any) -> list[str]:
-    """A list holds several that are right."""
+    """List the right answers as text. A list holds several."""
     return [str(each) for each in (column if isinstance(column, list) else [column])]
 
 
+def is_right(grader: str, reply: str, column: Any) -> bool:
+    return any(BUILT_IN[grader](reply, answer) for answer in answers_in(column))
+
+
+def agree(grader: str, column: Any, other: Any) -> bool:
+    """Say whether a reply that gives one row's answer is right for another row."""
+    answer = answers_in(column)[0]
+    return is_right(grader, f"\\boxed{{{answer}}}" if grader == "boxed" else answer, other)
+
+
 def check_answer(grader: str, column: Any) -> None:
-    """Raises ValueError for one that no reply could match, or that a wrong reply would."""
-    given = column if isinstance(column, list) else [column]
-    if not given or not all(isinstance(each, str | int | float) and str(each).strip() for each in given):
-        raise ValueError(f"the answer is {column!r:.40}, and must be text, a number, or a list of these")
-    if grader != "number" and any(isinstance(each, float) for each in given):
-        raise ValueError(f"the answer {column!r:.40} can be spelt in many ways. Set env.grader=number, or make it text")
-    for answer in answers_in(column) if grader == "number" else ():
-        if _last_number(answer) is None:
-            raise ValueError(f"env.grader=number needs an answer that ends in a plain number, not {answer[-40:]!r}")
-
-
-def own(reference: str, function: Any, prompt: str) -> Grader:
-    """It takes `(reply, row)`; or, like a reward function for TRL, `completions` and columns as lists."""
-    if not callable(function) or inspect.isclass(function):
-        raise InputError(f"env.grader: {reference} is not a function.")
-    signature = inspect.signature(function)
-    if "completions" in signature.parameters:
-        return lambda reply, row: _as_for_trl(reference, function, reply, row, prompt)
-    try:
-        signature.bind("", {})
-    except TypeError as error:
-        raise InputError(f"env.grader: {reference} must take (reply, row), and takes {signature}.") from error
-    grader: Grader = function
-    return grader
-
-
-async def _as_for_trl(reference: str, function: Any, reply: str, row: dict[str, Any], prompt: str) -> Any:
-    completion = [{"role": "assistant", "content": reply}] if isinstance(row[prompt], list) else reply
-    columns = {name: [value] for name, value in (row | {"prompts": row[prompt], "completions": completion}).items()}
-    parameters = inspect.signature(function).parameters
-    if not any(each.kind is each.VAR_KEYWORD for each in parameters.values()):
-        columns = {name: values for name, values in columns.items() if name in parameters}
-    try:
-        inspect.signature(function).bind(**columns)
-    except TypeError as error:
-        raise InputError(f"{reference} can be given completions, prompts and a row's columns: {error}.") from error
-    scores = function(**columns)
-    scores = await scores if inspect.isawaitable(scores) else scores
-    if not hasattr(scores, "__len__") or len(scores) != 1:
-        raise InputError(f"{reference} must give a list with a score for each completion, not {scores!r:.60}.")
-    return scores[0]
+    """Raise ValueError for an answer that no reply could match, or that a wrong reply would."""
+    for each in column if column and isinstance(column, list) else [column]:
+        answer = str(each)
+        is_value = math.isfinite(each) if isinstance(each, float) else isinstance(each, str | int) and answer.strip()
+        if not is_value:
+            raise ValueError(f"the answer is {column!r:.40}, and must be text, a number, or a list of these")
+        if grader == "exact" and isinstance(each, float):
+            raise ValueError(f"the answer {each} can be spelt in many ways. Set env.grader=number, or make it text")
+        if grader != "number" and "####" in answer and _MARKED.search(answer) and not _last_box(answer):
+            raise ValueError("the answer is a worked solution that ends in ####. Set env.grader=number")
+        if grader == "exact" and _BOX.search(answer, 1):
+            raise ValueError("the answer is a worked solution with a \\boxed{}. Set env.grader=boxed")
+        if grader == "number" and not answer.isdecimal() and _whole_number(_final_number(answer) or "") is None:
+            raise ValueError(
+                f"env.grader=number needs an answer that ends in a plain number, not {answer[-40:]!r}. "
+                "env.grader=boxed takes any maths"
+            )

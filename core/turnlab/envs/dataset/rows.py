@@ -1,32 +1,54 @@
-"""Reads the rows of a data set, each with its prompt."""
+"""Reads the rows of a data set, and divides its distinct questions into splits."""
 
 import hashlib
 import json
-from collections.abc import Sequence
+import re
+from collections.abc import Iterable, Iterator
+from datetime import date, time, timedelta
+from decimal import Decimal
 from functools import lru_cache
-from pathlib import Path
 from typing import Any, NamedTuple
+from uuid import UUID
 
 from turnlab.envs.tables import Unavailable, rows_by_split
 from turnlab.settings import InputError
-from turnlab.userfiles import DataPath, blaming
+from turnlab.userfiles import DataPath, fault_at
 
-Splits = dict[str, Sequence["Row"]]
+NO_IMAGES = "and env=dataset shows a model only text. Remove it, or write an environment that shows it"
+_MESSAGES_AS_TEXT = re.compile(r"""\[\s*\{\s*['"](?:role|content)['"]\s*:""")
+
+
+class Source(NamedTuple):
+    """A data set as it is now, by which its rows are cached."""
+
+    data: str
+    subset: str | None
+    changed: tuple[int, ...]
+
+    @classmethod
+    def of(cls, data: str, subset: str | None) -> "Source":
+        return cls(str(data), subset, tuple(path.stat().st_mtime_ns for path in DataPath(data).files()))
 
 
 class Row(NamedTuple):
-    system: str
-    question: str
-    columns: dict[str, Any]
     place: str
+    text: str  # its columns as JSON, which takes a fraction of a dictionary's memory
+    draw: bytes  # a hash of all its values, so that no setting changes which split it falls in
+    system: str = ""
+    question: str = ""
+
+    @property
+    def prompt(self) -> tuple[str, str]:
+        """Return what makes two rows the same question."""
+        return self.system.strip(), self.question.strip()
 
     def __repr__(self) -> str:
-        """Rows of two files are compared by this, wherever in them they stand."""
-        return repr((self.system, self.question))
+        """Show only the prompt, by which the rows of two files are compared."""
+        return repr(self.prompt)
 
 
 class Rows(DataPath):
-    """Its rows go into ids, so neither a file's line endings nor its place do."""
+    """A data set's name. Its rows go into ids, so neither a file's line endings nor its place do."""
 
     subset: str | None = None
 
@@ -37,78 +59,146 @@ class Rows(DataPath):
         return rows
 
     def digest(self) -> str:
-        try:
-            return _digest(str(self), self.subset, _changed(self))
-        except Unavailable:  # it can be planned, though not run
-            return str(self)
-
-
-def read_rows(data: str, subset: str | None, prompt: str) -> Splits:
-    return _with_prompts(data, subset, prompt, _changed(data))
-
-
-def _changed(data: str) -> tuple[int, ...]:
-    return tuple(path.stat().st_mtime_ns for path in DataPath(data).files())
+        return _digest(Source.of(self, self.subset))
 
 
 @lru_cache(maxsize=8)
-def _digest(data: str, subset: str | None, changed: tuple[int, ...]) -> str:
-    columns = {split: [row for _, row in rows] for split, rows in _found(data, subset, changed).items()}
-    return hashlib.sha256(json.dumps(columns, sort_keys=True).encode()).hexdigest()
+def _digest(source: Source) -> str:
+    if isinstance(splits := load(source), Unavailable):  # it can be planned, though not run
+        return source.data
+    digest = hashlib.sha256()
+    for split, rows in splits.items():
+        digest.update(split.encode())
+        for row in rows:
+            digest.update(row.text.encode())
+    return digest.hexdigest()
 
 
 @lru_cache(maxsize=8)
-def _with_prompts(data: str, subset: str | None, prompt: str, changed: tuple[int, ...]) -> Splits:
-    splits: Splits = {}
-    for split, rows in _found(data, subset, changed).items():
-        splits[split] = checked = list[Row]()
-        for place, columns in rows:
-            with blaming(f"{data}, {split} {place}" if split else f"{data}, {place}"):
-                checked.append(Row(*_prompt_of(columns, prompt), columns, f"{split} {place}".strip()))
-    return splits
-
-
-def _found(data: str, subset: str | None, changed: tuple[int, ...]) -> dict[str, list[tuple[str, Any]]]:
-    if isinstance(found := _loaded(data, subset, changed), Unavailable):
-        raise found
-    return found
-
-
-@lru_cache(maxsize=8)
-def _loaded(data: str, subset: str | None, changed: tuple[int, ...]) -> dict[str, list[tuple[str, Any]]] | Unavailable:
-    if Path(data).suffix.lower() in (".csv", ".tsv", ".xlsx"):
-        raise InputError(f"env.data takes JSONL, JSON or Parquet. Save {data} as one of those.")
+def load(source: Source) -> dict[str, list[Row]] | Unavailable:
+    """Read the splits `train` and `test`, or the only one. A failure is returned, since a hub takes long to fail."""
     try:
-        splits = rows_by_split(data, subset)
-    except Unavailable as error:  # remembered, since a hub takes long to fail
+        splits = rows_by_split(source.data, source.subset)
+    except Unavailable as error:
         return error
     if "test" not in splits and "validation" in splits:  # as where the test's answers are kept secret
         splits["test"] = splits["validation"]
     read: list[str] = [split for split in ("train", "test") if split in splits] or list(splits)
     if len(read) > 1 and read != ["train", "test"]:
         raise InputError(
-            f"{data} has the splits {', '.join(read)}, and none is train or test. Name one, as NAME:SPLIT."
+            f"{source.data} has the splits {', '.join(read)}, and none is train or test. Name one, as NAME:SPLIT."
         )
-    # A task is stored as JSON, so a date becomes text.
     found = {
-        split: [(place, json.loads(json.dumps(row, default=str))) for place, row in splits[split]] for split in read
+        split: [_row(source.data, f"{split} {place}".strip(), columns) for place, columns in splits[split]]
+        for split in read
     }
     if not all(found.values()):
-        raise InputError(f"{data} holds no rows, or a split of it has none.")
+        raise InputError(f"{source.data} holds no rows, or a split of it has none.")
     return found
 
 
-def _prompt_of(row: Any, column: str) -> tuple[str, str]:
-    """The system message, if any, and the user's."""
-    if not isinstance(row, dict):
-        raise ValueError('a row must be an object, such as {"prompt": "What is 2 + 2?", "answer": "4"}')
-    if column not in row:
-        raise ValueError(f'there is no "{column}". env.prompt names one of {", ".join(row)}')
-    messages: list[Any] = row[column] if isinstance(row[column], list) else [{"role": "user", "content": row[column]}]
+def _as_text(value: Any) -> str:
+    if not isinstance(value, date | time | timedelta | Decimal | UUID):
+        raise TypeError(type(value).__name__)
+    return str(value)
+
+
+_as_json = json.JSONEncoder(ensure_ascii=False, sort_keys=True, default=_as_text).encode
+
+
+def _row(data: str, place: str, columns: Any) -> Row:
+    if not isinstance(columns, dict):
+        raise InputError(f'{data}, {place}: a row must be an object, such as {{"prompt": "2 + 2?", "answer": "4"}}.')
+    for name in ("image", "images"):  # as TRL and verl name them; they may hold paths or addresses
+        if columns.get(name):
+            raise InputError(f'{data}, {place}: the column "{name}" holds images, {NO_IMAGES}.')
+    try:
+        text = _as_json(columns)
+    except TypeError:
+        for name, value in columns.items():
+            try:
+                _as_json(value)
+            except TypeError as error:
+                cause = f'the column "{name}" holds an image or other binary data ({error})'
+                raise InputError(f"{data}, {place}: {cause}, {NO_IMAGES}.") from error
+        raise
+    # Values are taken as text and without their columns' order, so that every format gives the same split.
+    values = sorted(str(value).strip() for value in columns.values() if value not in (None, ""))
+    return Row(place, text, hashlib.sha256("\0".join(values).encode()).digest())
+
+
+@lru_cache(maxsize=8)
+def read_rows(source: Source, prompt: str) -> dict[str, list[Row]]:
+    """Return every row of each split, with the prompt that is in this column."""
+    if isinstance(splits := load(source), Unavailable):
+        raise splits
+    asked: dict[str, list[Row]] = {split: [] for split in splits}
+    for split, rows in splits.items():
+        for place, text, draw, *_ in rows:
+            try:
+                asked[split].append(Row(place, text, draw, *_prompt_of(json.loads(text), prompt)))
+            except ValueError as error:
+                raise fault_at(f"{source.data}, {place}", error) from error
+    return asked
+
+
+def value_at(columns: dict[str, Any], name: str, key: str) -> Any:
+    """Return the column that the setting `key` names. Dots lead into objects, as in `reward_model.ground_truth`."""
+    value: Any = columns
+    for part in [name] if name in columns else name.split("."):
+        if not isinstance(value, dict) or part not in value:
+            raise ValueError(f'there is no "{name}". {key} names one of {", ".join(_names(columns))}')
+        value = value[part]
+    return value
+
+
+def _names(columns: dict[str, Any]) -> Iterator[str]:
+    for name, value in columns.items():
+        yield from (f"{name}.{inner}" for inner in _names(value)) if isinstance(value, dict) else [name]
+
+
+def _prompt_of(columns: dict[str, Any], name: str) -> tuple[str, str]:
+    """Return the system message, if any, and the user's."""
+    prompt = value_at(columns, name, "env.prompt")
+    messages: list[Any] = prompt if isinstance(prompt, list) else [{"role": "user", "content": prompt}]
     roles = [message.get("role") if isinstance(message, dict) else None for message in messages]
     if roles not in (["user"], ["system", "user"]):
-        raise ValueError(f'"{column}" must be text, or a user\'s message with at most a system message before it')
-    *system, question = (message.get("content") for message in messages)
+        raise ValueError(f'"{name}" must be text, or a user\'s message with at most a system message before it')
+    *system, question = [message.get("content") for message in messages]
     if not all(isinstance(text, str) for text in (*system, question)) or not question.strip():
-        raise ValueError(f'"{column}" must be text, and not empty')
+        raise ValueError(f'"{name}" must be text, with no images or other parts, and not empty')
+    if question is prompt and _MESSAGES_AS_TEXT.match(question):
+        raise ValueError(f'"{name}" is a list of messages that was saved as text. Save the rows as JSONL or Parquet')
     return "".join(system), question
+
+
+@lru_cache(maxsize=8)
+def split_rows(data: Source, train_data: Source | None, prompt: str, count: int | None) -> tuple[list[Row], list[Row]]:
+    """Return the test rows and the training rows, with no question twice. `count` draws the test rows from `data`."""
+    splits = read_rows(data, prompt)
+    test = splits.get("test") or next(iter(splits.values()))
+    train = splits.get("train", []) if "test" in splits else []
+    if train_data:
+        others = read_rows(train_data, prompt)
+        train = others.get("train") or next(iter(others.values()))
+    elif count:
+        if train:
+            raise InputError("env.data has a test split of its own. To use less of it, set eval.tasks.")
+        drawn = _distinct(_shuffled(test))
+        if count > len(drawn):
+            raise InputError(f"env.test_tasks is {count}, of {len(drawn)} distinct questions.")
+        return drawn[:count], drawn[count:]
+    test = _distinct(test)
+    # Files are often sorted by topic or difficulty, and the last tenth is for validation.
+    return test, _distinct([*test, *_shuffled(train)])[len(test) :]
+
+
+def _shuffled(rows: list[Row]) -> list[Row]:
+    return sorted(rows, key=lambda row: row.draw)
+
+
+def _distinct(rows: Iterable[Row]) -> list[Row]:
+    first: dict[tuple[str, str], Row] = {}
+    for row in rows:
+        first.setdefault(row.prompt, row)
+    return list(first.values())
