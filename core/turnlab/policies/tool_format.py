@@ -29,7 +29,7 @@ _HIDDEN = re.compile("\ue000(\\d+)\ue001")
 _ASKED = {"role": "user", "content": "a"}
 # A parser must give this call back from the template's rendering of it.
 _TRIAL_TYPES = {"text": "string", "digits": "string", "count": "integer"}
-_TRIAL = ToolCall("trial_tool", {"text": "two words", "digits": "12", "count": 3})
+_TRIAL = ToolCall("trial_tool", {"text": "  two words\n", "digits": "12", "count": 3})
 _TRIAL_TOOL = function_schema(
     _TRIAL.name,
     "Trial description.",
@@ -76,7 +76,7 @@ class ToolFormat:
         self.stop = found[0]
         trial = self._call_text("", "", [_TRIAL], tools)
         self._opening = trial.partition(_TRIAL.name)[0].removeprefix(replies.lead).strip() or OPENING
-        for self._parser in _parsers(template):
+        for self._parser in map(_verbatim, _parsers(template)):
             with suppress(MalformedCall):
                 if self._parsed(trial, tools)[1] == [_TRIAL]:
                     return
@@ -186,6 +186,21 @@ class ToolFormat:
             for index, part in enumerate(_HIDDEN.split(stretch)):
                 pieces.append(self.encoder.spelled_out(self._hidden[int(part)]) if index % 2 else Markup(part))
         return [*pieces, Markup(self.replies.prefill if prefill else "")]
+
+
+def _verbatim(part: Any) -> Any:
+    """Copy a response template, so that it keeps the white space of arguments that are written between tags.
+
+    Qwen3.5's template puts one newline on each side of a value. Any more belongs to the value, such as code's indent.
+    """
+    if not isinstance(part, dict):
+        return part
+    part = {key: _verbatim(each) for key, each in part.items()}
+    if "tag_pattern" in part:
+        part["tag_pattern"] = part["tag_pattern"].replace(r"\s*(?P<value>.*?)\s*", r"\n?(?P<value>.*?)\n?")
+        if parser := part.get("value_parser"):
+            part["value_parser"] = parser | {"args": parser.get("args", {}) | {"strip": False}}
+    return part
 
 
 def _parsers(template: Template) -> Iterator[dict[str, Any]]:

@@ -2,14 +2,18 @@
 
 import inspect
 import json
-from collections.abc import Awaitable, Callable
-from dataclasses import replace
+from collections.abc import Awaitable, Callable, Collection, Mapping
+from dataclasses import asdict, is_dataclass, replace
+from datetime import date, time, timedelta
+from enum import Enum
 from functools import lru_cache, partial
+from pathlib import PurePath
 from typing import Any
+from uuid import UUID
 
 from turnlab.calls import MalformedCall, Schema, ToolCall, checked_schema, read_calls
 from turnlab.notices import flag
-from turnlab.settings import InputError
+from turnlab.settings import InputError, is_number
 from turnlab.types import End, EnvFault, Observation, Step
 from turnlab.usercode import located
 
@@ -149,7 +153,8 @@ class Toolbox:
             return self._failed(f"{call.name}: {type(error).__name__}: {error}")
         if isinstance(result, Step | Observation):
             return result if isinstance(result, Step) else Step(result)
-        return Step(Observation(_as_text(result)))
+        data = _as_data(result, call.name)
+        return Step(Observation(json.dumps(data, ensure_ascii=False) if isinstance(data, dict | list) else str(data)))
 
     def _failed(self, cause: str) -> Step:
         self.counts["tool_errors"] += 1
@@ -162,5 +167,24 @@ def _by_keywords(tool: Callable[..., Any], arguments: dict[str, Any]) -> Any:
     return tool(**{name: int(value) if name in whole else value for name, value in arguments.items()})
 
 
-def _as_text(result: Any) -> str:
-    return json.dumps(result, ensure_ascii=False, default=str) if isinstance(result, dict | list) else str(result)
+def _as_data(value: Any, tool: str) -> Any:
+    """Convert a tool's result to JSON data, whole. `str` would cut an array short, or show an object's address."""
+    if value is None or isinstance(value, str | int | float):
+        return value
+    # These are of pandas, pydantic, named tuples, and NumPy or torch.
+    for method in ("to_dict", "model_dump", "_asdict", "tolist"):
+        if hasattr(value, method):
+            return _as_data(getattr(value, method)(), tool)
+    if is_dataclass(value) and not isinstance(value, type):
+        return _as_data(asdict(value), tool)
+    if isinstance(value, Mapping):
+        return {str(_as_data(key, tool)): _as_data(each, tool) for key, each in value.items()}
+    if isinstance(value, Collection) and not isinstance(value, bytes | bytearray):
+        items = [_as_data(each, tool) for each in value]
+        return sorted(items, key=str) if isinstance(value, set | frozenset) else items  # the same in every process
+    if is_number(value) or isinstance(value, complex | date | time | timedelta | Enum | PurePath | UUID):
+        return str(value)
+    raise InputError(
+        f"the tool {tool} returned a {type(value).__name__}, which cannot be shown to a model. Return text, a number, "
+        "JSON data or an array; or a Step, to show an image."
+    )
