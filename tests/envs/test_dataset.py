@@ -1,19 +1,24 @@
 """A data set as an environment."""
 
+import csv
 import json
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import pyarrow
+import pyarrow.parquet
 import pytest
 
 from support import Saying, column, configured, documented, played_by, shown_in
 from toy_models import CHATML_MARKERS, tokenizer_of, trl_template
-from turnlab import End, tool_call
+from turnlab import End, InputError, tool_call, usercode
 from turnlab.config.registry import forget_user_code
-from turnlab.envs.dataset import graders
+from turnlab.envs.dataset import graders, maths
 from turnlab.policies import ContextConfig
 from turnlab.policies.chat import ChatFormat
 from turnlab.rollout.rewards import assign_rewards
 from turnlab.store.overlap import fingerprint_of
+from turnlab.types import Action
 
 FILES, COMMANDS = documented("datasets.md")
 SUMS = [{"prompt": f"What is {a} times 4?", "answer": str(4 * a)} for a in range(1, 41)]
@@ -21,6 +26,12 @@ FOR_TRL = """
 def length(completions, answer, **others):
     return [len(each[0]["content"]) / len(a) or None for each, a in zip(completions, answer)]
 def lone(reply): return 1
+given = []
+def keep(completions, completion_ids, log_metric, **others):
+    given.append((completions, completion_ids))
+    log_metric("kept", 2)
+    return [1]
+def truth(reply, row): return row["reward_model"]["ground_truth"] in reply
 """
 
 
@@ -75,12 +86,134 @@ def questions(config, split):
                 "2\\pi",
             ],
         ),
+        (
+            "number",
+            "#### -45",
+            ["-$45.", "\\boxed{-\\$45}", "$-45", "-€45", "#### -45\nIn 2 steps."],
+            ["\\boxed{\\$45}"],
+        ),
+        (
+            "number",
+            "9 * 2 = <<9*2=18>>18\n#### 18",
+            ["#### 18 for 9 eggs", "#### 1. Add\nIt is 18.", "\\boxed{18} in 2 days", "\\boxed{\\frac{36}{2}}"],
+            ["18\n#### 19", "\\boxed{17, 18}", "\\boxed{19}, not 18", "#### 18/5"],
+        ),
+        ("number", "0.5", ["It is 1/2.", "So $\\dfrac{1}{2}$ of it"], ["1/3", "3/1/2", "2\\frac{1}{2}"]),
+        ("number", "1e-07", ["0.0000001"], ["0", "0.0000002"]),
+        (
+            "boxed",
+            "So $x = \\boxed{\\dfrac{3}{7}}$.",
+            ["\\boxed{\\frac37}", "\\fbox{3/7}", "\\boxed {x = \\tfrac{3}{7}}"],
+            ["\\boxed{\\frac{7}{3}}", "\\boxed{}", "\\boxed{0.43}"],
+        ),
+        ("boxed", "\\left( 2, -5 \\right)", ["\\boxed{(2,-5)}"], ["\\boxed{(-5, 2)}"]),
+        ("boxed", "10,\\!000", ["$\\boxed 10000$", "\\boxed{10{,}000 \\text{ cm}}"], ["\\boxed{10}"]),
+        ("boxed", "90^\\circ", ["\\boxed{90}"], ["\\boxed{9}"]),
+        ("boxed", "\\text{east}", ["\\boxed{East}"], ["\\boxed{seat}"]),
+        ("boxed", "east", ["\\boxed{\\text{east}}"], ["\\boxed{seat}"]),
+        ("boxed", "52_8", ["\\boxed{52_{8}}"], ["\\boxed{52_9}"]),
         ("boxed", "\\frac{1}{2}", ["\\boxed{1} no, \\boxed{\\frac{1} {2}}."], ["\\frac{1}{2}", "\\boxed{\\frac{1}{2}"]),
     ],
 )
 def test_built_in_graders(grader, answer, right, wrong):
     grades = [graders.BUILT_IN[grader](reply, answer) for reply in right + wrong]
     assert grades == [True] * len(right) + [False] * len(wrong)
+
+
+def test_maths_is_graded_in_any_thread_and_a_reply_that_would_hang_it_loses():
+    replies = ["9^{9^{9^{9^9}}} - 1", "\\sqrt{8}", "\\sqrt{7}"]
+    with ThreadPoolExecutor(2) as threads:
+        assert list(threads.map(maths.equal, replies, ["2\\sqrt{2}"] * 3)) == [False, True, False]
+
+
+def in_verls_layout(name, count):
+    rows = [
+        {
+            "data_source": "sums",
+            "prompt": [{"role": "user", "content": row["prompt"]}],
+            "reward_model": {"style": "rule", "ground_truth": row["answer"]},
+            "extra_info": {"index": number},
+        }
+        for number, row in enumerate(SUMS[:count])
+    ]
+    pyarrow.parquet.write_table(pyarrow.Table.from_pylist(rows), name)
+    return name
+
+
+@pytest.mark.parametrize(
+    "keys", [{"answer": "reward_model.ground_truth", "grader": "number"}, {"grader": "theirs:truth"}]
+)
+def test_verls_layout_is_graded_and_passes_through_the_stages(turnlab, keys):
+    config = dataset(in_verls_layout("verl.parquet", 3), **keys)
+    assert [episode.success for episode in played_by(Saying("#### 8"), config, 1, 2, 3)] == [False, True, False]
+    status, output = turnlab(
+        "eval env=dataset env.data=verl.parquet " + " ".join(f"env.{k}={v}" for k, v in keys.items())
+    )
+    assert status == 0, output
+
+
+def test_a_missing_answer_is_told_with_the_nested_columns():
+    with pytest.raises(InputError, match=r"env.answer names one of .*reward_model\.ground_truth"):
+        dataset(in_verls_layout("verl.parquet", 3))
+
+
+@pytest.mark.parametrize(
+    ("columns", "said"),
+    [({"figure": {"bytes": b"\x89PNG", "path": None}}, '"figure" holds images'), ({"image": "a.png"}, '"image" holds')],
+)
+def test_images_are_refused_by_name(columns, said):
+    pyarrow.parquet.write_table(pyarrow.Table.from_pylist([SUMS[0] | columns]), "seen.parquet")
+    with pytest.raises(InputError, match=said):
+        dataset("seen.parquet")
+
+
+@pytest.mark.parametrize(("delimiter", "encoding"), [(",", "utf-8"), (";", "utf-8-sig"), ("\t", "utf-16")])
+def test_csv_gives_the_tasks_that_jsonl_gives(delimiter, encoding):
+    rows = [*SUMS, {"prompt": ' Say "it", or;\n\nnot', "answer": "007"}, {"prompt": "Sodium?", "answer": "NA"}]
+    with Path("saved.csv").open("w", newline="", encoding=encoding) as file:
+        lines = [["answer", "prompt ", ""], *([row["answer"], row["prompt"], ""] for row in rows), ["", "", ""]]
+        csv.writer(file, delimiter=delimiter).writerows(lines)
+    saved, clean = (dataset(name, test_tasks=5).env for name in ("saved.csv", written("clean.jsonl", rows)))
+    assert list(map(saved.make_task, range(1, 43))) == list(map(clean.make_task, range(1, 43)))
+
+
+@pytest.mark.parametrize(
+    ("text", "said"),
+    [
+        ("prompt,answer\nA,1\nB,1,200\n", "line 3: .* 3 cells, and the header has 2"),
+        ('prompt,answer\n"A,1\nB,2\n', "line 2: .*unexpected end"),
+        ("prompt,answer,answer\nA,1,2\n", 'two columns are named "answer"'),
+        ("prompt,answer\n\"[{'role': 'user', 'content': 'A'}]\",1\n", "messages that was saved as text"),
+    ],
+)
+def test_a_bad_table_is_refused_at_its_line(text, said):
+    Path("bad.csv").write_text(text)
+    with pytest.raises(InputError, match=said):
+        dataset("bad.csv")
+
+
+def test_a_folder_of_splits_is_read_as_its_files_are():
+    Path("folder").mkdir()
+    Path("folder/test.csv").write_text("prompt,answer\nBond?,007\n")
+    Path("folder/train.csv").write_text("prompt,answer\nBond?,007\nTwo?,2\n")
+    config = dataset("folder")
+    assert config.env.make_task(1).data["_row"]["answer"] == "007"
+    assert (questions(config, "test"), questions(config, "train")) == (["Bond?"], ["Two?"])
+
+
+def test_the_split_is_the_same_whichever_column_is_asked():
+    written("both.jsonl", [row | {"other": f"Four times {number}?"} for number, row in enumerate(SUMS, 1)])
+    one, other = (dataset("both.jsonl", test_tasks=10, prompt=name).env for name in ("prompt", "other"))
+    assert all(one.make_task(seed).data == other.make_task(seed).data for seed in range(1, 41))
+    assert not one.trains_on(other, range(1, 11))
+
+
+def test_a_test_of_questions_that_were_trained_on_in_other_words_is_refused():
+    written("both.jsonl", [row | {"other": f"{words} {row['prompt']}"} for row in SUMS for words in ("Say:", "Tell:")])
+    one, other = (dataset("both.jsonl", test_tasks=10, prompt=name).env for name in ("prompt", "other"))
+    assert not one.trains_on(other, range(1, 11))
+    with pytest.raises(InputError, match=r"trained on as env\.prompt=other, and tested as prompt"):
+        other.trains_on(one, range(1, 11))
 
 
 def test_splits_are_apart_and_do_not_depend_on_the_order_of_rows():
@@ -102,11 +235,12 @@ def test_a_data_set_with_splits_of_its_own_uses_them():
         assert (config.train.tasks, config.train.validation_tasks, config.eval.tasks) == (27, 3, 10)
 
 
-def test_equal_prompts_stay_on_one_side_and_are_known_as_one_whatever_their_ids():
+def test_copies_of_a_question_are_one_task_whatever_their_ids():
     rows = [row | {"id": number} for number, row in enumerate(SUMS * 3)]
     config = dataset(written("copies.jsonl", rows), test_tasks=4)
-    assert set(questions(config, "test")).isdisjoint(questions(config, "train"))
-    assert len({fingerprint_of(vars(config.env.make_task(seed))) for seed in range(1, 121)}) == 40
+    assert [len(questions(config, split)) for split in ("test", "train", "validation")] == [4, 33, 3]
+    assert len({fingerprint_of(vars(config.env.make_task(seed))) for seed in range(1, 41)}) == 40
+    assert dataset("copies.jsonl").eval.tasks == 40
 
 
 def test_ids_go_by_the_rows_however_the_file_was_saved():
@@ -140,6 +274,26 @@ def test_a_reward_function_for_trl_works_as_it_is():
     config = dataset(written("chats.jsonl", rows), grader="theirs:length")
     half, ungraded = (played_by(Saying(reply), config, 1)[0] for reply in ("ab", ""))
     assert (half.turns[0].step.native_reward, ungraded.end) == (0.5, End.ENV_FAULT)
+
+
+class Thinking(Saying):
+    def act(self, rollouts, temperature):
+        said = super().act(rollouts, temperature)
+        return [Action(each.text, tokens=[7, 8], reasoning="<think>Hm.</think>") for each in said]
+
+
+def test_a_reward_function_for_trl_gets_reasoning_calls_and_ids():
+    rows = [{"prompt": [{"role": "user", "content": "3 times 4?"}]}]
+    config = dataset(written("chats.jsonl", rows), grader="theirs:keep", tools="mine:multiply")
+    (episode,) = played_by(Thinking(tool_call("multiply", a=3, b=4), "12"), config, 1)
+    call = {"type": "function", "function": {"name": "multiply", "arguments": {"a": 3, "b": 4}}}
+    completion = [
+        {"role": "assistant", "content": "<think>Hm.</think>", "tool_calls": [call]},
+        {"role": "tool", "name": "multiply", "content": "12"},
+        {"role": "assistant", "content": "<think>Hm.</think>12"},
+    ]
+    assert usercode.load("theirs:given") == [([completion], [[7, 8, 7, 8]])]
+    assert episode.metrics["kept"] == 2
 
 
 def test_with_tools_the_first_reply_without_a_call_is_graded():
@@ -184,7 +338,12 @@ def test_a_study_elsewhere_finds_its_data_grader_and_tools_in_worker_processes(t
         (SUMS[1], "env.tools=multiply", "as module:name"),
         (SUMS[1], "env.max_steps=3", "env.max_steps is 1"),
         (SUMS[1], "env.subset=main", "env.subset has no effect"),
-        (SUMS[1], "env.test_tasks=3", "of 2 rows"),
+        (SUMS[1], "env.test_tasks=3", "of 2 distinct questions"),
+        (SUMS[0] | {"answer": "5"}, "", "line 2: line 1 has the same prompt and another answer"),
+        ({"prompt": "Why?", "answer": "2 + 2 = 4\n#### 4"}, "", "Set env.grader=number"),
+        ({"prompt": "Why?", "answer": "So $\\boxed{4}$."}, "", "Set env.grader=boxed"),
+        ({"prompt": "Why?", "answer": float("nan")}, "env.grader=boxed", "the answer is nan"),
+        (SUMS[1], "reward.function=theirs:length", "Give it as env.grader"),
         (SUMS[1], "context.native_tools=true", "has no effect"),
         (SUMS[1], "", "holds test tasks only"),
     ],

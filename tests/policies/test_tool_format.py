@@ -96,6 +96,14 @@ def test_calls_are_read_back_as_they_were_written_and_stop_where_they_end(name, 
         assert bool(layout.tool_format) == (name not in PLAIN and (name, thinking) != ("gptoss", False))
 
 
+@pytest.mark.parametrize("name", [name if name in EXACT + OTHER_KINDS else exhaustive(name) for name in NAMES])
+def test_an_argument_keeps_its_white_space(name):
+    layout = layout_for(name)
+    for text in ("    total += n\n    count += 1\n", "\n\tx\n\n", " ", "", "3"):
+        first, _ = layout.actions(turns([*ASKED, calling({"query": text, "top": 3}), result("Yes."), ANSWER]))
+        assert layout.read(first.tokens, TOOLS).action == tool_call("find", query=text, top=3)
+
+
 @pytest.mark.parametrize("name", ["qwen2_5", "qwen3", "qwen3_5_think", "llama3_1", "gptoss", "glm4_7", "smollm2"])
 def test_reasoning_before_a_call_is_kept_apart_from_it_and_can_be_hidden(name):
     chat = turns([*ASKED, calling(ARGUMENTS, reasoning_content="Hm hm"), result(RESULT), ANSWER])

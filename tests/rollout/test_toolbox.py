@@ -3,7 +3,10 @@
 import asyncio
 import json
 import threading
+from fractions import Fraction
 
+import numpy as np
+import pandas as pd
 import pytest
 
 from support import Custom, Saying, chat_server, configured, played_by, replying, shown_in
@@ -62,6 +65,36 @@ def played(policy, make=Till, steps=1):
     config = configured()
     config.env = Custom(make=make, max_steps=steps)
     return played_by(policy, config, 1)[0]
+
+
+def giving(result):
+    class Giver(Till):
+        def call_tool(self, name, arguments):
+            return result
+
+    return played(Saying(tool_call("ask", what="a")), Giver)
+
+
+@pytest.mark.parametrize(
+    ("result", "data"),
+    [
+        (
+            {"count": np.int64(3), "left": np.bool_(False), np.int64(1): Fraction(1, 3)},
+            {"count": 3, "left": False, "1": "1/3"},
+        ),
+        (np.arange(2000), list(range(2000))),
+        (pd.DataFrame({"n": range(100)}), {"n": {str(n): n for n in range(100)}}),
+        (({"b", "a"}, np.float32(0.5)), [["a", "b"], 0.5]),
+    ],
+)
+def test_a_result_is_shown_whole_and_with_its_types(result, data):
+    assert shown_in(giving(result)) == [json.dumps(data)]
+
+
+@pytest.mark.parametrize("result", [object(), {"file": b"PNG"}, iter([1])])
+def test_a_result_that_is_no_data_names_its_tool(result):
+    with pytest.raises(InputError, match="the tool ask returned a"):
+        giving(result)
 
 
 def test_calls_run_in_order_until_one_ends_the_episode():

@@ -59,7 +59,7 @@ def _file_rows(path: Path) -> Records:
     import pyarrow.parquet
 
     with _reading(str(path)):
-        batches = pyarrow.parquet.ParquetFile(path).iter_batches(BATCH)
+        batches = pyarrow.parquet.ParquetFile(path, buffer_size=1 << 20, pre_buffer=False).iter_batches(BATCH)
     return _batched_rows(str(path), (batch.to_pydict() for batch in batches))
 
 

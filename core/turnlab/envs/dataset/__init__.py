@@ -43,7 +43,8 @@ class DatasetConfig(ListedConfig, ForeignConfig):
         if self.train_data and self.test_tasks:
             raise InputError("env.test_tasks divides env.data, so it cannot go with env.train_data.")
         self.data, self.train_data = (
-            Rows.of(path_or_hub_name(name), self.subset) if name else None for name in (self.data, self.train_data)
+            Rows.of(path_or_hub_name(name), self.subset, self.prompt) if name else None
+            for name in (self.data, self.train_data)
         )
         if self.subset and all(Path(name).is_file() for name in (self.data, self.train_data) if name):
             raise InputError("env.subset has no effect: it is for a data set on the Hub, or a folder.")
@@ -61,7 +62,7 @@ class DatasetConfig(ListedConfig, ForeignConfig):
         if not self.missing_data():
             tested = frozenset(row.prompt for row in self.listed()["test"])
             for source in self._sources() if self.grader in graders.BUILT_IN else ():
-                _check_answers(source, self.prompt, self.answer, self.grader, tested)
+                _check_answers(source, self.answer, self.grader, tested)
 
     def tool_functions(self) -> list[Any]:
         if not self.tools:
@@ -80,11 +81,11 @@ class DatasetConfig(ListedConfig, ForeignConfig):
     @cached_property
     def _listed(self) -> Mapping[str, Sequence[Row]]:
         data, *train_data = self._sources()
-        test, train = split_rows(data, train_data[0] if train_data else None, self.prompt, self.test_tasks)
+        test, train = split_rows(data, train_data[0] if train_data else None, self.test_tasks)
         return {"test": test, **self.divided(train)}
 
     def _sources(self) -> list[Source]:
-        return [Source.of(name, self.subset) for name in (self.data, self.train_data) if name]
+        return [Source.of(name, self.subset, self.prompt) for name in (self.data, self.train_data) if name]
 
     def trains_on(self, other: EnvConfig, seeds: Sequence[int]) -> bool:
         """Refuse a test that asks training rows in the words of another column, which no task's goal would show."""
@@ -102,7 +103,7 @@ class DatasetConfig(ListedConfig, ForeignConfig):
     def _copies_of(self, rows: Sequence[Row]) -> set[bytes]:
         """Return the hashes of all rows that ask the same questions as these."""
         prompts = {row.prompt for row in rows}
-        splits = (split for source in self._sources() for split in read_rows(source, self.prompt).values())
+        splits = (split for source in self._sources() for split in read_rows(source).values())
         return {row.draw for split in splits for row in split if row.prompt in prompts}
 
     def seeds(self, split: str, count: int, skip: int = 0, key: str | None = None) -> Sequence[int]:
@@ -134,9 +135,9 @@ class DatasetConfig(ListedConfig, ForeignConfig):
 
 
 @lru_cache(maxsize=16)
-def _check_answers(source: Source, prompt: str, answer: str, grader: str, tested: frozenset[tuple[str, str]]) -> None:
+def _check_answers(source: Source, answer: str, grader: str, tested: frozenset[tuple[str, str]]) -> None:
     """Refuse an answer that the grader cannot use, and a test question whose copies have different answers."""
-    for rows in read_rows(source, prompt).values():
+    for rows in read_rows(source).values():
         first: dict[tuple[str, str], tuple[str, Any]] = {}
         for row in rows:
             try:

@@ -122,7 +122,8 @@ def check_answer(grader: str, column: Any) -> None:
             raise ValueError("the answer is a worked solution that ends in ####. Set env.grader=number")
         if grader == "exact" and _BOX.search(answer, 1):
             raise ValueError("the answer is a worked solution with a \\boxed{}. Set env.grader=boxed")
-        if grader == "number" and not answer.isdecimal() and _whole_number(_final_number(answer) or "") is None:
+        is_plain = answer.rpartition("#### ")[2].isdecimal()  # as most are, and quick to see
+        if grader == "number" and not is_plain and _whole_number(_final_number(answer) or "") is None:
             raise ValueError(
                 f"env.grader=number needs an answer that ends in a plain number, not {answer[-40:]!r}. "
                 "env.grader=boxed takes any maths"

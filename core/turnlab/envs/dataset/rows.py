@@ -2,7 +2,10 @@
 
 import hashlib
 import json
+import os
 import re
+import tempfile
+import weakref
 from collections.abc import Iterable, Iterator
 from datetime import date, time, timedelta
 from decimal import Decimal
@@ -19,23 +22,44 @@ _MESSAGES_AS_TEXT = re.compile(r"""\[\s*\{\s*['"](?:role|content)['"]\s*:""")
 
 
 class Source(NamedTuple):
-    """A data set as it is now, by which its rows are cached."""
+    """A data set as it is now, and its column of prompts. Rows are cached by this."""
 
     data: str
     subset: str | None
+    prompt: str
     changed: tuple[int, ...]
 
     @classmethod
-    def of(cls, data: str, subset: str | None) -> "Source":
-        return cls(str(data), subset, tuple(path.stat().st_mtime_ns for path in DataPath(data).files()))
+    def of(cls, data: str, subset: str | None, prompt: str) -> "Source":
+        return cls(str(data), subset, prompt, tuple(path.stat().st_mtime_ns for path in DataPath(data).files()))
+
+
+class Spool:
+    """A temporary file for rows' columns. The command and each worker read all rows, and would each hold them."""
+
+    def __init__(self) -> None:
+        self.file, self.size = tempfile.TemporaryFile(), 0  # noqa: SIM115
+        weakref.finalize(self, self.file.close)
+
+    def add(self, text: bytes) -> int:
+        """Store the text, and return where it starts."""
+        self.size += self.file.write(text)
+        return self.size - len(text)
 
 
 class Row(NamedTuple):
     place: str
-    text: str  # its columns as JSON, which takes a fraction of a dictionary's memory
+    spool: Spool
+    start: int
+    length: int
     draw: bytes  # a hash of all its values, so that no setting changes which split it falls in
-    system: str = ""
-    question: str = ""
+    system: str
+    question: str
+
+    @property
+    def text(self) -> str:
+        """Return its columns as JSON."""
+        return os.pread(self.spool.file.fileno(), self.length, self.start).decode()
 
     @property
     def prompt(self) -> tuple[str, str]:
@@ -50,16 +74,17 @@ class Row(NamedTuple):
 class Rows(DataPath):
     """A data set's name. Its rows go into ids, so neither a file's line endings nor its place do."""
 
-    subset: str | None = None
+    subset: str | None
+    prompt: str
 
     @classmethod
-    def of(cls, name: str, subset: str | None) -> "Rows":
+    def of(cls, name: str, subset: str | None, prompt: str) -> "Rows":
         rows = cls(name)
-        rows.subset = subset
+        rows.subset, rows.prompt = subset, prompt
         return rows
 
     def digest(self) -> str:
-        return _digest(Source.of(self, self.subset))
+        return _digest(Source.of(self, self.subset, self.prompt))
 
 
 @lru_cache(maxsize=8)
@@ -88,13 +113,25 @@ def load(source: Source) -> dict[str, list[Row]] | Unavailable:
         raise InputError(
             f"{source.data} has the splits {', '.join(read)}, and none is train or test. Name one, as NAME:SPLIT."
         )
-    found = {
-        split: [_row(source.data, f"{split} {place}".strip(), columns) for place, columns in splits[split]]
-        for split in read
-    }
+    found: dict[str, list[Row]] = {split: [] for split in read}
+    spool = Spool()
+    for split, rows in found.items():
+        for place, columns in splits[split]:
+            place = f"{split} {place}".strip()
+            try:
+                rows.append(_row(place, columns, source.prompt, spool))
+            except ValueError as error:
+                raise fault_at(f"{source.data}, {place}", error) from error
+    spool.file.flush()
     if not all(found.values()):
         raise InputError(f"{source.data} holds no rows, or a split of it has none.")
     return found
+
+
+def read_rows(source: Source) -> dict[str, list[Row]]:
+    if isinstance(splits := load(source), Unavailable):
+        raise splits
+    return splits
 
 
 def _as_text(value: Any) -> str:
@@ -103,43 +140,28 @@ def _as_text(value: Any) -> str:
     return str(value)
 
 
-_as_json = json.JSONEncoder(ensure_ascii=False, sort_keys=True, default=_as_text).encode
+_as_json = json.JSONEncoder(sort_keys=True, default=_as_text).encode
 
 
-def _row(data: str, place: str, columns: Any) -> Row:
+def _row(place: str, columns: Any, prompt: str, spool: Spool) -> Row:
     if not isinstance(columns, dict):
-        raise InputError(f'{data}, {place}: a row must be an object, such as {{"prompt": "2 + 2?", "answer": "4"}}.')
+        raise ValueError('a row must be an object, such as {"prompt": "What is 2 + 2?", "answer": "4"}')
     for name in ("image", "images"):  # as TRL and verl name them; they may hold paths or addresses
         if columns.get(name):
-            raise InputError(f'{data}, {place}: the column "{name}" holds images, {NO_IMAGES}.')
+            raise ValueError(f'the column "{name}" holds images, {NO_IMAGES}')
     try:
-        text = _as_json(columns)
+        text = drawn = _as_json(columns)
     except TypeError:
         for name, value in columns.items():
             try:
                 _as_json(value)
             except TypeError as error:
-                cause = f'the column "{name}" holds an image or other binary data ({error})'
-                raise InputError(f"{data}, {place}: {cause}, {NO_IMAGES}.") from error
+                raise ValueError(f'the column "{name}" holds images or other binary data, {NO_IMAGES}') from error
         raise
-    # Values are taken as text and without their columns' order, so that every format gives the same split.
-    values = sorted(str(value).strip() for value in columns.values() if value not in (None, ""))
-    return Row(place, text, hashlib.sha256("\0".join(values).encode()).digest())
-
-
-@lru_cache(maxsize=8)
-def read_rows(source: Source, prompt: str) -> dict[str, list[Row]]:
-    """Return every row of each split, with the prompt that is in this column."""
-    if isinstance(splits := load(source), Unavailable):
-        raise splits
-    asked: dict[str, list[Row]] = {split: [] for split in splits}
-    for split, rows in splits.items():
-        for place, text, draw, *_ in rows:
-            try:
-                asked[split].append(Row(place, text, draw, *_prompt_of(json.loads(text), prompt)))
-            except ValueError as error:
-                raise fault_at(f"{source.data}, {place}", error) from error
-    return asked
+    if not any(isinstance(value, dict | list) for value in columns.values()):  # so that CSV gives the same split
+        drawn = "\0".join(sorted(str(value).strip() for value in columns.values() if value not in (None, "")))
+    draw = hashlib.sha256(drawn.encode()).digest()
+    return Row(place, spool, spool.add(text.encode()), len(text), draw, *_prompt_of(columns, prompt))
 
 
 def value_at(columns: dict[str, Any], name: str, key: str) -> Any:
@@ -173,13 +195,13 @@ def _prompt_of(columns: dict[str, Any], name: str) -> tuple[str, str]:
 
 
 @lru_cache(maxsize=8)
-def split_rows(data: Source, train_data: Source | None, prompt: str, count: int | None) -> tuple[list[Row], list[Row]]:
+def split_rows(data: Source, train_data: Source | None, count: int | None) -> tuple[list[Row], list[Row]]:
     """Return the test rows and the training rows, with no question twice. `count` draws the test rows from `data`."""
-    splits = read_rows(data, prompt)
+    splits = read_rows(data)
     test = splits.get("test") or next(iter(splits.values()))
     train = splits.get("train", []) if "test" in splits else []
     if train_data:
-        others = read_rows(train_data, prompt)
+        others = read_rows(train_data)
         train = others.get("train") or next(iter(others.values()))
     elif count:
         if train:
