@@ -339,6 +339,7 @@ def test_a_study_elsewhere_finds_its_data_grader_and_tools_in_worker_processes(t
         (SUMS[1], "env.max_steps=3", "env.max_steps is 1"),
         (SUMS[1], "env.subset=main", "env.subset has no effect"),
         (SUMS[1], "env.test_tasks=3", "of 2 distinct questions"),
+        ({"prompt": "Why?", "answer": "(45)"}, "env.grader=number", "a plain number, not '(45)'"),
         (SUMS[0] | {"answer": "5"}, "", "line 2: line 1 has the same prompt and another answer"),
         ({"prompt": "Why?", "answer": "2 + 2 = 4\n#### 4"}, "", "Set env.grader=number"),
         ({"prompt": "Why?", "answer": "So $\\boxed{4}$."}, "", "Set env.grader=boxed"),

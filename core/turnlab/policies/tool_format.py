@@ -221,4 +221,7 @@ def _known_parsers(source: str) -> list[dict[str, Any]]:
     with suppress(ValueError):
         stand_in = chat_template_utils.add_response_schema(SimpleNamespace(chat_template=source))
         known.insert(0, stand_in.response_template)
-    return known
+    # TRL's patterns for LFM2 leave a string's escapes in it. transformers has a parser for such Python calls.
+    calls = {"open": "<|tool_call_start|>", "close": "<|tool_call_end|>", "content": "python-call-list"}
+    lfm2 = chat_template_utils.lfm2_2_5_v3_template
+    return [*known, lfm2 | {"fields": lfm2["fields"] | {"tool_calls": calls}}]

@@ -109,6 +109,14 @@ def agree(grader: str, column: Any, other: Any) -> bool:
     return is_right(grader, f"\\boxed{{{answer}}}" if grader == "boxed" else answer, other)
 
 
+def _ends_in_a_number(answer: str) -> bool:
+    if answer.rpartition("#### ")[2].isdecimal():  # as most do, and quick to see
+        return True
+    if re.fullmatch(r"[-\d\s.,'()$]+", answer):  # a spreadsheet's (45), 45- and 1 200 are not 45 and 200
+        return _whole_number(answer.replace("$", "").strip().removesuffix(".")) is not None
+    return _whole_number(_final_number(answer) or "") is not None
+
+
 def check_answer(grader: str, column: Any) -> None:
     """Raise ValueError for an answer that no reply could match, or that a wrong reply would."""
     for each in column if column and isinstance(column, list) else [column]:
@@ -122,8 +130,7 @@ def check_answer(grader: str, column: Any) -> None:
             raise ValueError("the answer is a worked solution that ends in ####. Set env.grader=number")
         if grader == "exact" and _BOX.search(answer, 1):
             raise ValueError("the answer is a worked solution with a \\boxed{}. Set env.grader=boxed")
-        is_plain = answer.rpartition("#### ")[2].isdecimal()  # as most are, and quick to see
-        if grader == "number" and not is_plain and _whole_number(_final_number(answer) or "") is None:
+        if grader == "number" and not _ends_in_a_number(answer):
             raise ValueError(
                 f"env.grader=number needs an answer that ends in a plain number, not {answer[-40:]!r}. "
                 "env.grader=boxed takes any maths"
