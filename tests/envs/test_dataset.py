@@ -182,6 +182,7 @@ def test_csv_gives_the_tasks_that_jsonl_gives(delimiter, encoding):
     [
         ("prompt,answer\nA,1\nB,1,200\n", "line 3: .* 3 cells, and the header has 2"),
         ('prompt,answer\n"A,1\nB,2\n', "line 2: .*unexpected end"),
+        ("prompt,answer\nA,48.0\n", "Set env.grader=number"),
         ("prompt,answer,answer\nA,1,2\n", 'two columns are named "answer"'),
         ("prompt,answer\n\"[{'role': 'user', 'content': 'A'}]\",1\n", "messages that was saved as text"),
     ],

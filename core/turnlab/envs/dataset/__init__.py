@@ -4,6 +4,7 @@ import copy
 import inspect
 import json
 import math
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
@@ -137,11 +138,14 @@ class DatasetConfig(ListedConfig, ForeignConfig):
 @lru_cache(maxsize=16)
 def _check_answers(source: Source, answer: str, grader: str, tested: frozenset[tuple[str, str]]) -> None:
     """Refuse an answer that the grader cannot use, and a test question whose copies have different answers."""
+    cells_are_text = grader == "exact" and source.data.lower().endswith((".csv", ".tsv"))
     for rows in read_rows(source).values():
         first: dict[tuple[str, str], tuple[str, Any]] = {}
         for row in rows:
             try:
                 graders.check_answer(grader, column := value_at(json.loads(row.text), answer, "env.answer"))
+                if cells_are_text and re.fullmatch(r"-?\d+\.0+", column):  # as pandas and spreadsheets may save 48
+                    raise ValueError(f"the answer {column} can be spelt in many ways. Set env.grader=number")
                 place, earlier = first.setdefault(row.prompt, (row.place, column)) if row.prompt in tested else ("", "")
                 if place and column != earlier and not graders.agree(grader, column, earlier):
                     raise ValueError(
