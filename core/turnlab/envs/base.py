@@ -39,6 +39,8 @@ COUNTS = {  # the key that says how many tasks of a split are used
 
 @dataclass
 class EnvConfig(ABC):
+    tasks_per_stage = 0  # no setting: an environment may ask for another number than the usual
+
     name: str = ""
     max_steps: int | None = setting(None, min=1)
     # These two say which tasks a run is scored on, or `demos` plays. The tasks themselves go into ids.

@@ -75,6 +75,8 @@ async def _step(current: Rollout, action: Action, answer: Answer) -> Step:
         raise EnvFault(action.text)
     if action.end:  # the reply was cut off, so there is nothing to give the environment
         return Step(current.observation, end=action.end)
+    if before_step := getattr(current.env, "_before_step", None):  # a data set's grader may need the reasoning
+        before_step(current.episode.turns, action)
     step = await answer(action.text)
     for name, value in step.metrics.items():
         if not is_number(value):

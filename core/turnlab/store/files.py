@@ -75,13 +75,12 @@ def write_lines_once(path: Path, rows: list[dict[str, Any]], what: str) -> None:
 
 def read_lines(path: Path) -> list[dict[str, Any]]:
     """All whole lines: a running job may be halfway through the last."""
-    data = path.read_bytes()
+    size = path.stat().st_size
     try:
-        if path.suffix == ".gz":
-            if not data:
-                raise EOFError("it is empty")
-            data = gzip.decompress(data)
-        return [json.loads(line) for line in data.split(b"\n")[:-1]]
+        if path.suffix == ".gz" and not size:
+            raise EOFError("it is empty")
+        with gzip.open(path) if path.suffix == ".gz" else path.open("rb") as file:
+            return [json.loads(line) for line in file if line.endswith(b"\n")]
     except (EOFError, OSError, ValueError, zlib.error) as error:
         raise Damaged(f"{path} is damaged. Remove its stage's folder, and it will be made again.") from error
 
