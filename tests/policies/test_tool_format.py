@@ -26,7 +26,7 @@ ORDINARY = ("<tool_call>", "</tool_call>", "<tool_response>", "</tool_response>"
 ENDINGS = ("<|call|>", "<|eom_id|>", "<|observation|>", "<|tool_response>")
 PLAIN = ["mistral", "smollm2"]
 EXACT = ["qwen2_5", "qwen3", "qwen3_instruct_2507", "qwen3_coder", "llama3_1", "llama3_2", "gptoss", "lfm2_2_5"]
-OTHER_KINDS = ["qwen3_5_think", "qwen3_5_nothink", "glm4moe", "glm4_7", "gemma4", "laguna", *PLAIN]
+OTHER_KINDS = ["lfm2_v2", "qwen3_5_think", "qwen3_5_nothink", "glm4moe", "glm4_7", "gemma4", "laguna", *PLAIN]
 NAMES = sorted(path.stem for path in TRL_TEMPLATES.glob("*.jinja"))
 PROPERTIES = {"query": {"type": "string", "description": "Words."}, "top": {"type": "integer", "description": "Most."}}
 TOOLS = [function_schema("find", "Looks it up.", {"type": "object", "properties": PROPERTIES, "required": ["query"]})]
@@ -94,6 +94,14 @@ def test_calls_are_read_back_as_they_were_written_and_stop_where_they_end(name, 
     assert "Looks it up." in last and "Twice." in last
     if name in EXACT + OTHER_KINDS:
         assert bool(layout.tool_format) == (name not in PLAIN and (name, thinking) != ("gptoss", False))
+
+
+@pytest.mark.parametrize("name", [name if name in EXACT + OTHER_KINDS else exhaustive(name) for name in NAMES])
+def test_an_argument_keeps_its_white_space(name):
+    layout = layout_for(name)
+    for text in ("    total += n\n    count += 1\n", "\n\tx\n\n", " ", "", "3"):
+        first, _ = layout.actions(turns([*ASKED, calling({"query": text, "top": 3}), result("Yes."), ANSWER]))
+        assert layout.read(first.tokens, TOOLS).action == tool_call("find", query=text, top=3)
 
 
 @pytest.mark.parametrize("name", ["qwen2_5", "qwen3", "qwen3_5_think", "llama3_1", "gptoss", "glm4_7", "smollm2"])

@@ -31,7 +31,7 @@ def game(breakdowns=0):
 
 def setup(breakdowns=0, **settings):
     config = configured(algo="mm_grpo", algo__group_size=2, train__batch_size=4, **settings)
-    config.env = Custom(make=game(breakdowns), max_steps=3)
+    config.env = Custom(make=game(breakdowns), max_steps=3, max_cut_off=1)
     return config, Script(dict.fromkeys(("mixed", "same"), "abc"))
 
 
@@ -60,7 +60,7 @@ def test_the_step_limit_follows_its_schedule():
 def test_a_batch_that_is_lost_whole_is_played_again():
     config, policy = setup(breakdowns=2)
     played, (group,) = collect(policy, config, [Task("same", "")])
-    assert ([episode.end for episode in played[:2]], group) == ([End.ENV_FAULT] * 2, played[2:])
+    assert ([episode.end for episode in played], group) == ([End.OUT_OF_STEPS] * 2, played)
 
 
 @pytest.mark.parametrize(

@@ -45,7 +45,7 @@ def test_every_end_has_its_reason_and_only_a_win_is_a_success():  # T8
     )
     assert [episode.end for episode in episodes] == ["out_of_steps", "won", "lost", "submitted", *["env_fault"] * 2]
     assert [episode.success for episode in episodes] == [False, True, False, False, False, False]
-    assert success_rate(episodes) == 1 / 4
+    assert success_rate(episodes) == 1 / 6
 
 
 def test_a_win_on_the_last_step_is_a_win():  # T8
@@ -68,8 +68,10 @@ def test_the_policy_gets_the_running_episodes_in_one_batch_and_in_order_however_
         ["won", "breaks", "endless"],
         ["won", "endless"],
         ["endless"],
+        ["breaks"],  # which is tried twice more
+        ["breaks"],
     ]
-    assert batches[0][-2:] == batches[-1]  # the same objects, by which a sampler keeps its cache
+    assert batches[0][-2:] == batches[2]  # the same objects, by which a sampler keeps its cache
 
 
 @pytest.mark.parametrize("failing", ["policy", "environment"])

@@ -99,9 +99,9 @@ class Stuck(Corridor):
 
 def test_a_step_that_hangs_is_a_fault_and_a_run_of_them_fails_the_stage(turnlab):
     Path("stuck.py").write_text(STUCK)
-    line = "eval env=stuck:Stuck policy=expert env.task_seeds=1-5,11-16 env.step_timeout=0.3"
+    line = "eval env=stuck:Stuck policy=expert env.task_seeds=1-5,11-16 env.step_timeout=0.3 env.max_faults=0.4"
     status, output = turnlab(f"{line} launcher.workers=1")
-    assert status == 0 and "100.0% of 7 tasks" in output, output
+    assert status == 0 and "63.6% of 11 tasks" in output, output
     faults = [row["fault"] for row in read_lines(Path("episodes.jsonl"))]
     hung = "step() did not return within env.step_timeout=0.3 seconds"
     assert faults == [hung, hung, hung, None, hung, *[None] * 6]

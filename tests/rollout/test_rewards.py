@@ -4,6 +4,7 @@ from hypothesis import strategies as st
 
 from support import episode_with
 from turnlab.rollout.rewards import DENSITIES, RewardConfig, assign_rewards
+from turnlab.settings import InputError
 from turnlab.types import End, rng_for
 
 progress = st.lists(st.floats(0, 1) | st.none(), min_size=1, max_size=12)
@@ -30,7 +31,12 @@ def test_undoing_and_redoing_pays_once():  # T9
 
 @given(st.sampled_from(list(DENSITIES)), progress, progress, st.sampled_from([end for end in End if end != "won"]))
 def test_every_win_outscores_every_loss(density, winning, losing, end):  # T9
-    assert sum(paid(density, winning, End.WON)) > sum(paid(density, losing, end))
+    assert sum(paid(density, [*winning, 1], End.WON)) > sum(paid(density, losing, end))
+
+
+def test_dense_reward_is_refused_where_not_even_a_win_gives_progress():
+    with pytest.raises(InputError, match="reads progress"):
+        paid("dense", [None, None], End.WON)
 
 
 def test_shuffling_keeps_the_returns_but_not_their_owners():

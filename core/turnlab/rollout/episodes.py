@@ -13,7 +13,7 @@ from turnlab.envs import EnvConfig
 from turnlab.notices import flag
 from turnlab.policies.memory import short_of_memory
 from turnlab.rollout.batchers import Batcher, EagerBatcher, ServerCalls
-from turnlab.rollout.time_limit import time_limit
+from turnlab.rollout.time_limit import time_limit, trying_again
 from turnlab.rollout.toolbox import Toolbox, schemas_of
 from turnlab.settings import InputError, is_number
 from turnlab.stopwatch import Stopwatch
@@ -75,6 +75,8 @@ async def _step(current: Rollout, action: Action, answer: Answer) -> Step:
         raise EnvFault(action.text)
     if action.end:  # the reply was cut off, so there is nothing to give the environment
         return Step(current.observation, end=action.end)
+    if before_step := getattr(current.env, "_before_step", None):  # a data set's grader may need the reasoning
+        before_step(current.episode.turns, action)
     step = await answer(action.text)
     for name, value in step.metrics.items():
         if not is_number(value):
@@ -137,7 +139,9 @@ class EnvRunner:
             if broken := [index for index, episode in enumerate(episodes) if episode.end is End.ENV_FAULT]:
                 for index in broken:
                     starts[index][1].setstate(first_states[index])
-                for index, episode in zip(broken, self._play([starts[index] for index in broken]), strict=True):
+                with trying_again():
+                    again = self._play([starts[index] for index in broken])
+                for index, episode in zip(broken, again, strict=True):
                     episodes[index] = episode
         return episodes
 

@@ -8,8 +8,8 @@ import asyncio
 import signal
 import threading
 import time
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache
 
@@ -29,7 +29,7 @@ class _Call:
 
 
 _calls: dict[asyncio.Task[object], _Call] = {}  # those in flight, by their episodes' tasks
-_enforced, _hung = False, 0
+_enforced, _trying_again, _hung = False, False, 0
 
 
 class _TimeUp(BaseException):
@@ -70,6 +70,17 @@ def _break_in(*_: object) -> None:
         raise _TimeUp
 
 
+@contextmanager
+def trying_again() -> Iterator[None]:
+    """Only episodes that broke down are played within this, so hangs in a row say nothing of the others."""
+    global _trying_again
+    _trying_again = True
+    try:
+        yield
+    finally:
+        _trying_again = False
+
+
 @asynccontextmanager
 async def time_limit(seconds: float | None, method: str) -> AsyncIterator[None]:
     global _hung
@@ -93,7 +104,7 @@ async def time_limit(seconds: float | None, method: str) -> AsyncIterator[None]:
         is_over = method == "close"
         fate = "had ended, and count as usual" if is_over else "are tried again, and then count as faults"
         flag("timeout", f"{cause}, in some episodes. They {fate}.")
-        _hung += call.broken_into
+        _hung += call.broken_into and not _trying_again
         if _hung >= IN_A_ROW:  # each such call holds up all the others, so a whole batch would take hours
             _hung = 0
             raise InputError(f"{cause}, {IN_A_ROW} times in a row.")

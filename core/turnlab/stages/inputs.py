@@ -52,7 +52,8 @@ class Inputs:
         return bool(self._skipped) and fingerprint_of(vars(task)) in self._skipped
 
     def training_tasks(self) -> list[Task]:
-        return [task for task in self.tasks("tasks") if not self.is_held_out(task)]
+        fingerprints = Overlap(self.job.path.parent).tasks_of(self.job)
+        return [task for task, each in zip(self.tasks("tasks"), fingerprints, strict=True) if each not in self._skipped]
 
     def _episodes(self, player: Job, held_out: bool) -> list[dict[str, Any]]:
         rows = read_lines(player.output)
