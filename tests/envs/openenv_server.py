@@ -1,6 +1,7 @@
 """Environments behind OpenEnv's own server, run by the Python that .ci/openenv builds. It prints its port."""
 
 import importlib
+import itertools
 import random
 import socket
 import sys
@@ -54,8 +55,30 @@ class Guessing(Base):
 
 
 class Unseeded(Guessing):
+    games = itertools.count()
+
     def reset(self):
-        return super().reset()
+        return Hint(hint=f"{super().reset().hint} Table {next(self.games)}.")
+
+
+class Fragile(Guessing):
+    def reset(self, seed=None):
+        if seed == 3:
+            raise ValueError("no such game")
+        return super().reset(seed)
+
+
+class Walk(Base):
+    """Each step costs 0.1, but the third reaches the goal and earns 1."""
+
+    def reset(self, seed=None):
+        self.at = 0
+        return Hint(hint="Walk.")
+
+    def step(self, action):
+        self.at += 1
+        won = self.at == 3
+        return Hint(hint="On.", done=won or action.guess == "quit", reward=1.0 if won else -0.1, metadata={"won": won})
 
 
 class Move(Action):
@@ -122,6 +145,8 @@ for name, parts, places in [
     ("single", (Guessing, Guess, Hint), None),
     ("slow", (Guessing, Guess, Hint), 4),
     ("unseeded", (Unseeded, Guess, Hint), 4),
+    ("fragile", (Fragile, Guess, Hint), 4),
+    ("walk", (Walk, Guess, Hint), 4),
     ("line", (Line, Move, Place), 4),
     ("mcp", (Adder, CallToolAction, CallToolObservation), 4),
 ]:

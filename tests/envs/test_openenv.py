@@ -8,10 +8,9 @@ from pathlib import Path
 
 import pytest
 
-from support import Saying, configured, played_by, shown_in
+from support import Saying, chat_server, configured, played_by, shown_in
 from turnlab import End, InputError, tool_call
 from turnlab.envs.standards.openenv_session import Session
-from turnlab.notices import flags_of_a_stage
 from turnlab.rollout.episodes import EnvRunner
 from turnlab.types import rng_for
 
@@ -42,7 +41,7 @@ def at(url, **settings):
 
 @pytest.mark.parametrize("name", ["echo", "guess", "single", "line", "mcp"])
 def test_check_passes(turnlab, url, name):
-    status, output = turnlab(f"check env=openenv env.url={url}/{name}/ env.max_steps=5")
+    status, output = turnlab(f"check env=openenv env.url={url}/{name}/ env.max_steps=5 env.winning_reward=1")
     assert status == 0 and "0 fault(s) in 10 tasks" in output, output
 
 
@@ -58,12 +57,77 @@ def test_a_win_is_by_reward_or_by_a_field(url):
     def end(**settings):
         return played_by(Saying("quit"), at(f"{url}/guess", **settings), 1)[0].end
 
-    assert (end(), end(winning_reward=0.25), end(success_field="metadata.won")) == (End.LOST, End.WON, End.LOST)
+    assert (end(winning_reward=0.25), end(success_field="metadata.won")) == (End.WON, End.LOST)
+    with pytest.raises(InputError, match=r"a reward of 0\.25 at the end"):
+        end()
     (episode,) = played_by(DIGITS, at(f"{url}/guess", success_field="metadata.won", options=["highest=1"]), 1)
     assert episode.success and episode.task.goal.startswith("Guess a number up to 1.")
     assert [message["content"] for message in episode.chat()] == ["", episode.task.goal, "1"]
     with pytest.raises(InputError, match="no such field"):
         end(success_field="metadata.solved")
+
+
+WALK = """
+import gem, gymnasium
+
+class Steps:
+    observation_space = action_space = gymnasium.spaces.Text(9)
+    def reset(self, seed=None, options=None):
+        if seed == 3:
+            raise ValueError("no such game")
+        self.at = 0
+        return "Walk.", {}
+    def step(self, action):
+        self.at += 1
+        won = self.at == 3
+        return "On.", 1.0 if won else -0.1, won or action == "quit", False, {"metadata": {"won": won}}
+
+class OfGymnasium(Steps, gymnasium.Env): pass
+class OfGEM(Steps, gem.Env): pass
+gymnasium.registry.pop("Walk-v0", None)
+gymnasium.register("Walk-v0", OfGymnasium)
+gem.envs.registration.ENV_REGISTRY.pop("Walk-v0", None)
+gem.register("Walk-v0", OfGEM)
+"""
+
+
+@pytest.fixture
+def walks(turnlab, url):
+    """One game, in each library."""
+    Path("walk.py").write_text(WALK)
+    ways = {name: {"env": name, "env.task": "walk:Walk-v0"} for name in ("gymnasium", "gem")}
+    return ways | {"openenv": {"env": "openenv", "env.url": f"{url}/walk"}}
+
+
+@pytest.mark.parametrize("library", ["openenv", "gymnasium", "gem"])
+def test_a_game_that_charges_for_steps_is_won_by_the_rule_that_is_named_in_every_library(walks, library):
+    def wins(**rule):
+        config = configured(**walks[library], **rule)
+        return [played_by(Saying(reply), config, 1)[0].success for reply in ("go", "quit")]
+
+    assert wins(env__winning_last_reward=1) == wins(env__success_field="metadata.won") == [True, False]
+    assert (wins(env__winning_reward=0.8), wins(env__winning_reward=0.81)) == ([True, False], [False, False])
+    with pytest.raises(InputError, match=r"a reward of -0\.1 before the end .* Set env\.success_field"):
+        wins()
+    with pytest.raises(InputError, match="Set one of them"):
+        wins(env__winning_reward=1, env__winning_last_reward=1)
+
+
+@pytest.mark.parametrize("library", ["openenv", "gymnasium", "gem"])
+def test_a_seed_that_cannot_start_is_one_fault(turnlab, url, walks, library):
+    settings = walks[library] | {"env.url": f"{url}/fragile"} if library == "openenv" else walks[library]
+    settings |= {"env.winning_last_reward": 1, "env.max_steps": 3, "env.max_faults": 0.3}
+    episodes = played_by(DIGITS, configured(**settings), 2, 3, 4)
+    assert ["no such game" in (episode.fault or "") for episode in episodes] == [False, True, False]
+    with chat_server() as server:
+        line = f"eval policy=endpoint endpoint.url={server.url} endpoint.model=m eval.tasks=4"
+        status, output = turnlab([*line.split(), *(f"{key}={value}" for key, value in settings.items())])
+    assert status == 0 and "of 3 tasks" in output, output
+
+
+def test_a_server_that_ignores_the_seed_is_played_only_if_the_user_says_so(url):
+    assert all("set env.seeded=false" in each.fault for each in played_by(DIGITS, at(f"{url}/unseeded"), 1))
+    assert played_by(DIGITS, at(f"{url}/unseeded", seeded=False), 1)[0].success
 
 
 def test_an_action_of_several_fields_is_a_tool_and_so_are_those_of_mcp(url):
@@ -75,11 +139,11 @@ def test_an_action_of_several_fields_is_a_tool_and_so_are_those_of_mcp(url):
     assert episode.chat()[0]["tools"][0]["function"]["parameters"]["required"] == ["a", "b"]
 
 
-def test_an_error_at_an_action_is_shown_counted_and_reported(url):
-    with flags_of_a_stage() as flags:
-        (episode,) = played_by(Saying("raise"), at(f"{url}/guess", max_steps=2), 1)
+def test_an_error_at_an_action_is_a_fault_unless_it_is_to_be_shown(url):
+    (episode,) = played_by(Saying("raise"), at(f"{url}/guess", max_steps=2), 1)
+    assert "illegal move. If that is how it refuses a move, set env.show_errors=true" in episode.fault
+    (episode,) = played_by(Saying("raise"), at(f"{url}/guess", max_steps=2, show_errors=True), 1)
     assert (shown_in(episode), episode.metrics["refused"]) == (["Error: illegal move"] * 2, 2)
-    assert [each["code"] for each in flags] == ["server_raised"]
 
 
 def test_a_server_that_others_have_filled_is_waited_for_or_named(url):

@@ -169,9 +169,11 @@ gymnasium.register("Echo-v0", Echo)
 """)
     env = "env=gymnasium env.task=echo:Echo-v0"
     assert "Did you mean: `Echo`" in turnlab("eval env=gymnasium env.task=echo:Ecco-v0")[1]
+    assert "do not show what a win is" in turnlab(f"check {env}")[1]
+    env += " env.winning_reward=1"
     assert "Nonsense must not win" in turnlab(f"check {env}")[1]
 
-    config = configured(env="gymnasium", env__task="echo:Echo-v0", reward__density="native")
+    config = configured(env="gymnasium", env__task="echo:Echo-v0", env__winning_reward=1, reward__density="native")
     speaker = SimpleNamespace(act=lambda rollouts, _: [Action("hi")] * len(rollouts), release=lambda: None)
     episodes = rollouts(speaker, config, [config.env.make_task(seed) for seed in (1, 2)])
     assign_rewards([episodes], config.reward, rng_for())
@@ -180,4 +182,4 @@ gymnasium.register("Echo-v0", Echo)
 
     cut_off = Path("echo.py").read_text().replace("self.steps == 2, False, {}", 'False, True, {"is_success": True}')
     Path("echo.py").write_text(cut_off.replace("Echo-v0", "Echo-v1"))
-    assert "ends it as truncated" in turnlab("check env=gymnasium env.task=echo:Echo-v1")[1]
+    assert "Nonsense must not win" in turnlab("check env=gymnasium env.task=echo:Echo-v1")[1]

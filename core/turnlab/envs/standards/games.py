@@ -13,10 +13,8 @@ import yaml
 
 from turnlab import usercode
 from turnlab.envs.base import ForeignConfig
-from turnlab.settings import InputError, setting, unknown
+from turnlab.settings import InputError, unknown
 from turnlab.types import EnvFault, Task, state_name
-
-ROUNDING = 1e-6  # by which a sum of rewards may fall short of a win
 
 
 def options_in(written: Sequence[str]) -> dict[str, Any]:
@@ -91,6 +89,8 @@ def faults_of(game: str) -> Iterator[None]:
     """A game's bug is not the user's to mend, so it costs an episode and not the run."""
     try:
         yield
+    except InputError:
+        raise
     except Exception as error:
         raise EnvFault(f"{game} raised {type(error).__name__}: {error}") from error
 
@@ -100,8 +100,6 @@ class GameConfig(ForeignConfig):
     task: str = ""  # its id, or `module:id` where importing that module registers it
     options: list[str] = field(default_factory=list)
     instructions: str = ""
-    winning_reward: float | None = None
-    max_faults: float = setting(0.3, min=0, max=1, identity=False)
 
     @abstractmethod
     def registry(self) -> dict[str, Any]:

@@ -7,15 +7,8 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
-from turnlab.envs.standards.games import (
-    ROUNDING,
-    GameConfig,
-    OwnChance,
-    faults_of,
-    options_in,
-    seed_of,
-    seeded_task,
-)
+from turnlab.envs.standards.games import GameConfig, OwnChance, faults_of, options_in, seed_of, seeded_task
+from turnlab.envs.standards.winning import ROUNDING, Referee, WinRule
 from turnlab.settings import InputError, needs_extra, pip_install
 from turnlab.types import End, Env, Observation, Step, Task
 
@@ -35,7 +28,7 @@ def _gem() -> Any:
 
 
 @dataclass
-class GEMConfig(GameConfig):
+class GEMConfig(WinRule, GameConfig):
     name: str = "gem"
 
     def registry(self) -> dict[str, Any]:
@@ -55,6 +48,7 @@ class GEMConfig(GameConfig):
             )
         if not self.task:
             raise InputError("env=gem needs env.task: an id, such as game:Sudoku-v0-easy or rg:leg_counting.")
+        self.named_rule()
         usual = self.registry()[self.game_id()].kwargs
         if rows := usual.get("dataset_name"):
             raise InputError(
@@ -111,7 +105,7 @@ class _Adapter:
         self.instructions = "\n".join(filter(None, [config.instructions, asks_for_a_box]))
 
     def reset(self, task: Task) -> Observation:
-        self.seed, self.turns, self.earned = seed_of(task), 0, 0.0
+        self.seed, self.turns, self.referee = seed_of(task), 0, Referee(self.config)
         self.chance = OwnChance(self.seed)
         with faults_of(self.config.task):
             self.game, text, suffix = self.config.begin(self.chance, self.seed)
@@ -125,20 +119,20 @@ class _Adapter:
     def step(self, action: str) -> Step:
         with self.chance.in_place(), faults_of(self.config.task):
             text, reward, terminated, truncated, info = self.game.step(action)
-        self.turns, self.earned = self.turns + 1, self.earned + float(reward)
-        text = "" if text == sys.modules["gem.utils.constants"].TERMINAL_STATE else text
-        if not (terminated or truncated):
+        self.turns += 1
+        text = "" if text == importlib.import_module("gem.utils.constants").TERMINAL_STATE else text
+        won = self.referee.is_won(reward, bool(terminated or truncated), info, self._usual_verdict(text, reward))
+        if not (won or terminated or truncated):
             return Step(_seen(text, info.get("suffix") or ""), native_reward=float(reward))
         # A question's only turn is both terminated and truncated.
-        end = End.WON if self._is_won(text) else End.LOST if terminated else End.OUT_OF_STEPS
+        end = End.WON if won else End.LOST if terminated else End.OUT_OF_STEPS
         return Step(Observation(text), end=end, native_reward=float(reward))
 
-    def _is_won(self, last_text: str) -> bool:
-        """GEM's games pay in parts along the way, so a win may earn less than 1, and a loss as much."""
-        needed = self.config.winning_reward
-        if needed is None and type(self.game).__module__.startswith("gem.envs.game_env."):
-            return last_text.startswith(WON)
-        return self.earned >= (1.0 if needed is None else needed) - ROUNDING
+    def _usual_verdict(self, text: str, reward: float) -> bool | None:
+        """Return GEM's own verdict. Its games pay in parts, so a win may earn less than 1, and a loss as much."""
+        if type(self.game).__module__.startswith("gem.envs.game_env."):
+            return text.startswith(WON)
+        return reward >= 1 - ROUNDING if self.config.is_question() else None
 
 
 def _seen(text: str, suffix: str) -> Observation:

@@ -1,22 +1,23 @@
 """Any Gymnasium environment whose observations and actions are text."""
 
 import importlib.util
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 from turnlab import usercode
 from turnlab.envs.base import USUAL_STEPS, ForeignConfig
-from turnlab.notices import flag
+from turnlab.envs.standards.games import faults_of
+from turnlab.envs.standards.winning import Referee, WinRule
 from turnlab.settings import InputError, needs_extra
-from turnlab.types import End, Env, Observation, Step, Task
+from turnlab.types import End, Env, EnvFault, Observation, Step, Task
 
 
 @dataclass
-class GymnasiumConfig(ForeignConfig):
+class GymnasiumConfig(WinRule, ForeignConfig):
     name: str = "gymnasium"
     task: str = ""  # its id, or `module:id` where importing that module registers it
     instructions: str = ""
-    winning_reward: float = 1.0
     has_progress: bool = False
 
     def resolve(self) -> None:
@@ -27,10 +28,11 @@ class GymnasiumConfig(ForeignConfig):
         import gymnasium
 
         try:
-            gymnasium.spec(self._registered())
+            spec = gymnasium.spec(self._registered())
         except gymnasium.error.Error as error:
             raise InputError(f"env.task: {error}") from error
-        self.max_steps = self.max_steps or USUAL_STEPS
+        self.named_rule()
+        self.max_steps = self.max_steps or spec.max_episode_steps or USUAL_STEPS
 
     def _registered(self) -> str:
         module, _, name = self.task.rpartition(":")
@@ -42,9 +44,10 @@ class GymnasiumConfig(ForeignConfig):
         return {"name": self.name, "task": self.task}
 
     def make_task(self, seed: int) -> Task:
-        with self.make() as env:
-            _, info = env.reset(seed=seed)
-        return Task(f"{self.task}/{seed}", str(info.get("goal", "")), {"seed": seed})
+        goal = ""  # where reset raises, its episodes are faults, which name the cause
+        with self.make() as env, suppress(Exception):
+            goal = str(env.reset(seed=seed)[1].get("goal", ""))
+        return Task(f"{self.task}/{seed}", goal, {"seed": seed})
 
     def make(self) -> Any:
         import gymnasium
@@ -63,19 +66,23 @@ class _Adapter:
         self.config, self.instructions, self.env = config, config.instructions, config.make()
 
     def reset(self, task: Task) -> Observation:
-        return self._observed(self.env.reset(seed=task.data["seed"])[0])
+        self.referee = Referee(self.config)
+        with faults_of(self.config.task):
+            seen, info = self.env.reset(seed=task.data["seed"])
+        goal = str(info.get("goal", ""))
+        if not task.goal:  # reset may have failed only when the task was made
+            self.instructions = f"{self.config.instructions}\n{goal}".strip()
+        elif goal != task.goal:
+            raise EnvFault(f"{self.config.task} gave another goal for the same seed. Its reset must use the seed")
+        return self._observed(seen)
 
     def step(self, action: str) -> Step:
-        seen, reward, terminated, truncated, info = self.env.step(action)
-        won = info.get("is_success", info.get("success", reward >= self.config.winning_reward))
-        if truncated and not terminated and info.get("is_success", info.get("success")):
-            flag(
-                "truncated_success",
-                f"{self.config.task} says that an episode succeeded, and ends it as truncated. Only one that is "
-                "terminated can be won, so it counts as out of steps.",
-            )
-        end = (End.WON if won else End.LOST) if terminated else End.OUT_OF_STEPS if truncated else None
-        return Step(self._observed(seen), info.get("progress"), end, float(reward))
+        with faults_of(self.config.task):
+            seen, reward, terminated, truncated, info = self.env.step(action)
+        said = info.get("is_success", info.get("success", None if terminated else False))
+        won = self.referee.is_won(reward, bool(terminated or truncated), info, None if said is None else bool(said))
+        end = End.WON if won else End.LOST if terminated else End.OUT_OF_STEPS if truncated else None
+        return Step(self._observed(seen), info.get("progress"), end, float(reward or 0))
 
     def _observed(self, seen: Any) -> Observation:
         if not isinstance(seen, str):

@@ -2,15 +2,16 @@
 
 import importlib.util
 import json
+from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from turnlab.calls import Schema, function_schema
 from turnlab.envs.base import USUAL_STEPS, EnvConfig
-from turnlab.envs.standards.games import ROUNDING, options_in, seed_of, seeded_task
-from turnlab.notices import flag
-from turnlab.settings import InputError, is_number, needs_extra, require_plain_url, setting, unknown
+from turnlab.envs.standards.games import options_in, seed_of, seeded_task
+from turnlab.envs.standards.winning import Referee, WinRule
+from turnlab.settings import InputError, needs_extra, require_plain_url, setting, unknown
 from turnlab.types import End, Env, EnvFault, Observation, Step, Task
 
 if TYPE_CHECKING:
@@ -21,19 +22,19 @@ UNSHOWN = ("metadata", "reward", "done")
 
 
 @dataclass
-class OpenEnvConfig(EnvConfig):
+class OpenEnvConfig(WinRule, EnvConfig):
     name: str = "openenv"
     url: str | None = None
     task: str | None = None  # a label for what the server plays, so that stored runs of another are not taken for these
     options: list[str] = field(default_factory=list)  # for its reset
     instructions: str = ""
     fields: list[str] = field(default_factory=list)  # of an observation, that the policy is shown
-    winning_reward: float | None = None
-    success_field: str | None = None
+    success_field: str | None = None  # in ids even where it is unset
+    seeded: bool = setting(True, legacy=True, added=True)  # whether a seed always gives the same start
+    show_errors: bool = setting(False, legacy=False, added=True)  # for a server that raises at an illegal move
     sessions: int = setting(16, min=1, identity=False)
     timeout: float = setting(60.0, above=0, identity=False)
     queue_timeout: float = setting(600.0, min=0, identity=False)
-    max_faults: float = setting(0.3, min=0, max=1, identity=False)
 
     def resolve(self) -> None:
         if not importlib.util.find_spec("websockets"):
@@ -41,14 +42,14 @@ class OpenEnvConfig(EnvConfig):
         if not self.url:
             raise InputError("env=openenv needs env.url: a server's address, such as http://localhost:8000.")
         require_plain_url("env.url", self.url)
-        if self.success_field and self.winning_reward is not None:
-            raise InputError("env.success_field and env.winning_reward each say what a win is. Set one of them.")
+        self.named_rule()
         if "seed" in options_in(self.options):
             raise InputError("env.options cannot set seed: each task is a seed of its own.")
         self.url, self.max_steps = self.url.rstrip("/"), self.max_steps or USUAL_STEPS
 
     def task_settings(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in ("name", "url", "task", "options", "fields", "success_field")}
+        names = ("name", "url", "task", "options", "fields", "success_field")
+        return {name: getattr(self, name) for name in names} | ({} if self.seeded else {"seeded": False})
 
     def task_means(self) -> dict[str, Any]:
         return {"timeout": self.timeout, "queue_timeout": self.queue_timeout}
@@ -73,13 +74,14 @@ class OpenEnvConfig(EnvConfig):
         return schema_at(str(self.url), self.timeout)
 
     def make_task(self, seed: int) -> Task:
-        env = _Adapter(self)
-        try:
-            first = env.begin(seed)
-        finally:
-            env.close()
+        goal = ""  # where this seed fails, its episodes are faults, which name the cause
+        if self.seeded:
+            with closing(_Adapter(self)) as env:
+                env.connect()  # a server that is gone says nothing about the seed, so no task is stored
+                with suppress(EnvFault):
+                    goal = env.begin(seed).text
         # A server may keep all that sets two tasks apart to itself, so none are taken to be alike.
-        return seeded_task(self.task or "openenv", seed, first.text, seed)
+        return seeded_task(self.task or "openenv", seed, goal, seed)
 
     def open(self) -> Env:
         return _Adapter(self)
@@ -98,32 +100,41 @@ class _Adapter:
     _asks_goal = True
 
     def __init__(self, config: OpenEnvConfig) -> None:
-        self.config, self.instructions = config, config.instructions
+        self.config = config
         self.session: Session | None = None
         self.native_tools: list[Schema] = []
-        self.earned, self.refusals, self._closed = 0.0, 0, False
+        self.referee, self.refusals, self._closed = Referee(config), 0, False
 
     def reset(self, task: Task) -> Observation:
-        if (first := self.begin(seed_of(task))).text != task.goal:
-            flag(
-                "unseeded_server",
-                f"{self.config.url} began a task differently from before. Either it ignores the seed, so that a "
-                "group's episodes share no task, or it now plays something else, and needs another env.task.",
+        self.instructions = self.config.instructions
+        self.connect()
+        first = self.begin(seed_of(task))
+        if task.goal and first.text != task.goal:
+            raise EnvFault(
+                f"{self.config.url} began a task differently from before. If it now plays something else, change "
+                "env.task. If it shows a time or an id, leave that out with env.fields. If it draws its own tasks, "
+                "set env.seeded=false; no task is then held out for the test"
             )
         return first
 
-    def begin(self, seed: int) -> Observation:
-        from turnlab.envs.standards.openenv_session import Refused, join_queue
+    def connect(self) -> None:
+        from turnlab.envs.standards.openenv_session import join_queue
 
+        config = self.config
+        self.session = join_queue(str(config.url), config.timeout, config.queue_timeout, lambda: self._closed)
+        if self._closed:  # while it waited
+            self.close()
+
+    def begin(self, seed: int) -> Observation:
+        from turnlab.envs.standards.openenv_session import Refused
+
+        assert self.session
         config, action = self.config, self.config.schema["action"]
         fields = {name: own for name, own in action.get("properties", {}).items() if name != "metadata"}
         self.is_mcp = "tool_name" in fields and "arguments" in fields
         is_text = [own.get("type") for own in fields.values()] == ["string"]
         self.text_field = next(iter(fields)) if is_text else None
 
-        self.session = join_queue(str(config.url), config.timeout, config.queue_timeout, lambda: self._closed)
-        if self._closed:  # while it waited
-            self.close()
         try:
             first = self.session.ask("reset", options_in(config.options) | {"seed": seed})
             if self.is_mcp:
@@ -153,29 +164,15 @@ class _Adapter:
         assert self.session
         try:
             answer = self.session.ask("step", action)
-        except Refused as refusal:  # many environments raise at an illegal move, so it counts against the policy
+        except Refused as refusal:
+            if not refusal.is_invalid and not self.config.show_errors:
+                advice = "If that is how it refuses a move, set env.show_errors=true"
+                raise EnvFault(f"{self.config.url} raised an error in a step: {refusal}. {advice}") from refusal
             self.refusals += 1
-            if not refusal.is_invalid:
-                flag("server_raised", "the server raised an error in some steps, and the policy was shown it.")
             return Step(Observation(f"Error: {refusal}"), native_reward=0.0, metrics={"refused": self.refusals})
-        seen, reward = answer["observation"], answer.get("reward") or 0.0
-        if not is_number(reward):
-            raise EnvFault(f"{self.config.url} gave the reward {reward!r:.40}")
-        self.earned += reward
-        is_over = bool(answer.get("done"))
-        end = End.WON if self._is_won(seen, is_over) else End.LOST if is_over else None
-        return Step(Observation(self._text(seen)), None, end, float(reward), {"refused": self.refusals})
-
-    def _is_won(self, seen: Any, is_over: bool) -> bool:
-        if not (path := self.config.success_field):
-            needed = self.config.winning_reward
-            return is_over and self.earned >= (1.0 if needed is None else needed) - ROUNDING
-        for name in path.split("."):
-            seen = seen.get(name, ...) if isinstance(seen, dict) else ...
-        if is_over and seen not in (True, False, None):
-            found = "no such field" if seen is ... else f"{seen!r:.40} there, and not true or false"
-            raise InputError(f"env.success_field={path}: an episode's last observation has {found}.")
-        return seen in (True, 1)
+        seen, reward, is_over = answer["observation"], answer.get("reward"), bool(answer.get("done"))
+        end = End.WON if self.referee.is_won(reward, is_over, seen) else End.LOST if is_over else None
+        return Step(Observation(self._text(seen)), None, end, float(reward or 0), {"refused": self.refusals})
 
     def _text(self, seen: dict[str, Any]) -> str:
         if self.is_mcp and not self.config.fields:

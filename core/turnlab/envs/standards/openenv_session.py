@@ -94,7 +94,9 @@ class Session:
             with suppress(ConnectionClosed):  # it may have said why
                 self._socket.send(json.dumps({"type": kind} | ({} if data is None else {"data": data})))
             answer = json.loads(self._socket.recv(self.timeout))
-            kind_of_answer, content = answer["type"], answer["data"]
+            kind_of_answer, content = answer["type"], dict(answer["data"])
+            if kind_of_answer != "error" and kind != "state":
+                content["observation"] = dict(content["observation"])
         except TimeoutError as error:
             raise EnvFault(f"{self.url} did not answer {kind} within env.timeout={self.timeout:g} seconds") from error
         except ConnectionClosed as error:

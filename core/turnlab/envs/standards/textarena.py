@@ -4,7 +4,8 @@ import importlib.util
 from dataclasses import dataclass, field
 from typing import Any
 
-from turnlab.envs.standards.games import ROUNDING, GameConfig, OwnChance, faults_of, seed_of, seeded_task
+from turnlab.envs.standards.games import GameConfig, OwnChance, faults_of, seed_of, seeded_task
+from turnlab.envs.standards.winning import ROUNDING
 from turnlab.settings import InputError, needs_extra
 from turnlab.types import End, Env, EnvFault, Observation, Step, Task
 
@@ -16,6 +17,7 @@ OPENING = "Begin."  # the first observation, where a game shows nothing but its 
 @dataclass
 class TextArenaConfig(GameConfig):
     name: str = "textarena"
+    winning_reward: float | None = None  # a game pays once, at its end
     actions: list[str] = field(default_factory=list)  # for random play: TextArena has no way to list them
 
     def registry(self) -> dict[str, Any]:
