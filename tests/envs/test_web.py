@@ -228,7 +228,7 @@ def test_too_many_faults_fail_the_command(web, turnlab):
     settings = web.settings(check, check | {"url": "__SHOPPING__/busy"}, rate="null", max_steps=1, blocked="null")
     web.site.pages["/"] = (200, '<a href="/next">Next</a>', {})
     words = ["eval", "env=web", "policy=random", *(f"env.{key}={value}" for key, value in settings.items())]
-    status, output = turnlab(words)
+    status, output = turnlab([*words, "env.max_faults=0.3"])
     assert (status, "1 of 2 episodes broke down, above env.max_faults=0.3" in output) == (1, True), output
     status, output = turnlab([*words, "env.max_faults=0.5"])
     assert (status, "Success: 100.0% of 1 tasks" in output) == (0, True), output

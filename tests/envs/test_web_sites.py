@@ -15,7 +15,7 @@ SERVE = f"{sys.executable} -m http.server --bind 127.0.0.1 {{port}}"
 HOLDER = """
 import sys, pathlib
 from turnlab.envs.web.sites import Running, Setup
-site = Running(Setup((sys.argv[1],), True, sys.argv[2] or None, None, "echo stop >> log", pathlib.Path(), 30))
+site = Running(Setup((sys.argv[1],), True, sys.argv[2] or None, "true", "echo stop >> log", pathlib.Path(), 30))
 print(site.port, flush=True)
 input()
 """
@@ -67,6 +67,16 @@ def test_a_site_stops_when_its_run_is_killed(tmp_path):
         run.kill()
     wait_for(lambda: not answers(port))
     assert (tmp_path / "log").read_text() == "stop\n"
+
+
+def test_runs_with_a_server_each_and_the_same_data_take_turns(tmp_path):
+    with holder(tmp_path, "http://127.0.0.1:{port}", SERVE) as first:
+        assert first.stdout.readline().strip().isdecimal()
+        with holder(tmp_path, "http://127.0.0.1:{port}", SERVE) as second:
+            assert "finish with the data that env.reset restores" in second.stdout.readline()
+            first.kill()
+            assert second.stdout.readline().strip().isdecimal()
+            second.kill()
 
 
 def test_a_second_run_waits_until_the_first_has_stopped_a_shared_site(tmp_path):

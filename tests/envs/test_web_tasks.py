@@ -50,7 +50,8 @@ def test_all_that_is_missing_is_named_before_anything_starts(outside_data, turnl
     assert "./.auth/reddit_state.json" in said
     assert not list(tmp_path.iterdir())
 
-    config = configured(env="web", env__data=str(outside_data / "webarena-lite.json"), env__task="map", judge="tiny")
+    data = str(outside_data / "webarena-lite.json")
+    config = configured(env="web", env__data=data, env__task="map", env__reset="true", judge="tiny")
     assert (config.eval.tasks, config.env.sites, config.env.at_once()) == (26, "MAP=http://map.invalid:3000", 1)
 
 
@@ -93,6 +94,26 @@ def test_a_bad_task_is_named_and_nothing_in_it_runs(tmp_path, monkeypatch, chang
     with pytest.raises(InputError, match=f"line 2: .*{cause}"):
         read_tasks(written(tmp_path, good, good | change))
     assert not (tmp_path / "ran").exists()
+
+
+@pytest.mark.parametrize(
+    ("task", "settings"),
+    [
+        ({"url": "__SHOP__/"}, {"env__sites": "SHOP=http://a.invalid"}),
+        ({}, {"env__start": "true"}),
+        (program(), {}),
+        ({"storage_state": "tasks.jsonl"}, {}),
+    ],
+)
+def test_a_site_that_may_have_state_needs_a_reset_or_the_user_s_word(tmp_path, task, settings):
+    data = written(tmp_path, {"goal": "Go", "url": "http://a.invalid", "eval": ANSWERED} | task)
+    settings = settings | {"env": "web", "env__data": data}
+    with pytest.raises(InputError, match=r"No env\.reset .* env\.stateful=false"):
+        configured(**settings)
+    assert configured(**settings, env__reset="true").env.at_once() == 1
+    assert configured(**settings, env__stateful=False).env.at_once() == 8
+    with pytest.raises(InputError, match="in the middle of other episodes"):
+        configured(**settings, env__reset="true", env__stateful=False)
 
 
 def test_training_tasks_are_apart_from_test_tasks(tmp_path):

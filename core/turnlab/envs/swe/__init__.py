@@ -38,7 +38,6 @@ class SWEConfig(ListedConfig):
     install: str | None = setting(None, legacy=None, added=True)  # a command that is run before the tests
     syntax: str = setting("json", choices=("json", "native"), legacy="json", added=True)
     copies: int = setting(16, min=1, identity=False)
-    max_faults: float = setting(0.3, min=0, max=1, identity=False)
 
     def resolve(self) -> None:
         if not self.data:

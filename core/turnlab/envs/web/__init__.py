@@ -42,7 +42,6 @@ class WebConfig(BrowserConfig, ListedConfig):
     height: int = setting(720, min=100, max=4000)
     pages: int = setting(8, min=1)
     timeout: float = setting(60.0, above=0, identity=False)
-    max_faults: float = setting(0.3, min=0, max=1, identity=False)
 
     def resolve(self) -> None:
         if not self.data:
@@ -69,7 +68,8 @@ class WebConfig(BrowserConfig, ListedConfig):
         self.sites = " ".join(f"{name}={address}" for name, address in sorted(addresses.items()))
         self.addresses()
         if self.stateful is None:
-            self.stateful = bool(named or self.start or self.reset or self.stop)
+            changes = any(task.data["log_in"] or "program_html" in (task.data["eval"] or {}) for task in self._tasks())
+            self.stateful = bool(named or changes or self.start or self.reset or self.stop)
 
     def _files(self) -> tuple[str | None, str | None]:
         return self.data, self.train_data
@@ -124,8 +124,18 @@ class WebConfig(BrowserConfig, ListedConfig):
             yield f"No judge for {count} of the {len(tasks)} tasks. Name one, as judge=MODEL or judge=endpoint."
         elif not judged and reworded:
             yield "No judge for the writer's tasks. Name one, as judge=MODEL or judge=endpoint."
+        if self.stateful and not self.reset:
+            yield (
+                "No env.reset for a site that may have state, so one episode's changes could win a later one. Give a "
+                "command that restores the site; or set env.stateful=false, if no episode can change it."
+            )
+        if self.reset and not self.stateful:
+            yield "With env.stateful=false, env.reset would run in the middle of other episodes. Unset one of them."
         if processes > 1 and self.stateful and not self.site().own:
-            yield f"train.processes={processes} would share a site that has state. Give its address a {PORT}."
+            yield (
+                f"train.processes={processes} would share a site that has state. Put {PORT} in its address, and in the "
+                "names of the files that env.reset restores."
+            )
 
     def listed(self) -> Mapping[str, Sequence[Task]]:
         return {"test": self._read(self.data), **self.divided(self._read(self.train_data))}

@@ -15,7 +15,7 @@ from pathlib import Path
 
 from turnlab.envs.web.hosts import Place, place
 from turnlab.settings import InputError
-from turnlab.types import EnvFault
+from turnlab.types import EnvFault, state_name
 
 PORT = "{port}"
 # It waits for its input to close, so the site stops even if this process is killed. It holds the locks until then.
@@ -35,8 +35,8 @@ class Setup:
 
     @property
     def own(self) -> bool:
-        """Whether each process starts a copy of its own."""
-        return all(PORT in address for address in self.addresses)
+        """Whether each process starts a copy of its own, with data of its own."""
+        return all(PORT in text for text in (*self.addresses, self.reset or PORT))
 
 
 class Running:
@@ -46,22 +46,24 @@ class Running:
             self.port = str(free.getsockname()[1])
         with self.held:
             self._log = self.held.enter_context(tempfile.TemporaryFile("a+b"))  # noqa: SIM115
-            shared = {place(address) for address in setup.addresses if PORT not in address and setup.stateful}
-            self._start([self._lock(where) for where in sorted(filter(None, shared))])
+            places = {place(address) for address in setup.addresses if PORT not in address and setup.stateful}
+            shared = dict(sorted(map(_lock_of, filter(None, places))))
+            if setup.stateful and not setup.own and not shared:  # each has a server, and all have the same files
+                shared = {state_name(str(setup.folder), setup.reset): "the data that env.reset restores"}
+            self._start([self._lock(name, what) for name, what in shared.items()])
             self.held = self.held.pop_all()
 
     def filled(self, text: str) -> str:
         return text.replace(PORT, self.port)
 
-    def _lock(self, where: Place) -> int:
-        host = socket.gethostname() if re.fullmatch(r"localhost|127\.[\d.]+|::1", where[0]) else where[0]
+    def _lock(self, name: str, what: str) -> int:
         folder = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "turnlab" / "sites"
         folder.mkdir(parents=True, exist_ok=True)
-        file = self.held.enter_context((folder / f"{host}-{where[1]}.lock").open("a"))
+        file = self.held.enter_context((folder / f"{name}.lock").open("a"))
         try:
             fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
-            print(f"Waiting for another run to finish with {where[0]}:{where[1]}.", flush=True)
+            print(f"Waiting for another run to finish with {what}.", flush=True)
             fcntl.flock(file, fcntl.LOCK_EX)
         return file.fileno()
 
@@ -121,6 +123,12 @@ class Running:
             raise EnvFault(f"env.reset did not end within env.hook_timeout.{self._said()}") from error
         finally:
             _end(hook)
+
+
+def _lock_of(where: Place) -> tuple[str, str]:
+    """Return the name of a site's lock, and the site's name for messages."""
+    host = socket.gethostname() if re.fullmatch(r"localhost|127\.[\d.]+|::1", where[0]) else where[0]
+    return f"{host}-{where[1]}", f"{where[0]}:{where[1]}"
 
 
 def _end(process: subprocess.Popen[bytes]) -> None:
