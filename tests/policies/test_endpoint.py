@@ -1,12 +1,15 @@
 """Failures that a real server will not produce on demand. tests/cluster/test_vllm.py has the real one."""
 
+import json
+import threading
 import time
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 
-from support import REPLY, chat_server, configured, replying, rollouts
+from support import REPLY, chat_server, configured, played_by, replying, rollouts
 from turnlab.policies.aux_model import AuxModel
 from turnlab.policies.endpoint import EndpointPolicy
 from turnlab.settings import InputError
@@ -23,6 +26,56 @@ def played(server, tasks, **settings):
     settings = {"endpoint__url": server.url, "endpoint__model": "m", "env__max_steps": 1} | settings
     config = configured(policy="endpoint", **settings)
     return rollouts(EndpointPolicy(config.endpoint, config.context, 9), config, tasks)
+
+
+class Gemini(BaseHTTPRequestHandler):
+    """Refuses `seed`, and a call that comes back without its id or its signature. It calls two tools in each reply."""
+
+    def do_POST(self):
+        self.server.requests.append(request := json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
+        replies = [message for message in request["messages"] if message["role"] == "assistant"]
+        answered = [message["tool_call_id"] for message in request["messages"] if message["role"] == "tool"]
+        error = 'Invalid JSON payload received. Unknown name "seed": Cannot find field.' * ("seed" in request)
+        if [reply["tool_calls"] for reply in replies] != [self.calls(turn) for turn in range(len(replies))]:
+            error = "Function call is missing a thought_signature in functionCall parts."
+        if answered != [call["id"] for reply in replies for call in reply["tool_calls"]]:
+            error = "A function response has no call."
+        message = {"role": "assistant", "reasoning_content": "Hm.", "tool_calls": self.calls(len(replies))}
+        self.send_response_only(400 if error else 200)
+        self.end_headers()
+        body = [{"error": {"message": error}}] if error else {"choices": [{"message": message}]}
+        self.wfile.write(json.dumps(body).encode())
+
+    def calls(self, turn):
+        call = {"type": "function", "function": {"name": "look", "arguments": '{ "far":true }'}}
+        signature = {"extra_content": {"google": {"thought_signature": f"signed {turn}"}}}
+        return [call | {"id": f"a{turn}"} | signature, call | {"id": f"b{turn}"}]
+
+
+@pytest.mark.parametrize("context", [{}, {"context__reasoning": False, "context__k": 1}])
+def test_a_server_like_gemini_s_gets_no_seed_and_its_own_messages_back(turnlab, context):
+    Path("tools.py").write_text(
+        'def look(far: bool) -> str:\n    """Look.\n\n    Args:\n        far: How."""\n    return "Fog."'
+    )
+    Path("rows.jsonl").write_text('{"prompt": "A?", "answer": "a"}\n{"prompt": "B?", "answer": "b"}\n')
+    with ThreadingHTTPServer(("127.0.0.1", 0), Gemini) as server:
+        server.requests, url = [], f"http://127.0.0.1:{server.server_port}"
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        env = {"env": "dataset", "env__data": "rows.jsonl", "env__tools": "tools:look", "env__max_steps": 3}
+        config = configured(policy="endpoint", endpoint__url=url, endpoint__model="m", **env, **context)
+        episodes = played_by(EndpointPolicy(config.endpoint, config.context, 9), config, 1, 2)
+        server.shutdown()
+    assert [(episode.fault, len(episode.turns)) for episode in episodes] == [(None, 3)] * 2
+    assert ["seed" in request for request in server.requests] == [True] + [False] * 6
+    reply = next(message for message in server.requests[-1]["messages"] if message["role"] == "assistant")
+    assert reply.get("reasoning_content") == (None if context else "Hm.")
+
+
+def test_an_error_that_only_repeats_the_seed_does_not_drop_it(server, tasks):
+    refusal = (400, {"error": "bad image", "input": {"seed": 1}})
+    server.script = [(200, REPLY), refusal, refusal]
+    played(server, tasks[:3], endpoint__concurrency=1)
+    assert ["seed" in request for request in server.requests[:4]] == [True, True, False, True]
 
 
 def test_concurrency_is_bounded_and_the_window_applies(server, tasks):

@@ -7,7 +7,9 @@ import threading
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from itertools import count
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import requests
 from requests.adapters import HTTPAdapter, Retry
@@ -52,23 +54,34 @@ def _with_images(message: dict[str, Any]) -> dict[str, Any]:
     return {"role": message["role"], "content": [*parts, *text]}
 
 
-def _without(fields: dict[str, Any], name: str) -> dict[str, Any]:
-    return {key: value for key, value in fields.items() if key != name}
+def _without(fields: dict[str, Any], *names: str) -> dict[str, Any]:
+    return {key: value for key, value in fields.items() if key not in names}
 
 
-def _with_tool_roles(window: Chat) -> Chat:
-    messages: Chat = []
-    calls_so_far = 0
-    for message in window:
-        if message["role"] == "assistant":
-            reasoning, content, calls = parts_of(message["content"])
-            messages.append(call_message(reasoning + content, calls, first=calls_so_far))
-            calls_so_far += len(calls)
-            for call in messages[-1].get("tool_calls", ()):
-                call["function"]["arguments"] = json.dumps(call["function"]["arguments"], ensure_ascii=False)
-        else:
-            messages += answers_to(messages[-1], message) if calls_so_far else [message]
-    return messages
+def _as_received(ours: dict[str, Any], received: dict[str, Any], context: ContextConfig) -> dict[str, Any]:
+    """Return a reply as the server wrote it, since it may need its own ids and signatures back.
+
+    `ours` is the reply as turnlab would write it. It stands in where the action is hidden or its calls were unreadable.
+    """
+    calls, our_calls = received.get("tool_calls") or [], ours.get("tool_calls", [])
+    if not context.actions or len(calls) != len(our_calls) or not (calls or received.get("content")):
+        return ours
+    message = {"role": "assistant"} | received
+    if not calls:
+        message.pop("tool_calls", None)  # vLLM writes an empty list, which others refuse
+    else:  # a few servers leave out the id
+        message["tool_calls"] = [own | call for own, call in zip(our_calls, calls, strict=True)]
+    if not context.reasoning:
+        message = _without(message, *REASONING_FIELDS) | {"content": ours["content"]}
+    return message
+
+
+def _with_tool_role(reply: str, first: int) -> dict[str, Any]:
+    reasoning, content, calls = parts_of(reply)
+    message = call_message(reasoning + content, calls, first)
+    for call in message.get("tool_calls", ()):
+        call["function"]["arguments"] = json.dumps(call["function"]["arguments"], ensure_ascii=False)
+    return message
 
 
 def _with_calls(content: str, calls: list[Any]) -> str:
@@ -80,7 +93,7 @@ def _with_calls(content: str, calls: list[Any]) -> str:
 
 
 def _action_of(choice: dict[str, Any]) -> Action:
-    if choice.get("finish_reason") == "content_filter":
+    if str(choice.get("finish_reason")).startswith("content_filter"):
         return Action("the server's content filter withheld a reply", end=End.ENV_FAULT)
     message = choice["message"]
     reasoning, text = split_reasoning(message.get("content") or "")
@@ -101,7 +114,8 @@ class EndpointPolicy:
         self.config, self.context, self.limit = config, context, {"max_tokens": max_new_tokens}
         self.key = os.environ.get(config.key_variable, "").strip()
         self.session, self.answered, self.patient = requests.Session(), patient, patient
-        self.takes_temperature = True
+        self.refused_fields: set[str] = set()  # of a request, which this server does not take
+        self._received: WeakKeyDictionary[Rollout, dict[int, dict[str, Any]]] = WeakKeyDictionary()  # by turn
         self.refusal: str | None = None  # why the first request failed
         self.concurrency, self._first = config.concurrency, threading.Lock()
         retry = _Retry(
@@ -145,28 +159,34 @@ class EndpointPolicy:
         if response.status_code in (400, 413, *PASSING):
             return Action(said, end=End.ENV_FAULT)
         try:
-            action = _action_of(response.json()["choices"][0])
+            action = _action_of(choice := response.json()["choices"][0])
         except (ValueError, LookupError, TypeError, AttributeError):
             hint = f" The key is read from {self.config.key_variable}." if response.status_code in (401, 403) else ""
             raise InputError(said + hint) from None
         self.answered = True
+        self._received.setdefault(rollout, {})[len(rollout.episode.turns)] = choice.get("message") or {}
         return action
 
     def _conversation(self, rollout: Rollout) -> dict[str, Any]:
         window, tools = windowed(rollout.chat(), self.context), rollout.episode._tools
         is_native = tools and self.context.native_tools is not False
-        if tools:
-            window = _with_tool_roles(window) if is_native else with_tools_in_prose(window, tools)
-        messages = [
-            _with_images(message) if "images" in message else _without(message, "results")
-            for message in window
-            if message["content"] or message["role"] != "system"
-        ]
+        received, turns, calls_so_far = self._received.get(rollout, {}), count(), 0
+        messages: Chat = []
+        for message in with_tools_in_prose(window, tools) if tools and not is_native else window:
+            if message["role"] == "assistant":
+                ours = _with_tool_role(message["content"], calls_so_far) if is_native else message
+                messages.append(_as_received(ours, received.get(next(turns), {}), self.context))
+                calls_so_far += len(ours.get("tool_calls", ()))
+            elif calls_so_far:
+                messages += answers_to(messages[-1], message)
+            elif message["content"] or message["role"] != "system":
+                messages.append(_without(message, "results"))
+        messages = [_with_images(each) if each["role"] == "user" and "images" in each else each for each in messages]
         offered = [tool | {"function": _without(tool["function"], "return")} for tool in tools]  # no part of the API
         return {"messages": messages} | ({"tools": offered} if is_native else {})
 
     def _post(self, body: dict[str, Any]) -> requests.Response:
-        limit, body = self.limit, body if self.takes_temperature else _without(body, "temperature")
+        limit, body = self.limit, _without(body, *self.refused_fields)
         response = self.session.post(
             f"{str(self.config.url).rstrip('/')}/chat/completions",
             json=body | limit,
@@ -184,8 +204,12 @@ class EndpointPolicy:
                     "set eval.temperature=1."
                 )
             flag("no_temperature", f"{self.config.model} takes no temperature, so it samples at its own.")
-            self.takes_temperature = False
+            self.refused_fields.add("temperature")
             return self._post(body)
+        if response.status_code in (400, 422) and "seed" in body and "seed" in response.text:
+            response = self._post(_without(body, "seed"))
+            if response.ok:  # or else the error was about something else, and only repeated the request
+                self.refused_fields.add("seed")
         return response
 
     def _redacted(self, text: str) -> str:
