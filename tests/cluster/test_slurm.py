@@ -128,6 +128,42 @@ def test_a_bad_partition_or_a_job_that_always_dies_is_named(turnlab):  # L3
     assert (status, output.count("ended, and so did its steward. (log: ")) == (1, 2)
 
 
+def test_under_gpus_per_task_each_process_sees_its_job_s_gpus(turnlab):
+    Path("seen.py").write_text(
+        "import os\n"
+        "from turnlab.envs.corridor import Corridor\n"
+        "class Seen(Corridor):\n"
+        "    def reset(self, task):\n"
+        "        if 'LOCAL_RANK' in os.environ:\n"
+        f"            with open('{Path.cwd()}/seen', 'a') as file:\n"
+        "                print(os.environ['LOCAL_RANK'], os.environ['CUDA_VISIBLE_DEVICES'], file=file)\n"
+        "        return super().reset(task)\n"
+    )
+    keys = "env=seen:Seen seeds=1 train.updates=1 train.processes=2 algo.group_size=4 policy.device=cpu"
+    status, output = turnlab(f"study=s.yaml {keys} launcher=slurm launcher.sbatch.gpus-per-task=1")
+    assert status == 0, output
+    assert set(Path("seen").read_text().splitlines()) == {"0 0,1", "1 0,1"}
+
+
+@pytest.mark.parametrize("keys", ["", "train.processes=2 train.parallel=fsdp"])
+def test_a_warm_start_goes_on_in_the_next_job(turnlab, keys):  # T11
+    study = f"study=s.yaml seeds=1 train.updates=0 sft.demos=6 sft.epochs=12 sft.batch_size=3 {keys}"
+    assert turnlab(f"{study} train.checkpoint_seconds=0 launcher=slurm detach=true")[0] == 0
+    (checkpoint,) = wait_for(lambda: list(Path().glob("results/runs/sft-*/checkpoint.pt")))
+    (job,) = (job for job, stages in state().jobs.items() if checkpoint.parent.name in stages)
+    subprocess.run(["scancel", "--full", "--signal=TERM", job], check=True)
+    wait_for(lambda: list(Path("reports").rglob("index.html")))
+    assert "resumed from" in checkpoint.with_name("log.txt").read_text()
+    assert turnlab(f"{study} out=whole")[0] == 0
+    assert column(".", "weights_sha256") == column("whole", "weights_sha256")
+
+
+@pytest.mark.exhaustive
+def test_a_stage_that_cannot_resume_and_outlasts_its_job_is_not_started_again(turnlab):
+    status, output = turnlab(["eval", "eval.tasks=2", "launcher=slurm", "launcher.time=1", "launcher.setup=sleep 300"])
+    assert status == 1 and "ended as TIMEOUT, and 1 job(s) in a row saved no progress. Raise launcher.time" in output
+
+
 def test_a_search_whose_driver_is_a_job(turnlab):  # L8
     with Path("s.yaml").open("a") as study:
         study.write("search: {seeds: [9], space: {algo.lr: {log: [1e-5, 1e-3]}}}")

@@ -1,3 +1,6 @@
+import json
+from pathlib import Path
+
 import pytest
 
 from support import configured, rollouts, tiny
@@ -5,6 +8,7 @@ from toy_models import CHATML, CHATML_MARKERS, play, policy_saying, tokenizer_of
 from turnlab.notices import flags_of_a_stage
 from turnlab.policies.scripted import ScriptedPolicy
 from turnlab.settings import InputError
+from turnlab.training.checkpoints import Checkpoint
 from turnlab.training.config import SFTConfig
 from turnlab.training.warm_start import warm_start
 
@@ -22,6 +26,33 @@ def test_trl_trains_on_the_actions_alone(tasks):  # T3
     assert warm_start(policy, chats, SFTConfig(batch_size=len(chats)), 0) == pytest.approx(before, rel=1e-4)
     assert loss() < before
     assert not policy.model.training
+
+
+TRAINS = {
+    "sft": "train train.updates=0 train.validation_tasks=0 eval.tasks=1 sft.demos=5 sft.epochs=2 sft.batch_size=2",
+    "judge": "judge judge=tiny judge.data=labels.jsonl judge.epochs=1 judge.batch_size=4 judge.lora_rank=2",
+}
+
+
+@pytest.mark.parametrize("kind", TRAINS)
+def test_supervised_training_that_is_stopped_resumes_and_gives_the_same_weights(turnlab, monkeypatch, kind):  # T11
+    rows = ({"goal": f"Go {number}", "success": number % 2 == 0, "messages": CHAT} for number in range(30))
+    Path("labels.jsonl").write_text("".join(f"{json.dumps(row)}\n" for row in rows))
+    line, save, saved = f"{TRAINS[kind]} train.checkpoint_seconds=0", Checkpoint.save, []
+
+    def save_and_stop_at_the_fourth(checkpoint):
+        save(checkpoint)
+        saved.append(len(checkpoint.parts["sft"].losses))
+        if saved == [1, 2, 3, 4]:
+            raise RuntimeError("stopped")
+
+    assert turnlab(f"{line} out=whole")[0] == 0
+    monkeypatch.setattr(Checkpoint, "save", save_and_stop_at_the_fourth)
+    assert [turnlab(f"{line} out=parts")[0] for _ in range(2)] == [1, 0]
+    assert saved[:5] == [1, 2, 3, 4, 5]
+    whole, parts = (json.loads(next(Path(out).rglob(f"{kind}-*/done.json")).read_text()) for out in ("whole", "parts"))
+    assert (whole["weights_sha256"], whole["loss"]) == (parts["weights_sha256"], parts["loss"])
+    assert not list(Path().rglob("checkpoint.pt"))
 
 
 def test_a_demonstration_too_long_for_the_model_is_refused_not_cut():
@@ -69,11 +100,10 @@ def test_a_stop_token_that_lora_cannot_learn_is_refused_and_one_not_learnt_is_po
 
 
 def test_a_reply_that_the_model_could_not_write_in_play_is_named():
-    with flags_of_a_stage() as flags:
+    with pytest.raises(InputError, match="in play it would be cut there"):
         warm_start(
             base_model("\n", "go", "\n", template=None), [[GO[0], GO[1] | {"content": "go\ngo"}]], SFTConfig(), 0
         )
-    assert [each["code"] for each in flags] == ["stop_text_in_reply"]
     policy = base_model("\n", "go", template=trl_template("qwen3_5_nothink"))
     with pytest.raises(InputError, match=r"Set context\.thinking=true"):
         warm_start(policy, [[GO[0], GO[1] | {"content": "<think>Hm.</think>go"}]], SFTConfig(), 0)

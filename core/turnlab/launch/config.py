@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass, field
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -28,6 +29,14 @@ SLURM_ONLY = (
 )
 SLURM_TIME = re.compile(r"(\d+-)?\d+(:\d+){0,2}")
 MEMORY_OPTIONS = ("mem", "mem-per-cpu", "mem-per-gpu")  # sbatch takes only one of them
+# The sbatch options that would break a job once it had waited in the queue, each with what to do instead.
+RESERVED_OPTIONS = {
+    "ntasks(-per-.*)?": "Set train.processes",
+    "nodes": "Set launcher.nodes",
+    "cpus-per-gpu": "Set launcher.threads",
+    "gpu-bind|tres-bind|tres-per-task": "Set launcher.gpus; each process must see all its job's GPUs on the node",
+    "array|wrap|output|error": "Leave it out",
+}
 # On an H100 torch prefers cuDNN's attention, which builds a plan for each new shape, and ours are nearly all new.
 NO_CUDNN_ATTENTION = {"TORCH_CUDNN_SDPA_DEPRIORITIZED": "1"}
 
@@ -73,7 +82,7 @@ class LauncherConfig:
     @property
     def asks_for_gpus(self) -> bool:
         by_name = any(name.startswith("gpus") for name in self.sbatch)
-        return bool(self.gpus) or by_name or "gpu" in f"{self.sbatch.get('gres')} {self.sbatch.get('tres-per-task')}"
+        return bool(self.gpus) or by_name or "gpu" in str(self.sbatch.get("gres"))
 
     @property
     def memory_option(self) -> str | None:
@@ -89,7 +98,11 @@ def launcher_config(given: Settings) -> LauncherConfig:
     settings = dict(given)
     if profile := settings.pop("launcher.profile", None):
         settings = {"launcher": "slurm"} | _profile(Path(profile).expanduser()) | settings
-    sbatch = {key.split(".", 2)[2]: settings.pop(key) for key in list(settings) if key.startswith("launcher.sbatch.")}
+    sbatch = _sbatch_options(settings)
+    if per_task := sbatch.pop("gpus-per-task", None):  # under which srun would hide each process's GPU from the others
+        if str(settings.get("launcher.gpus") or per_task) != str(per_task):
+            raise InputError("launcher.gpus and launcher.sbatch.gpus-per-task disagree. Set the second to null.")
+        settings["launcher.gpus"] = per_task
     require(settings, LAUNCHER_KEYS)
     if settings.pop("launcher.sbatch", None):
         raise InputError("further sbatch options are given by name, as in launcher.sbatch.constraint=a100.")
@@ -103,11 +116,7 @@ def launcher_config(given: Settings) -> LauncherConfig:
         settings |= {"launcher.gpus": count, "launcher.gpu_type": gpu_type}
     config: LauncherConfig = build({"launcher": LauncherConfig}, settings)["launcher"]
     config.setup = [str(line) for line in (setup if isinstance(setup, list) else [setup])]
-    config.sbatch = {
-        name.lstrip("-").replace("_", "-"): True if value == "true" else value
-        for name, value in sbatch.items()
-        if value is not None
-    }
+    config.sbatch = sbatch
 
     for key in ("time", "driver_time"):
         if not SLURM_TIME.fullmatch(limit := getattr(config, key)):
@@ -127,6 +136,17 @@ def launcher_config(given: Settings) -> LauncherConfig:
     if config.name == "inline" and ((config.workers or 1) > 1 or "launcher.memory_gb" in given):
         raise InputError("launcher=inline runs one stage at a time, so it takes no launcher.workers or memory_gb.")
     return config
+
+
+def _sbatch_options(settings: Settings) -> dict[str, Any]:
+    """Take the keys `launcher.sbatch.NAME` out of the settings, and return them by sbatch's own names."""
+    keys = [key for key in settings if key.startswith("launcher.sbatch.")]
+    given = {key.split(".", 2)[2].lstrip("-").replace("_", "-"): settings.pop(key) for key in keys}
+    options = {name: True if value == "true" else value for name, value in given.items() if value is not None}
+    for name, (pattern, advice) in product(options, RESERVED_OPTIONS.items()):
+        if re.fullmatch(pattern, name):
+            raise InputError(f"launcher.sbatch.{name} would clash with how turnlab lays out its jobs. {advice}.")
+    return options
 
 
 def _profile(path: Path) -> Settings:

@@ -64,7 +64,7 @@ def host_memory_gb(config: LauncherConfig, needs: Needs) -> float | None:
 def gpus_a_process(config: LauncherConfig, needs: Needs) -> float | None:
     """None where that cannot be read from the user's own options."""
     per_node = needs.processes // min(config.nodes, needs.processes)
-    sharing = {"gres": per_node, "gpus-per-node": per_node, "gpus": needs.processes, "gpus-per-task": 1}
+    sharing = {"gres": per_node, "gpus-per-node": per_node, "gpus": needs.processes}
     for name, value in config.sbatch.items():
         pattern = r"gpu(?::[^:,]+)?:(\d+)" if name == "gres" else r"(\d+)$"
         if name in sharing and (count := re.search(pattern, str(value))):

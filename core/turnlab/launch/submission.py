@@ -140,7 +140,9 @@ class Submission:
                 count, saved_before = state.setbacks.get(lost.path.name, [0, 0])
                 count = 0 if saved != saved_before else count + 1  # a run that gets somewhere may take many jobs
                 state.setbacks[lost.path.name] = [count, saved]
-                if count > config.retries:
+                # It had a whole job to itself and left nothing to resume from, so the next job would end the same way.
+                is_too_long = ending == "TIMEOUT" and not saved and lost.path.name == stages[0]
+                if is_too_long or count > config.retries:
                     advice = {"TIMEOUT": "Raise launcher.time. ", "OUT_OF_MEMORY": "Raise launcher.memory_gb. "}
                     advice["FAILED"] = "If its processes were killed for memory, raise launcher.memory_gb. "
                     lost.fail(

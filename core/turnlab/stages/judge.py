@@ -12,7 +12,7 @@ from turnlab.stages.demos import add_demos
 from turnlab.stages.graph import Graph, policy_config
 from turnlab.stages.inputs import Inputs, StageResult, require_unchanged
 from turnlab.stages.labelled import audit, divided, has_label, read_labelled, teach
-from turnlab.stages.sft import add_warm_start, sft_processes
+from turnlab.stages.sft import add_warm_start, checkpointing_of, set_up_training
 from turnlab.stages.tasks import SHARD
 from turnlab.store.files import read_lines, write_json, write_lines
 from turnlab.store.jobs import JUDGE
@@ -24,7 +24,7 @@ def add_judge(graph: Graph, config: RunConfig) -> list[str]:
     if not config.judge.learns:
         return []
     stage = _add_on_labels(graph, "judge", config, config.judge.tasks * config.judge.epochs / 50)
-    graph.spread(stage, sft_processes(config, config.judge.lora_rank))
+    set_up_training(graph, stage, config, config.judge.lora_rank)
     if config.policy.gradient_checkpointing:  # which changes no weight, so it is no part of the id
         sections = graph.stages[stage].spec["config"]
         sections["policy"] = sections["policy"] | {"gradient_checkpointing": True}
@@ -78,7 +78,8 @@ def run(stage: Inputs) -> StageResult:
     rows, judge, config = divided(_labelled(stage))[0], stage.judge(train=True), stage.config.judge
     assert judge
     started = time.monotonic()
-    result = {"loss": teach(judge, rows), "episodes": len(rows), "seconds": time.monotonic() - started}
+    loss = teach(judge, rows, checkpointing_of(stage))
+    result = {"loss": loss, "episodes": len(rows), "seconds": time.monotonic() - started}
     result |= stage.save(judge.model.policy)
     asked = {name: getattr(config, name) for name in ("view", "instructions", "screenshots", "hide")}
     stage.world.broadcast(lambda: write_json(stage.job.output / JUDGE, asked))

@@ -11,6 +11,7 @@ from turnlab.stages.graph import Graph, policy_with
 from turnlab.stages.inputs import Inputs, StageResult
 from turnlab.stages.pretrain import add_base_model
 from turnlab.stages.recordings import add_recordings
+from turnlab.store.jobs import CHECKPOINT
 
 
 def add_warm_start(graph: Graph, config: RunConfig, seed: int) -> list[str]:
@@ -24,8 +25,18 @@ def add_warm_start(graph: Graph, config: RunConfig, seed: int) -> list[str]:
     args = {"seed": seed} | data_args | graph.policy_args(config, base)
     size = 1 + sft.demos * sft.epochs / 30
     stage = graph.add("sft", sections, args, f"seed {seed}", size, model=base, demos=demos)
-    graph.spread(stage, sft_processes(config, config.policy.lora_rank))
+    set_up_training(graph, stage, config, config.policy.lora_rank)
     return [stage]
+
+
+def set_up_training(graph: Graph, stage: str, config: RunConfig, lora_rank: int | None) -> None:
+    """Give a stage of supervised training the settings that change no weight, and so are no part of its id."""
+    graph.spread(stage, sft_processes(config, lora_rank))
+    graph.stages[stage].spec["config"]["train"] = {"checkpoint_seconds": config.train.checkpoint_seconds}
+
+
+def checkpointing_of(stage: Inputs) -> tuple[Path, float]:
+    return stage.job.files / CHECKPOINT, stage.config.train.checkpoint_seconds
 
 
 def sft_processes(config: RunConfig, lora_rank: int | None) -> int:
@@ -57,7 +68,7 @@ def run(stage: Inputs) -> StageResult:
         from turnlab.training.warm_start import warm_start
 
         started = time.monotonic()
-        loss = warm_start(policy, chats, config, stage.args["seed"], stage.world)
+        loss = warm_start(policy, chats, config, stage.args["seed"], stage.world, checkpointing=checkpointing_of(stage))
         policy.merge_adapter()  # RL's reference is this model, and its adapter a new one
     result: StageResult = {"loss": loss, "demonstrations": len(chats), "seconds": time.monotonic() - started}
     if config.play == "expert" and (won := len(stage.chats("demos", wins_only=True))) < config.demos:

@@ -1,6 +1,9 @@
-"""Sets up TRL's SFTTrainer on sequences that are already laid out, in one process or sharded over several."""
+"""Runs TRL's SFTTrainer on sequences that are already laid out, in one process or sharded over several."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 import torch
@@ -8,26 +11,35 @@ import trl
 from datasets import Dataset
 from torch import nn
 from torch.utils.data import SequentialSampler
+from transformers import get_linear_schedule_with_warmup
 from trl.trainer.sft_trainer import DataCollatorForLanguageModeling
 
 from turnlab.policies.language import LanguagePolicy
 from turnlab.policies.sequences import TokenSequence
 from turnlab.policies.vision import image_inputs
+from turnlab.training.checkpoints import Checkpoint
 from turnlab.training.config import SFTConfig
+from turnlab.types import rng_for
 from turnlab.world import World
 
 
-def sft_trainer(
-    policy: LanguagePolicy, sequences: Sequence[TokenSequence], config: SFTConfig, seed: int, world: World, scratch: str
-) -> trl.SFTTrainer:
+def train(
+    policy: LanguagePolicy,
+    sequences: Sequence[TokenSequence],
+    config: SFTConfig,
+    seed: int,
+    world: World,
+    scratch: str,
+    checkpointing: tuple[Path, float] | None,
+) -> float:
+    """Train the policy in place, from its checkpoint if it has one, and return the mean loss."""
     tokenizer = policy.format.tokenizer
     tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
-    if world.shards:
-        # A row is then one process's share of one batch, and the rows are dealt out in turn.
-        rows = [list(share) for batch in _batches(len(sequences), config, seed) for share in world.shares(batch)]
-        epochs, rows_at_once = 1, 1
-    else:
-        rows, epochs, rows_at_once = [[index] for index in range(len(sequences))], config.epochs, config.batch_size
+    batches = list(_batches(len(sequences), config, seed))
+
+    def rows_from(step: int) -> Dataset:
+        """Return a row for each process's share of each batch. The trainer deals the rows out in turn."""
+        return Dataset.from_dict({"sequences": [share for batch in batches[step:] for share in world.shares(batch)]})
 
     def collate(given: list[dict[str, Any]]) -> dict[str, Any]:
         batch = [sequences[index] for row in given for index in row["sequences"]]
@@ -39,9 +51,9 @@ def sft_trainer(
 
     arguments = trl.SFTConfig(
         output_dir=scratch,
-        num_train_epochs=epochs,
+        num_train_epochs=1,
         learning_rate=config.lr,
-        per_device_train_batch_size=rows_at_once,
+        per_device_train_batch_size=1,
         seed=seed,
         max_length=None,
         dataset_kwargs={"skip_prepare_dataset": True},
@@ -54,32 +66,78 @@ def sft_trainer(
         disable_tqdm=True,
     )
     arguments._n_gpu = min(arguments.n_gpu, 1)  # or it would multiply the batch by the GPUs that it sees
-    trainer = (_ShardedTrainer if world.shards else trl.SFTTrainer)(
+    trainer = _Trainer(
         policy.peft or policy.model,
         arguments,
-        train_dataset=Dataset.from_dict({"sequences": rows}),
+        train_dataset=rows_from(0),
         processing_class=tokenizer,
         data_collator=collate,
     )
     world.shard(policy.model)
-    return trainer
+    trainer.lr_scheduler = get_linear_schedule_with_warmup(trainer.create_optimizer(), 0, len(batches))
+    trainer.progress = progress = _Progress(trainer.optimizer, trainer.lr_scheduler, world)
+    if checkpointing:
+        path, seconds = checkpointing
+        trainer.checkpoint = Checkpoint(path, {"sft": progress}, seconds, world)
+        trainer.checkpoint.restore()
+        trainer.train_dataset = rows_from(len(progress.losses))
+    trainer.train()
+    return fmean(progress.losses)
 
 
 def _batches(count: int, config: SFTConfig, seed: int) -> Iterator[list[int]]:
-    """Those that the trainer would draw in one process."""
+    """Yield the batches of every epoch, in the order that TRL would draw them in one process."""
     for epoch in range(config.epochs):
         order = torch.randperm(count, generator=torch.Generator().manual_seed(seed + epoch))
         yield from (batch.tolist() for batch in order.split(config.batch_size))
 
 
-class _ShardedTrainer(trl.SFTTrainer):
-    """Its own FSDP is only for GPUs, so the model is sharded as in RL, which CPUs can test."""
+@dataclass
+class _Progress:
+    """All that a checkpoint holds: the trained weights, Adam's moments, the schedule, and each step's loss."""
+
+    adam: Any
+    schedule: Any
+    world: World
+    losses: list[float] = field(default_factory=list)
+
+    def _weights(self) -> list[torch.Tensor]:
+        return [weights.detach() for group in self.adam.param_groups for weights in group["params"]]
+
+    def state_dict(self) -> dict[str, Any]:
+        tensors = self.world.whole({"weights": self._weights(), "adam": self.adam.state_dict()})
+        return {**tensors, "schedule": self.schedule.state_dict(), "losses": self.losses}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        moments = state["adam"]["state"]
+        for index, (weights, saved) in enumerate(zip(self._weights(), state["weights"], strict=True)):
+            weights.copy_(self.world.like(saved, weights))
+            if index in moments:
+                moments[index] = {name: self.world.like(value, weights) for name, value in moments[index].items()}
+        self.adam.load_state_dict(state["adam"])
+        self.schedule.load_state_dict(state["schedule"])
+        self.losses = state["losses"]
+
+
+class _Trainer(trl.SFTTrainer):
+    """TRL's own FSDP is only for GPUs, so the model is sharded and checkpointed as in RL, which CPUs can test."""
+
+    progress: _Progress
+    checkpoint: Checkpoint | None = None
+
+    def training_step(self, *arguments: Any, **options: Any) -> torch.Tensor:
+        if self.checkpoint and self.state.global_step:  # the previous step is complete by now
+            self.checkpoint.save_if_due()
+        torch.manual_seed(rng_for(self.args.seed, "dropout", len(self.progress.losses)).getrandbits(63))
+        loss: torch.Tensor = super().training_step(*arguments, **options)
+        self.progress.losses.append(fmean(self.progress.world.gather([loss.item()])))
+        return loss
 
     def _get_train_sampler(self, *_: Any) -> Any:
         return SequentialSampler(range(len(self.train_dataset)))
 
     def _wrap_model(self, model: nn.Module, *_: Any, **__: Any) -> nn.Module:
-        return _AsItIs(model)
+        return _AsItIs(model) if self.progress.world.shards else model
 
 
 class _AsItIs(nn.Module):

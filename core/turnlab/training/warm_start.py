@@ -3,6 +3,7 @@
 import math
 import tempfile
 from collections.abc import Sequence
+from pathlib import Path
 
 from turnlab.notices import flag
 from turnlab.policies.language import LanguagePolicy
@@ -10,16 +11,25 @@ from turnlab.policies.memory import short_of_memory
 from turnlab.policies.sequences import TokenSequence
 from turnlab.settings import InputError
 from turnlab.training.config import SFTConfig
-from turnlab.training.sft_trainer import sft_trainer
+from turnlab.training.sft_trainer import train
 from turnlab.training.stop_token import choose_stop_token, flag_if_it_does_not_stop, flag_markers_out_of_reach
 from turnlab.types import Chat, is_learnt
 from turnlab.world import ALONE, World
 
 
 def warm_start(
-    policy: LanguagePolicy, chats: Sequence[Chat], config: SFTConfig, seed: int, world: World = ALONE, keys: str = "sft"
+    policy: LanguagePolicy,
+    chats: Sequence[Chat],
+    config: SFTConfig,
+    seed: int,
+    world: World = ALONE,
+    keys: str = "sft",
+    checkpointing: tuple[Path, float] | None = None,
 ) -> float:
-    """Train `policy` in place on the assistant's messages. Returns the mean loss. `keys` is for messages."""
+    """Train `policy` in place on the assistant's messages, and return the mean loss.
+
+    `keys` is for messages. `checkpointing` is the file to save to and resume from, and the seconds between saves.
+    """
     _check_replies(policy, chats)
     sequences = _laid_out(policy, chats)
     if choose_stop_token(policy, sequences):
@@ -30,7 +40,7 @@ def warm_start(
     adapter = "policy.lora_rank" if keys == "sft" else f"{keys}.lora_rank"
     advice = f"Lower {keys}.batch_size, or set policy.gradient_checkpointing, {adapter} or train.parallel=fsdp"
     with tempfile.TemporaryDirectory() as scratch, short_of_memory("in supervised training", advice):
-        loss = float(sft_trainer(policy, sequences, config, seed, world, scratch).train().training_loss)
+        loss = train(policy, sequences, config, seed, world, scratch, checkpointing)
     policy.model.eval().config.use_cache = used_cache  # the trainer turns it off, and it would be saved so
     if not math.isfinite(loss) or not all(weights.isfinite().all() for weights in policy.model.parameters()):
         raise RuntimeError(f"{'the warm start' if keys == 'sft' else 'its training'} diverged. Lower {keys}.lr.")
@@ -69,8 +79,7 @@ def _check_replies(policy: LanguagePolicy, chats: Sequence[Chat]) -> None:
                     "So the model learns to reason after that. Unset it, or take the reasoning out.",
                 )
             if layout.stopping.marker is None and layout.stopping.text in reply:
-                flag(
-                    "stop_text_in_reply",
+                raise InputError(
                     f"a demonstrated reply holds {layout.stopping.text!r}, at which this model's replies end, so in "
-                    "play it would be cut there. Use a model whose chat template has a stop token.",
+                    "play it would be cut there. Use a model whose chat template has a stop token."
                 )
