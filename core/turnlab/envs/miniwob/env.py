@@ -90,7 +90,7 @@ class MiniWoBEnv(BrowserEnv):
 
 
 async def goal_of(config: MiniWoBConfig, task: Task) -> str:
-    env = MiniWoBEnv(replace(config, observe="elements"))
+    env = MiniWoBEnv(MiniWoBConfig(task=config.task, **config.task_means()))
     try:
         await env.reset(task)
         return str(env.seen["facts"]["goal"])
