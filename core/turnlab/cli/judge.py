@@ -18,7 +18,7 @@ AUDITED = ("accuracy", "precision", "recall", "f1", "episodes", "goals", "unjudg
 def main(words: list[str]) -> int:
     request = parse(words, *SINGLE_OPTIONS)
     keys = [key for key in (*play_keys(), *keys_in("sft")) if not key.startswith("eval.") and key not in SCORED_TASKS]
-    config, seed = config_and_seed(request, keys)
+    config, seed = config_and_seed(request, [*keys, "train.checkpoint_seconds"])
     if not config.judge.name or not (config.judge.tasks or config.judge.data) or seed:
         raise InputError("this verb needs judge=MODEL, and episodes: judge.tasks=N or judge.data=FILE. It has no seed.")
     graph = Graph()

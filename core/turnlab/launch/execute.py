@@ -48,12 +48,12 @@ def execute(job: Job, interactive: bool = False) -> str | None:
             for leftover in {*job.files.glob(".*.[0-9]*"), *job.path.glob(".*.[0-9]*")}:  # of a killed process
                 if not leftover.name.startswith(".job.json"):  # which drivers write, without the lock
                     shutil.rmtree(leftover) if leftover.is_dir() else leftover.unlink()
-            if job.spec()["kind"] == "rl":
+            if job.spec()["kind"] in ("rl", "sft", "judge"):  # which resume from a checkpoint
                 job.begin(provenance(job))
             started = time.monotonic()
             result = run_together(job) if needs_of(job.spec()).processes > 1 else kinds.run(job)
             job.finish({"seconds": time.monotonic() - started, "provenance": provenance(job)} | result)
-            if job.spec().get("keep") != "resumable":
+            if (job.spec()["kind"], job.spec().get("keep")) != ("rl", "resumable"):
                 (job.files / CHECKPOINT).unlink(missing_ok=True)
         except (Exception, SystemExit, asyncio.CancelledError) as error:  # users' code raises the last two as well
             if interactive and isinstance(error, bdb.BdbQuit):  # `q` at a breakpoint ends the whole command

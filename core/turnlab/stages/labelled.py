@@ -75,7 +75,7 @@ def swapped(rows: Sequence[Row]) -> list[Row]:
     return [row | {"goal": goal, "success": False} for row, goal in drawn if goal != row["goal"]]
 
 
-def teach(judge: Judge, rows: Sequence[Row]) -> float:
+def teach(judge: Judge, rows: Sequence[Row], checkpointing: tuple[Path, float] | None = None) -> float:
     """Train its model in place to answer with the label. Returns the mean loss.
 
     The rarer label is repeated until there is as much of it, or a judge of a weak policy would learn to say NO.
@@ -90,7 +90,7 @@ def teach(judge: Judge, rows: Sequence[Row]) -> float:
     ]
     config = judge.config
     settings = SFTConfig(epochs=config.epochs, lr=config.lr, batch_size=config.batch_size)
-    loss = warm_start(judge.model.policy, chats, settings, 0, judge.world, keys="judge")
+    loss = warm_start(judge.model.policy, chats, settings, 0, judge.world, keys="judge", checkpointing=checkpointing)
     judge.model.policy.merge_adapter()
     return loss
 
