@@ -33,7 +33,8 @@ def faults(env: EnvConfig, seeds: Sequence[int]) -> Iterator[tuple[str, str]]:
     if len({task.id for task in tasks}) < len(tasks):
         yield "Each task needs an id of its own", f"seeds {seeds[0]} to {seeds[-1]}"
     if len(tasks) > 2 and len({repr((task.goal, task.data)) for task in tasks}) == 1:
-        rule = "Tasks must differ in their goal or data, or a test is of a training task. Is the seed ignored?"
+        rule = "Tasks must differ in their goal or data, or a test is of a training task, so use the seed"
+        rule += ". If only their first observations are alike, set env.hidden_state=true" * hasattr(env, "hidden_state")
         yield rule, f"seeds {seeds[0]} to {seeds[-1]}"
     reported = set()
     for seed, task in zip(seeds, tasks, strict=True):

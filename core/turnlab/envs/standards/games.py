@@ -16,8 +16,6 @@ from turnlab.envs.base import ForeignConfig
 from turnlab.settings import InputError, unknown
 from turnlab.types import EnvFault, Task, state_name
 
-ROUNDING = 1e-6  # by which a sum of rewards may fall short of a win
-
 
 def options_in(written: Sequence[str]) -> dict[str, Any]:
     """From `env.options`, in which each is NAME=VALUE."""
@@ -36,7 +34,7 @@ def options_in(written: Sequence[str]) -> dict[str, Any]:
 
 
 def seeded_task(name: str, seed: int, goal: str, start: Any) -> Task:
-    """The seed is in the id alone, so that a test task is reported if it starts just as a training task does."""
+    """The seed is in the id alone, so that two tasks which start alike are seen to be one."""
     return Task(f"{name}/{seed}", goal, {"start": state_name(json.dumps(_plain(start), sort_keys=True))})
 
 
@@ -91,6 +89,8 @@ def faults_of(game: str) -> Iterator[None]:
     """A game's bug is not the user's to mend, so it costs an episode and not the run."""
     try:
         yield
+    except InputError:
+        raise
     except Exception as error:
         raise EnvFault(f"{game} raised {type(error).__name__}: {error}") from error
 
@@ -100,7 +100,6 @@ class GameConfig(ForeignConfig):
     task: str = ""  # its id, or `module:id` where importing that module registers it
     options: list[str] = field(default_factory=list)
     instructions: str = ""
-    winning_reward: float | None = None
 
     @abstractmethod
     def registry(self) -> dict[str, Any]:
