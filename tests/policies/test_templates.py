@@ -48,7 +48,7 @@ def said(text, **fields):
 
 def rendered(tokenizer, messages, prompt=True, **variables):
     """In the first form of the conversation that the template takes."""
-    folded = [FIRST | {"content": "Pass\n\ngate"}, *messages[2:]]
+    folded = [FIRST | {"content": "\n\n".join(each["content"] for each in messages[:2])}, *messages[2:]]
     in_parts = [each | {"content": [{"type": "text", "text": each["content"]}]} for each in messages]
     for form in (messages, in_parts, folded):
         try:
@@ -83,6 +83,25 @@ def test_an_action_arrives_whole_and_the_context_is_the_template_s(name, family)
     stops = [end for end in range(1, len(first.tokens) + 1) if layout.stopping.reached(first.tokens[:end])]
     assert stops == [len(first.tokens)]
     assert layout.read(first.tokens).action == ACTION
+
+
+@pytest.mark.parametrize("name", EVERY)
+def test_blanks_around_a_message_are_trimmed_where_the_template_trims_them(name):
+    tokenizer = tokenizer_for(name, "byte_level")
+    layout = ChatFormat(tokenizer, ContextConfig(reasoning=False))
+    for texts in [
+        ("Pass\n", "gate\n", "door\n"),
+        ("\n Pass \n", " \n\tgate\r\n{0}  {} ", "\n\ndoor\xa0"),
+        ("Pass", "gate", " \n"),
+        ("Pass", "gate", ""),
+    ]:
+        system, first, second = (
+            each | {"content": text} for each, text in zip((SYSTEM, FIRST, SECOND), texts, strict=True)
+        )
+        chat = [system, first, said("take"), second]
+        before, after = layout.actions([*chat, said("take")])
+        assert before.context == ids(tokenizer, rendered(tokenizer, chat[:2]))
+        assert after.context == ids(tokenizer, rendered(tokenizer, chat))
 
 
 @pytest.mark.parametrize("family", FAMILIES)

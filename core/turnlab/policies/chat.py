@@ -1,8 +1,9 @@
 """Lays a conversation out as token ids, under the model's chat template and the context window.
 
 The template is rendered around placeholders, and each message is spliced in. So an action keeps the ids that were
-sampled, no template can edit an earlier turn, and text that looks like a template's marker stays text. `tool_format`
-keeps the same promises for a conversation with tools.
+sampled, no template can edit an earlier turn, and text that looks like a template's marker stays text. The blanks
+around a prompt or an observation go through the template, which may trim them. `tool_format` keeps the same promises
+for a conversation with tools.
 """
 
 import json
@@ -16,7 +17,7 @@ from turnlab.policies import ContextConfig
 from turnlab.policies.encoding import Encoder, Ids, Markup, Piece
 from turnlab.policies.reply_format import ReplyFormat, split_reasoning
 from turnlab.policies.stopping import Stopping
-from turnlab.policies.template import Template, shape_of
+from turnlab.policies.template import Template, outline, shape_of
 from turnlab.policies.tool_format import NoToolFormat, ToolFormat
 from turnlab.policies.window import parts_of, windowed, with_tools_in_prose
 from turnlab.settings import InputError
@@ -49,7 +50,7 @@ class ChatFormat:
         self.stopping = Stopping(self.replies, self.encoder, {*endings, tokenizer.eos_token_id} - {None})
         self.stops = self.stopping.tokens
         self.written_stop = self.stopping.text  # what a demonstration's replies end with
-        self._layout = lru_cache(maxsize=None)(self.template.layout)
+        self._layout = lru_cache(maxsize=4096)(self.template.layout)
         self._earlier_reply = lru_cache(maxsize=8192)(self._earlier_reply_once)
         self._read = lru_cache(maxsize=8192)(self._read_once)
         self._exchange = lru_cache(maxsize=4096)(self._exchange_once)
@@ -118,7 +119,9 @@ class ChatFormat:
         if tools and self.tool_format:
             return self._context_with_tools(window, sampled, tools)
 
-        layout = self._layout(tuple((shown["role"], len(shown.get("images", ()))) for shown in window))
+        shape = tuple((shown["role"], len(shown.get("images", ()))) for shown in window)
+        outlines = tuple("{}" if shown["role"] == "assistant" else outline(shown["content"]) for shown in window)
+        layout = self._layout(shape, outlines=outlines)
         pieces: list[Any] = [layout[0]]
         for index in range(1, len(layout), 2):
             gap, after = layout[index], layout[index + 1]
@@ -129,7 +132,7 @@ class ChatFormat:
             elif self.vision and gap >= len(window):
                 pieces += [tuple(self.vision.ids(images[gap - len(window)])), after]
             else:
-                pieces += [window[gap]["content"], after]
+                pieces += [window[gap]["content"].strip(), after]
         return self.encoder.encode([*pieces, Markup(self.replies.prefill)])
 
     def _context_with_tools(self, window: Chat, sampled: dict[int, Ids | None], tools: list[Schema]) -> list[int]:

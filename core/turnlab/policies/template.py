@@ -37,6 +37,11 @@ def _gap(number: int) -> str:
     return f"\ue000{number}\ue001"
 
 
+def outline(text: str) -> str:
+    """Return a text's outer blanks around `{}`, which stands for the rest. Many templates trim those blanks."""
+    return text.replace(core, "{}", 1) if (core := text.strip()) else text
+
+
 def _with_fixed_date(source: str) -> str:
     """A macro hides the function by which templates read the clock. transformers lets no function be passed in."""
     if "strftime_now" not in source:
@@ -83,12 +88,17 @@ class Template:
         self._variables = {}
         return False
 
-    def layout(self, shape: Shape, prompt: bool = True, reasoning: bool = False) -> Layout:
+    def layout(
+        self, shape: Shape, prompt: bool = True, reasoning: bool = False, outlines: Sequence[str] = ()
+    ) -> Layout:
         """The messages' contents are numbered first, and then the images.
 
         With `prompt`, it ends in the generation prompt. With `reasoning`, the last message has some, numbered last.
+        Given each message's `outline`, its gap is for the stripped text, and a blank message has none.
         """
-        messages = [(role, images, _gap(index)) for index, (role, images) in enumerate(shape)]
+        texts = [each.format(_gap(index)) for index, each in enumerate(outlines or ["{}"] * len(shape))]
+        blank = {index for index, text in enumerate(texts) if not text.strip()}
+        messages = [(role, images, text) for (role, images), text in zip(shape, texts, strict=True)]
         forms = [messages]
         if shape[0][0] == "system" and len(shape) > 1:  # some templates refuse that role, and some pass over it
             (_, _, system), (role, images, first), *rest = messages
@@ -104,7 +114,7 @@ class Template:
                     causes.append(f"it fails with {type(error).__name__}: {error}")
                     continue
                 layout = self._parted(text, len(shape))
-                if set(layout[1::2]) == set(range(wanted)):
+                if set(layout[1::2]) == set(range(wanted)) - blank:
                     return layout
                 causes.append("it leaves out a message or an image, or rewrites its text")
         roles = ", ".join(role for role, _ in shape)
