@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from turnlab.config.keys import Settings, build, fields, flatten, layered, require
+from turnlab.config.model_defaults import apply_model_defaults
 from turnlab.config.registry import picked
 from turnlab.config.run import SECTIONS, RunConfig
 from turnlab.config.unused import no_effect, unused
@@ -77,6 +78,7 @@ def resolve(settings: Settings, only_scored: bool = False) -> RunConfig:
     for key, size in config.env.sizes().items():
         if key not in settings:
             setattr(getattr(config, key.partition(".")[0]), key.partition(".")[2], size)
+    apply_model_defaults(config, settings)
     episode_tokens = (config.env.max_steps or 1) * config.policy.max_new_tokens
     config.algo.resolve(episode_tokens)
     reward = config.reward

@@ -1,27 +1,24 @@
 """What is worth saying about a run's settings before it starts: missing extras, and models given the wrong ones."""
 
 import importlib.util
-import math
 import os
 import shutil
 from collections.abc import Collection, Iterator
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
+from turnlab.config.model_defaults import usual_rates
 from turnlab.config.run import RunConfig
 from turnlab.envs.textworld import LEVELLED
 from turnlab.launch.schedule import needed
-from turnlab.policies import UNTRAINABLE, VLLM_PYTHON
-from turnlab.policies.weights import SHIPPED, locate, model_files
+from turnlab.policies import VLLM_PYTHON
 from turnlab.recipes.tiny.config import TINY_VISION_TASKS
-from turnlab.recipes.wge.networks import network_in
 from turnlab.settings import InputError, needs_extra
 from turnlab.stages.graph import Stage
 from turnlab.types import NOVICE
 
-LARGE = 100e6  # bytes of weights
-MIDDLING, MIDDLING_SFT_RATE = 500e6, 1e-4  # a model of SmolLM2-135M's size learns well from a warm start at this rate
-HIGH_RATE = 5e-5  # for all the weights of a large model; twenty times that for LoRA
+HIGH = 50  # times the default rate
 
 
 def warnings(config: RunConfig, trains: bool = True) -> Iterator[str]:
@@ -39,8 +36,6 @@ def warnings(config: RunConfig, trains: bool = True) -> Iterator[str]:
         yield f"{name} has only seen env={known[name]}, and is unlikely to win in {env}."
     if name == "tiny_vision" and not set(str(getattr(config.env, "task", "")).split("+")) <= set(TINY_VISION_TASKS):
         yield f"tiny_vision has only seen {', '.join(TINY_VISION_TASKS)}. Other tasks need a long warm start."
-    if trains and config.policy.lora_rank and config.policy.dtype == "bfloat16" and config.sft.given:
-        yield "A warm start under LoRA is merged into bf16 weights, which rounds part of a short one away."
     warmup, decays = config.algo.warmup_updates, config.algo.lr_schedule != "constant"
     if trains and decays and 0 < config.train.updates <= warmup + 1:  # the first update after it has the full rate
         yield f"algo.lr_schedule has no effect: train.updates leaves no decay after algo.warmup_updates={warmup}."
@@ -58,26 +53,10 @@ def warnings(config: RunConfig, trains: bool = True) -> Iterator[str]:
             yield f"algo.minibatches={config.algo.minibatches} acts as {groups}, the number of groups in a batch."
     if config.budget.total and config.budget.sft_share and not config.sft.demos:
         yield "budget.sft_share of budget.total is less than budget.demo_price, so it buys no demonstration."
-    if not trains or name in (*SHIPPED, *UNTRAINABLE, NOVICE) or network_in(name):
-        return
-    folder = locate(name, False, config.policy.revision)
-    size = sum(path.stat().st_size for path in model_files(folder)) if folder else math.inf
-    if size < LARGE:
-        return
-    # Of a model that is not downloaded yet the size is unknown. `run` fetches it first, and so does warn.
-    bearable = (size < MIDDLING or not folder) and config.sft.lr <= MIDDLING_SFT_RATE
-    rates = {"sft.lr": config.sft.lr} if config.sft.given and not bearable else {}
-    if config.train.updates:
-        rates["algo.lr"] = config.algo.lr
-        if (critic := config.algo.build().critic) and critic.own_model:
-            rates["algo.critic_lr"] = critic.lr
-    if high := [
-        f"{key}={rate:g}" for key, rate in rates.items() if rate >= HIGH_RATE * (20 if config.policy.lora_rank else 1)
-    ]:
-        yield (
-            f"{name} is given {', '.join(high)}, which suits tiny and can wreck a large model. "
-            "Try a hundredth of that, or a tenth with policy.lora_rank; scale=gpu has such settings."
-        )
+    for key, usual in usual_rates(config).items() if trains else ():
+        is_read = {"sft.lr": config.sft.given, "judge.lr": True}.get(key, config.train.updates)
+        if is_read and (rate := attrgetter(key)(config)) >= HIGH * usual:
+            yield f"{key}={rate:g} suits tiny and can wreck a large model, whose default is {usual:g}."
 
 
 def require_extras(stages: Collection[Stage], store: Path) -> None:
