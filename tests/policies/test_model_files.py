@@ -7,7 +7,6 @@ import transformers
 from safetensors.torch import load_file, save_file
 
 from toy_models import CHATML, CHATML_MARKERS, play, saved, tokenizer_of
-from turnlab.notices import flags_of_a_stage
 from turnlab.policies import ContextConfig, PolicyConfig, SamplerConfig
 from turnlab.policies.language import LanguagePolicy
 from turnlab.policies.vision import load_processor
@@ -63,9 +62,8 @@ def test_no_model_runs_on_weights_that_its_files_did_not_give(folder, change, ca
 
 def test_weights_that_the_model_has_no_place_for_are_pointed_out(folder):
     rewrite(folder, lambda weights: weights | {"model.layers.1.mlp.up_proj.weight": torch.ones(3)})
-    with flags_of_a_stage() as flags:
+    with pytest.raises(InputError, match=r"no place for.*model\.layers\.1\.mlp\.up_proj\.weight"):
         load(folder)
-    assert "model.layers.1.mlp.up_proj.weight" in flags[0]["message"]
 
 
 def test_a_marker_with_no_embedding_is_refused(folder):

@@ -11,7 +11,6 @@ import torch
 from safetensors import SafetensorError, safe_open
 from transformers import AutoTokenizer, GenerationConfig
 
-from turnlab.notices import flag
 from turnlab.policies.chat import ChatFormat
 from turnlab.policies.stopping import Stopping
 from turnlab.settings import InputError
@@ -19,7 +18,9 @@ from turnlab.settings import InputError
 # What torch.compile, DDP, FSDP and activation checkpointing leave in the names of a model that was saved inside them.
 WRAPPERS = re.compile(r"^(?:module\.|_orig_mod\.)+|(?:_orig_mod|_fsdp_wrapped_module|_checkpoint_wrapped_module)\.")
 # Of a published model, which a policy does without: other senses, extra heads, and buffers that are computed anew.
-OTHER_PARTS = re.compile(r"vision|visual|audio|multi_modal|mtp|v_head|inv_freq|masked_bias|\.attn\.bias")
+OTHER_PARTS = re.compile(
+    r"vision|visual|audio|multi_modal|mtp|v_head|value_head|^score\.|inv_freq|masked_bias|\.attn\.bias"
+)
 GENERATION_CONFIG = "generation_config.json"
 
 
@@ -47,7 +48,10 @@ def read_model(kind: Any, folder: Path, dtype: torch.dtype) -> Any:
         shapes = [f"{name} is {list(found)} and not {list(wanted)}" for name, found, wanted in mismatched]
         raise InputError(f"the weights in {folder} do not fit its config.json: {_some(shapes)}.")
     if unused := [name for name in report["unexpected_keys"] if not OTHER_PARTS.search(name)]:
-        flag("unused_weights", f"{folder} holds weights that {type(model).__name__} does not use: {_some(unused)}.")
+        raise InputError(
+            f"{folder} holds weights that its config.json has no place for, so the model would not be the one that "
+            f"was saved: {_some(unused)}. Correct config.json, or save the model without them."
+        )
     if model.config.output_attentions:  # nothing reads them, and transformers would refuse to save that with SDPA
         model.config.output_attentions = False
     if renaming:  # or saving would put the wrappers' names back
