@@ -12,7 +12,9 @@ import psutil
 import pytest
 import requests
 import torch
+from safetensors.torch import load_file, save_file
 
+from architectures import ARCHITECTURES, MIXTURES, disturb, random_model
 from calculator_runs import SETTINGS, trained_with
 from support import (
     SMOLLM2,
@@ -33,6 +35,7 @@ from turnlab.policies.chat import ChatFormat
 from turnlab.policies.language import LanguagePolicy
 from turnlab.policies.vllm_process import VLLMProcess, variables
 from turnlab.policies.weights import locate
+from turnlab.settings import InputError
 from turnlab.stopwatch import Stopwatch
 from turnlab.store.files import read_lines
 from turnlab.training.weight_sync import WeightSync
@@ -93,6 +96,58 @@ def test_after_an_update_vllm_samples_from_the_new_weights(tasks, tmp_path, publ
         started = servers()
     VLLMProcess.stop_kept()
     wait_for(lambda: not any(server.is_running() and server.status() != "zombie" for server in started))
+
+
+def gap_in_play(policy, scorer=None):
+    """Return the mean gap between the log-probabilities of two fresh replies and those that `scorer` gives them."""
+    actions = play(policy, turns=2)
+    sampled = torch.tensor([score for action in actions for score in action.logprobs])
+    return float(((scorer or policy).logprobs(actions, 1)[0].detach() - sampled).abs().mean())
+
+
+@contextmanager
+def through_vllm(folder, rank, dtype="float32"):
+    config = PolicyConfig(max_new_tokens=8, lora_rank=rank, batch_episodes=4, dtype=dtype)
+    with closing(LanguagePolicy.load(folder, config, ContextConfig(max_tokens=256))) as policy:
+        policy.use_vllm(SamplerConfig())
+        yield policy
+
+
+@pytest.mark.parametrize("name", [name if name == "qwen3_5" else exhaustive(name) for name in ARCHITECTURES])
+def test_vllm_takes_an_update_of_each_architecture_and_leaves_no_tensor_out(tmp_path, name):
+    """vLLM's CPU build loads an adapter on experts, but has no kernel to sample with one."""
+    folder, has_experts = random_model(name, tmp_path / "base"), name in MIXTURES
+    dtype = "bfloat16" if name.startswith("qwen3_5") else "float32"  # its linear attention takes nothing else
+    for rank in (4, None):
+        with through_vllm(folder, rank, dtype) as policy:
+            policy.ready_to_train(0)
+            start = policy.reference()
+            disturb(policy)
+            WeightSync(policy, ALONE, dtype, Stopwatch()).push()
+            print("GAP loaded", rank)
+            if rank and has_experts:
+                policy.sampler.server.stop()
+                continue
+            print("GAP", rank, gap_in_play(policy), gap_in_play(policy, start))
+            assert gap_in_play(policy) < 0.05 < 0.2 < gap_in_play(policy, start)
+            policy.save(tmp_path / str(rank))
+    if has_experts:
+        return
+
+    with through_vllm(folder, 4, dtype) as policy:
+        policy.sample_from(tmp_path / "4")  # which the model in this process lacks, as if vLLM ran another
+        with pytest.raises(InputError, match="not running the trainer's model"):
+            play(policy)
+        rank, file = (None, "model.safetensors") if name == "qwen3" else (4, "adapter_model.safetensors")
+        tensors = load_file(path := tmp_path / str(rank) / file)
+        if rank:
+            tensors = {key.replace("layers.1.mlp.up", "layers.7.mlp.up"): each for key, each in tensors.items()}
+        else:
+            tensors = {key: each for key, each in tensors.items() if "layers.1.mlp.down" not in key}
+        save_file(tensors, path.with_suffix(".new"))
+        path.with_suffix(".new").replace(path)
+        with pytest.raises(RuntimeError, match=r"did not load .*layers\.[17]\.mlp"):
+            policy.sample_from(path.parent)
 
 
 @pytest.mark.exhaustive

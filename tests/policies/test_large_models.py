@@ -1,19 +1,26 @@
 """What makes a large model fit: adapters, half precision and recomputed layers."""
 
 import dataclasses
+import re
 import resource
+from itertools import filterfalse
 from pathlib import Path
 
 import psutil
 import pytest
 import torch
-from transformers import AutoModelForCausalLM
+from safetensors.torch import load_file
+from transformers import AutoModelForCausalLM, AutoTokenizer
 
+from architectures import ARCHITECTURES, disturb, random_model
 from support import actions_of, collect, configured, gap, gradient, learn, learner_of, prepared, rollouts, tiny
+from turnlab.policies.language import LanguagePolicy
+from turnlab.policies.models import load_adapter
 from turnlab.policies.weights import TINY
 from turnlab.settings import InputError
 from turnlab.store.results import large_mismatch
 from turnlab.study import advice
+from turnlab.types import Action, Episode
 
 
 def scored(tasks, **settings):
@@ -104,12 +111,111 @@ def test_running_out_of_memory_names_the_setting(tasks):
         resource.setrlimit(resource.RLIMIT_AS, before)
 
 
-def test_a_large_model_with_tiny_s_rates_gets_a_warning():
-    def said(**settings):
-        return " ".join(advice.warnings(configured(**{"policy": "Qwen/Qwen2.5-7B-Instruct"} | settings)))
+LARGE = "Qwen/Qwen2.5-7B-Instruct"
 
-    assert "algo.lr=0.0001, algo.critic_lr=0.001" in said(algo="ppo")
-    assert not said(algo__lr=1e-6) + said(policy__lora_rank=8) + said(policy=str(TINY))
+
+def test_the_default_rates_suit_the_model_and_lora(tmp_path):
+    def rates(**settings):
+        config = configured(algo="ppo", **settings)
+        return config.algo.lr, config.algo.critic_lr, config.sft.lr
+
+    with (tmp_path / "model.safetensors").open("wb") as file:
+        file.truncate(10**8)
+    assert rates(policy=LARGE) == rates(policy=str(tmp_path)) == (1e-6, 1e-5, 1e-5)
+    assert rates(policy=LARGE, policy__lora_rank=8) == (1e-5, 1e-4, 1e-4)
+    assert rates(policy=LARGE, algo__critic="head", sft__lr=1e-4) == (1e-6, 1e-3, 1e-4)
+    assert rates() == rates(policy=str(TINY)) == (1e-4, 1e-3, 1e-4)
+    assert configured(policy=LARGE, algo="webrl", algo__curriculum=False).algo.critic_lr == 1e-5
+    assert configured(judge=LARGE, judge__tasks=8).judge.lr == 1e-5
+
+
+def test_only_a_rate_that_was_given_gets_a_warning():
+    assert not list(advice.warnings(configured(policy=LARGE, algo="ppo", sft__demos=4)))
+    (warning,) = advice.warnings(configured(policy=LARGE, algo__lr=1e-4, sft__lr=1))
+    assert warning.startswith("algo.lr=0.0001 suits tiny")
+
+
+def test_the_default_length_of_a_reply_suits_the_model_and_the_environment(tmp_path):
+    def tokens(policy, **settings):
+        return configured(policy=policy, **settings).policy.max_new_tokens
+
+    (tmp_path / "rows.jsonl").write_text("".join(f'{{"prompt": "{n}?", "answer": "{n}"}}\n' for n in range(20)))
+    dataset = {"env": "dataset", "env__data": str(tmp_path / "rows.jsonl"), "env__test_tasks": 2}
+    assert [tokens("tiny"), tokens("novice"), tokens(str(TINY)), tokens("tiny", **dataset)] == [32] * 4
+    assert [tokens(LARGE), tokens(LARGE, env="shop"), tokens(str(TINY), **dataset)] == [256, 1024, 1024]
+    assert tokens(LARGE, **dataset) == tokens(LARGE, context__thinking=True) == 4096
+    assert tokens("endpoint", endpoint__url="http://localhost/v1", endpoint__model="m", **dataset) == 4096
+    assert tokens(LARGE, policy__max_new_tokens=32) == 32
+    assert configured(policy=LARGE, algo="dapo", env__max_steps=2).reward.overlong_limit == 512
+
+
+def test_a_gross_mismatch_with_a_sampler_of_its_own_fails_the_update(tasks):
+    learner, groups = scored(tasks, algo__temperature=1.0)
+    learner.policy.exact, learner.policy.samples_apart = False, True
+    for turn in (turn for group in groups for episode in group for turn in episode.turns):
+        turn.action = dataclasses.replace(turn.action, logprobs=[each - 0.3 for each in turn.action.logprobs])
+    with pytest.raises(InputError, match=r"differ by 0\.3 a token"):
+        learn(learner, groups)
+    learner.policy.version = 1  # replies from older weights are meant to differ
+    assert learn(learner, groups)["mismatch"] > 0.2
+
+
+@pytest.mark.parametrize("architecture", ARCHITECTURES)
+def test_a_lora_update_reaches_every_linear_layer_and_expert_of_the_language_model(tmp_path, architecture):
+    config, folder = configured(policy__lora_rank=4, algo__lr=1e-2), random_model(architecture, tmp_path / "base")
+
+    def loaded():
+        return LanguagePolicy.load(folder, config.policy, config.context)
+
+    policy, before = loaded(), loaded().model.state_dict()
+    policy.ready_to_train(0)
+    episodes = [
+        Episode._of_actions([Action("", list(range(9)), list(range(first, first + 60)), [-5.0] * 60)], [reward])
+        for first, reward in ((10, 1.0), (100, 0.0))
+    ]
+    learn(learner_of(policy, config), [episodes])
+    policy.save(tmp_path / "adapter")
+    again = loaded()
+    again.peft = load_adapter(again.model, tmp_path / "adapter")
+    actions = actions_of(episodes)
+    assert torch.allclose(again.logprobs(actions, 1)[0], policy.logprobs(actions, 1)[0], atol=1e-4)
+
+    again.merge_adapter()
+    after = again.model.state_dict()
+    matrices = {name for name, weights in before.items() if weights.ndim > 1 and not name.endswith("bias")}
+    frozen = re.compile(r"embed_tokens|lm_head|conv1d|\.(router|gate)\.weight|vision_tower|multi_modal_projector")
+    assert {name for name in before if not torch.equal(before[name], after[name])} == set(
+        filterfalse(frozen.search, matrices)
+    )
+    for name in (name for name in matrices if ".experts." in name):
+        assert (before[name] != after[name]).flatten(1).any(1).all()
+
+
+def test_a_lora_warm_start_in_bf16_is_kept_whole_and_is_the_reference_of_rl(turnlab):
+    base = AutoModelForCausalLM.from_pretrained(TINY, dtype=torch.bfloat16)
+    for part in (base, AutoTokenizer.from_pretrained(TINY)):
+        part.save_pretrained("base")
+    line = "train scale=smoke policy=./base policy.lora_rank=4 policy.dtype=bfloat16 sft.demos=4 sft.lr=1e-5"
+    status, output = turnlab(
+        f"{line} algo.lr=0 train.updates=1 train.log_kl=true eval.tasks=2 train.validation_tasks=0"
+    )
+    assert status == 0, output
+    (adapter,) = Path("results/runs").glob("sft-*/model/adapter_model.safetensors")
+    factors, before, after = map(load_file, (adapter, "base/model.safetensors", "model/model.safetensors"))
+    layer = "model.layers.0.mlp.down_proj"
+    update = 2 * factors[f"base_model.model.{layer}.lora_B.weight"] @ factors[f"base_model.model.{layer}.lora_A.weight"]
+    before, after = before[f"{layer}.weight"], after[f"{layer}.weight"]
+    assert gap(after - before, update) < 0.01
+    assert gap((before + update).bfloat16().float() - before, update) > 0.5  # what merging into bf16 would lose
+
+    config = configured(policy__lora_rank=4, policy__dtype="bfloat16")
+    policy = LanguagePolicy.load(Path("base"), config.policy, config.context)
+    policy.ready_to_train(0, adapter.parent)
+    reference = policy.reference()
+    disturb(policy)
+    kept = reference.model.get_parameter(f"{layer}.lora_B.default.weight")
+    assert torch.equal(kept, factors[f"base_model.model.{layer}.lora_B.weight"])
+    assert not torch.equal(kept, policy.model.get_parameter(f"{layer}.lora_B.default.weight"))
 
 
 def test_a_lora_run_keeps_an_adapter_and_exports_a_whole_model(turnlab, tasks):

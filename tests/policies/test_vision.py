@@ -14,7 +14,6 @@ from turnlab.policies import ContextConfig
 from turnlab.policies.language import LanguagePolicy
 from turnlab.policies.weights import TINY
 from turnlab.policies.window import windowed
-from turnlab.settings import InputError
 from turnlab.store.files import read_lines
 from turnlab.types import Observation, Step, Task
 
@@ -156,8 +155,5 @@ def test_with_vllm_an_adapter_leaves_the_vision_tower_alone(folder, tmp_path):
             policy.use_vllm(config.sampler)  # which starts nothing yet
         policy.ready_to_train(0)
         covered[sampler] = {name for name, weights in policy.model.named_parameters() if weights.requires_grad}
-        policy.save(tmp_path / sampler)
     of_text = {name for name in covered["transformers"] if "text_model" in name or "language_model" in name}
     assert covered["vllm"] == of_text < covered["transformers"]
-    with pytest.raises(InputError, match="also covers the vision tower"):
-        policy.sample_from(tmp_path / "transformers")

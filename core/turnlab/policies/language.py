@@ -26,11 +26,13 @@ from turnlab.policies.model_files import (
     require_rows_for_template,
     save_model,
 )
-from turnlab.policies.sampling import PlainSampler, Replies, Sampler
+from turnlab.policies.sampling import PlainSampler, Replies, Sampler, require_same_policy
 from turnlab.policies.sequences import TokenSequence, merge
 from turnlab.policies.vllm_sampler import VLLMSampler
 from turnlab.policies.weights import is_adapter
 from turnlab.types import Action, Chat, End, Rollout
+
+CHECKED_REPLIES = 8
 
 
 class LanguagePolicy:
@@ -46,6 +48,7 @@ class LanguagePolicy:
         self.exact = not models.is_half(model)  # bf16 rounds differently in a sampling pass and a training pass
         self.samples_apart, self.concurrency = False, 0
         self._tokenising = threading.Lock()  # a tokenizer is not for several threads at once
+        self._check_next_replies = False  # against `model`, where another program samples them
         self.peft: Any = None  # its wrapper around `model`, where that has an adapter
         self._bare: Any = None  # the same weights, with the adapter off
         self.sampler = self._sampler_of(model)
@@ -57,16 +60,20 @@ class LanguagePolicy:
     def _sampler_of(self, model: Any) -> Sampler:
         return CachedSampler(model) if self.fast and accept_layouts(model) else PlainSampler(model)
 
-    def ready_to_train(self, seed: int) -> None:
-        # The fused pass would go round both. The reference inherits this, so that it rounds as the policy does.
+    def ready_to_train(self, seed: int, adapter: Path | None = None) -> None:
+        """Prepare the model for gradients. Under LoRA, training continues `adapter`, or else begins a new one."""
+        self._check_next_replies = False  # the learner compares every batch
+        # The fused pass bypasses LoRA and gradient checkpointing. The reference inherits this, and so rounds alike.
         self.model.keeps_own_layers = bool(self.config.gradient_checkpointing or self.config.lora_rank)
         if self.config.gradient_checkpointing:
             models.recompute_layers(self.model)
         elif not self.config.lora_rank:
             models.recompute_pointwise(self.model)
-        if self.config.lora_rank:
+        if adapter:
+            self.peft = models.load_adapter(self.model, adapter, train=True)
+        elif self.config.lora_rank:
             self._bare = models.twin(self.model.requires_grad_(False))
-            text_only = bool(self.vision) and isinstance(self.sampler, VLLMSampler)
+            text_only = not self.vision or isinstance(self.sampler, VLLMSampler)
             self.peft = models.add_adapter(self.model, self.config, seed, text_only)
 
     def merge_adapter(self) -> None:
@@ -78,12 +85,11 @@ class LanguagePolicy:
         require_plain_names(Path(self.model.name_or_path))
         self.sampler = VLLMSampler(self.model, self.format.tokenizer, self.config, config, self.limit)
         self.exact, self.samples_apart, self.concurrency = False, True, self.config.batch_episodes
+        self._check_next_replies = True
 
     def sample_from(self, folder: Path) -> None:
         """Saved weights, or an adapter on those that it started with. For a sampler that is apart from `model`."""
         if isinstance(self.sampler, VLLMSampler):
-            if self.vision and is_adapter(folder):
-                models.require_text_only(self.model, folder)
             return self.sampler.load(folder)
         del self.sampler  # frees the last copy first
         self.samples_apart = True
@@ -130,7 +136,17 @@ class LanguagePolicy:
         self.sampler.sample(rollouts, contexts, replies, images if self.vision else ())
         actions = map(self._action, rollouts, contexts, replies.tokens, replies.logprobs, images)
         with self._tokenising:
-            return dict(zip(rollouts, actions, strict=True))
+            sampled = dict(zip(rollouts, actions, strict=True))
+            if self._check_next_replies:
+                self._check_next_replies = False
+                self._check_sampler(list(sampled.values())[:CHECKED_REPLIES], temperature or 1)
+        return sampled
+
+    def _check_sampler(self, actions: list[Action], temperature: float) -> None:
+        """Score these replies with `model`, and fail if the sampler's log-probabilities are far from its own."""
+        own = torch.cat([self.logprobs([action], temperature)[0].cpu() for action in actions])
+        sampled = torch.tensor([logprob for action in actions for logprob in action.logprobs])
+        require_same_policy(float((own - sampled).abs().mean()), temperature)
 
     def _action(
         self, rollout: Rollout, context: list[int], tokens: list[int], logprobs: list[float], images: list[str]

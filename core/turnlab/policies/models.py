@@ -1,16 +1,17 @@
 """A transformers model on its device and in its precision, with any adapter and recomputed layers."""
 
 import copy
+import re
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
-from safetensors import safe_open
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 from transformers import MODEL_FOR_CAUSAL_LM_MAPPING, AutoConfig, AutoModelForCausalLM, AutoModelForImageTextToText
+from transformers.pytorch_utils import Conv1D
 
 from turnlab.policies import PolicyConfig
 from turnlab.policies.model_files import read_model
@@ -50,40 +51,40 @@ def is_half(model: Any) -> bool:
 
 
 def add_adapter(model: Any, config: PolicyConfig, seed: int, text_only: bool = False) -> Any:
-    """LoRA on every linear layer but the head, in place. Returns peft's wrapper.
+    """Put LoRA on every linear layer but the head, and on a mixture's experts, in place. Return peft's wrapper.
 
-    `text_only` leaves out the vision tower and its connector, whose adapters vLLM would ignore.
+    `text_only` leaves out any vision tower and its connector.
     """
     import peft
 
     assert config.lora_rank
     torch.manual_seed(seed)
-    shape = {"r": config.lora_rank, "lora_alpha": config.lora_alpha or 2 * config.lora_rank}
-    targets = _text_layers(model) if text_only else "all-linear"
-    return peft.get_peft_model(model, peft.LoraConfig(**shape, target_modules=targets, task_type="CAUSAL_LM")).eval()
+    scope = model.get_decoder() if text_only and hasattr(model.config, "vision_config") else model
+    within = set(scope.modules()) - {model.get_output_embeddings()}
+    parts = {name: part for name, part in model.named_modules() if part in within}
+    # transformers stacks the experts' matrices in three dimensions, which peft's "all-linear" passes over.
+    experts = [
+        f"{name}.{own}"
+        for name, part in parts.items()
+        for own, weights in part.named_parameters(recurse=False)
+        if weights.ndim == 3 and "Experts" in type(part).__name__
+    ]
+    linear = [name for name, part in parts.items() if isinstance(part, nn.Linear | Conv1D)]
+    settings = peft.LoraConfig(
+        r=config.lora_rank,
+        lora_alpha=config.lora_alpha or 2 * config.lora_rank,
+        target_modules="|".join(map(re.escape, linear)),  # peft would shorten a list to names that match more
+        target_parameters=experts or None,
+        task_type="CAUSAL_LM",
+    )
+    return peft.get_peft_model(model, settings).eval()
 
 
-def _text_layers(model: Any) -> list[str]:
-    """The names of the linear layers in a vision-language model's decoder."""
-    within = set(model.get_decoder().modules())
-    return [name for name, part in model.named_modules() if part in within and isinstance(part, nn.Linear)]
-
-
-def require_text_only(model: Any, adapter: Path) -> None:
-    decoder = next(name for name, part in model.named_modules() if part is model.get_decoder())
-    with safe_open(adapter / "adapter_model.safetensors", "pt") as file:
-        names = file.keys()
-    if any(decoder not in name for name in names):
-        raise InputError(
-            "this run's adapter also covers the vision tower, whose part vLLM would ignore. Use sampler=transformers."
-        )
-
-
-def load_adapter(model: Any, folder: Path) -> Any:
-    """In place, and not merged: bf16 weights would round it away. Returns peft's wrapper."""
+def load_adapter(model: Any, folder: Path, train: bool = False) -> Any:
+    """Put a saved adapter on the model, unmerged, since bf16 weights would round it away. Return peft's wrapper."""
     import peft
 
-    return peft.PeftModel.from_pretrained(model, folder)
+    return peft.PeftModel.from_pretrained(model, folder, is_trainable=train).eval()
 
 
 def twin(model: Any) -> Any:

@@ -12,6 +12,9 @@ from turnlab.policies.forward import padded
 from turnlab.policies.models import computing
 from turnlab.policies.stopping import StopText
 from turnlab.policies.vision import image_inputs
+from turnlab.settings import InputError
+
+GROSS_MISMATCH = 0.2  # nats a token, at a temperature of 1
 
 
 def choose(logits: Tensor, temperature: float, points: Sequence[float]) -> tuple[Tensor, Tensor]:
@@ -28,6 +31,16 @@ def choose(logits: Tensor, temperature: float, points: Sequence[float]) -> tuple
     else:
         chosen = logprobs.argmax(-1, keepdim=True)
     return chosen[:, 0], logprobs.gather(1, chosen)[:, 0]
+
+
+def require_same_policy(gap: float, temperature: float) -> None:
+    """Fail if a sampler's log-probabilities are further from the trainer's, on average, than rounding explains."""
+    limit = GROSS_MISMATCH / min(temperature, 1)  # a low temperature magnifies the rounding too
+    if gap > limit:
+        raise InputError(
+            f"the sampler is not running the trainer's model: their log-probabilities differ by {gap:.2g} a token, "
+            f"and rounding explains at most {limit:.2g}. Use sampler=transformers, or policy.dtype=float32."
+        )
 
 
 class Replies:

@@ -25,6 +25,7 @@ class Shape:
     tied: bool = False  # the head is the embedding
     stored_intermediate: int = 0  # of all a mixture's experts
     vision_parameters: int = 0
+    experts: int = 0
 
     @property
     def attention_width(self) -> int:
@@ -49,7 +50,9 @@ class Shape:
         return self.layers * self.layer_parameters + (2 - self.tied) * self.head_parameters + self.vision_parameters
 
     def lora_parameters(self, rank: int) -> int:
-        widths = 7 * self.hidden + 2 * (self.attention_width + self.kv_width) + 3 * self.intermediate
+        inputs = 2 * self.experts or 3  # an expert's gate and up projections are one matrix
+        feed_forward = inputs * self.hidden + 3 * (self.stored_intermediate or self.intermediate)
+        widths = 4 * self.hidden + 2 * (self.attention_width + self.kv_width) + feed_forward
         return self.layers * rank * widths
 
 
@@ -106,6 +109,7 @@ def _read(whole: dict[str, Any]) -> Shape:
         context=given("max_position_embeddings", "n_positions") or 8192,
         tied=bool(config.get("tie_word_embeddings", True)),
         stored_intermediate=(expert or intermediate) * experts,
+        experts=experts,
         vision_parameters=12
         * given("num_hidden_layers", "depth", among=vision)
         * given("hidden_size", among=vision) ** 2,

@@ -32,14 +32,20 @@ class VLLMSampler:
             self.options |= {"enable_sleep_mode": True}
         else:  # on a CPU it fails to seed a prompt that it reads in chunks
             self.options |= {"enforce_eager": True, "enable_chunked_prefill": False}
+            # And only in chunks can it cache the prefixes of a recurrent layer.
+            if "linear_attention" in (getattr(model.config.get_text_config(), "layer_types", None) or ()):
+                self.options["enable_prefix_caching"] = False
         self.rank = next(rank for rank in LORA_RANKS if rank >= policy.lora_rank) if policy.lora_rank else 0
         if self.rank and self.device.type == "cuda":
             self.options["dtype"] = "bfloat16"  # its LoRA kernels take no fp32
+        if not self.vision:  # the folder may hold a vision tower all the same
+            self.options["language_model_only"] = True
         if policy.image_tiles is not None:
             self.options["mm_processor_kwargs"] = {"do_image_splitting": policy.image_tiles}
         # A warm start, and a run from it, differ from their base model in nothing of this.
         images = self.vision and self.vision.processor.image_processor.to_dict()
         facts = [_architecture(model.config.to_dict()), tokenizer.get_vocab(), images, self.options, str(self.device)]
+        facts += json.loads((self.folder / "config.json").read_bytes()).get("architectures") or []  # vLLM's classes
         self.kind = hashlib.sha256(json.dumps(facts, sort_keys=True, default=str).encode()).hexdigest()
         self.server: VLLMProcess | None = None
         self._failure: Exception | None = None
@@ -111,7 +117,7 @@ class VLLMSampler:
                 return kept
         VLLMProcess.stop_kept()
         options = self.options | {"model": str(self.folder)}
-        options |= {"enable_lora": True, RANK: self.rank} if self.rank else {}
+        options |= {"enable_lora": True, "enable_mixed_moe_lora_format": True, RANK: self.rank} if self.rank else {}
         if self.device.type != "cuda":
             return VLLMProcess(options, self.kind, gpu=None)
         if (free := self._free_share()) < 2 * SPARE and not self.share:

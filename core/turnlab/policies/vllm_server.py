@@ -10,14 +10,24 @@ import io
 import json
 import os
 import queue
+import shutil
 import signal
 import sys
+import tempfile
 import threading
 import traceback
 from concurrent.futures import Future
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from itertools import chain
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
+
+ADAPTER_WEIGHTS = "adapter_model.safetensors"
+OTHER_NAMES = (  # parts of a layer's name in transformers, and in vLLM
+    ("base_model.model.", "base_model.model.language_model."),  # transformers loads Qwen3.5's text model by itself
+    (".mlp.", ".block_sparse_moe."),  # Mixtral
+)
 
 
 class Engine:
@@ -26,7 +36,8 @@ class Engine:
 
         # These log-probabilities are those after the temperature, as the trainer's are.
         fixed = {"enable_prefix_caching": True, "generation_config": "vllm", "logprobs_mode": "processed_logprobs"}
-        self.llm, self.adapter, self.loads = LLM(**options, **fixed), None, 0
+        self.llm, self.adapter, self.loads = LLM(**fixed | options), None, 0
+        self.model = self.llm.apply_model(lambda model: model)[0]  # it is in this process
         self.calls: queue.Queue[tuple[str, dict[str, Any], Future[Any]]] = queue.Queue()
         self._replies: dict[str, Future[dict[str, Any]]] = {}  # of the prompts being decoded, by vLLM's id
 
@@ -82,17 +93,37 @@ class Engine:
             engine.remove_lora(self.loads)
         self.loads, self.adapter = self.loads + 1, None
         if Path(folder, "adapter_config.json").exists():
-            self.adapter = LoRARequest(f"load-{self.loads}", self.loads, folder)  # prefixes are cached by this name
-            engine.add_lora(self.adapter)  # now, while the folder is there
+            manager = self.model.lora_manager
+            with tempfile.TemporaryDirectory() as renamed:
+                _rename_adapter(Path(folder), Path(renamed), self.model)
+                # Prefixes are cached by this name. peft stacks the adapters of a layer's experts.
+                self.adapter = LoRARequest(f"load-{self.loads}", self.loads, renamed, is_3d_lora_weight=True)
+                engine.add_lora(self.adapter)  # now, while the folder is there
+            # vLLM passes over a tensor for which it has no layer, and would sample from the base model.
+            _require_loaded(manager.get_adapter(self.loads).loras.keys() - manager.modules.keys())
         else:
-            started_from = engine.model_config.model
-            self.llm.collective_rpc("reload_weights", kwargs={"weights_path": folder})
-            engine.model_config.model = started_from  # by which it finds the image processor that it has cached
-            self.llm.apply_model(_repack_tied_head)
+            self._reload(folder)
         # The reload empties the worker's cache of encoded images, and leaves the scheduler believing it full.
         engine.reset_encoder_cache()
         if not self.llm.reset_prefix_cache():
             raise RuntimeError("vLLM kept cached prefixes of the old weights.")
+
+    def _reload(self, folder: str) -> None:
+        """Replace all the weights. vLLM itself only logs those that the folder leaves as they were."""
+        model, config = self.model, self.llm.llm_engine.model_config
+        started_from, load_weights, loaded = config.model, model.load_weights, []
+        wanted = {name.replace(".base_layer.", ".") for name, _ in model.named_parameters()}
+
+        def recording(weights: Any) -> Any:
+            loaded.append(load_weights(weights))
+            return loaded[-1]
+
+        with patch.object(model, "load_weights", recording):
+            self.llm.collective_rpc("reload_weights", kwargs={"weights_path": folder})
+        config.model = started_from  # by which it finds the image processor that it has cached
+        if loaded[0] is not None:  # a few of its models do not say
+            _require_loaded(wanted - {name.replace(".base_layer.", ".") for name in loaded[0]})
+        _repack_tied_head(model)
 
     def sleep(self) -> None:
         self.llm.sleep(level=1)  # the level that keeps the weights, in the host's memory
@@ -111,6 +142,34 @@ def _reply(done: Any) -> dict[str, Any]:
         "cached": done.num_cached_tokens,
         "read": len(done.prompt_token_ids),
     }
+
+
+def _rename_adapter(folder: Path, renamed: Path, model: Any) -> None:
+    """Copy an adapter, giving each tensor the name under which vLLM's model has its layer."""
+    from safetensors.torch import load_file, save_file
+    from vllm.lora.utils import parse_fine_tuned_lora_name
+
+    manager, mapper = model.lora_manager, getattr(model, "hf_to_vllm_mapper", None)
+    layers = {*manager.modules, *chain.from_iterable(manager.packed_modules.values())}
+
+    def fits(name: str) -> bool:
+        layer, _ = parse_fine_tuned_lora_name(name, mapper and mapper.get_rename_mapper())
+        return layer.removesuffix(".base_layer") in layers
+
+    tensors = {}
+    for name, tensor in load_file(folder / ADAPTER_WEIGHTS).items():
+        spellings = (name.replace(ours, theirs, 1) for ours, theirs in OTHER_NAMES)
+        tensors[next(filter(fits, [name, *spellings]), name)] = tensor
+    save_file(tensors, renamed / ADAPTER_WEIGHTS)
+    shutil.copy(folder / "adapter_config.json", renamed)
+
+
+def _require_loaded(left_out: set[str]) -> None:
+    if left_out:
+        raise RuntimeError(
+            f"it did not load the weights of {len(left_out)} layers, such as {min(left_out)}, and would sample from "
+            "another model than the trained one. Use sampler=transformers."
+        )
 
 
 class Server(ThreadingHTTPServer):

@@ -20,6 +20,7 @@ from turnlab.algorithms.advantages import flattened
 from turnlab.algorithms.base import AlgoConfig
 from turnlab.algorithms.losses import Scored, Tokens, joined, kl_estimate, kl_term
 from turnlab.policies.memory import short_of_memory
+from turnlab.policies.sampling import require_same_policy
 from turnlab.training.microbatches import microbatches
 from turnlab.training.optimiser import Optimiser
 from turnlab.types import Action, Episode, Group, Sample, TrainablePolicy
@@ -88,6 +89,9 @@ class Learner:
         if probed and self.old_from_own_pass and not self.policy.exact:
             self.add_old_logprobs(probed)
         metrics |= self.epochs(grouped, self.step, rng)
+        is_fresh = all(action.version == self.policy.version for action in actions_in(flattened(grouped)))
+        if self.policy.samples_apart and is_fresh:
+            require_same_policy(metrics.get("mismatch", 0.0), self.config.temperature)
         self.policy.version += 1
         return metrics | ({"update_kl": self.kl_since(probed)} if probed else {})
 
