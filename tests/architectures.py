@@ -18,7 +18,7 @@ ARCHITECTURES = {  # the settings of the language model, and of any vision tower
     "qwen3": ({}, None),
     "qwen3_5": (HYBRID, QWEN_TOWER),
     "gemma3_text": (WINDOWED, None),
-    "gemma3": (WINDOWED, GEMMA_TOWER),
+    "gemma3": (WINDOWED | {"initializer_range": 0.03}, GEMMA_TOWER),
     "gpt_oss": (WINDOWED | {"num_local_experts": 4, "num_experts_per_tok": 2, "max_position_embeddings": 131072}, None),
     "qwen3_moe": (MIXTURE, None),
     "qwen3_5_moe": (HYBRID | MIXTURE | {"shared_expert_intermediate_size": 64}, QWEN_TOWER),
@@ -47,5 +47,5 @@ def disturb(policy):
     torch.manual_seed(1)
     for weights in policy.model.parameters():
         if weights.requires_grad:
-            weights += (0.05 if policy.peft else 0.02) * torch.randn_like(weights)
+            weights += (0.2 if policy.peft else 0.05) * torch.randn_like(weights)
     policy.version += 1

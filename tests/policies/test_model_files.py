@@ -60,7 +60,7 @@ def test_no_model_runs_on_weights_that_its_files_did_not_give(folder, change, ca
         load(folder)
 
 
-def test_weights_that_the_model_has_no_place_for_are_pointed_out(folder):
+def test_weights_that_the_model_has_no_place_for_are_refused(folder):
     rewrite(folder, lambda weights: weights | {"model.layers.1.mlp.up_proj.weight": torch.ones(3)})
     with pytest.raises(InputError, match=r"no place for.*model\.layers\.1\.mlp\.up_proj\.weight"):
         load(folder)

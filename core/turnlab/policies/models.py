@@ -1,7 +1,6 @@
 """A transformers model on its device and in its precision, with any adapter and recomputed layers."""
 
 import copy
-import re
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -73,11 +72,14 @@ def add_adapter(model: Any, config: PolicyConfig, seed: int, text_only: bool = F
     settings = peft.LoraConfig(
         r=config.lora_rank,
         lora_alpha=config.lora_alpha or 2 * config.lora_rank,
-        target_modules="|".join(map(re.escape, linear)),  # peft would shorten a list to names that match more
+        target_modules=linear,
         target_parameters=experts or None,
         task_type="CAUSAL_LM",
     )
-    return peft.get_peft_model(model, settings).eval()
+    wrapper = peft.get_peft_model(model, settings)
+    # peft shortens the names, and would load a short one, such as up_proj, onto the experts too, at twice the rank.
+    wrapper.active_peft_config.target_modules = set(linear)
+    return wrapper.eval()
 
 
 def load_adapter(model: Any, folder: Path, train: bool = False) -> Any:
