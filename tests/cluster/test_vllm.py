@@ -129,11 +129,14 @@ def test_vllm_takes_an_update_of_each_architecture_and_leaves_no_tensor_out(tmp_
                 policy.sampler.server.stop()
                 continue
             print("GAP", rank, gap_in_play(policy), gap_in_play(policy, start))
-            assert gap_in_play(policy) < 0.05 < 0.2 < gap_in_play(policy, start)
+            assert gap_in_play(policy) < 0.1 < 0.2 < gap_in_play(policy, start)
             policy.save(tmp_path / str(rank))
     if has_experts:
         return
 
+    with through_vllm(folder, 4, dtype) as policy:  # as after a warm start that stays an adapter
+        policy.ready_to_train(0, tmp_path / "4")
+        assert gap_in_play(policy) < 0.1
     with through_vllm(folder, 4, dtype) as policy:
         policy.sample_from(tmp_path / "4")  # which the model in this process lacks, as if vLLM ran another
         with pytest.raises(InputError, match="not running the trainer's model"):

@@ -15,7 +15,6 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 from architectures import ARCHITECTURES, disturb, random_model
 from support import actions_of, collect, configured, gap, gradient, learn, learner_of, prepared, rollouts, tiny
 from turnlab.policies.language import LanguagePolicy
-from turnlab.policies.models import load_adapter
 from turnlab.policies.weights import TINY
 from turnlab.settings import InputError
 from turnlab.store.results import large_mismatch
@@ -176,7 +175,7 @@ def test_a_lora_update_reaches_every_linear_layer_and_expert_of_the_language_mod
     learn(learner_of(policy, config), [episodes])
     policy.save(tmp_path / "adapter")
     again = loaded()
-    again.peft = load_adapter(again.model, tmp_path / "adapter")
+    again.load_adapter(tmp_path / "adapter")
     actions = actions_of(episodes)
     assert torch.allclose(again.logprobs(actions, 1)[0], policy.logprobs(actions, 1)[0], atol=1e-4)
 

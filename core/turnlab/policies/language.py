@@ -70,11 +70,17 @@ class LanguagePolicy:
         elif not self.config.lora_rank:
             models.recompute_pointwise(self.model)
         if adapter:
-            self.peft = models.load_adapter(self.model, adapter, train=True)
+            self.load_adapter(adapter, train=True)
         elif self.config.lora_rank:
             self._bare = models.twin(self.model.requires_grad_(False))
             text_only = not self.vision or isinstance(self.sampler, VLLMSampler)
             self.peft = models.add_adapter(self.model, self.config, seed, text_only)
+
+    def load_adapter(self, folder: Path, train: bool = False) -> None:
+        """Put a stored adapter on the model, and on vLLM's copy of it."""
+        self.peft = models.load_adapter(self.model, folder, train)
+        if isinstance(self.sampler, VLLMSampler):
+            self.sampler.first_adapter = folder
 
     def merge_adapter(self) -> None:
         if self.peft:

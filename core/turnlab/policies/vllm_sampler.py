@@ -48,6 +48,7 @@ class VLLMSampler:
         facts += json.loads((self.folder / "config.json").read_bytes()).get("architectures") or []  # vLLM's classes
         self.kind = hashlib.sha256(json.dumps(facts, sort_keys=True, default=str).encode()).hexdigest()
         self.server: VLLMProcess | None = None
+        self.first_adapter: Path | None = None  # loaded when the server starts, which is as late as can be
         self._failure: Exception | None = None
         self._awake, self._waking = False, threading.Lock()
 
@@ -98,7 +99,11 @@ class VLLMSampler:
                 gc.collect()
                 torch.cuda.empty_cache()  # or torch would sit on what the last update used
             try:
-                self.server, self._awake = self.server or self._server(), True
+                if not self.server:
+                    self.server = self._server()
+                    if self.first_adapter:
+                        self.server.call("load", folder=str(self.first_adapter))
+                self._awake = True
             except Exception as error:
                 self._failure = error
                 raise
