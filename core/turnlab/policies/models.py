@@ -66,7 +66,7 @@ def add_adapter(model: Any, config: PolicyConfig, seed: int, text_only: bool = F
         f"{name}.{own}"
         for name, part in parts.items()
         for own, weights in part.named_parameters(recurse=False)
-        if weights.ndim == 3 and "Experts" in type(part).__name__
+        if weights.ndim == 3 and holds_experts(part)
     ]
     linear = [name for name, part in parts.items() if isinstance(part, nn.Linear | Conv1D)]
     settings = peft.LoraConfig(
@@ -80,6 +80,10 @@ def add_adapter(model: Any, config: PolicyConfig, seed: int, text_only: bool = F
     # peft shortens the names, and would load a short one, such as up_proj, onto the experts too, at twice the rank.
     wrapper.active_peft_config.target_modules = set(linear)
     return wrapper.eval()
+
+
+def holds_experts(part: nn.Module) -> bool:
+    return "Experts" in type(part).__name__
 
 
 def load_adapter(model: Any, folder: Path, train: bool = False) -> Any:

@@ -11,8 +11,10 @@ from typing import Any
 import torch
 
 from turnlab.policies import PolicyConfig, SamplerConfig
+from turnlab.policies.models import holds_experts
 from turnlab.policies.sampling import Replies
 from turnlab.policies.vllm_process import VLLMProcess
+from turnlab.policies.weights import is_adapter
 from turnlab.settings import InputError
 
 LORA_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)  # those that vLLM has kernels for
@@ -47,6 +49,9 @@ class VLLMSampler:
         facts = [_architecture(model.config.to_dict()), tokenizer.get_vocab(), images, self.options, str(self.device)]
         facts += json.loads((self.folder / "config.json").read_bytes()).get("architectures") or []  # vLLM's classes
         self.kind = hashlib.sha256(json.dumps(facts, sort_keys=True, default=str).encode()).hexdigest()
+        # vLLM reports success when it reloads these, and yet keeps gpt-oss's old experts, and garbles any on a CPU.
+        has_experts = any(map(holds_experts, model.modules()))
+        self._can_reload = model.config.model_type != "gpt_oss" and not (has_experts and self.device.type == "cpu")
         self.server: VLLMProcess | None = None
         self.first_adapter: Path | None = None  # loaded when the server starts, which is as late as can be
         self._failure: Exception | None = None
@@ -75,7 +80,13 @@ class VLLMSampler:
 
     def load(self, folder: Path) -> None:
         """Sample from these weights, or this adapter, from now on. The folder is not needed afterwards."""
-        self.call("load", folder=str(folder))
+        if self._can_reload or is_adapter(folder):
+            self.call("load", folder=str(folder))
+            return
+        if self.server:
+            self.server.stop()
+        self.folder, self.server, self._awake = folder, None, False
+        self._wake()
 
     def release(self) -> None:
         """Its weights wait in the host's memory, and its cache is dropped."""
@@ -91,7 +102,10 @@ class VLLMSampler:
         self.server = None
 
     def call(self, method: str, **arguments: Any) -> Any:
-        """Which starts or wakes the server. Without lockstep, each episode calls from a thread of its own."""
+        return self._wake().call(method, **arguments)
+
+    def _wake(self) -> VLLMProcess:
+        """Make room for the server, and start it if need be. Without lockstep, each episode has its own thread."""
         with self._waking:
             if self._failure:  # or each of those would try a start that takes minutes
                 raise self._failure
@@ -107,12 +121,18 @@ class VLLMSampler:
             except Exception as error:
                 self._failure = error
                 raise
-        return self.server.call(method, **arguments)
+            return self.server
 
     def _server(self) -> VLLMProcess:
         """The one that an earlier stage left, if it suits. One that takes adapters also runs without."""
         kept, free = VLLMProcess.kept, self._free_share()
-        if kept and kept.alive and kept.kind == self.kind and kept.options.get(RANK, 0) >= self.rank:
+        if (
+            self._can_reload
+            and kept
+            and kept.alive
+            and kept.kind == self.kind
+            and kept.options.get(RANK, 0) >= self.rank
+        ):
             share = kept.options.get(SHARE)
             # What it holds asleep is not free, and is within its share.
             if share is None or (share == self.share if self.share else share <= free):
