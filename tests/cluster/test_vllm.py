@@ -124,11 +124,9 @@ def test_vllm_takes_an_update_of_each_architecture_and_leaves_no_tensor_out(tmp_
             start = policy.reference()
             disturb(policy)
             WeightSync(policy, ALONE, dtype, Stopwatch()).push()
-            print("GAP loaded", rank)
             if rank and has_experts:
                 policy.sampler.server.stop()
                 continue
-            print("GAP", rank, gap_in_play(policy), gap_in_play(policy, start))
             assert gap_in_play(policy) < 0.1 < 0.2 < gap_in_play(policy, start)
             policy.save(tmp_path / str(rank))
     if has_experts:
