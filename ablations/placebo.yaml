@@ -45,6 +45,7 @@ scales:
   gpu:  # one card; see docs/models.md
     base:
       policy: {name: Qwen/Qwen2.5-1.5B-Instruct, dtype: bfloat16, lora_rank: 32, gradient_checkpointing: true}
+      policy.max_new_tokens: 32
       sampler: vllm
       context.max_tokens: 4096
       env: {task: w2-o3-q4, engine: zmachine}

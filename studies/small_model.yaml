@@ -50,7 +50,7 @@ scales:
     formerly: cpu
     seeds: 1
     base:
-      policy: {name: HuggingFaceTB/SmolLM2-135M-Instruct, max_new_tokens: 24, batch_tokens: 2048}
+      policy: {name: HuggingFaceTB/SmolLM2-135M-Instruct, max_new_tokens: 24, batch_tokens: 2048, device: cpu}
       env: {task: w2-o3-q4, engine: zmachine}
       context.max_tokens: 2048
       sft: {demos: 60, batch_size: 2}

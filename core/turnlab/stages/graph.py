@@ -124,7 +124,8 @@ class Graph:
         return {name: stage.parents for name, stage in self.stages.items()}
 
     def is_adapter(self, stage: str) -> bool:
-        return self.stages[stage].kind == "rl" and bool(self.stages[stage].spec["config"]["policy"]["lora_rank"])
+        spec = self.stages[stage].spec
+        return bool(spec["config"]["policy"]["lora_rank"] if spec["kind"] == "rl" else spec["args"].get("adapter"))
 
     def policy_args(self, config: RunConfig, model: list[str]) -> dict[str, Any]:
         """The arguments that name the base model, unless an earlier stage provides the weights."""

@@ -73,22 +73,18 @@ class Inputs:
     def model(self, train: bool) -> LanguagePolicy:
         """The base model or an earlier stage's, with any adapter that a later one trained."""
         from turnlab.policies.language import LanguagePolicy
-        from turnlab.policies.models import load_adapter
 
         folders, config = self._model_folders(), self.config
-        adapter = folders.pop() if folders and is_adapter(folders[-1]) else None
-        if not folders:
-            folders = [self._base("base")]
+        adapter = folders[-1] if folders and is_adapter(folders[-1]) else None  # a run's includes its warm start's
+        base = next((folder for folder in folders if not is_adapter(folder)), None) or self._base("base")
         settings = dataclasses.replace(config.policy, lora_rank=adapter_rank(adapter)) if adapter else config.policy
-        policy = self.cleanup.enter_context(closing(LanguagePolicy.load(folders[0], settings, config.context, train)))
+        policy = self.cleanup.enter_context(closing(LanguagePolicy.load(base, settings, config.context, train)))
         if config.sampler.name == "vllm":
             policy.use_vllm(config.sampler)
         if train:
-            policy.ready_to_train(self.args["seed"])
-        if adapter and policy.samples_apart:
-            policy.sample_from(adapter)
+            policy.ready_to_train(self.args["seed"], adapter)
         elif adapter:
-            policy.peft = load_adapter(policy.model, adapter)
+            policy.load_adapter(adapter)
         return policy
 
     def _base(self, role: str) -> Path:

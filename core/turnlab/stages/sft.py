@@ -14,7 +14,7 @@ from turnlab.stages.recordings import add_recordings
 
 
 def add_warm_start(graph: Graph, config: RunConfig, seed: int) -> list[str]:
-    """The stage whose model RL starts from: the base model's, if any, where there is nothing to imitate."""
+    """The stages whose model RL starts from: the base model's, if any, where there is nothing to imitate."""
     sft, base = config.sft, add_base_model(graph, config)
     if not sft.given or not sft.epochs:
         return base
@@ -22,10 +22,13 @@ def add_warm_start(graph: Graph, config: RunConfig, seed: int) -> list[str]:
     policy = policy_with(config.policy, "lora_rank", "lora_alpha", "gradient_checkpointing")
     sections = {"policy": policy, "context": config.context, "sft": sft}
     args = {"seed": seed} | data_args | graph.policy_args(config, base)
+    if config.policy.lora_rank and config.rounds_weights:
+        args["adapter"] = True  # merging would round much of it away, so RL continues it
+        sections |= {"sampler": config.sampler} if config.policy.vision else {}  # which may rule out the vision tower
     size = 1 + sft.demos * sft.epochs / 30
     stage = graph.add("sft", sections, args, f"seed {seed}", size, model=base, demos=demos)
     graph.spread(stage, sft_processes(config, config.policy.lora_rank))
-    return [stage]
+    return [*base, stage] if graph.is_adapter(stage) else [stage]
 
 
 def sft_processes(config: RunConfig, lora_rank: int | None) -> int:
@@ -58,7 +61,8 @@ def run(stage: Inputs) -> StageResult:
 
         started = time.monotonic()
         loss = warm_start(policy, chats, config, stage.args["seed"], stage.world)
-        policy.merge_adapter()  # RL's reference is this model, and its adapter a new one
+        if not stage.args.get("adapter"):
+            policy.merge_adapter()  # RL's reference is this model, and its adapter a new one
     result: StageResult = {"loss": loss, "demonstrations": len(chats), "seconds": time.monotonic() - started}
     if config.play == "expert" and (won := len(stage.chats("demos", wins_only=True))) < config.demos:
         result["note"] = f"the expert won only {won} of the {config.demos} demonstrations. Raise env.max_steps."

@@ -50,6 +50,8 @@ def size_of(stages: Collection[Stage], plan: Plan, keep: str) -> Size:
             size.checkpoint = max(size.checkpoint, checkpoint)
             weights = FP32 * network.trained * (1 + config.train.most_kept)
             size.kept += weights * (keep != "none") + checkpoint * (keep == "resumable") + _rollouts(config, shape)
+        elif keep != "none" and stage.spec["args"].get("adapter"):
+            size.kept += FP32 * network.trained
         elif keep != "none":  # an adapter is merged
             has_adapter = config.judge.lora_rank if stage.kind == "judge" else config.policy.lora_rank
             size.kept += network.copy if has_adapter else FP32 * shape.parameters
