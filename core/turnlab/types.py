@@ -129,6 +129,7 @@ class Episode:
     _tools: list[dict[str, Any]] = field(default_factory=list, repr=False, kw_only=True)  # their schemas
     _asks_goal: bool = field(default=False, repr=False, kw_only=True)  # the first observation states the goal
     _started: bool = field(default=True, repr=False, kw_only=True)  # `reset` gave an observation
+    _lost_reply: bool = field(default=False, repr=False, kw_only=True)  # its fault is that of the policy's server
 
     @property
     def success(self) -> bool:

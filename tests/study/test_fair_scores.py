@@ -93,7 +93,7 @@ def test_each_attempt_has_its_own_task(turnlab):
 
 
 def test_a_start_policy_whose_replies_are_cut_off_fails_and_names_the_key(turnlab):
-    for verb in ("study=s.yaml", "train env=game:Game scale=smoke"):
+    for verb in ("study=s.yaml", "train env=game:Game train.updates=1 train.tasks=8 eval.tasks=4"):
         status, output = turnlab(f"{verb} policy.max_new_tokens=1")
         assert (status, "first replies were cut off. Raise policy.max_new_tokens" in output) == (1, True), output
     assert run(turnlab, "policy.max_new_tokens=1 env.max_cut_off=1")[0].runs.success.tolist() == [0]

@@ -46,6 +46,7 @@ async def rollout(act: Act, env: Env, task: Task, rng: random.Random, config: En
             step = await _step(current, action, answer)
         except EnvFault as fault:
             step, episode.fault = Step(current.observation, end=End.ENV_FAULT), str(fault)
+            episode._lost_reply = action.end is End.ENV_FAULT
         if _is_a_turn(action):
             episode.turns.append(Turn(current.observation, action, step))
         current.observation = step.observation
@@ -132,17 +133,20 @@ class EnvRunner:
 
     @short_of_memory("playing episodes", "Lower policy.batch_episodes or context.max_tokens")
     def _own_share(self, starts: Sequence[Start]) -> list[Episode]:
-        """Play again what broke down, with the same random draws, so that a fault gives no second chance."""
+        """Play again what broke down, with the same random draws, so that a fault gives no second chance.
+
+        An endpoint has retried its requests already, and has no such draws, so a lost reply is not played again.
+        """
         first_states = [rng.getstate() for _, rng in starts]
         episodes = self._play(starts)
         for _ in range(TRIES - 1):
-            if broken := [index for index, episode in enumerate(episodes) if episode.end is End.ENV_FAULT]:
+            if broken := [at for at, each in enumerate(episodes) if each.end is End.ENV_FAULT and not each._lost_reply]:
                 for index in broken:
                     starts[index][1].setstate(first_states[index])
                 with trying_again():
                     again = self._play([starts[index] for index in broken])
                 for index, episode in zip(broken, again, strict=True):
-                    episodes[index] = episode
+                    episodes[index] = episode if episode._started else episodes[index]
         return episodes
 
     def _play(self, starts: Sequence[Start]) -> list[Episode]:

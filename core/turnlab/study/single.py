@@ -26,6 +26,7 @@ SCALES: dict[str, Settings] = {
         "train.batch_size": 16,
         "train.validation_tasks": 8,
         "eval.tasks": 16,
+        "env.max_cut_off": 1,  # its models are hardly trained
         "novice.tasks": 16,
         "novice.updates": 20,
         "pretrain.tasks": 20,
