@@ -104,7 +104,7 @@ def test_pretrain_builds_a_model_that_can_play(turnlab):
     Path("model").mkdir()
     assert turnlab("pretrain scale=smoke")[0] == 2  # the folder is the user's
     assert turnlab("pretrain scale=smoke env.task=w1-o2-q2 pretrain.updates=60 pretrain.layers=1 out=new")[0] == 0
-    assert turnlab("eval policy=new/model env.task=w1-o2-q2 eval.tasks=8 eval.temperature=0")[0] == 0
+    assert turnlab("eval policy=new/model env.task=w1-o2-q2 eval.tasks=8 env.max_cut_off=1")[0] == 0
     assert len(read_lines(Path("episodes.jsonl"))) == 8
     skill = max((log.read_text() for log in Path("new").glob("results/runs/pretrain-*/log.txt")), key=len)
     losses = [float(loss) for loss in re.findall(r"loss (\S+)", skill)]

@@ -162,9 +162,12 @@ def command_of(process):
 
 
 @pytest.mark.parametrize("victim", ["browser", "renderers", "driver"])
-def test_a_kill_loses_only_the_episodes_in_flight(site, victim):
+def test_the_episodes_in_flight_at_a_kill_are_played_again(site, victim):
+    begun = []
+
     def kill(rollouts=None):
-        if rollouts is None or (rollouts[0].episode.task.id, len(rollouts[0].episode.turns)) == ("2", 1):
+        begun.extend(each.episode.task.id for each in rollouts or () if not each.episode.turns)
+        if rollouts is None or (begun == list("0123") and rollouts[0].episode.turns):
             first, *others = pool().processes()
             renderers = [each for each in others if "--type=renderer" in command_of(each)]
             for process in {"browser": [first, *others], "driver": [first.parent()], "renderers": renderers}[victim]:
@@ -172,6 +175,6 @@ def test_a_kill_loses_only_the_episodes_in_flight(site, victim):
                     process.kill()
 
     ends = [episode.end for episode in played(site, *[["wait 1", "wait 1"]] * 6, before_turn=kill, pages=2, timeout=20)]
-    assert ends == [*[End.SUBMITTED] * 2, *[End.ENV_FAULT] * 2, *[End.SUBMITTED] * 2]
+    assert (ends, begun) == ([End.SUBMITTED] * 6, list("01234523"))
     kill()  # between batches, it loses none
     assert [episode.end for episode in played(site, [], [], timeout=20)] == [End.SUBMITTED] * 2

@@ -49,9 +49,9 @@ def test_check_passes(turnlab, url, name):
 
 def test_tasks_that_start_alike_are_one_unless_their_state_is_hidden(turnlab, url):
     for hidden_state, distinct in ((False, 1), (True, 5)):
-        tasks = map(at(f"{url}/guess", hidden_state=hidden_state).env.make_task, range(1, 6))
+        tasks = map(at(f"{url}/walk", hidden_state=hidden_state).env.make_task, range(1, 6))
         assert len({fingerprint_of(vars(task)) for task in tasks}) == distinct
-    status, output = turnlab(f"check env=openenv env.url={url}/guess/ env.max_steps=5 env.winning_reward=1")
+    status, output = turnlab(f"check env=openenv env.url={url}/walk/ env.max_steps=5 env.winning_reward=1")
     assert (status, "set env.hidden_state=true" in output) == (1, True), output
 
 

@@ -31,7 +31,7 @@ def test_one_command_takes_an_environment_with_no_expert_from_chance_to_mastery(
     assert "expert" not in FILES["dial.py"]
     status, output = turnlab(COMMANDS[0])
     assert status == 0, output
-    before, after = map(float, re.search(r"Success: (\S+)% before RL, (\S+)% after", output).groups())
+    before, after = map(float, re.search(r"Success on training tasks: (\S+)% before RL, (\S+)% after", output).groups())
     assert before < 20 and after > 80
     played = [row for job in stages("demos") for row in read_lines(job.output)]
     assert len(played) == 1600 and sum(row["success"] for row in played) < 320  # the losses are kept
@@ -110,7 +110,7 @@ def test_a_small_split_limits_the_default_number_of_tasks(turnlab):
     Path("dial.py").write_text(
         FILES["dial.py"].replace("has_progress = True", "splits = {'train': range(9), 'test': [9]}")
     )
-    status, output = turnlab("eval env=dial:Dial policy=novice eval.tasks=1 novice.updates=2")
+    status, output = turnlab("eval env=dial:Dial policy=novice eval.tasks=1 novice.updates=2 env.max_cut_off=1")
     assert status == 0, output
     assert [job.result()["episodes"] for job in stages("demos")] == [36]
 

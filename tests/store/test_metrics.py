@@ -20,7 +20,7 @@ def test_pass_at_k_is_the_share_of_subsets_with_a_win():
     assert (passes(1), passes(6)) == ([], ["pass@2", "pass@4", "pass@6"])
 
 
-def test_a_fault_is_no_sample():
+def test_a_fault_is_not_won():
     played = episodes("won", "lost", "env_fault")
-    names = ("success", "pass@2", "pass@3", "steps", "end_lost", "end_env_fault", "env/x", "env/y")
-    assert [on_task(name, played) for name in names] == [0.5, 1, None, 0.5, 0.5, 1 / 3, 1, None]
+    names = ("success", "pass@2", "pass@3", "pass@4", "end_lost", "end_env_fault", "env/y")
+    assert [on_task(name, played) for name in names] == pytest.approx([1 / 3, 2 / 3, 1, None, 1 / 3, 1 / 3, None])

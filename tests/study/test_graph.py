@@ -101,7 +101,8 @@ def test_training_validation_and_pretraining_never_see_test_tasks():  # T12, S4
 
     def seeds(stage):
         own = graph.stages[stage]
-        return set(own.spec["args"].get("seeds", [])).union(*map(seeds, own.parents))
+        learnt_from = (each for role, ids in own.spec["parents"].items() if role != "held_out" for each in ids)
+        return set(own.spec["args"].get("seeds", [])).union(*map(seeds, learnt_from))
 
     last = {stage.kind: stage for stage in graph.stages.values()}
     tested = [s for shard in last["eval"].spec["parents"]["tasks"] for s in sorted(seeds(shard))]

@@ -11,6 +11,7 @@ from turnlab.config.run import RunConfig
 from turnlab.envs.browser import BrowserConfig
 from turnlab.policies import POLICIES
 from turnlab.policies.weights import model_files
+from turnlab.types import STAND_INS
 
 LARGE = 100e6  # bytes of weights
 RATES = {  # of a large model: for all its weights, and for a LoRA adapter
@@ -33,7 +34,10 @@ def is_large(name: str | None) -> bool:
 def apply_model_defaults(config: RunConfig, settings: Settings) -> None:
     """Set those of the defaults to which neither the user nor the user's own algorithm has given a value."""
     given = {*settings, *(f"algo.{name}" for name in getattr(config.algo, "own", ()))}
-    for key, value in (usual_rates(config) | {"policy.max_new_tokens": _reply_tokens(config)}).items():
+    defaults = usual_rates(config) | {"policy.max_new_tokens": _reply_tokens(config)}
+    if config.policy.name in STAND_INS and "policy.max_new_tokens" not in given:
+        defaults["env.max_cut_off"] = 1.0  # all that these have learnt to write fits, so a higher limit would not help
+    for key, value in defaults.items():
         if key not in given:
             section, _, name = key.partition(".")
             setattr(getattr(config, section), name, value)

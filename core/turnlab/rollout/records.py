@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from statistics import fmean
 from typing import Any
 
+from turnlab.notices import flag
 from turnlab.types import End, Episode
 
 
@@ -28,11 +29,14 @@ def limit_cut_off(episodes: Sequence[Episode], limit: float) -> None:
     short = [episode for episode in episodes if episode.end is End.OUT_OF_TOKENS]
     no_room = sum(not episode.turns for episode in short)
     cut_off = [episode.turns[0].action for episode in short if episode.turns and episode.turns[0].action.end]
-    if no_room + len(cut_off) > limit * len(episodes):
-        seen = f"in {no_room} of {len(episodes)} episodes the first prompt left no room. Raise context.max_tokens"
-        if len(cut_off) > no_room:
-            seen = f"{len(cut_off)} of {len(episodes)} first replies were cut off. Raise policy.max_new_tokens"
-        raise RuntimeError(f"{seen}; or, to count them as lost, set env.max_cut_off=1.")
+    share = (no_room + len(cut_off)) / len(episodes)
+    seen, key = f"{len(cut_off)} of {len(episodes)} first replies were cut off", "policy.max_new_tokens"
+    if no_room > len(cut_off):
+        seen, key = f"in {no_room} of {len(episodes)} episodes the first prompt left no room", "context.max_tokens"
+    if share > limit:
+        raise RuntimeError(f"{seen}. Raise {key}; or, to count them as lost, set env.max_cut_off=1.")
+    if share > 0.5:
+        flag("cut_off", f"before RL, most episodes met {key} in their first turn, and count as lost.")
 
 
 def record(episode: Episode) -> dict[str, Any]:
