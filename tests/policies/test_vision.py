@@ -128,6 +128,7 @@ def test_a_study_in_the_browser_from_pretraining_to_report(turnlab):
         question: Can it see?
         base:
           env: {name: miniwob, task: click-test+focus-text, observe: screenshot, syntax: short, max_steps: 2, pages: 4}
+          env.max_cut_off: 1  # the model is hardly trained
           policy: eyes
           context.k: 1
           sft: {demos: 8, lr: 1e-3}

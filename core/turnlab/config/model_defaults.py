@@ -11,7 +11,6 @@ from turnlab.config.run import RunConfig
 from turnlab.envs.browser import BrowserConfig
 from turnlab.policies import POLICIES
 from turnlab.policies.weights import model_files
-from turnlab.types import STAND_INS
 
 LARGE = 100e6  # bytes of weights
 RATES = {  # of a large model: for all its weights, and for a LoRA adapter
@@ -20,6 +19,7 @@ RATES = {  # of a large model: for all its weights, and for a LoRA adapter
     "sft.lr": (1e-5, 1e-4),
     "judge.lr": (1e-5, 1e-4),
 }
+HOMES = {"tiny": "textworld", "tiny_shop": "shop", "tiny_alfworld": "alfworld", "tiny_errands": "alfworld"}
 COMMAND_TOKENS, CALL_TOKENS, SOLUTION_TOKENS = 256, 1024, 4096
 
 
@@ -31,12 +31,18 @@ def is_large(name: str | None) -> bool:
     return not folder.is_dir() or sum(path.stat().st_size for path in model_files(folder)) >= LARGE
 
 
+def is_away_from_home(config: RunConfig) -> bool:
+    """Say whether the policy is a shipped tiny model, in another environment than the one that it has seen."""
+    return HOMES.get(config.policy.name, config.env.name) != config.env.name
+
+
 def apply_model_defaults(config: RunConfig, settings: Settings) -> None:
     """Set those of the defaults to which neither the user nor the user's own algorithm has given a value."""
     given = {*settings, *(f"algo.{name}" for name in getattr(config.algo, "own", ()))}
     defaults = usual_rates(config) | {"policy.max_new_tokens": _reply_tokens(config)}
-    if config.policy.name in STAND_INS and "policy.max_new_tokens" not in given:
-        defaults["env.max_cut_off"] = 1.0  # all that these have learnt to write fits, so a higher limit would not help
+    # Such a model rambles however high the limit, so its score is a true one. But one token leaves room for no reply.
+    if is_away_from_home(config) and not config.sft.given and config.policy.max_new_tokens > 1:
+        defaults["env.max_cut_off"] = 1.0
     for key, value in defaults.items():
         if key not in given:
             section, _, name = key.partition(".")

@@ -15,7 +15,8 @@ def success_rate(episodes: Sequence[Episode]) -> float:
 
 def limit_faults(faults: int, episodes: int, limit: float, cause: str | None) -> None:
     """Fail where the score would say more about the environment's health than about the policy."""
-    if faults > limit * episodes:
+    is_lone_fault = faults == 1 and episodes >= 4 and limit > 0  # which in a small test says nothing of the rate
+    if faults > limit * episodes and not is_lone_fault:
         raise RuntimeError(f"{faults} of {episodes} episodes broke down, above env.max_faults={limit:g}. One: {cause}")
 
 

@@ -8,7 +8,7 @@ from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
-from turnlab.config.model_defaults import usual_rates
+from turnlab.config.model_defaults import HOMES, is_away_from_home, usual_rates
 from turnlab.config.run import RunConfig
 from turnlab.envs.textworld import LEVELLED
 from turnlab.launch.schedule import needed
@@ -31,9 +31,8 @@ def warnings(config: RunConfig, trains: bool = True) -> Iterator[str]:
         yield f"tiny has only seen TextWorld, and is unlikely to win in {env}. {instead}."
     if name == "tiny" and env == "textworld" and (task := getattr(config.env, "task", "")) in LEVELLED:
         yield f"tiny follows goals that spell out their route, and has never seen {task}. Use policy=novice."
-    known = {"tiny_shop": "shop", "tiny_alfworld": "alfworld", "tiny_errands": "alfworld"}
-    if known.get(name, env) != env:
-        yield f"{name} has only seen env={known[name]}, and is unlikely to win in {env}."
+    if name != "tiny" and is_away_from_home(config):
+        yield f"{name} has only seen env={HOMES[name]}, and is unlikely to win in {env}."
     if name == "tiny_vision" and not set(str(getattr(config.env, "task", "")).split("+")) <= set(TINY_VISION_TASKS):
         yield f"tiny_vision has only seen {', '.join(TINY_VISION_TASKS)}. Other tasks need a long warm start."
     warmup, decays = config.algo.warmup_updates, config.algo.lr_schedule != "constant"

@@ -38,7 +38,7 @@ def words(name: str) -> str:
 
 def find_roles(sheet: Sheet, keys: Keys, fields: Keys) -> dict[str, str]:
     """Return the column of each role that the sheet has, leaving out the `fields` that its path gives."""
-    found = {}
+    found: dict[str, str] = {}
     for role in sorted(ROLES, key=lambda role: role not in keys):  # a name that the user gives wins over a default
         column = sheet.column(*([keys[role]] if role in keys else ROLES[role]))
         if role in keys and column is None:
