@@ -128,6 +128,11 @@ def test_with_too_few_tasks_the_score_is_titled_as_one_on_training_tasks(turnlab
     assert "Success on training tasks: " in turnlab("train env=game:Game env.distinct=4 scale=smoke")[1]
 
 
+def test_no_demonstrations_are_written_of_test_tasks(turnlab):
+    status, output = turnlab("demos env=game:Game env.split=test")
+    assert (status, "would score too high" in output, Path("demos.jsonl").exists()) == (2, True, False)
+
+
 def test_check_finds_tasks_that_are_all_alike(turnlab):
     assert "FAULT: Tasks must differ" in turnlab("check env=game:Game env.distinct=1")[1]
 

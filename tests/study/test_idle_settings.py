@@ -67,3 +67,9 @@ def test_a_loss_of_the_user_s_has_no_clip_share_and_no_kl_setting_in_its_report(
     assert "clip_share" not in read_csv(report / "curves.csv")[0]
     settings = (report / "hyperparameters.tex").read_text()
     assert "temperature" in settings and " kl =" not in settings and "clip" not in settings
+
+
+def test_a_misspelt_hook_is_refused(turnlab, tmp_path):
+    (tmp_path / "mine.py").write_text(METHOD.replace("def denominator", "def token_weight"))
+    status, output = turnlab("plan study=s.yaml algo=mine:Method")
+    assert (status, "Rename it to token_weights()" in output) == (2, True), output

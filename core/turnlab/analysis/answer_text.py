@@ -31,7 +31,7 @@ MOST_NAMED = 3  # claims after one yes, no or not yet; any more are counted
 def in_words(view: View, found: Sequence[Outcome]) -> Answer:
     if not found:
         why = "name its comparisons in `primary`" if view.results.comparisons else "the study compares no arms"
-        return Answer(f"There is no answer: {why}.")
+        return Answer(f"There is no verdict: {why}.")
     said = Answer(_first_sentence(view, found), [_reason(view, each) for each in found], _basis(view, found))
     if found[0].primary.stands_in:
         said.sentence = f"These keys leave that question unanswered. Of the arms that are left: {said.sentence}"

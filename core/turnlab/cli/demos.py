@@ -39,13 +39,16 @@ def _from_play(request: Request) -> int:
     config, seed = config_and_seed(request, keys, {"policy": "expert", "sft.demos": 100})
     if not (tasks := played_seeds(config, "demos", config.sft.demos)):
         raise InputError("sft.demos must be at least 1.")
+    if held_out := {"test", "validation"}.intersection(config.env.splits_of(tasks)):
+        raise InputError(
+            f"env.split or env.task_seeds names {min(held_out)} tasks, and a model that imitated those would score too "
+            "high. To read the expert's episodes on them, use `turnlab eval policy=expert`."
+        )
     if not (played := play(request, config, seed, tasks)):
         return 1
     if not (wins := shortest_wins(read_lines(played.output))):
         notify(f"{config.policy.name} won none of the {len(tasks)} tasks.")
         return 1
-    if held_out := {"test", "validation"}.intersection(config.env.splits_of(tasks)):
-        warn(f"these are {min(held_out)} tasks. Do not train on them.")
     return _write(request, wins, f"{len(wins)} of {len(tasks)} tasks were won.")
 
 

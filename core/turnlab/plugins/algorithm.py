@@ -1,5 +1,6 @@
 """A user's code as a whole algorithm, `algo=module:name`, or as one part of any, such as `algo.loss=module:name`."""
 
+import difflib
 import inspect
 import re
 from dataclasses import replace
@@ -140,6 +141,13 @@ class OwnParts:
             except Exception as error:
                 raise InputError(f"making {source.reference} failed: {located(error)}") from error
             hooks.require_arguments(source.name, hook, HOOKS[source.method].arguments)
+            for name in _never_called(source.target) if inspect.isclass(source.target) else ():
+                lacking = [each for each in HOOKS if not hasattr(source.target, each)]
+                if meant := difflib.get_close_matches(name, lacking, 1, 0.85):  # the built-in part would run instead
+                    raise InputError(
+                        f"turnlab never calls {name}() of {source.reference}. Rename it to {meant[0]}(), or, if it is "
+                        "no hook, start its name with an underscore."
+                    )
         is_recent = any(source.method not in FIRST_HOOKS for source in self._sources.values())
         return try_hooks(self.build()) if is_recent else []
 
