@@ -13,11 +13,15 @@ PLACEHOLDER = re.compile(r"SECRET(_\d+)?(,SECRET(_\d+)?)*")
 MIN_LENGTH = 4  # a shorter secret occurs everywhere by chance, so it is hidden only where it follows its name
 
 _SECRET_NAME = re.compile(
-    r"(pass(word|wd|phrase)s?|secrets?|credentials?|cookies?|authorization|(api|access|secret|private)_?keys?"
-    r"|(^|_|api|auth|access)token|(^|_)(pwd|pin))_?\d*$"
+    r"(pass(word|wd|phrase|code)s?|secrets?|credentials?|cookies?|authorization|(api|access|secret|private)_?keys?"
+    r"|(^|(api|auth|access|bearer|bot|hf|hub|login|refresh|session)_?)token|(^|_)(pwd?|pin)"
+    r"|(db|admin|user|login|root)_?pass)_?\d*$|(^|_)password_(?!file|path|field|length|len$|input|label|prompt)"
 )
-_AMBIGUOUS_NAME = re.compile(r"(^|_)(keys?|pass|auth|session|sig|signature)$")  # as in answer_key=solution
-_SPECIAL_TOKEN = re.compile(r"(^|_)(bos|eos|pad|unk|sep|mask|stop|end|start|think|image|special|per)_tokens?$")
+_AMBIGUOUS_NAME = re.compile(r"(^|_)(keys?|token|pass|auth|session|sig|signature)$")  # a secret only if it looks it
+_INNOCENT_NAME = re.compile(
+    r"(^|_)(bos|eos|pad|unk|sep|mask|stop|end|start|think|image|special|per)_tokens?$"
+    r"|(^|_)(answer|prompt|question|label|text|input|output|score|sort)_keys?$"
+)
 _NAMED_IN_TEXT = re.compile(  # as in a query, a connection string or JSON
     r"""(?<![\w.-])(?P<before>(?P<name>[\w.-]+)(?:=["']?|["']\s*:\s*["']))"""
     r"""(?=(?P<value>(?<=")[^"]+|(?<=')[^']+|[^\s"'&;,]+))"""
@@ -26,13 +30,14 @@ _ENTRY = re.compile(
     r"""([\n{,#][ \t"'-]*)?(?<![\w.-])(\w[\w.-]*)["']?[ \t]*[:=][ \t]*(?=("[^"\n]*"|'[^'\n]*'|[^\n,#{}\[\]]+))"""
 )
 _FORMS = re.compile(
-    r"://(?P<before>[^\s/:]*:|(?=[\w-]{16,}@))(?P<value>[^\s/]+)(?=@)"  # in an address
-    r"|(?P<before2>\b(?:Bearer|Authorization:\ \w+)\ |(?i:api-key|cookie):\ |--(?:password|token|api-key)\ "
+    r"://(?P<before>[^\s/:]*:(?!\d+[/?#])|(?=[\w-]{16,}@))(?P<value>[^\s/]+|[^\s@]+)(?=@)"  # in an address
+    r"|(?P<before2>\b(?:Bearer(?=\ \S*[\d_.-]\w)|Authorization:\ \w+)\ |(?i:api-key|cookie|-token|password):\ "
+    r"|--(?:password|token|api-key)\ |\bsshpass\ -p\ ?|\bmysql\w*(?:\ \S+)*?\ -p"
     r"|(?:\ -u|--user)\ ['\"]?[\w.@-]+:)(?P<value2>[^\s'\"]+)"  # in a header, or a command
     r"|\b(?P<value3>(?:sk-|hf_|gh[pousr]_|github_pat_|xox[bap]-|wandb_v1_|AKIA|AIza)(?=[\w-]*[A-Z\d])[\w-]{16,})"
 )
 # Reports compute with the values of these fields, so a password that happens to be `test` or `done` leaves them alone.
-_FIXED_WORDS = ("status", "state", "metric", "test_set", "better", "end", "code", "font", "figure", "curves")
+_FIXED_WORDS = ("factors", "status", "state", "metric", "test_set", "better", "end", "code", "font", "figure", "curves")
 
 known: Secrets = {}  # those that this command has met, which the terminal never shows
 
@@ -40,13 +45,13 @@ known: Secrets = {}  # those that this command has met, which the terminal never
 def is_secret(key: str, value: Any) -> bool:
     """Say whether a setting is a secret by its name, such as `env.password`, `clientSecret` or `HF_TOKEN`."""
     name = re.sub(r"(?<=[a-z])(?=[A-Z])|[.-]", "_", key).lower()
-    if type(value) not in (str, int) or not re.fullmatch(r"\w+", name) or _SPECIAL_TOKEN.search(name):
+    if type(value) not in (str, int) or not re.fullmatch(r"\w+", name) or _INNOCENT_NAME.search(name):
         return False
     if re.fullmatch(r"-?\d{0,3}(\.\d+)?(e-?\d+)?|true|false|null|none|[$|>.~-]+", text := str(value), re.IGNORECASE):
         return False
     if _AMBIGUOUS_NAME.search(name) and re.fullmatch(r"(?=.*[\d!+=@-])[^\s(){}\[\]]{8,}", text):
         return True
-    return bool(_SECRET_NAME.search(name))
+    return bool(_SECRET_NAME.search(name)) and not (name.endswith("token") and " " in text)
 
 
 def secrets_in(settings: Any) -> Secrets:
@@ -69,7 +74,7 @@ def secrets_in(settings: Any) -> Secrets:
 def _found(value: Any, key: str) -> Iterator[tuple[str, str]]:
     """Yield each secret, after the text that comes before it."""
     if isinstance(value, Mapping):
-        for name, each in value.items():
+        for name, each in value.items() if key != "labels" else ():
             if "." in key and is_secret(key, name):  # a factor's level
                 yield from _found(name, key)
             yield from _found(each, str(name))
@@ -108,7 +113,7 @@ def hidden(data: Any, secrets: Secrets) -> Any:
 
     def hide(value: Any, key: str) -> Any:
         if isinstance(value, dict):
-            are_levels = key in ("labels", "colours")  # other plain words are the names of fields
+            are_levels = key in ("labels", "colours", "arms", "trials")  # other plain words are the names of fields
             return {
                 name if re.fullmatch("[a-z_]+", name) and not are_levels else hide(name, ""): hide(each, name)
                 for name, each in value.items()

@@ -89,7 +89,7 @@ def questions(config, split):
         (
             "number",
             "#### -45",
-            ["-$45.", "\\boxed{-\\$45}", "$-45", "-€45", "#### -45\nIn 2 steps."],
+            ["-$45.", "\\boxed{-\\$45}", "$-45", "-€45", "#### -45\n#### Why: 2 steps", "\\boxed{-45 dollars}"],
             ["\\boxed{\\$45}"],
         ),
         (

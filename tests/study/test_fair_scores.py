@@ -1,12 +1,14 @@
 """Scores that faults, repeated tasks or cut-off replies could make wrong."""
 
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 import turnlab as library
-from support import read_csv
-from turnlab.store.files import read_lines
+from support import Custom, configured, played_by, read_csv
+from turnlab.store.files import read_lines, write_lines
+from turnlab.types import Action, EnvFault, Observation, Step
 
 GAME = """
 from turnlab import EnvFault, Observation, Step, Task
@@ -117,7 +119,43 @@ def test_training_and_demonstrations_skip_the_tasks_of_validation_and_tests(turn
     results, output = run(turnlab, keys)
     assert results.runs.success.tolist() == pytest.approx([1 / 2, 1 / 3])
     assert "2 of the 5 tasks of the test set 'more' repeat a training task, and are left out" in output
-    assert len(list(Path("results/runs").glob("rl-*"))) == 1
+    assert len(list(Path("results/runs").glob("rl-*"))) == 1 and "[other_held_out]" in output
+    results, output = run(turnlab, f"{keys} redo=stale")
+    assert (results.runs.success.tolist(), "held out" in output) == (pytest.approx([1 / 2, 2 / 5]), False)
+
+
+def test_only_the_arms_that_repeat_their_tasks_are_titled(turnlab):
+    results, _ = run(turnlab, f"{TRAINING} env.distinct=1000000,4")
+    assert results.summary.on_training_tasks.tolist() == [False, True]
+    assert results.runs.success[0] == 0.5
+
+
+def test_a_second_try_that_goes_another_way_does_not_count():
+    class Brittle:
+        def reset(self, task):
+            return Observation("Go.")
+
+        def step(self, action):
+            if action == "wrong":
+                raise EnvFault("crashed")
+            return Step(Observation(""), end="won")
+
+    replies = iter(["wrong", "right", "right"])
+    policy = SimpleNamespace(act=lambda rollouts, temperature: [Action(next(replies))], release=lambda: None)
+    config = configured()
+    config.env = Custom(make=Brittle, max_steps=1)
+    assert played_by(policy, config, 1)[0].end == "env_fault"
+
+
+def test_a_warm_start_skips_the_test_questions_of_a_data_set(turnlab):
+    rows = [{"prompt": f"What is {number}?", "answer": str(number)} for number in range(10)]
+    chats = ([{"role": "user", "content": row["prompt"]}, {"role": "assistant", "content": "1"}] for row in rows)
+    write_lines(Path("q.jsonl"), rows)
+    write_lines(Path("sft.jsonl"), ({"messages": chat} for chat in chats))
+    keys = "env=dataset env.data=q.jsonl env.test_tasks=4 sft.data=sft.jsonl train.updates=0 train.validation_tasks=0"
+    status, output = turnlab(f"train {keys} env.max_cut_off=1")
+    (warm_start,) = Path("results/runs").glob("sft-*/done.json")
+    assert (status, '"demonstrations": 6' in warm_start.read_text()) == (0, True), output
 
 
 def test_with_too_few_tasks_the_score_is_titled_as_one_on_training_tasks(turnlab):

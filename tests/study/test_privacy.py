@@ -126,12 +126,19 @@ def test_a_stored_report_loses_its_secrets_when_it_is_drawn_again(turnlab):
         ({"env.db": "Server=a;Password=tulip;User=b"}, "tulip, b", "SECRET, b"),
         ({"env.reset": "curl -H 'Authorization: Bearer tulip' x"}, "Bearer tulip", "Bearer SECRET"),
         ({"env.note": "hf_" + "Ab1" * 10}, "hf_" + "Ab1" * 10, "SECRET"),
+        ({"env.url": "https://ada:pa/ss1word@shop"}, "ada:pa/ss1word@shop", "ada:SECRET@shop"),
+        ({"env.db_pass": "tulip", "env.password_admin": "daisy"}, "tulip daisy", "SECRET SECRET_2"),
+        ({"env.reset": "mysql -uroot -ptulip db; sshpass -p daisy ssh"}, "tulip daisy", "SECRET SECRET_2"),
+        ({"env.instructions": "Log in with password: tulip"}, "tulip", "SECRET"),
+        ({"env.url": "http://shop:8000?user=ada@shop", "env.a": "The Bearer must"}, "8000?user=ada must", None),
+        ({"env.max_token": 2048, "env.prompt_key": "question_v2"}, "2048 question_v2", None),
+        ({"labels": {"token": "Tokenwise"}, "pause_token": "learned"}, "Tokenwise learned", None),
         ({"env.answer_key": "solution", "env.stop_token": "halt"}, "solution, halt", "solution, halt"),
         ({"policy.batch_tokens": 10_000_000, "env.use_password": True}, "10000000 True", "10000000 True"),
     ],
 )
 def test_secrets_are_known_by_their_names_and_forms(settings, text, shown):
-    assert hidden(text, secrets_in(settings)) == shown
+    assert hidden(text, secrets_in(settings)) == (shown or text)
 
 
 @pytest.mark.parametrize("word", ["test", "done", "password", "success"])
@@ -139,6 +146,12 @@ def test_a_password_that_is_one_of_the_report_s_own_words_changes_no_result(turn
     assert turnlab(f"{shop} train.updates=0 env.password={word} env.site=a,b")[0] == 0
     assert (column(".", "status"), column(".", "test_set")) == (["done"] * 2, ["test"] * 2)
     assert all(column(".", "success"))
+
+
+def test_a_password_may_be_an_arm_s_name_too(turnlab, shop):
+    Path("s.yaml").write_text(STUDY + "arms: {admin: {}, guest: {env.site: b}}")
+    assert turnlab(f"{shop} train.updates=0 env.password=admin")[0] == 0
+    assert column(".", "arm") == ["SECRET", "guest"]
 
 
 def test_a_bundle_has_files_and_episodes_only_when_asked(turnlab, shop):

@@ -51,7 +51,7 @@ def _measure(view: View, primary: Primary) -> str:
     name = name if name[1:2].isupper() or primary.metric in view.options.labels else name[0].lower() + name[1:]
     named_set = len(view.results.test_sets) > 1 and is_of_test_tasks(primary.metric)
     is_plain = all(each.test_set == primary.test_set for each in answer.primaries_of(view.results))
-    name += " on training tasks" * view.repeats(primary.metric, primary.test_set)
+    name += " on training tasks" * view.repeats(primary.metric, primary.test_set, primary.arms)
     return f"{name} on '{view.word(primary.test_set)}'" if named_set and not is_plain else name
 
 
@@ -184,7 +184,7 @@ def _measured_on(view: View, primaries: Sequence[Primary]) -> str:
     if split := split_of(metric):
         return f"{name} is measured on {split} tasks, at the last update of RL."
     test_sets = dict.fromkeys(
-        view.described(metric, each.test_set, results.test_sets[each.test_set]) for each in primaries
+        view.described(metric, each.test_set, results.test_sets[each.test_set], each.arms) for each in primaries
     )
     return f"{name} is measured after RL, on {'; and on '.join(test_sets)}."
 

@@ -4,27 +4,31 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from turnlab.store.episodes import EpisodeReader, LeftOut
 from turnlab.store.jobs import Job
 from turnlab.store.overlap import Overlap, is_too_many, places_among
-from turnlab.store.results import Flag
+from turnlab.store.results import ON_TRAINING_TASKS, Flag
 
 if TYPE_CHECKING:
     from turnlab.analysis.manifest import PlannedRun
 
-ON_TRAINING_TASKS = "task_overlap"  # the code of the warning that goes with that title
-VALIDATION = "the validation set"
+Tasks = tuple[str | None, tuple[str, ...]]  # a test set's name, or None for validation; and its tasks' fingerprints
 
 
 def named(test_set: str | None) -> str:
-    return VALIDATION if test_set is None else f"the test set '{test_set}'"
+    return "the validation set" if test_set is None else f"the test set '{test_set}'"
 
 
-def is_on_training_tasks(flags: Iterable[Flag], test_set: str | None) -> bool:
-    """Say whether a test set's scores, or for None those of validation, take in tasks that were trained on."""
-    return any(flag.code == ON_TRAINING_TASKS and f"{named(test_set)} " in flag.message for flag in flags)
+def on_training_tasks(flags: Iterable[Flag]) -> dict[str | None, set[str | None]]:
+    """Return, by test set and under None for validation, the arms whose scores take in tasks that they trained on."""
+    arms = defaultdict[str | None, set[str | None]](set)
+    for flag in flags:
+        if flag.code == ON_TRAINING_TASKS:
+            arms[flag.test_set].add(flag.arm)
+    return dict(arms)
 
 
 class FairScores:
@@ -33,47 +37,54 @@ class FairScores:
     def __init__(self, overlap: Overlap, reader: EpisodeReader) -> None:
         self.overlap, self.reader = overlap, reader
         self._left_out = defaultdict[tuple[str, int], LeftOut](LeftOut)  # by test set and seed
-        self._seen = defaultdict[str | None, set[int]](set)  # by test set, in any run; validation's are under None
-        self._tasks: dict[str | None, list[str]] = {}  # by test set: those of the arm that has the fewest
-        self._arms = defaultdict[str | None, dict[str, None]](dict)  # by test set: those that were trained on some
+        self._tasks: dict[tuple[str, str | None], Tasks] = {}  # by arm and test set
+        self._seen = defaultdict[Tasks, set[int]](set)  # the places of those that any run was trained on
+        self._arms = defaultdict[Tasks, dict[str, None]](dict)  # those that were trained on some
         self._faults: list[tuple[PlannedRun, str, str]] = []  # with the test set, and a cause
+        self._out_of_date: list[PlannedRun] = []
 
     def note_overlap(self, run: PlannedRun, stages: list[str]) -> None:
-        if not (learnt := self.overlap.learnt_by(stages)):
-            return
-        root = self.overlap.root
+        root, learnt = self.overlap.root, self.overlap.learnt_by(stages)
         sets: dict[str | None, list[str]] = {None: self.overlap.tasks_of(Job(root / run.rl), "validation")}
         sets |= {name: self.overlap.tasks_of(Job(root / after)) for name, (_, after) in run.tests.items()}
-        for name, tasks in sets.items():
-            if seen := places_among(tasks, learnt):
-                self._seen[name] |= seen
-                self._arms[name][run.arm] = None
-                self._tasks[name] = min(tasks, self._tasks.get(name, tasks), key=len)
+        for name, fingerprints in sets.items():
+            tasks = self._tasks[run.arm, name] = name, tuple(fingerprints)
+            if seen := places_among(fingerprints, learnt):
+                self._seen[tasks] |= seen
+                self._arms[tasks][run.arm] = None
+        held_out = [each for own in sets.values() for each in own]
+        if any(self.overlap.skipped_others(learner, held_out) for learner in self.overlap.learners(stages)):
+            self._out_of_date.append(run)
 
     def note_faults(self, run: PlannedRun, test_set: str, evaluation: Job) -> None:
         if cause := self.reader.note_faults(evaluation, self._left_out[test_set, run.seed]):
             self._faults.append((run, test_set, cause))
 
-    def left_out(self, test_set: str, seed: int) -> LeftOut:
-        found = self._left_out[test_set, seed]
-        found.seen = set() if self._keeps_training_tasks(test_set) else self._seen[test_set]
-        return found
+    def left_out(self, arm: str, test_set: str, seed: int) -> LeftOut:
+        """Arms that have the same test tasks leave out the same."""
+        tasks = self._tasks.get((arm, test_set), (test_set, ()))
+        return replace(self._left_out[test_set, seed], seen=set() if self._are_kept(tasks) else self._seen[tasks])
 
-    def _keeps_training_tasks(self, test_set: str | None) -> bool:
+    def _are_kept(self, tasks: Tasks) -> bool:
         """A validation curve cannot be worked out again, and a test set is no use without most of its tasks."""
-        return test_set is None or is_too_many(len(self._seen[test_set]), len(self._tasks.get(test_set, ())))
+        return tasks[0] is None or is_too_many(len(self._seen[tasks]), len(tasks[1]))
 
     def flags(self) -> list[Flag]:
         found = []
-        for name, tasks in self._tasks.items():
-            message = f"{len(self._seen[name])} of the {len(tasks)} tasks of {named(name)} repeat a training task"
-            if not self._keeps_training_tasks(name):
-                found.append(Flag("left_out", f"{message}, and are left out for every arm."))
+        for tasks, arms in self._arms.items():
+            name, fingerprints = tasks
+            message = (
+                f"{len(self._seen[tasks])} of the {len(fingerprints)} tasks of {named(name)} repeat a training task"
+            )
+            if not self._are_kept(tasks):
+                found.append(Flag("left_out", f"{message}, and are left out for every arm that has them."))
                 continue
             message += ", so its score is one on training tasks. Make more distinct tasks."
-            if len(set(tasks)) == 1 < len(tasks):
+            if len(set(fingerprints)) == 1 < len(fingerprints):
                 message += " They are all alike; if the environment sets them up from the id, put the seed in `data`."
-            found += [Flag(ON_TRAINING_TASKS, message, arm) for arm in self._arms[name]]
+            found += [Flag(ON_TRAINING_TASKS, message, arm, test_set=name) for arm in arms]
+        message = "it was trained with other tasks held out than the study has now. redo=stale trains it again."
+        found += [Flag("other_held_out", message, run.arm, run.rl) for run in self._out_of_date]
         for run, name, cause in self._faults:
             left_out = self._left_out[name, run.seed]
             message = (

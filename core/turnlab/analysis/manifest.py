@@ -121,7 +121,7 @@ class Manifest:
                     run.reasoning = read_lines(path)
             for name, (before, after) in planned.tests.items():
                 with _naming_damage(flags, planned, "The run's success counts, but not its single tasks."):
-                    if (left_out := fair.left_out(name, run.seed)) or by_task:
+                    if (left_out := fair.left_out(run.arm, name, run.seed)) or by_task:
                         reader.add(run, name, self.job(before), self.job(after), left_out)
         self._add_rollouts(runs, flags)
         order = {arm: index for index, arm in enumerate(self.header["arms"])}
@@ -147,7 +147,7 @@ class Manifest:
         (planned,), reader, flags = self.runs, EpisodeReader([]), list[Flag]()
         run, fair = self.read(planned), self._fair_scores(self.runs, reader, self.finished(), flags)
         for name, (before, after) in planned.tests.items():
-            reader.add(run, name, self.job(before), self.job(after), fair.left_out(name, run.seed))
+            reader.add(run, name, self.job(before), self.job(after), fair.left_out(run.arm, name, run.seed))
         return run, flags
 
     def _fair_scores(

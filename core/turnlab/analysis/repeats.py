@@ -58,6 +58,8 @@ def _causes(ours: StudyResults, theirs: StudyResults, unlike: list[tuple[RunResu
     ]
     if any(a.run_id != b.run_id for a, b in unlike):
         causes.append("the runs' ids, which go by their settings, data and base model")
+    if any(flag.code == "other_held_out" for flag in (*ours.flags, *theirs.flags)):
+        causes.append("the tasks that training skipped, since one side's runs were stored with other test sets")
     if causes:
         yield f"What else differs: {'; '.join(causes)}."
     else:

@@ -19,7 +19,7 @@ class Report:
     """All that a study's results come to, short of drawing and writing."""
 
     def __init__(self, results: StudyResults) -> None:
-        self.results, self.view = results, View(results)
+        self.results, self.view = results, (view := View(results))
         makers = (frames.runs, frames.curves, frames.summary, frames.comparisons)
         self.data = data = {make.__name__: make(results) for make in makers}  # by the name of its CSV file
         data |= {"effects": effects.effects(self.view), "tasks": per_task.tasks(results)}
@@ -29,9 +29,13 @@ class Report:
         data["predictions"] = predictions.predictions(results)
         self.outcomes = answer.outcomes(results)
         data["answer"] = answer.as_frame(self.outcomes)
-        for name in ("answer", "summary", "runs"):
-            metrics = data[name].get("metric", [self.view.metric] * len(data[name]))
-            data[name]["on_training_tasks"] = list(map(self.view.repeats, metrics, data[name].test_set))
+        primaries = [each.primary for each in self.outcomes]
+        data["answer"]["on_training_tasks"] = [
+            view.repeats(each.metric, each.test_set, each.arms) for each in primaries
+        ]
+        for frame in (data["summary"], data["runs"]):
+            rows = zip(frame.test_set, frame.arm, strict=True)
+            frame["on_training_tasks"] = [view.repeats(view.metric, test_set, [arm]) for test_set, arm in rows]
         self.flags = flags.flags(self.view)
         data["warnings"] = flags.as_frame(self.flags)
 

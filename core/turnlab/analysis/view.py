@@ -1,13 +1,14 @@
 """How one study's results are shown: the headline and its unit, and the names, order and look of the arms."""
 
 import re
+from collections.abc import Collection
 from dataclasses import replace
 
 import pandas as pd
 
 from turnlab.analysis import frames, maths
 from turnlab.analysis.comparisons import EPISODES, POINTS, Unit
-from turnlab.analysis.fair_scores import is_on_training_tasks
+from turnlab.analysis.fair_scores import on_training_tasks
 from turnlab.analysis.primaries import ARM, cells_of
 from turnlab.store.metrics import is_rate, split_of
 from turnlab.store.results import StudyResults
@@ -31,9 +32,7 @@ class View:
             )
             self.options = replace(self.options, labels=labels, captions=captions)
         self.metric, self.test_sets = self.options.metric, frames.test_sets(results)
-        self._on_training_tasks = {
-            name: is_on_training_tasks(results.flags, name) for name in (None, *results.test_sets)
-        }
+        self._on_training_tasks = on_training_tasks(results.flags)
         self.levels: dict[str, dict[str, str]] = {name: arm["levels"] for name, arm in results.arms.items()}
         self.grid = {arm: cell for arm, cell in cells_of(results).items() if ARM not in cell}  # the others are extra
         self.unit = self.unit_of(self.metric)
@@ -48,19 +47,20 @@ class View:
         by_arm = (own for name in self.results.test_sets for own in frames.finals(self.results, name, metric).values())
         return Unit.fitting(pd.Series([score for own in by_arm for score in own.values()], dtype=float))
 
-    def described(self, metric: str, test_set: str, stored: str) -> str:
+    def described(self, metric: str, test_set: str, stored: str, arms: Collection[str] = ()) -> str:
         """The stored words end in its name, where there are several. That takes its label, unless it adds nothing."""
         words = stored.removesuffix(f" ({test_set})")
         plain = words == stored or f" {self.word(test_set)}," in f"{words},"
         if words.count("; or ") > 4:  # the appendix has them
             words, plain = "each arm's own tasks", False
         words = words if plain else f"{words} ({self.word(test_set)})"
-        return f"training tasks, which recur in {words}" if self.repeats(metric, test_set) else words
+        return f"training tasks, which recur in {words}" if self.repeats(metric, test_set, arms) else words
 
-    def repeats(self, metric: str, test_set: str) -> bool:
-        """Say whether this score takes in tasks that were trained on, though it is meant to be of others."""
+    def repeats(self, metric: str, test_set: str, arms: Collection[str] = ()) -> bool:
+        """Say whether this score, of any of these arms or else of all, takes in tasks that were trained on."""
         split = split_of(metric)
-        return split != "training" and self._on_training_tasks[None if split else test_set]
+        repeating = self._on_training_tasks.get(None if split else test_set, set()) if split != "training" else set()
+        return not repeating.isdisjoint(arms or repeating)
 
     def _rank(self, *names: str) -> int:
         order = self.options.order

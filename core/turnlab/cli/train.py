@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from turnlab.analysis.fair_scores import is_on_training_tasks
+from turnlab.analysis.fair_scores import on_training_tasks
 from turnlab.analysis.manifest import Manifest
 from turnlab.cli.arguments import parse
 from turnlab.config.keys import study_keys
@@ -29,7 +29,7 @@ def main(words: list[str]) -> int:
     manifest = Manifest({}, [run], graph.parents(), str(request.store), "")
     result, flags = manifest.lone_result()
     warn(*(flag.message for flag in flags))
-    where = " on training tasks" * is_on_training_tasks(flags, "test")
+    where = " on training tasks" * ("test" in on_training_tasks(flags))
     before, after = (result.scores["test"][name] for name in ("success_start", "success"))
     rl = Job(request.store / run.rl)
     update = rl.update_for(config.eval.weights)

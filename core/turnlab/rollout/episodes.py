@@ -56,6 +56,12 @@ async def rollout(act: Act, env: Env, task: Task, rng: random.Random, config: En
     return episode
 
 
+def _retraces(again: Episode, broken: Episode) -> bool:
+    """Say whether a second try saw and did all that the first did. If it went another way, it had a second chance."""
+    ours, theirs = ([(turn.observation.text, turn.action.text) for turn in each.turns] for each in (again, broken))
+    return again._started and ours[: len(theirs)] == theirs
+
+
 def _is_a_turn(action: Action) -> bool:
     """Not where the policy wrote nothing, since its context was full or its server broke down."""
     if action.end is None or action.tokens:
@@ -135,7 +141,7 @@ class EnvRunner:
     def _own_share(self, starts: Sequence[Start]) -> list[Episode]:
         """Play again what broke down, with the same random draws, so that a fault gives no second chance.
 
-        An endpoint has retried its requests already, and has no such draws, so a lost reply is not played again.
+        An endpoint has retried its requests already, so a lost reply is not played again.
         """
         first_states = [rng.getstate() for _, rng in starts]
         episodes = self._play(starts)
@@ -143,10 +149,11 @@ class EnvRunner:
             if broken := [at for at, each in enumerate(episodes) if each.end is End.ENV_FAULT and not each._lost_reply]:
                 for index in broken:
                     starts[index][1].setstate(first_states[index])
+                flag("played_again", "some episodes broke down, and were played again.")
                 with trying_again():
                     again = self._play([starts[index] for index in broken])
                 for index, episode in zip(broken, again, strict=True):
-                    episodes[index] = episode if episode._started else episodes[index]
+                    episodes[index] = episode if _retraces(episode, episodes[index]) else episodes[index]
         return episodes
 
     def _play(self, starts: Sequence[Start]) -> list[Episode]:

@@ -40,6 +40,10 @@ class Stage:
         return str(self.spec["kind"])
 
     @property
+    def held_out(self) -> list[str]:
+        return list(self.spec["parents"].get(HELD_OUT, []))
+
+    @property
     def parents(self) -> list[str]:
         return [parent for parents in self.spec["parents"].values() for parent in parents]
 
@@ -89,7 +93,7 @@ class Graph:
             hashed["policy"] = hashed["policy"] | {"batch_tokens": PolicyConfig.batch_tokens}
             name = f"{kind}-{_digest([hashed, *facts])}"
         spec = {"kind": kind, "config": given, "args": args, "parents": parents}
-        if kind in ("sft", "rl") and self.held_out and parents.keys() & {"tasks", "demos"}:
+        if kind in ("sft", "rl") and self.held_out and (parents.keys() & {"tasks", "demos"} or "data" in args):
             # These are not in its id, so a new test set trains nothing again. A report leaves out what that repeats.
             spec["parents"] = parents | {HELD_OUT: self.held_out}
         if kind == "rl":

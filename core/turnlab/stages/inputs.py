@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from turnlab.config.run import RunConfig
+from turnlab.notices import flag
 from turnlab.policies.aux_model import AuxModel
 from turnlab.policies.memory import short_of_memory
 from turnlab.policies.weights import SHIPPED, adapter_rank, is_adapter, model_files
@@ -18,7 +19,7 @@ from turnlab.settings import InputError
 from turnlab.stages.chats import fingerprint, read_chats
 from turnlab.store.files import read_lines, sha256, write_json
 from turnlab.store.jobs import CHECKPOINT, SKIPPED, VERDICTS, Job
-from turnlab.store.overlap import Overlap, fingerprint_of, skipped_by
+from turnlab.store.overlap import HELD_OUT, Overlap, fingerprint_of, skipped_by
 from turnlab.types import Chat, Task, TrainablePolicy
 from turnlab.world import World
 
@@ -72,10 +73,24 @@ class Inputs:
         if data := self.config.sft.data:
             own = read_chats(Path(data))
             require_unchanged(data, fingerprint(own), self.args["data"])
-            chats += own
+            chats += self._without_test_questions(own)
         if not chats:
             raise RuntimeError("the expert won none of the demonstration tasks. Raise env.max_steps.")
         return chats
+
+    def _without_test_questions(self, chats: list[Chat]) -> list[Chat]:
+        """Drop the user's demonstrations that ask a validation or test question of a data set."""
+        held_out = {tuple(task.goal.split()) for task in self.tasks(HELD_OUT) if "_row" in task.data}
+        asked = ({tuple(each["content"].split()) for each in chat if each["role"] == "user"} for chat in chats)
+        kept = [chat for chat, own in zip(chats, asked, strict=True) if own.isdisjoint(held_out)] if held_out else chats
+        if not kept:
+            raise InputError("every conversation in sft.data asks a validation or test question. Give others.")
+        if len(kept) < len(chats):
+            flag(
+                "left_out",
+                f"{len(chats) - len(kept)} conversations of sft.data ask held-out questions, and are skipped.",
+            )
+        return kept
 
     def chosen_update(self) -> int | None:
         """Of the run that it reads, under `eval.weights`. None for the last, which any model has."""

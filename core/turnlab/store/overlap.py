@@ -31,22 +31,30 @@ def is_too_many(repeats: int, tasks: int) -> bool:
 class Overlap:
     def __init__(self, root: Path) -> None:
         self.root = root
-        self._fingerprints = cache(self._fingerprints_once)
+        self.fingerprints = cache(self._fingerprints_once)
 
     def tasks_of(self, job: Job, role: str = "tasks") -> list[str]:
         """Return the fingerprints of a stage's tasks, in order."""
-        return [each for tasks in _parents(job, role) for each in self._fingerprints(tasks)]
+        return [each for tasks in _parents(job, role) for each in self.fingerprints(tasks)]
 
-    def to_skip(self, learner: Job) -> set[str]:
+    def to_skip(self, learner: Job, held_out: Collection[str] | None = None) -> set[str]:
         """Return the tasks that a warm start or RL must not learn from: none, if that would leave it too few."""
-        scored = set(self.tasks_of(learner, HELD_OUT))
-        offered = self._offered(learner)
+        scored, offered = (
+            set(self.tasks_of(learner, HELD_OUT) if held_out is None else held_out),
+            self._offered(learner),
+        )
         return set() if is_too_many(sum(each in scored for each in offered), len(offered)) else scored
+
+    def skipped_others(self, learner: Job, held_out: Collection[str]) -> bool:
+        """Say whether a stored stage learnt from other tasks than it would today, when these are held out."""
+        return not (skipped_by(learner) ^ self.to_skip(learner, held_out)).isdisjoint(self._offered(learner))
+
+    def learners(self, stages: Sequence[str]) -> list[Job]:
+        return [Job(self.root / stage) for stage in stages if stage.startswith(("rl-", "sft-"))]
 
     def learnt_by(self, stages: Sequence[str]) -> set[str]:
         """Return the tasks that these stages of one run trained on, or were shown demonstrations of."""
-        learners = [Job(self.root / stage) for stage in stages if stage.startswith(("rl-", "sft-"))]
-        return {each for job in learners for each in set(self._offered(job)) - skipped_by(job)}
+        return {each for job in self.learners(stages) for each in set(self._offered(job)) - skipped_by(job)}
 
     def _offered(self, learner: Job) -> list[str]:
         return [each for job in (learner, *_parents(learner, "demos")) for each in self.tasks_of(job)]

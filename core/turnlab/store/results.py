@@ -26,6 +26,7 @@ COLUMN = re.compile(
 SCORED = ("done", "diverged")  # a diverged run counts, at the score of the weights that it ended with
 FIGURES: tuple[str, ...] = ("scores", "differences", "grid", "matrix", "tags", "curves", "time", "profiles")
 FIGURES += ("tokens", "reasoning", "reasoning_words", "judged")
+ON_TRAINING_TASKS = "task_overlap"  # the code of the flag that goes with that title
 MAX_DRAWN = 64  # arms in a figure, and rows of a table in the terminal
 
 
@@ -64,6 +65,13 @@ class Flag:
     message: str
     arm: str | None = None
     run_id: str | None = None
+    test_set: str | None = None  # of a score on training tasks; None is validation
+
+
+def _stored_flag(fields: dict[str, Any]) -> Flag:
+    """Format 1 has flags that name their test set only in their words."""
+    named = fields["code"] == ON_TRAINING_TASKS and re.search("the test set '(.*)' have the goal", fields["message"])
+    return Flag(**fields | ({"test_set": named[1]} if named else {}))
 
 
 @dataclass
@@ -153,7 +161,7 @@ class StudyResults:
         try:
             data = without_secrets(data)
             data["runs"] = [RunResult(**run) for run in data["runs"]]
-            data["flags"] = [Flag(**flag) for flag in data.get("flags", [])]
+            data["flags"] = [_stored_flag(flag) for flag in data.get("flags", [])]
             data["report"] = Presentation(**data.get("report", {}))
             data["primary"] = data.get("primary") and [Primary(**each) for each in data["primary"]]
             return cls(**data)

@@ -19,6 +19,7 @@ from turnlab.settings import InputError
 from turnlab.stages.graph import Stage
 from turnlab.store import snapshots
 from turnlab.store.jobs import Job
+from turnlab.store.overlap import Overlap
 from turnlab.study import advice
 from turnlab.study.request import Request
 
@@ -59,16 +60,21 @@ def open_launcher(request: Request, folder: Path, stages: Collection[Stage]) -> 
 
 
 def stale(stages: Collection[Stage], request: Request) -> list[str]:
-    """Under redo=stale: those from other code than will run now, and all that was made from them."""
+    """Under redo=stale: those from other code or held-out tasks than today's, and all that was made from them."""
     if request.options.get("redo") != "stale":
         return []
     chosen = request.options.get("code")
     code = snapshots.stored(snapshots.find(request.store, chosen)) if chosen else snapshots.current()
     found: dict[str, None] = {}
+    overlap = Overlap(request.store)
     for stage in stages:
-        origin = Job(request.store / stage.id).provenance()
+        job, held_out = Job(request.store / stage.id), [Job(request.store / name) for name in stage.held_out]
+        origin = job.provenance()
         if not found.keys().isdisjoint(stage.parents) or (origin is not None and code.changes(origin, request.store)):
             found[stage.id] = None
+        elif held_out and all(each.done for each in (job, *held_out)):
+            tasks = [each for shard in held_out for each in overlap.fingerprints(shard)]
+            found |= {stage.id: None} if overlap.skipped_others(job, tasks) else {}
     return list(found)
 
 

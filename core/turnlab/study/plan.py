@@ -40,7 +40,9 @@ def add_run(graph: Graph, arm: Arm, seed: int) -> PlannedRun:
                 "scores would be too high. Score those weights on test tasks."
             )
         if arm.config.env.trains_on(config.env, tasks[name]):
-            raise InputError(f"the test set '{name}' holds training tasks of {arm.name}.")
+            raise InputError(
+                f"the test set '{name}' holds training tasks of {arm.name}. Take them out of one of the files."
+            )
     graph.arm, title = arm.name, f"{arm.name}, seed {seed}"
     scored_on: list[tuple[EnvConfig, Sequence[int]]] = [
         (arm.test_sets[name].env, seeds) for name, seeds in tasks.items()

@@ -14,6 +14,7 @@ _NUMBER = re.compile(
     r"(?:(?<![\w)])-)?(?:(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+)(?:\.\d+)?|(?<!\w)\.\d+)(?:[eE][-+]?\d{1,3}\b)?"
 )
 _MARKED = re.compile(r"####(?! *\d+[.)] +\S) *([-$\\\d.].*)")  # GSM8K's last line, and not a numbered heading
+_WITH_A_UNIT = re.compile(rf"\s*({_NUMBER.pattern})\s+(?!million|billion|thousand)[A-Za-z]{{3,}}\s*")
 _BOX = re.compile(r"\\(?:boxed|fbox)(?:\s*\{| +([^\s${]+))")
 # Around a number, these make it a part of something else: a fraction, power, root, date, time or decimal comma.
 _BEFORE_A_PART = re.compile(
@@ -50,11 +51,13 @@ def _last_box(text: str) -> str | None:
 
 def _final_number(text: str) -> str | None:
     """Return the first number after the last `####`, or else what is in the last box, or else the last number."""
-    text = _without_typesetting(text[max(0, text.rfind("####")) :] if _MARKED.search(text) else text)
+    marks = (found.start() for found in re.finditer("####(?!#)", text) if _MARKED.match(text, found.start()))
+    text = _without_typesetting(text[max(marks, default=0) :])
     if marked := _MARKED.match(text):
         text = marked[1]
     if box := _last_box(text):
-        return box
+        with_unit = _WITH_A_UNIT.fullmatch(re.sub(r"\\text[a-z]*|\\[ ,]|[{}]", " ", box))
+        return with_unit[1] if with_unit else box
     if not (numbers := list(_NUMBER.finditer(text))):
         return None
     if fraction := _LAST_FRACTION.search(text, max(0, numbers[-1].start() - 40)):
