@@ -22,7 +22,8 @@ scales:
         lora: {policy.lora_rank: 16, sft.lr: 8e-4, algo.lr: 1e-4}
       sampler: [transformers]  # vLLM cannot run tiny
     arms: &arms
-      untrained: {sft.demos: 0, train.updates: 0}  # another arm's start, less this, is the gain of its warm start
+      # Another arm's start, less this, is the gain of its warm start. That it rambles is part of what is measured.
+      untrained: {sft.demos: 0, train.updates: 0, env.max_cut_off: 1}
     baseline: untrained
 
   cpu:  # chosen on validation games; see docs/measurements.md

@@ -71,11 +71,11 @@ def test_a_moved_scratch_folder_is_followed_and_what_was_cut_is_named_and_made_a
     Path("bulk").rename("moved")
     assert "2 finished run(s) have lost their weights" in turnlab("plan study=s.yaml")[1]
     assert "2 runs, 0 to run, 2 only to score" in turnlab("plan study=s.yaml scratch=moved eval.tasks=3")[1]
-    assert " rl " not in turnlab("study=s.yaml scratch=moved eval.tasks=3")[1]
+    assert " rl " not in turnlab("study=s.yaml scratch=moved eval.tasks=3 verbose=true")[1]
 
     cut(run.output / "model.safetensors")
     cut(tasks := run.parents("tasks")[0].output)
-    status, output = turnlab("study=s.yaml scratch=moved eval.tasks=4")
+    status, output = turnlab("study=s.yaml scratch=moved eval.tasks=4 verbose=true")
     assert status == 0 and f"{tasks} has been cut short, so it is made again" in output and output.count("] rl ") == 1
     assert run.available and run.result()["weights_sha256"] == weights
 
@@ -111,5 +111,5 @@ class Few(Corridor):
     assert turnlab(LINE)[0] == 0
     shutil.rmtree("bulk")
     assert turnlab(f"report {LINE}")[0] == 0
-    (message,) = warned("task_overlap")  # training has the numbers 1 and 2
-    assert message.startswith("4 of the 10 tasks of the test set 'test'") and "Only 5 of them differ" in message
+    (message,) = warned("left_out")  # training has the numbers 1 and 2
+    assert message.startswith("4 of the 10 tasks of the test set 'test'")

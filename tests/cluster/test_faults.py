@@ -83,7 +83,7 @@ def test_a_full_disk_is_named_and_loses_nothing():
         "-m",
         f"""
         export PYTHONDONTWRITEBYTECODE=1  # or the snapshot would grow
-        mount -t tmpfs -o size={code + 2100}k none disk  # room for the snapshot and one model
+        mount -t tmpfs -o size={code + 2500}k none disk  # room for the snapshot and one model
         turnlab study=s.yaml out=disk launcher.workers=1; echo "first: $?"
         mount -o remount,size=50m disk
         turnlab plan study=s.yaml out=disk
@@ -97,12 +97,12 @@ def test_a_full_disk_is_named_and_loses_nothing():
 
 def test_after_prepare_a_study_needs_no_network():
     line = "study=s.yaml seeds=1 policy=distilbert/distilgpt2 policy.revision=main policy.max_new_tokens=2"
-    line += " train.updates=1 train.batch_size=2 algo.group_size=2 sft.demos=1 keep=none"
+    line += " train.updates=1 train.batch_size=2 algo.group_size=2 sft.demos=1 keep=none env.max_cut_off=1"
     fresh = os.environ | {"HF_HUB_CACHE": str(Path("hub").resolve())}
     prepared = subprocess.run([*COMMAND, "prepare", *line.split()], env=fresh, capture_output=True, text=True)
     if "fetching it from Hugging Face failed" in prepared.stderr:
         pytest.skip(prepared.stderr)
-    done = isolated("-n", f"HF_HUB_CACHE=$PWD/hub turnlab {line}")
+    done = isolated("-n", f"HF_HUB_CACHE=$PWD/hub turnlab {line} verbose=true")
     assert done.returncode == 0, done.stdout
     assert "tasks from seed" not in done.stdout
     assert column(".", "status") == ["done"]

@@ -49,7 +49,7 @@ def test_kept_weights_are_those_of_their_update_and_can_be_scored_later(turnlab,
 
     sets = "test_sets: {last: {}, best: {eval.weights: best}, early: {eval.weights: 2, env.max_steps: 3}}"
     Path("s.yaml").write_text(STUDY + sets)
-    status, output = turnlab(f"study=s.yaml {more}")
+    status, output = turnlab(f"study=s.yaml {more} verbose=true")
     assert (status, runs(), "running 3 on" in output) == (0, [folder], True), output
     assert "with the weights that were best on validation" in output and "with the weights of update 3." in output
     assert column(".", "update") == ["5", "3", "2"]

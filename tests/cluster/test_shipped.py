@@ -70,6 +70,7 @@ def test_a_paper_scale_runs_an_update_with_a_small_model(names):
     studies = {}
     for study in names:
         less = f"{ONE_ARM[study]} train.batch_size=5 train.validation_tasks=0 eval.tasks=1 env.max_steps=4"
+        less += " env.max_cut_off=1"  # the model is random
         less += " train.updates=1 train.tasks=2" * ("budget" not in less) + " policy=small" * ("policy=" not in less)
         arguments = parse(f"study={study} scale=paper seeds=1 launcher.workers=1 {less}".split(), *STUDY_OPTIONS)
         studies[study] = Study(arguments, download=True)
@@ -86,7 +87,7 @@ def test_a_paper_scale_runs_an_update_with_a_small_model(names):
 def test_a_published_model_takes_a_warm_start_and_an_update(turnlab, env):
     """It wins nothing, so a reward of our own tells its episodes apart."""
     Path("lengthy.py").write_text("def paid(episode):\n    return sum(episode.turns[0].action.tokens) / 1e5\n")
-    line = f"train env={env} env.max_steps=4 policy={published_model()} policy.max_new_tokens=8"
+    line = f"train env={env} env.max_steps=4 policy={published_model()} policy.max_new_tokens=8 env.max_cut_off=1"
     line += " sft.demos=1 sft.lr=1e-5 algo.lr=1e-6 algo.group_size=2 algo.temperature=1.5 reward.function=lengthy:paid"
     line += " train.updates=1 train.batch_size=2 train.tasks=1 train.validation_tasks=0 eval.tasks=1"
     status, output = turnlab(line)

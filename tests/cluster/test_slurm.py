@@ -67,7 +67,7 @@ def test_a_detached_study_survives_a_time_out_a_requeue_a_kill_and_scancel(turnl
     assert status == 1
     assert f"SLURM job {hit['scancel'][1]} was cancelled. (log: " in output
 
-    monkeypatch.setattr("turnlab.launch.slurm.QUIET_SECONDS", 0)
+    monkeypatch.setattr("turnlab.launch.slurm.LOG_SECONDS", 0)
     status, output = turnlab(f"{study} launcher=slurm")
     assert (status, "Running: rl " in output) == (0, True), output
     assert turnlab(f"{study} out=local launcher.workers=1")[0] == 0

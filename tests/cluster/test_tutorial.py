@@ -28,8 +28,8 @@ def test_the_tutorial_finds_the_gamed_reward_and_its_bundle_repeats_in_a_fresh_i
     output = shell("".join(ours))
     for said in (
         "0 fault(s) in 10 tasks",
-        "[got_worse]",
-        "[task_overlap]",
+        "[got_worse",
+        "Success (%) on training tasks",
         "--- prompt of turn 1",
         "2 to run, 3 cached",
     ):

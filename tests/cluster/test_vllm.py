@@ -199,6 +199,7 @@ def test_a_short_reply_waits_for_no_long_one_and_a_stale_run_trains(turnlab, tmp
         assert finished[0] == finished[1] == finished[2][:8]
 
     line = f"study=s.yaml seeds=1 policy={model} sampler=vllm context.max_tokens=512 policy.max_new_tokens=4"
+    line += " env.max_cut_off=1"
     status, output = turnlab(f"{line} train.max_staleness=1 policy.device=cpu algo.entropy_weight=1 launcher=inline")
     assert status == 0, output
     (metrics,) = Path().glob("results/runs/rl-*/metrics.jsonl")
@@ -209,6 +210,7 @@ def test_a_short_reply_waits_for_no_long_one_and_a_stale_run_trains(turnlab, tmp
 def test_a_worker_s_stages_share_one_server_and_no_weights_are_left_behind(turnlab, tmp_path):
     model = random_llama(tmp_path / "llama")
     line = f"study=s.yaml seeds=1 policy={model} sampler=vllm context.max_tokens=512 policy.max_new_tokens=4"
+    line += " env.max_cut_off=1"
     status, output = turnlab(f"{line} sft.demos=2 scratch=scratch")
     assert status == 0, output
     logs = [path.read_text() for kind in ("eval", "rl") for path in Path().glob(f"results/runs/{kind}-*/log.txt")]
@@ -244,7 +246,7 @@ def openai_server(model, options):
 
 @pytest.mark.exhaustive
 def test_an_openai_compatible_server_plays_as_the_same_model_does_here(turnlab, monkeypatch):
-    common = "eval eval.tasks=2 eval.temperature=0 env.max_steps=2 policy.max_new_tokens=12"
+    common = "eval eval.tasks=2 eval.temperature=0 env.max_steps=2 policy.max_new_tokens=12 env.max_cut_off=1"
     assert turnlab(f"{common} policy={published_model()} out=here")[0] == 0
     with openai_server(locate(published_model(), True), "--api-key s3cret") as url:
         line = f"{common} policy=endpoint endpoint.url={url} endpoint.model=m"

@@ -61,6 +61,7 @@ COMMAND_KEYS = (
 )
 DEFAULT_SCALE = "cpu"
 AUTO = "auto"
+SMOKE: Settings = {"env.max_cut_off": 1}  # that scale only checks the wiring, with models that are hardly trained
 
 
 @dataclass
@@ -182,7 +183,9 @@ class _Reader:
             name=name_of(self.path),
             scale=scale,
             question=" ".join(top["question"].split()),
-            base=layered(*(self.settings(layer.get("base"), "base") for layer in (top, own))),
+            base=layered(
+                SMOKE if scale == "smoke" else {}, *(self.settings(layer.get("base"), "base") for layer in (top, own))
+            ),
             factors=factors,
             arms=arms,
             exclude=[cell(each, "exclude", factors) for each in exclude],

@@ -14,6 +14,7 @@ from turnlab.stages.pretrain import add_base_model
 from turnlab.store.jobs import Job
 from turnlab.store.versions import other_code
 from turnlab.study import advice
+from turnlab.study.files import SMOKE
 from turnlab.study.launching import launch
 from turnlab.study.request import Request
 
@@ -21,12 +22,12 @@ SINGLE_OPTIONS = ("scale", "seed", "seeds")
 SCALES: dict[str, Settings] = {
     "cpu": {},
     "smoke": {
+        **SMOKE,
         "train.updates": 2,
         "train.tasks": 8,
         "train.batch_size": 16,
         "train.validation_tasks": 8,
         "eval.tasks": 16,
-        "env.max_cut_off": 1,  # its models are hardly trained
         "novice.tasks": 16,
         "novice.updates": 20,
         "pretrain.tasks": 20,
