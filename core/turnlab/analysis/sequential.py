@@ -26,7 +26,7 @@ PATHS = 400_000  # simulated studies, from which the bounds are read
 def levels(looks: tuple[int, ...], alpha: float) -> list[float]:
     """Return the p-value below which each look finds a difference, so that all looks together err at the rate `alpha`.
 
-    `looks` holds the number of seeds at each. For looks at 5, 10, 15 and 20 seeds, each level is about 0.017.
+    `looks` holds the number of seeds at each. For looks at 5, 10, 15 and 20 seeds, the levels are 0.016 to 0.018.
     """
     if len(looks) == 1:
         return [alpha]
