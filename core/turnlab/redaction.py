@@ -14,12 +14,13 @@ MIN_LENGTH = 4  # a shorter secret occurs everywhere by chance, so it is hidden 
 
 _SECRET_NAME = re.compile(
     r"(pass(word|wd|phrase|code)s?|secrets?|credentials?|cookies?|authorization|(api|access|secret|private)_?keys?"
-    r"|(^|(api|auth|access|bearer|bot|hf|hub|login|refresh|session)_?)token|(^|_)(pwd?|pin)"
+    r"|(^|_|api|auth|access)token|(^|_)(pwd?|pin)"
     r"|(db|admin|user|login|root)_?pass)_?\d*$|(^|_)password_(?!file|path|field|length|len$|input|label|prompt)"
 )
-_AMBIGUOUS_NAME = re.compile(r"(^|_)(keys?|token|pass|auth|session|sig|signature)$")  # a secret only if it looks it
+_AMBIGUOUS_NAME = re.compile(r"(^|_)(keys?|pass|auth|session|sig|signature)$")  # a secret only if it looks it
 _INNOCENT_NAME = re.compile(
     r"(^|_)(bos|eos|pad|unk|sep|mask|stop|end|start|think|image|special|per)_tokens?$"
+    r"|(^|_)(max|min|pause|answer|action|tool|turn|first|last|next)_tokens?$"
     r"|(^|_)(answer|prompt|question|label|text|input|output|score|sort)_keys?$"
 )
 _NAMED_IN_TEXT = re.compile(  # as in a query, a connection string or JSON
@@ -51,7 +52,7 @@ def is_secret(key: str, value: Any) -> bool:
         return False
     if _AMBIGUOUS_NAME.search(name) and re.fullmatch(r"(?=.*[\d!+=@-])[^\s(){}\[\]]{8,}", text):
         return True
-    return bool(_SECRET_NAME.search(name)) and not (name.endswith("token") and " " in text)
+    return bool(_SECRET_NAME.search(name)) and not (name == "token" and " " in text)  # such as a label
 
 
 def secrets_in(settings: Any) -> Secrets:
