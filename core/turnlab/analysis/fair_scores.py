@@ -32,7 +32,7 @@ def on_training_tasks(flags: Iterable[Flag]) -> dict[str | None, set[str | None]
 
 
 class FairScores:
-    """It is shown every scored run, and then knows what to leave out of each."""
+    """Collects the overlaps and faults of every scored run, and then says what to leave out of each."""
 
     def __init__(self, overlap: Overlap, reader: EpisodeReader) -> None:
         self.overlap, self.reader = overlap, reader
