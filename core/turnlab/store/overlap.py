@@ -60,7 +60,7 @@ class Overlap:
         return [each for job in (learner, *_parents(learner, "demos")) for each in self.tasks_of(job)]
 
     def _fingerprints_once(self, tasks: Job) -> list[str]:
-        """They are kept with the stage's result, which outlives a purge. Format 1 has results without them."""
+        """Read the fingerprints from the stage's result, which outlives a purge, or else work them out."""
         if "fingerprints" in (result := tasks.result()):
             return list(result["fingerprints"].split())
         return [fingerprint_of(task) for task in read_lines(tasks.output)] if tasks.output.exists() else []
