@@ -51,8 +51,7 @@ reference: $(READY)
 	done
 	$(BIN)/turnlab report study=all from=reference
 
-# Tunes the novice again; `make reference` must follow. tuned/tiny.yaml and tuned/algorithms.yaml are left alone, since
-# the stage ids of scale=quests rest on them.
+# Tunes the novice again; `make reference` must follow.
 reference-search: $(READY)
 	$(BIN)/turnlab search study=reward_sparsity algo=ppo,grpo,rloo,mm_grpo trials=6 parallel=1
 	cp reports/reward_sparsity/search/search.json results/reference/reward_sparsity.search.json

@@ -40,16 +40,6 @@ scales:
       paid_by: {truth: {judge: null}, trained: {reward.source: judge}, weak: {reward.source: judge, judge.tasks: 20}}
     report: {by: null}
 
-  shop:  # tiny_shop in the browser, where RL mostly undoes a habit
-    formerly: cpu
-    base:
-      policy: tiny_shop
-      env.remember: true
-      judge: {name: tiny_shop, tasks: 1500, epochs: 4, lr: 1e-3}
-      sft.demos: 8
-      train: {updates: 6, batch_size: 40, tasks: 240, validation_tasks: 0}
-      eval.tasks: 80
-
   paper:  # WebRL's model and phases. The weak judge is untrained, as in OpenWebRL
     base:
       policy: {name: meta-llama/Llama-3.1-8B-Instruct, max_new_tokens: 128, dtype: bfloat16, gradient_checkpointing: true}

@@ -43,13 +43,6 @@ scales:
         replay: {sft: {demos: 10, epochs: 0}, algo.demo_share: 0.25}
         both: {sft: {demos: 10, epochs: 40}, algo.demo_share: 0.25}
 
-  first:  # too short for A2C to learn, and with so many demonstrations that cloning does it all
-    formerly: cpu
-    base:
-      env: {pages: 8, remember: true}
-      train: {updates: 20, batch_size: 24, tasks: 240, validation_tasks: 0}
-      eval.tasks: 100
-
   paper:  # the baseline's settings, on tasks that need typing too
     base:
       env: {task: click-test+click-button+click-dialog+focus-text+enter-text, max_steps: 15, pages: 16}

@@ -34,14 +34,6 @@ scales:
       greedy: {eval.temperature: 0}
       longer: {env.level: 8, env.max_steps: 12, eval.tasks: 100}
 
-  quests:  # tiny on generated quests, where RL only undoes a habit
-    formerly: cpu
-    tuned: ../studies/tuned/tiny.yaml
-    base:
-      policy: tiny
-      env: {task: w2-o3-q4, engine: logic}
-      train: {updates: 10, batch_size: 40, validate_every: 2}
-
   gpu:  # one card; see docs/models.md
     base:
       policy: {name: Qwen/Qwen2.5-1.5B-Instruct, dtype: bfloat16, lora_rank: 32, gradient_checkpointing: true}

@@ -47,15 +47,6 @@ scales:
       by: null
       curves: [validation_success, in_band_share, replayed_share, kl_term_share]
 
-  shop:  # tiny_shop in the browser, where RL mostly undoes a habit
-    formerly: cpu
-    base:
-      policy: tiny_shop
-      env.remember: true
-      sft.demos: 8
-      train: {updates: 6, batch_size: 40, tasks: 240, validation_tasks: 0}
-      eval.tasks: 80
-
   paper:  # WebRL's model and phases. docs/webrl.md has the keys that put WebArena-Lite in place of the shop
     base:
       policy: {name: meta-llama/Llama-3.1-8B-Instruct, max_new_tokens: 128, dtype: bfloat16, gradient_checkpointing: true}

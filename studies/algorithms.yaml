@@ -59,13 +59,6 @@ scales:
         algo.lr: [5e-4, 1e-3, 2e-3]
     report: {published: null}
 
-  quests:  # tiny on generated quests, where RL only undoes a habit
-    formerly: cpu
-    tuned: tuned/algorithms.yaml
-    base:
-      train: {updates: 4, batch_size: 40, tasks: 160, validation_tasks: 32, validate_every: 2}
-      eval.tasks: 100
-
   paper:  # the Guide's rates, until you search and pass tuned=FILE
     base:
       policy: {name: Qwen/Qwen2.5-1.5B-Instruct, max_new_tokens: 64, dtype: bfloat16, gradient_checkpointing: true}

@@ -42,14 +42,6 @@ scales:
       train: {max_turns: 1000, batch_size: 8, tasks: 200, validation_tasks: 0}
       eval.tasks: 40
 
-  first:  # with the paper's algo.specific_logit, at which no workflow wins the checkboxes in time
-    formerly: cpu
-    base:
-      env: {pages: 8, remember: true}
-      algo.workflow_episodes: 16
-      train: {max_turns: 1000, batch_size: 8, tasks: 200, validation_tasks: 0}
-      eval.tasks: 40
-
   paper:
     base:
       env.pages: 16

@@ -58,15 +58,6 @@ scales:
       labels: {world: trained on, dead_ends: dead ends}
       published: null
 
-  quests:  # tiny on generated quests, where RL only undoes a habit
-    formerly: cpu
-    factors: *quests
-    test_sets: *each_quest
-    baseline: w2-o3-q4
-    base:
-      train: {updates: 8, batch_size: 40, tasks: 40, validation_tasks: 32, validate_every: 4}
-      eval.tasks: 100
-
   paper:
     factors: *quests
     test_sets: *each_quest

@@ -31,12 +31,6 @@ scales:
       env.max_steps: [4, 6, 8, 12, 16]
     report: {published: null}
 
-  quests:  # tiny on generated quests, where RL only undoes a habit
-    formerly: cpu
-    base:
-      train: {updates: 8, batch_size: 40, tasks: 40, validation_tasks: 32, validate_every: 2}
-      eval.tasks: 100
-
   paper:
     base:
       policy: {name: Qwen/Qwen2.5-1.5B-Instruct, max_new_tokens: 64, dtype: bfloat16, gradient_checkpointing: true}

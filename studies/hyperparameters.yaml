@@ -49,13 +49,6 @@ scales:
       myopic: {algo.gamma: 0.9}
     report: {published: null}
 
-  quests:  # tiny on generated quests, where RL only undoes a habit
-    formerly: cpu
-    base:
-      algo: {lr: 1e-4, critic_lr: 1e-3}
-      train: {updates: 8, batch_size: 40, tasks: 40, validation_tasks: 32, validate_every: 2}
-      eval.tasks: 100
-
   paper:
     base:
       policy: {name: Qwen/Qwen2.5-1.5B-Instruct, max_new_tokens: 64, dtype: bfloat16, gradient_checkpointing: true}

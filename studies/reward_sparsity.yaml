@@ -47,14 +47,6 @@ scales:
         algo.kl: {log: [0.03, 0.4]}  # with less, some seeds learn to walk and unlearn `take coin` before their first win
         algo.lam: {uniform: [0.7, 1.0]}
 
-  quests:  # tiny on generated quests, where RL only undoes a habit
-    formerly: cpu
-    base:
-      policy: tiny
-      env: {task: w2-o3-q4, engine: logic}
-      algo.lr: 1e-4
-      train: {updates: 10, batch_size: 40, validate_every: 2}  # stops short of the ceiling, where no arm could differ
-
   gpu:  # one card; see docs/models.md
     base:
       policy: {name: Qwen/Qwen2.5-1.5B-Instruct, dtype: bfloat16, lora_rank: 32, gradient_checkpointing: true}

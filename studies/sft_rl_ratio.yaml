@@ -39,14 +39,6 @@ scales:
       transfer: {env.level: 107, eval.tasks: 100}  # seven rooms for four
     report: {published: null}
 
-  quests:  # tiny on generated quests, where RL only undoes a habit
-    formerly: cpu
-    base:
-      budget.total: 250
-      sft.batch_size: 2
-      train: {batch_size: 25, validation_tasks: 32, validate_every: 2}
-      eval.tasks: 100
-
   paper:
     base:
       policy: {name: Qwen/Qwen2.5-1.5B-Instruct, max_new_tokens: 64, dtype: bfloat16, gradient_checkpointing: true}

@@ -47,22 +47,6 @@ scales:
     report:
       curves: [success]
 
-  quests:  # the expert's demonstrations, with LoRA or without and with either sampler; about two hours, and not tuned
-    formerly: cpu
-    seeds: 1
-    base:
-      policy: {name: HuggingFaceTB/SmolLM2-135M-Instruct, max_new_tokens: 24, batch_tokens: 2048, device: cpu}
-      env: {task: w2-o3-q4, engine: zmachine}
-      context.max_tokens: 2048
-      sft: {demos: 60, batch_size: 2}
-      train: {updates: 6, batch_size: 12, tasks: 18, validation_tasks: 0}
-      eval.tasks: 30
-    factors:
-      weights: *weights
-      sampler: [transformers, vllm]
-    arms: *arms
-    baseline: untrained
-
   paper:  # the model, data split and rates of A Practitioner's Guide to Multi-turn Agentic RL, which has no LoRA
     base:
       policy: {name: Qwen/Qwen2.5-1.5B-Instruct, max_new_tokens: 64, dtype: bfloat16, gradient_checkpointing: true}

@@ -34,15 +34,6 @@ scales:
       algo.lr: 5e-5
       train: {updates: 4, batch_size: 42, tasks: 42, validation_tasks: 0}
 
-  first:
-    formerly: cpu
-    report: {metric: env/progress, better: higher}  # this model hardly ever wins
-    base:
-      policy: tiny_alfworld
-      reward.density: dense
-      sft: {demos: 42, epochs: 30, lr: 2e-3, batch_size: 4}
-      train: {updates: 4, batch_size: 42, tasks: 42, validation_tasks: 0}
-
   paper:
     base:
       policy: {name: Qwen/Qwen2.5-7B-Instruct, max_new_tokens: 64, dtype: bfloat16, gradient_checkpointing: true}

@@ -67,16 +67,6 @@ scales:
         algo.lr: [1e-4, 3e-4, 1e-3]
     report: {by: null, curves: [validation_success]}
 
-  shop:  # tiny_shop in the browser, where RL mostly undoes a habit
-    formerly: cpu
-    base:
-      policy: tiny_shop
-      algo: {epochs: 1, minibatches: 4}
-      env.remember: true
-      sft.demos: 8
-      train: {updates: 6, batch_size: 40, tasks: 240, validation_tasks: 0}
-      eval.tasks: 80
-
   paper:  # WebRL's model and phases. docs/webrl.md has the keys that put WebArena-Lite in place of the shop
     base:
       policy: {name: meta-llama/Llama-3.1-8B-Instruct, max_new_tokens: 128, dtype: bfloat16, gradient_checkpointing: true}

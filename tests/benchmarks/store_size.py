@@ -14,7 +14,21 @@ from turnlab.study.request import STUDY_OPTIONS
 from turnlab.study.study import Study
 
 TURNLAB = Path(sys.executable).with_name("turnlab")
-STUDY = ["study=reward_sparsity", "scale=quests"]  # its runs are short, and have one test set
+# Its runs are short, and have one test set.
+STUDY = """
+question: Does dense reward help?
+base:
+  policy: tiny
+  env: {task: w2-o3-q4, engine: logic}
+  train: {updates: 10, batch_size: 40, validate_every: 2}
+factors:
+  reward.density: [sparse, dense]
+  algo: [ppo, grpo]
+baseline: {reward.density: sparse}
+primary:
+  - {arm: {reward.density: dense}, against: {reward.density: sparse}}
+  - {arm: {reward.density: dense}, against: {reward.density: sparse}, metric: auc}
+"""
 SEEDS = 10
 
 
@@ -38,12 +52,12 @@ def measure(words):
 
 def main():
     with tempfile.TemporaryDirectory() as scratch:
-        real = Path(scratch, "real")
-        measure([*STUDY, "algo=ppo", "reward.density=dense", "seeds=1", f"out={real}"])
+        real, study = Path(scratch, "real"), Path(scratch, "store_size.yaml")
+        study.write_text(STUDY)
+        measure([f"study={study}", "algo=ppo", "reward.density=dense", "seeds=1", f"out={real}"])
         for runs in (1_000, 10_000):
             rates = ",".join(f"{step}e-6" for step in range(1, runs // SEEDS // 4 + 1))
-            words = [*STUDY, "algo=ppo,grpo", "reward.density=sparse,dense", f"algo.lr={rates}"]
-            words += [f"seeds={SEEDS}", f"out={scratch}/{runs}"]
+            words = [f"study={study}", f"algo.lr={rates}", f"seeds={SEEDS}", f"out={scratch}/{runs}"]
             fill(words, real)
             for verb in ("plan", "status", "report"):
                 print("{:6} runs, {:6}: {:5.1f} s, {:4.0f} MB".format(runs, verb, *measure([verb, *words])), flush=True)

@@ -41,7 +41,6 @@ SCALE_ENTRIES = [
     "threshold",
     "max_seeds",
     "report",
-    "formerly",
 ]
 COMMAND_KEYS = (
     "study",
@@ -85,7 +84,6 @@ class StudyFile:
     path: Path
     report: Report = field(default_factory=Report)
     primary: list[Primary] = field(default_factory=list)  # as written
-    moved_to: list[str] = field(default_factory=list)  # the scales whose set-ups once had this scale's name
 
 
 def shipped() -> dict[str, Path]:
@@ -149,15 +147,6 @@ class _Reader:
             written = (top | scales[name]).get("primary")
             study.primary = read_primaries(written, names, study.report.plain, study.threshold)
             _above_zero("margin", study.margin, is_rate(study.report.plain.metric))
-        if "formerly" in top:
-            raise InputError("`formerly` gives the earlier name of one scale, so it belongs under that scale.")
-        for name, entries in scales.items():
-            if (earlier := entries.get("formerly")) is not None:
-                if (earlier := label(earlier)) not in scales or earlier == name:
-                    raise InputError(
-                        f"in `formerly` of scale {name}: {unknown('scale', earlier, scales.keys() - {name})}"
-                    )
-                read[earlier].moved_to.append(name)
         return read[scale]
 
     def at_scale(self, top: dict[str, Any], scale: str, own: dict[str, Any]) -> StudyFile:

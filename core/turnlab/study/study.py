@@ -21,7 +21,6 @@ from turnlab.study.boards import linked_for_tensorboard
 from turnlab.study.files import StudyFile
 from turnlab.study.fitting import Load, loads_of, misfits
 from turnlab.study.launching import check_launcher, detached, hours_spent, launch, stale
-from turnlab.study.moved import earlier_runs, pointing_back
 from turnlab.study.pilot import Cost, estimate, pilot_of
 from turnlab.study.plan import Plan
 from turnlab.study.privacy import for_a_report
@@ -33,8 +32,7 @@ from turnlab.study.space import read_tuned
 def load_file(request: Request, name: str | None = None) -> StudyFile:
     name = name or request.study
     file = files.load(name, request.options.get("scale"))
-    with pointing_back(request, name, file):
-        require(request.overrides, [*study_keys(), *file.factors, *request.own_keys])
+    require(request.overrides, [*study_keys(), *file.factors, *request.own_keys])
     return file
 
 
@@ -51,8 +49,7 @@ class Study:
         self.seeds, auto = request.seeds(file)  # all that it may use
         if self.tuned and (shared := sorted(set(self.seeds) & set(self.tuned.seeds))):
             raise InputError(f"the settings in {file.tuned} were chosen on seeds {shared}. Report other seeds.")
-        with pointing_back(request, name, file):
-            self.design = expand(file, request.overrides, len(self.seeds), self.tuned)
+        self.design = expand(file, request.overrides, len(self.seeds), self.tuned)
         if auto and not self.design.primary:
             raise InputError(
                 "seeds=auto adds seeds until the primary comparisons are decided, and this study has none."
@@ -71,9 +68,6 @@ class Study:
         self._plan_seeds()
         self._add_seeds()
         warn(*self.plan.warnings())
-        for scale in file.moved_to:
-            if note := earlier_runs(request, name, scale):
-                notify(note)
 
     def _changes(self, auto: bool) -> list[str]:
         """The keys in which it differs from its file. A variant that has any gets a report of its own."""
