@@ -47,8 +47,10 @@ STUDY = "study=reward_sparsity"
         (f"{STUDY} seeds=auto max_seeds=1", "from 2 to"),
         (f"{STUDY} seeds=auto launcher=slurm detach=true", "needs its driver"),
         (f"{STUDY} seeds=auto algo=ppo reward.density=dense", "this study has none"),
-        ("study=placebo scale=quests seeds=auto max_seeds=200", "Report other seeds"),  # S4
-        (f"{STUDY} scale=quests seeds=50000", "450,000 runs"),
+        ("study=placebo seeds=[0,1000]", "Report other seeds"),  # S4
+        (f"{STUDY} scale=smoke seeds=50000", "450,000 runs"),
+        (f"{STUDY} scale=quests", 'See "Removed" in CHANGELOG.md'),
+        ("study=webrl scale=shop", 'See "Removed" in CHANGELOG.md'),
         (f"{STUDY} algo=ppo algo=grpo", "given twice"),
         (f"{STUDY} sft.data=none.jsonl", "cannot read"),
         (f"{STUDY} train.batch_size=2", "less than one group"),

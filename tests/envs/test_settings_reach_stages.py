@@ -12,7 +12,6 @@ from support import SWE_EXAMPLE, configured
 from turnlab.config.registry import ENVS
 from turnlab.config.run import RunConfig
 from turnlab.envs.browser import chromium_on_path
-from turnlab.settings import fields_by_key, values_by_key
 from turnlab.stages.demos import add_demos
 from turnlab.stages.evaluation import add_evaluation
 from turnlab.stages.graph import Graph
@@ -166,21 +165,21 @@ def test_every_stage_is_given_the_settings_that_it_reads(name, request, monkeypa
     }
     needed = {key: value.format(**fixtures) for key, value in NEEDED.get(name, {}).items()}
     usual = config_with(needed).env
-    fields = fields_by_key(usual)
+    fields = {field.name: field for field in dataclasses.fields(usual)}
     swept = [key for key in fields if key != "name" and (key not in needed or f"{name}.{key}" in OTHER)]
     tasks_by_stage = {}
-    for changes in [{}, *(changes_to(name, key, fields[key], values_by_key(usual)) for key in swept)]:
+    for changes in [{}, *(changes_to(name, key, fields[key], dataclasses.asdict(usual)) for key in swept)]:
         config, graph = config_with(needed | changes), Graph(download=False)
         env, seeds = config.env, config.env.seeds("test", 1)
-        wanted = values_by_key(env)
+        wanted = dataclasses.asdict(env)
 
         playing = [add_evaluation(graph, config, 0, [], seeds, ""), add_rl(graph, config, 0, [], "")]
         for stage in playing + (add_demos(graph, env, seeds) if env.supports("expert") else []):
-            assert values_by_key(as_given(graph, stage)) == wanted, (stage, changes)
+            assert dataclasses.asdict(as_given(graph, stage)) == wanted, (stage, changes)
 
         (stage,) = add_tasks(graph, env, seeds)
         task, read = made_by(given := as_given(graph, stage), seeds[0], monkeypatch)
-        lacking = {key for key, value in values_by_key(given).items() if value != wanted[key]}
+        lacking = {key for key, value in dataclasses.asdict(given).items() if value != wanted[key]}
         assert not {key for key in lacking if fields[key].name in read}, f"the tasks stage lacks them, under {changes}"
         # A setting that changes the task must also change the stage's id.
         assert tasks_by_stage.setdefault(stage, task) == task, changes

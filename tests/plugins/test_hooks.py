@@ -19,13 +19,10 @@ from support import (
     tiny,
 )
 from turnlab.algorithms.losses import Tokens
-from turnlab.cli.arguments import parse
 from turnlab.config.registry import forget_user_code
 from turnlab.plugins.reward import own_reward
 from turnlab.rollout.rewards import assign_rewards
 from turnlab.store.files import read_lines
-from turnlab.study.request import STUDY_OPTIONS
-from turnlab.study.study import Study
 
 FILES, COMMANDS = documented("new-methods.md")
 MINE = """
@@ -87,24 +84,19 @@ class Both(Flat):
     def advantages(self, returns):
         return returns
 
+class FourArguments(Flat):
+    def loss(self, logprobs, old, reference, advantages):
+        return -advantages * logprobs
+
 class Picky:
     def turn_advantages(self, groups):
         return [[[len(e.task.data["game"]) * 0.0] * len(e.turns) for e in group] for group in groups]
-"""
-OLDER = """
-class Older:
-    def __init__(self, average: str = "median", gamma: float = 7.0):
-        pass
-    def advantages(self, returns):
-        return self.turn_advantages(returns)
-    def turn_advantages(self, returns):
-        return returns - returns.mean()
 """
 
 
 @pytest.fixture(autouse=True)
 def _files(turnlab):
-    for name, text in (FILES | {"mine.py": MINE, "older.py": OLDER, "s.yaml": SMALL}).items():
+    for name, text in (FILES | {"mine.py": MINE, "s.yaml": SMALL}).items():
         Path(name).write_text(text)
     forget_user_code()
 
@@ -176,7 +168,9 @@ def test_hooks_log_their_metrics_and_class_attributes_are_defaults(turnlab):
         ("algo=mine:Frozen", "has no gradient"),
         ("algo=mine:Mistyped", "Did you mean 'logprobs'"),
         ("algo=mine:Both", "has both advantages() and turn_advantages()"),
-        ("algo.loss=mine:Flat", "a class with loss() or episode_loss()"),
+        ("algo=mine:FourArguments", 'Write it as episode_loss(tokens). See "Removed" in CHANGELOG.md'),
+        ("algo.loss=mine:FourArguments", 'Write it as episode_loss(tokens). See "Removed" in CHANGELOG.md'),
+        ("algo.loss=mine:Flat", "a class with episode_loss()"),
         ("algo=mine:Spy algo.loss=cispo", "episode_loss() of mine:Spy takes its place"),
         ("algo=mine:Spy algo.clip_high=0.3", "give the class a parameter `clip_high`"),
     ],
@@ -186,9 +180,8 @@ def test_a_wrong_hook_is_refused_before_any_rollout(turnlab, keys, cause):
     assert (status, cause in output, Path("results").exists()) == (2, True, False), output
 
 
-@pytest.mark.parametrize("name", ["mine:Picky", "older:Older"])
-def test_a_hook_that_needs_real_episodes_and_a_class_older_than_the_hooks_both_run(turnlab, name):
-    status, output = turnlab(f"study=s.yaml seeds=1 algo={name}")
+def test_a_hook_that_needs_real_episodes_runs(turnlab):
+    status, output = turnlab("study=s.yaml seeds=1 algo=mine:Picky")
     assert status == 0, output
 
 
@@ -197,12 +190,6 @@ def test_a_subclass_keeps_its_hooks_and_attributes_follow_their_keys():
     made, ones = algo.build(), torch.ones(2)
     assert (algo.lr, made.advantages([[sample_with([1], [0])] * 2])[0].item()) == (1e-5, 0.25)
     assert made.loss(Tokens(ones, ones, ones, ones, ones, [2], [1]))[0].tolist() == [2, 2]
-
-
-def test_an_older_class_s_setting_does_not_reach_our_key_of_that_name_in_another_arm(turnlab):
-    Path("old.yaml").write_text("question: Q?\nbase: {algo.average: sum}\nfactors: {algo: [grpo, 'older:Older']}")
-    built_in, own = Study(parse(["study=old.yaml"], *STUDY_OPTIONS)).design.arms
-    assert (built_in.config.algo.average, own.config.sections()["algo"]["average"]) == ("tokens", "sum")
 
 
 def test_a_reward_may_see_its_group_as_it_was_before_any_was_replaced():

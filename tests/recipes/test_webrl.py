@@ -96,7 +96,7 @@ def test_new_tasks_come_from_unpaid_ones_and_are_feasible_and_in_the_band():
     for task in source.draw(8):
         assert task.data["stock"] == failed.data["stock"]
         assert len(failed.data["wanted"].items() - task.data["wanted"].items()) == 1
-        assert env.feasible(task)
+        assert env.is_feasible(task)
         assert "size" in task.data["wanted"]
     assert source.review([])["new_task_share"] == 1
 

@@ -14,15 +14,15 @@ class Method:
     def centred(self, returns):
         return returns - returns.mean()
 
-    def loss(self, logprobs, old, reference, advantages):
-        return -advantages * logprobs
+    def episode_loss(self, tokens):
+        return -tokens.advantages * tokens.logprobs
 
     def denominator(self, trajectories):
         return 1
 
-class WithKL(Method):
-    def __init__(self, kl: float = 0.0):
-        self.kl = kl
+class WithClip(Method):
+    def __init__(self, clip_low: float = 0.2):
+        self.clip_low = clip_low
 """
 STUDY = """
 question: Q?
@@ -40,7 +40,6 @@ def _files(tmp_path):
 @pytest.mark.parametrize(
     ("keys", "status", "said"),
     [
-        ("algo=mine:Method algo.kl=0,10", 2, "algo.kl has no effect: loss() of mine:Method replaces GRPO's"),
         ("algo=mine:Method algo.epochs=2 algo.clip_low=0.1", 2, "algo.clip_low has no effect"),
         ("algo=mine:Method", 0, "turnlab never calls denominator() of mine:Method."),
         ("algo.clip_high=0.2,0.28", 0, "algo.clip_high has no effect: a batch has one optimiser step"),
@@ -55,18 +54,18 @@ def test_it_is_said_before_the_run(turnlab, keys, status, said):
     assert (found, said in output) == (status, True), output
 
 
-@pytest.mark.parametrize("keys", ["algo.clip_high=0.3 algo.epochs=1,2", "algo=mine:WithKL algo.kl=0,10"])
+@pytest.mark.parametrize("keys", ["algo.clip_high=0.3 algo.epochs=1,2", "algo=mine:WithClip algo.clip_low=0.1,0.2"])
 def test_a_key_that_acts_in_some_arm_is_not(turnlab, keys):
     status, output = turnlab(f"plan study=s.yaml {keys}")
     assert (status, "no effect" in output) == (0, False)
 
 
-def test_a_loss_of_the_user_s_has_no_clip_share_and_no_kl_setting_in_its_report(turnlab):
+def test_a_loss_of_the_user_s_has_no_clip_share_and_no_clip_setting_in_its_report(turnlab):
     assert turnlab("study=s.yaml algo=mine:Method")[0] == 0
     (report,) = Path("reports/s").iterdir()
     assert "clip_share" not in read_csv(report / "curves.csv")[0]
     settings = (report / "hyperparameters.tex").read_text()
-    assert "temperature" in settings and " kl =" not in settings and "clip" not in settings
+    assert "temperature" in settings and "clip" not in settings
 
 
 def test_a_misspelt_hook_is_refused(turnlab, tmp_path):

@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 
 from turnlab.algorithms import advantages, losses, turn_advantages
 from turnlab.algorithms.base import AlgoConfig, Algorithm, Critic
-from turnlab.settings import InputError, key_of, setting, unknown
+from turnlab.settings import InputError, setting, unknown
 
 CRITIC = ("critic", "critic_lr", "value_clip")
 CLIP = ("clip_low", "clip_high")
@@ -116,7 +116,7 @@ class Composed(AlgoConfig):
         # A study's base may hold keys for other algorithms, and those must not change this one's id.
         unread = self.unread_keys()
         for field in fields(self):
-            if field.metadata.get("added") and key_of(field) in unread:
+            if field.name in unread:
                 setattr(self, field.name, field.default)
         if self._built_in("average") == "constant":
             self.episode_tokens = self.episode_tokens or episode_tokens

@@ -14,7 +14,7 @@ from omegaconf.errors import OmegaConfBaseException
 from turnlab import usercode
 from turnlab.config.registry import REGISTRIES, registered
 from turnlab.config.run import SECTIONS, RunConfig
-from turnlab.settings import InputError, check, fields_by_key, unknown
+from turnlab.settings import InputError, check, unknown
 
 Settings = dict[str, Any]  # by dotted key; `algo` stands for `algo.name`
 NAMED = ("env", "algo", "policy", "sampler", "launcher", "judge", "writer")
@@ -38,7 +38,7 @@ def canonical(key: str) -> str:
 
 
 def fields(section: str, kind: Any) -> dict[str, dataclasses.Field[Any]]:
-    return {canonical(f"{section}.{key}"): field for key, field in fields_by_key(kind).items()}
+    return {canonical(f"{section}.{field.name}"): field for field in dataclasses.fields(kind)}
 
 
 def all_keys() -> dict[str, dataclasses.Field[Any]]:
@@ -116,7 +116,7 @@ def build(kinds: dict[str, Any], settings: Settings) -> dict[str, Any]:
     known = {key: field for section, kind in kinds.items() for key, field in fields(section, kind).items()}
 
     def path(key: str) -> str:
-        """In the tree, which goes by attributes. A value such as ${algo.lr} names a key too."""
+        """Return the key's place in the tree, where `algo` is `algo.name`. A value such as ${algo} names a key too."""
         return f"{key.partition('.')[0]}.{known[key].name}" if key in known else key
 
     for key in (key for key in settings if key in known):

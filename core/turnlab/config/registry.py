@@ -113,7 +113,7 @@ def picked(section: str, settings: Mapping[str, Any], usual: type) -> type:
     key = "reward.function" if section == "reward" else section
     kind = registered(key, settings[key]) if key in REGISTRIES and key in settings else usual
     for part in PARTS if issubclass(kind, Composed) else ():
-        taken = part in getattr(kind, "_sources", ()) or f"own__{part}" in vars(kind)
+        taken = part in getattr(kind, "_sources", ())
         if usercode.is_reference(reference := settings.get(f"algo.{part}")) and not taken:
             kind = _with_part(kind, part, reference)
     return kind
@@ -122,12 +122,6 @@ def picked(section: str, settings: Mapping[str, Any], usual: type) -> type:
 @cache
 def _with_part(kind: type, part: str, reference: str) -> type:
     return own_part(part, reference, usercode.load(reference), kind)
-
-
-def claimed_keys() -> set[str]:
-    """The `algo` keys of ours that some algorithm of the user's, being older, has for settings of its own."""
-    names = (name for kind in ALGORITHMS.values() for name in vars(kind) if name.startswith("own__"))
-    return {f"algo.{name.removeprefix('own__')}" for name in names}
 
 
 def forget_user_code() -> None:

@@ -5,6 +5,7 @@ import json
 import math
 import re
 from collections.abc import Hashable
+from dataclasses import asdict
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -22,7 +23,7 @@ from turnlab.policies import FORMS, UNTRAINABLE, AuxModelConfig
 from turnlab.policies.weights import SHIPPED
 from turnlab.recipes.tiny.config import NOVICE_ALGO
 from turnlab.recipes.wge.networks import network_in
-from turnlab.settings import InputError, values_by_key
+from turnlab.settings import InputError
 from turnlab.store.files import read_json
 from turnlab.store.jobs import JUDGE
 from turnlab.types import NOVICE
@@ -75,7 +76,7 @@ def resolve(settings: Settings, only_scored: bool = False) -> RunConfig:
     settings = settings | {key: value for key, value in unsaid.items() if key not in settings}
     config = _built(settings)
     config.env.resolve()
-    for key, size in config.env.sizes().items():
+    for key, size in config.env.default_counts().items():
         if key not in settings:
             setattr(getattr(config, key.partition(".")[0]), key.partition(".")[2], size)
     apply_model_defaults(config, settings)
@@ -176,8 +177,8 @@ def _env_changes(env: EnvConfig, settings: Settings, entry: Any) -> dict[str, An
             raise InputError(no_effect(min(idle)))
     except InputError as error:
         raise InputError(f"in novice.envs: {error} To clear a study's entries, give novice.envs=[].") from error
-    usual = values_by_key(env)
-    return {name: value for name, value in values_by_key(variant).items() if value != usual[name]}
+    usual = asdict(env)
+    return {name: value for name, value in asdict(variant).items() if value != usual[name]}
 
 
 def _resolve_aux_models(config: RunConfig) -> None:

@@ -14,7 +14,7 @@ from turnlab.policies import AuxModelConfig, ContextConfig, EndpointConfig, Poli
 from turnlab.recipes.tiny.config import NoviceConfig, PretrainConfig
 from turnlab.rollout.config import EvalConfig, JudgeConfig
 from turnlab.rollout.rewards import RewardConfig
-from turnlab.settings import by_attribute, setting, values_by_key
+from turnlab.settings import setting
 from turnlab.training.config import SFTConfig, TrainConfig
 from turnlab.types import NOVICE
 
@@ -77,13 +77,10 @@ class RunConfig:
         return not self.has_server if self.train.lockstep is None else self.train.lockstep
 
     def aimless_envs(self) -> list[EnvConfig]:
-        return [
-            dataclasses.replace(self.env, **by_attribute(self.env, changes)) if changes else self.env
-            for changes in self.novice.envs
-        ]
+        return [dataclasses.replace(self.env, **changes) if changes else self.env for changes in self.novice.envs]
 
     def sections(self) -> dict[str, dict[str, Any]]:
-        return {name: values_by_key(getattr(self, name)) for name in SECTIONS}
+        return {name: dataclasses.asdict(getattr(self, name)) for name in SECTIONS}
 
     @classmethod
     def from_sections(cls, sections: dict[str, dict[str, Any]]) -> "RunConfig":
@@ -92,7 +89,7 @@ class RunConfig:
         for name, values in sections.items():
             settings = {f"{name}.{key}": value for key, value in values.items()} | {name: values.get("name")}
             kind = picked(name, settings, type(getattr(config, name)))
-            setattr(config, name, kind(**by_attribute(kind, values)))
+            setattr(config, name, kind(**values))
         return config
 
 

@@ -75,7 +75,7 @@ class EnvConfig(ABC):
         """This task's setting with another goal, if that can be scored."""
         return None
 
-    def feasible(self, task: Task) -> bool:
+    def is_feasible(self, task: Task) -> bool:
         return True
 
     def require_ready(self, judged: bool, reworded: bool, processes: int) -> None:
@@ -90,7 +90,7 @@ class EnvConfig(ABC):
     def shutdown(self) -> None:  # noqa: B027
         """A stage is over: let go of whatever its episodes shared."""
 
-    def sizes(self) -> dict[str, int]:
+    def default_counts(self) -> dict[str, int]:
         """Defaults for the keys of `COUNTS`."""
         return {}
 
@@ -106,7 +106,7 @@ class EnvConfig(ABC):
         """Return the task as one episode may have it. turnlab's own environments change no task, so they share it."""
         return task
 
-    def time_limit(self) -> float | None:
+    def step_time_limit(self) -> float | None:
         """The seconds that a step may take. None where the environment keeps limits of its own."""
         return None
 
@@ -172,7 +172,7 @@ class ListedConfig(EnvConfig):
         ends = pairwise(accumulate(map(len, listed.values()), initial=1))
         return {split: range(*span) for split, span in zip(listed, ends, strict=True)}
 
-    def sizes(self) -> dict[str, int]:
+    def default_counts(self) -> dict[str, int]:
         if self.missing_data():
             return {}
         sizes = {split: len(seeds) for split, seeds in self.splits().items()}
@@ -206,5 +206,5 @@ class ForeignConfig(EnvConfig):
     def own_copy(self, task: Task) -> Task:
         return copy.deepcopy(task)
 
-    def time_limit(self) -> float | None:
+    def step_time_limit(self) -> float | None:
         return self.step_timeout

@@ -3,18 +3,17 @@
 import difflib
 import inspect
 import re
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
-from turnlab.algorithms.base import Algorithm
 from turnlab.algorithms.composed import CLIP, PARTS, Composed
 from turnlab.algorithms.grpo import GRPO
 from turnlab.plugins import hooks
-from turnlab.plugins.signatures import bound, class_settings, config_class
+from turnlab.plugins.signatures import bound, class_settings, config_class, name_clash
 from turnlab.plugins.trial import try_hooks
+from turnlab.removed import UPGRADE, removal_notice
 from turnlab.settings import InputError
-from turnlab.usercode import located
+from turnlab.usercode import is_reference, located
 
 
 class Form(NamedTuple):
@@ -26,11 +25,9 @@ class Form(NamedTuple):
 HOOKS = {  # by the name of the method
     "advantages": Form("advantage", ("returns",), hooks.FromReturns),
     "turn_advantages": Form("advantage", ("groups",), hooks.FromEpisodes),
-    "loss": Form("loss", ("logprobs", "old", "reference", "advantages"), hooks.OfTokens),
     "episode_loss": Form("loss", ("tokens",), hooks.OfEpisodes),
     "token_weights": Form("average", ("episode",), hooks.OwnWeights),
 }
-FIRST_HOOKS = ("advantages", "loss")  # code with only these may be older than some of our keys, and use their names
 
 
 class Source(NamedTuple):
@@ -45,6 +42,7 @@ class Source(NamedTuple):
 
 def own_algorithm(reference: str, target: Any) -> type:
     """What it has no hook for is GRPO's."""
+    _refuse_removed_loss(reference, target)
     sources = _sources(reference, target, "advantages")
     if not sources:
         raise InputError(
@@ -55,12 +53,20 @@ def own_algorithm(reference: str, target: Any) -> type:
 
 
 def own_part(part: str, reference: str, target: Any, preset: type = GRPO) -> type:
+    if part == "loss":
+        _refuse_removed_loss(reference, target)
     advantage = "turn_advantages" if _first_parameter(target) == "groups" else "advantages"
     forms = {"advantage": advantage, "loss": "episode_loss", "average": "token_weights"}
     if not (source := _sources(reference, target, forms[part]).get(part)):
         methods = " or ".join(f"{name}()" for name, form in HOOKS.items() if form.part == part)
         raise InputError(f"algo.{part}={reference} must be a function, or a class with {methods}.")
     return _with(preset, part, reference, target, {part: source})
+
+
+def _refuse_removed_loss(reference: str, target: Any) -> None:
+    """Refuse a class whose only loss is `loss()`, since it would be trained with the built-in loss."""
+    if callable(getattr(target, "loss", None)) and not hasattr(target, "episode_loss"):
+        raise InputError(f"{reference} has a method loss(). {removal_notice('hook', 'loss')}")
 
 
 def _first_parameter(target: Any) -> str | None:
@@ -74,10 +80,11 @@ def _sources(reference: str, target: Any, as_function: str) -> dict[str, Source]
     sources: dict[str, Source] = {}
     for method in (method for method in HOOKS if callable(getattr(target, method, None))):
         part = HOOKS[method].part
-        if method not in FIRST_HOOKS and hasattr(target, "advantages") and _is_helper(target, method):
-            continue  # a helper of a class that is older than this hook
-        if part in sources and not _is_helper(target, sources[part].method):
-            raise InputError(f"{reference} has both {sources[part].method}() and {method}(). Keep one, or rename it.")
+        if part in sources:
+            raise InputError(
+                f"{reference} has both {sources[part].method}() and {method}(). Keep one, or start a helper's name "
+                f"with an underscore. {UPGRADE}"
+            )
         sources[part] = Source(reference, target, method)
     return sources
 
@@ -85,8 +92,7 @@ def _sources(reference: str, target: Any, as_function: str) -> dict[str, Source]
 def _with(preset: Any, naming: str, reference: str, target: Any, sources: dict[str, Source]) -> type:
     bases = (preset,) if issubclass(preset, OwnParts) else (OwnParts, preset)
     base = type(preset.__name__, bases, {"_sources": getattr(preset, "_sources", {}) | sources})
-    is_recent = naming != "name" or any(source.method not in FIRST_HOOKS for source in sources.values())
-    return config_class(base, naming, reference, target, shares_every_key=is_recent)
+    return config_class(base, naming, reference, target, with_attributes=True)
 
 
 class OwnParts:
@@ -123,11 +129,10 @@ class OwnParts:
     def _has(self, method: str) -> Source | None:
         return next((source for source in self._sources.values() if source.method == method), None)
 
-    def build(self: Any) -> Algorithm:
-        algorithm = Composed.build(self)
-        return replace(algorithm, kl=0.0) if self._has("loss") else algorithm
-
     def resolve(self: Any, episode_tokens: int) -> None:
+        for part in PARTS.keys() & set(self.own) - self._sources.keys():
+            if (default := getattr(type(self), part)) not in PARTS[part] and not is_reference(default):
+                raise name_clash(f"your setting `{part}`", f"algo.{part} chooses a part, and '{default}' is none.")
         Composed.resolve(self, episode_tokens)
         if self.group_size == 1 and (source := self._has("advantages")):
             raise InputError(f"algo.group_size must be at least 2, not 1: {source.name} compares a group's returns.")
@@ -148,8 +153,7 @@ class OwnParts:
                         f"turnlab never calls {name}() of {source.reference}. Rename it to {meant[0]}(), or, if it is "
                         "no hook, start its name with an underscore."
                     )
-        is_recent = any(source.method not in FIRST_HOOKS for source in self._sources.values())
-        return try_hooks(self.build()) if is_recent else []
+        return try_hooks(self.build())
 
     def unread_keys(self: Any) -> dict[str, str]:
         unread = Composed.unread_keys(self)
@@ -157,17 +161,13 @@ class OwnParts:
             if getattr(self, part) != source.reference:
                 unread[part] = f"{source.name} takes its place"
             if part == "loss":
-                for key in (*CLIP, *["kl"] * (source.method == "loss")):
+                for key in CLIP:
                     unread[key] = f"{source.name} replaces GRPO's. To use it there, give the class a parameter `{key}`"
         return {key: reason for key, reason in unread.items() if key not in self.own}
 
     def remarks(self: Any) -> list[str]:
         said = list(self._raised)
         for source in self._sources.values():
-            for part in (part for part in PARTS if part not in self._sources):
-                theirs = getattr(self, f"own__{part}", getattr(source.target, part, None))
-                if isinstance(theirs, str) and theirs in PARTS[part] and theirs != getattr(self, part):
-                    said.append(f"`{part}` of {source.reference} is not algo.{part}, which is {getattr(self, part)}.")
             if source.method == "advantages" and _first_parameter(source.target) == "groups":
                 said.append(f"{source.name} gets a group's returns. For episodes, give it as algo.advantage.")
         for reference, kind in {source.reference: source.target for source in self._sources.values()}.items():
@@ -181,16 +181,6 @@ def _users_classes(kind: type) -> list[type]:
     return [
         each for each in kind.__mro__ if "-packages" not in getattr(inspect.getmodule(each), "__file__", "-packages")
     ]
-
-
-def _is_helper(kind: type, method: str) -> bool:
-    """Whether a method of another name, in this class, calls it."""
-    members = (member for each in kind.__mro__ for member in vars(each).items())
-    functions = (inspect.unwrap(getattr(value, "__func__", value)) for name, value in members if name != method)
-    codes = [each.__code__ for each in functions if inspect.isfunction(each)]
-    for code in codes:
-        codes += filter(inspect.iscode, code.co_consts)  # its comprehensions
-    return any(method in code.co_names for code in codes)
 
 
 def _called_by_itself(kind: type) -> set[str]:

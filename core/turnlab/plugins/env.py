@@ -38,7 +38,6 @@ def own_env(reference: str, target: Any) -> type:
 
 @dataclass
 class OwnEnv(ForeignConfig):
-    target: ClassVar[Any]
     own: ClassVar[tuple[str, ...]]
 
     def resolve(self) -> None:

@@ -69,19 +69,6 @@ class FromEpisodes(Advantage):
         return self.logged
 
 
-@dataclass
-class OfTokens(Loss):
-    """`loss(logprobs, old, reference, advantages)`"""
-
-    name: str
-    hook: Hook
-    reads_reference = True
-
-    def __call__(self, tokens: Tokens) -> Scored:
-        losses = self.hook(tokens.logprobs, tokens.old_logprobs, tokens.ref_logprobs, tokens.advantages)
-        return _for_each_token(losses, tokens, self.name), {}
-
-
 @dataclass(frozen=True)
 class EpisodeTokens:
     """What `episode_loss` is given. Each is a tensor over one episode's action tokens."""

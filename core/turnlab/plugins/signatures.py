@@ -9,45 +9,45 @@ from collections.abc import Callable, Collection
 from functools import partial
 from typing import Any, Literal
 
-from turnlab.settings import InputError, fields_by_key, setting
+from turnlab.removed import UPGRADE
+from turnlab.settings import InputError, check_value, setting
 
 PLAIN = (bool, int, float, str)
 
 
 def config_class(
-    base: type, naming: str, reference: str, target: Callable[..., Any], shares_every_key: bool = False
+    base: type, naming: str, reference: str, target: Callable[..., Any], with_attributes: bool = False
 ) -> type:
-    """A subclass of the config `base`, whose field `naming` is `reference`, with a field for each of `target`'s own.
+    """Make a subclass of the config `base`, whose field `naming` is `reference`, with the settings of `target`.
 
-    Those are a class's parameters, or a function's after its first. `bound` passes them on.
-
-    Users' code may be older than a method or an `added` setting of `base`, and have a parameter of the same name. The
-    key is then the user's, and is kept under another attribute, so that ours goes on working at its default.
-    Code that cannot be so old `shares_every_key`, and may also set our keys' defaults by plain class attributes.
+    Those are a class's parameters, or a function's after its first. `bound` passes them on. A parameter that has the
+    name of a setting of `base` is that setting, with the user's default. So is a class attribute, if `with_attributes`.
     """
     if not callable(target):
         raise InputError(f"{reference} is neither a class nor a function.")
+    ours = {each.name: each for each in dataclasses.fields(base)}
+    reserved = {naming, "name", "split", "task_seeds"} & ours.keys()
+    attributes = class_settings(target, ours.keys() - reserved) if with_attributes else {}
     parameters = _settings_of(target)
-    shared = {
-        each.name: each for each in dataclasses.fields(base) if shares_every_key or not each.metadata.get("added")
-    }
-    attributes = class_settings(target, shared.keys() - {naming, "name"}) if shares_every_key else {}
     others = getattr(base, "own", ())  # of the user's other parts
-    namespace = {"target": staticmethod(target), "own": (*others, *(each.name for each in parameters), *attributes)}
+    namespace = {"_target": staticmethod(target), "own": (*others, *(each.name for each in parameters), *attributes)}
     fields: list[Any] = [(naming, str, reference)]
-    fields += [(name, shared[name].type, setting(value, **shared[name].metadata)) for name, value in attributes.items()]
+    for name, value in attributes.items():
+        _require_same_setting(ours[name], type(value), value, f"the attribute `{name}` of {reference}")
+        fields.append((name, ours[name].type, setting(value, **ours[name].metadata)))
     for parameter in parameters:
         name, what = parameter.name, f"the setting `{parameter.name}` of {reference}"
-        if name in (naming, "split", "task_seeds"):
-            raise InputError(f"{what} needs another name: turnlab uses that one.")
-        default = _default(target, parameter, what)
-        kind, rules = _type(target, parameter.annotation, default, what)
-        if name in others and name in shared and shared[name].default != default:
-            raise InputError(f"{what} has another default than the same setting of your other part. Rename one.")
-        if name in shared and not _is_another_thing(shared[name], default):  # our setting, with the user's default
-            rules = dict(shared[name].metadata) | rules
-        elif hasattr(base, name) or name in namespace:
-            name, rules = f"own__{name}", rules | {"key": name}
+        if name in reserved or (name not in ours and (hasattr(base, name) or name in namespace)):
+            raise name_clash(what, "turnlab uses that name for something else.")
+        default, annotation = _default(target, parameter, what), parameter.annotation
+        if name in ours and default is None and annotation is parameter.empty:
+            annotation = ours[name].type
+        kind, rules = _type(target, annotation, default, what)
+        if name in ours:
+            if name in others and ours[name].default != default:
+                raise InputError(f"{what} has another default than the same setting of your other part. Rename one.")
+            _require_same_setting(ours[name], kind, default, what)
+            rules = dict(ours[name].metadata) | rules
         if isinstance(default, list):
             fields.append((name, kind, dataclasses.field(default_factory=partial(copy.copy, default), metadata=rules)))
         else:
@@ -55,9 +55,27 @@ def config_class(
     return dataclasses.make_dataclass(reference.rpartition(":")[2], fields, bases=(base,), namespace=namespace)
 
 
-def _is_another_thing(ours: dataclasses.Field[Any], default: Any) -> bool:
-    """As a number named `discount` is, where ours is a word."""
-    return bool(ours.metadata.get("added")) and isinstance(ours.default, str) != isinstance(default, str)
+def name_clash(what: str, cause: str) -> InputError:
+    """Return the error for a name of the user's that turnlab has for another thing."""
+    return InputError(f"{what} needs another name: {cause} Rename it. {UPGRADE}")
+
+
+def _require_same_setting(ours: dataclasses.Field[Any], kind: Any, default: Any, what: str) -> None:
+    """Refuse a user's setting whose type or default cannot be that of our setting of the same name."""
+    allowed = _alternatives(ours.type) | ({int} if float in _alternatives(ours.type) else set())
+    needed = _alternatives(kind) if default is None else _alternatives(kind) - {types.NoneType}
+    if not needed <= allowed:
+        wanted = getattr(ours.type, "__name__", ours.type)
+        raise name_clash(what, f"turnlab has a setting of that name, whose type is {wanted}.")
+    try:
+        check_value(ours.name, default, ours.metadata)
+    except InputError as error:
+        raise name_clash(what, f"turnlab has a setting of that name, which refuses your default: {error}") from error
+
+
+def _alternatives(kind: Any) -> set[Any]:
+    """Return the types that a union joins, or else the type itself."""
+    return set(typing.get_args(kind)) if typing.get_origin(kind) in (typing.Union, types.UnionType) else {kind}
 
 
 def class_settings(target: Any, names: Collection[str]) -> dict[str, Any]:
@@ -83,8 +101,7 @@ def is_group(parameter: inspect.Parameter) -> bool:
 
 def own_settings(config: Any) -> dict[str, Any]:
     """The values of the user's parameters, by their names."""
-    fields = fields_by_key(config)
-    return {name: copy.copy(getattr(config, fields[name].name)) for name in config.own}
+    return {name: copy.copy(getattr(config, name)) for name in config.own}
 
 
 def bound(config: Any, target: Any = None) -> Any:
@@ -92,7 +109,7 @@ def bound(config: Any, target: Any = None) -> Any:
     values = own_settings(config)
     if target:
         values = {each.name: values[each.name] for each in _settings_of(target)}
-    return partial(target or config.target, **values)
+    return partial(target or config._target, **values)
 
 
 def _default(target: Any, parameter: inspect.Parameter, what: str) -> Any:

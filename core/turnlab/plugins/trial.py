@@ -14,15 +14,14 @@ TURNS = ((3, 1, 4, 2, 6), (7, 2, 3))  # of each episode of each group: no two co
 
 def try_hooks(algorithm: Algorithm) -> list[str]:
     """Returns a warning for any other exception, since a hook may read what only its own environment gives."""
-    groups = [[_sample(number, turns) for turns in group] for number, group in enumerate(TURNS)]
     advantages, loss, average = algorithm.advantages, algorithm.loss, algorithm.average
     calls: dict[str, Callable[[], object]] = {}
     if isinstance(advantages, FromEpisodes):
-        calls[advantages.name] = lambda: advantages(groups)
+        calls[advantages.name] = lambda: advantages(_groups())
     if isinstance(average, OwnWeights):
-        calls[average.name] = lambda: average.weights(groups[0][0])
+        calls[average.name] = lambda: average.weights(_groups()[0][0])
     if isinstance(loss, OfEpisodes):
-        calls[loss.name] = lambda: _try_loss(loss, groups[0][0])
+        calls[loss.name] = lambda: _try_loss(loss, _groups()[0][0])
     raised = []
     for name, call in calls.items():
         try:
@@ -45,6 +44,11 @@ def _try_loss(loss: OfEpisodes, sample: Sample) -> None:
     with torch.enable_grad():
         if not loss.of_episode(tokens)[0].requires_grad:
             raise WrongShape(f"{loss.name} has no gradient: it must depend on tokens.logprobs or tokens.entropy.")
+
+
+def _groups() -> list[list[Sample]]:
+    """Make up the episodes. This imports torch, so it waits until there is a hook to try."""
+    return [[_sample(number, turns) for turns in group] for number, group in enumerate(TURNS)]
 
 
 def _sample(task: int, count: int) -> Sample:

@@ -113,7 +113,7 @@ async def _run(env: Env, config: EnvConfig, name: str, call: Callable[[], Any]) 
     if name != "close":
         stop_if_interrupted()
     result = None
-    async with time_limit(config.time_limit(), name):
+    async with time_limit(config.step_time_limit(), name):
         result = await in_a_thread(call) if getattr(env, "thread_safe", False) in (True, 1) else call()
         if inspect.isawaitable(result):
             result = await result

@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 
 from turnlab.analysis.primaries import ARM, default_primaries, name_of
 from turnlab.config.keys import Settings, all_keys, layered, require, study_keys
-from turnlab.config.registry import claimed_keys, registered
 from turnlab.config.resolving import resolve
 from turnlab.config.run import RunConfig
 from turnlab.config.seeds import MAX_RUNS
@@ -82,10 +81,6 @@ def expand(study: StudyFile, overrides: Overrides, seeds: int, tuned: Tuned | No
             raise InputError(f"the tuned settings have none for {draft.name}. {TUNE_ALIKE}")
         elif tuned:  # a level that the command line brought in, such as the user's own algorithm
             untuned.append(draft.name)
-        own = getattr(registered("algo", settings.get("algo", "grpo")), "own", ())
-        for key in claimed_keys() & settings.keys():  # it was written for that algorithm, and means something else here
-            if key.removeprefix("algo.") not in own and not any(key in layer for layer in draft.layers):
-                del settings[key]
         config = resolve(settings)
         tests = {
             name: resolve(layered(settings, changes), only_scored=True) if changes else config

@@ -16,7 +16,6 @@ from turnlab.config.keys import PATHS, canonical
 from turnlab.config.run import RunConfig
 from turnlab.policies import POLICIES
 from turnlab.redaction import Secrets, hidden, secrets_in, settings_in_text
-from turnlab.settings import key_of
 from turnlab.study.arms import Design
 from turnlab.study.files import HOME, StudyFile
 from turnlab.userfiles import read_text
@@ -32,7 +31,7 @@ def settings_of(design: Design) -> list[tuple[str, Any]]:
     """List each key with each text, whole number or list that it has in some arm or test set, in the arms' order."""
     configs: dict[int, RunConfig] = {id(c): c for arm in design.arms for c in (arm.config, *arm.test_sets.values())}
     settings = (
-        (f"{name}.{key_of(section.__dataclass_fields__[field])}", value)
+        (f"{name}.{field}", value)
         for config in configs.values()
         for name, section in vars(config).items()
         for field, value in vars(section).items()

@@ -47,7 +47,7 @@ class ShopConfig(BrowserConfig):
     def make_task(self, seed: int) -> Task:
         rng = rng_for("shop", "goal", seed)
         parts = ["kind", *rng.sample(["quantity", "size", "colour"], (self.constraints or 1 + seed % 4) - 1)]
-        while not self.feasible(task := _task(f"shop/{seed}", seed, {p: rng.choice(CHOICES[p]) for p in parts})):
+        while not self.is_feasible(task := _task(f"shop/{seed}", seed, {p: rng.choice(CHOICES[p]) for p in parts})):
             pass
         return task
 
@@ -71,7 +71,7 @@ class ShopConfig(BrowserConfig):
         seed = task.data["seed"]
         return _task("/".join(["shop", str(seed), *sorted(wanted.values())]), seed, wanted)
 
-    def feasible(self, task: Task) -> bool:
+    def is_feasible(self, task: Task) -> bool:
         wanted = task.data["wanted"]
         return "colour" not in wanted or [wanted["colour"], wanted["kind"]] in task.data["stock"]
 

@@ -157,7 +157,7 @@ class WebConfig(BrowserConfig, ListedConfig):
         name = f"written/{hashlib.sha256(repr((goal, task.data['start'])).encode()).hexdigest()[:12]}"
         return Task(name, goal, task.data | {"eval": None}, task.tags)
 
-    def feasible(self, task: Task) -> bool:
+    def is_feasible(self, task: Task) -> bool:
         return placeholders(task) <= self.addresses().keys()
 
     def open(self) -> Env:

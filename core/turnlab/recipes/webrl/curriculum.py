@@ -79,14 +79,14 @@ class Curriculum(ShuffledTasks):
         """None in place of each that is not feasible."""
         env = self.env
         if not self.writer:
-            return [task if task and env.feasible(task) else None for task in (env.varied(p, rng) for p in parents)]
+            return [task if task and env.is_feasible(task) else None for task in (env.varied(p, rng) for p in parents)]
         own, key = self.writer.config.instructions, rng.getrandbits(64)
         goals = self._ask([(WRITING if own is None else own, parent.goal) for parent in parents], 1.0, key)
         tasks = [env.reworded(parent, goal) if goal else None for parent, goal in zip(parents, goals, strict=True)]
         asked = [
             (index, (CHECKING, f"First: {parent.goal}\nSecond: {task.goal}"))
             for index, (parent, task) in enumerate(zip(parents, tasks, strict=True))
-            if task and env.feasible(task)
+            if task and env.is_feasible(task)
         ]
         replies = self._ask([question for _, question in asked], 0.0, None)
         passed = {index for (index, _), reply in zip(asked, replies, strict=True) if verdict_in(reply)}
