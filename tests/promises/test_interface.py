@@ -1,10 +1,17 @@
-"""What releases have offered. Add a line to interface.txt for each new offer, and never take one out."""
+"""interface.txt is a snapshot of the public interface. Add a line to it for each new offer.
+
+The line of an offer that is removed stays, and ends in `  # removed: WORD`. A row under "Removed" in CHANGELOG.md must
+then name WORD as code, and give an upgrade step. A removed key of an environment or algorithm gets a line of its own.
+"""
 
 import dataclasses
 import inspect
+import re
+import subprocess
 from pathlib import Path
 
 import pytest
+import yaml
 
 import turnlab
 from turnlab.cli import VERBS, compare, main
@@ -15,6 +22,7 @@ from turnlab.launch.config import LauncherConfig
 from turnlab.plugins.algorithm import HOOKS
 from turnlab.plugins.hooks import EpisodeTokens
 from turnlab.policies import POLICIES
+from turnlab.removed import REMOVED
 from turnlab.study import files
 from turnlab.study.presentation import ENTRIES
 from turnlab.study.request import ACCEPTABLE, CHOICES, COMMON, Request
@@ -22,6 +30,9 @@ from turnlab.types import Action, Turn
 
 PRIVATE = ("dom", "points", "claims", "fault", "model_labelled", "instructions")  # arguments that api.md leaves out
 PROMISED = Path(__file__).with_name("interface.txt")
+ROOT = Path(__file__).parents[2]
+RELEASE = "5877a27"  # the commit of the last release
+MARK = "  # removed: "
 
 
 class Parsed(BaseException):  # which `main` lets through
@@ -79,6 +90,8 @@ def offered():
             yield f"{section} {name} {' '.join(sorted(keys(section, registry[name])))}"
     yield from (f"policy {name}" for name in POLICIES)
     yield from (f"study {name}" for name in files.shipped())
+    for path in files.shipped().values():
+        yield from (f"scale {name}" for name in yaml.safe_load(path.read_text()).get("scales", ()))
     yield from (f"entry {name}" for name in (*files.SCALE_ENTRIES, *(f"report.{entry}" for entry in ENTRIES)))
 
 
@@ -89,7 +102,41 @@ def single(lines):
         yield from [f"{kind} {name} {key}" for key in rest] if kind in ("env", "algo") else [line]
 
 
-def test_all_that_was_promised_is_offered_and_all_that_is_offered_is_promised():
-    promised, now = set(single(PROMISED.read_text().splitlines())), set(single(offered()))
-    assert promised - now == set(), "these would break users' programs"
-    assert now - promised == set(), f"add these to {PROMISED.name}, or make them private"
+def snapshot(text):
+    """Return the offers that a snapshot lists as present, and those marked as removed, each with its word."""
+    lines = [line.partition(MARK) for line in text.splitlines()]
+    present = set(single(offer for offer, mark, _ in lines if not mark))
+    return present, {each: word for offer, mark, word in lines if mark for each in single([offer])}
+
+
+def names(text, word):
+    return bool(word) and bool(re.search(rf"(?<![\w.]){re.escape(word)}(?![\w.])", text))
+
+
+def has_upgrade_step(word):
+    sections = re.findall(r"^### Removed\n(.*?)(?=^#|\Z)", (ROOT / "CHANGELOG.md").read_text(), re.M | re.S)
+    rows = re.findall(r"^\| (.+?) \| \S.* \|$", "".join(sections), re.M)
+    return any(names(code, word) for change in rows for code in re.findall(r"`([^`]+)`", change))
+
+
+def test_the_snapshot_lists_exactly_what_is_offered():
+    (present, removed), now = snapshot(PROMISED.read_text()), set(single(offered()))
+    assert present - now == set(), f"these would break users' programs: restore them, or end their lines in{MARK}WORD"
+    assert now & removed.keys() == set(), "these are marked as removed, and are still offered"
+    assert now - present == set(), f"add these to {PROMISED.name}, or make them private"
+
+
+def test_each_removal_has_an_upgrade_step_in_the_changelog():
+    removed = snapshot(PROMISED.read_text())[1]
+    assert [offer for offer, word in removed.items() if not names(offer, word)] == [], "mark it with its own name"
+    words = {*removed.values(), *(name for _, name in REMOVED)}
+    assert {word for word in words if not has_upgrade_step(word)} == set(), 'name these under "Removed" in CHANGELOG.md'
+
+
+def test_no_line_of_the_last_release_is_deleted_from_the_snapshot():
+    command = ["git", "show", f"{RELEASE}:{PROMISED.relative_to(ROOT).as_posix()}"]
+    released = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=False)
+    if released.returncode:
+        pytest.skip("needs a clone with its history")
+    present, removed = snapshot(PROMISED.read_text())
+    assert snapshot(released.stdout)[0] - present - removed.keys() == set(), f"put these back, ending in{MARK}WORD"
