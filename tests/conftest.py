@@ -9,6 +9,7 @@ import pytest
 from hypothesis import settings
 
 from support import without_rendering
+from turnlab.config.registry import fresh_user_code
 from turnlab.launch.config import LauncherConfig
 
 # Tests run side by side, and run stages, so their processes get a worker's limits on threads and its allocator's.
@@ -63,6 +64,13 @@ def tasks():
     return [TextWorldConfig().make_task(seed) for seed in range(30_001, 30_007)]
 
 
+@pytest.fixture(autouse=True)
+def _own_modules():
+    """A test that loads a user's module, as a command would, leaves none of it to the next."""
+    with fresh_user_code():
+        yield
+
+
 @pytest.fixture
 def usual_launcher():
     """A fresh worker takes seconds to import torch, so stages run in this process unless a test names a launcher."""
@@ -76,16 +84,11 @@ def turnlab(tmp_path, monkeypatch, capfd, request, usual_launcher):
     Figures are rendered only for a test that is marked `figures`.
     """
     from turnlab.cli import main
-    from turnlab.config.registry import forget_user_code
 
     monkeypatch.chdir(tmp_path)
-
-    # Commands run in this process, which must forget one test's modules before the next.
-    monkeypatch.setattr(sys, "path", list(sys.path))
     monkeypatch.setattr(sys, "dont_write_bytecode", True)
 
     def run(line):
-        forget_user_code()
         words = line.split() if isinstance(line, str) else line
         if not any(word.startswith("launcher") for word in words) and not {"compare", "--help"} & set(words[:1]):
             words = [*words, *[usual_launcher] * bool(words)]
@@ -94,4 +97,3 @@ def turnlab(tmp_path, monkeypatch, capfd, request, usual_launcher):
 
     with nullcontext() if request.node.get_closest_marker("figures") else without_rendering():
         yield run
-    forget_user_code()

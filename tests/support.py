@@ -23,6 +23,7 @@ from turnlab.policies.weights import TINY, locate
 from turnlab.rollout.episodes import EnvRunner
 from turnlab.settings import InputError
 from turnlab.store.results import RunResult, StudyResults
+from turnlab.store.spec import Spec
 from turnlab.study.files import HOME
 from turnlab.types import Action, End, Episode, Observation, Sample, Step, Task, Turn, rng_for
 from turnlab.waiting import wait
@@ -120,7 +121,7 @@ def stage_of(config, tasks=(), validation=(), seed=0, folder=None, chats=(), wor
         config=config,
         world=world,
         args={"seed": seed},
-        spec={"config": config.sections()},
+        spec=Spec("rl", config.sections(), {"seed": seed}, {}),
         job=SimpleNamespace(path=folder),
         tasks={"tasks": tasks, "validation": validation}.get,
         training_tasks=lambda: tasks,

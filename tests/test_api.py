@@ -16,7 +16,6 @@ from transformers import AutoModelForCausalLM
 
 import turnlab
 from support import documented, wait_for, without_rendering
-from turnlab.config.registry import forget_user_code
 from turnlab.store import snapshots
 from turnlab.store.files import sha256
 from turnlab.study.values import as_pairs
@@ -74,7 +73,6 @@ def _own_folder(tmp_path, monkeypatch):
     Path("mine.py").write_text(OWN)
     with without_rendering():
         yield
-    forget_user_code()
 
 
 @pytest.fixture(scope="module")
@@ -155,7 +153,7 @@ def test_overrides_mean_what_they_would_on_the_command_line(overrides, words):
         ("s.yaml", {**INLINE, "launcher.workers": 2}, "one stage at a time"),
         ("s.yaml", {**INLINE, "launcher.partition": "gpu"}, "needs launcher=slurm"),
         ("s.yaml", {**INLINE, "train.processes": 2}, "this one process"),
-        ("s.yaml", {**INLINE, "code": "abc"}, "cannot take code="),
+        ("s.yaml", {**INLINE, "code": "abc"}, "no longer run on an earlier snapshot"),
         ("all", None, "takes one study"),
         ("none.yaml", None, "cannot read none.yaml"),
     ],
@@ -178,8 +176,7 @@ def test_a_failed_run_raises_with_the_results_and_an_edit_takes_effect_in_the_sa
     assert list(first.runs.success) == [1]
 
     Path("mine.py").write_text(OWN.replace("End.WON", "End.LOST"))
-    assert "come from other code" in repr(turnlab.run("played.yaml", INLINE))
-    assert list(turnlab.run("played.yaml", {"redo": "stale", **INLINE}).runs.success) == [0]
+    assert list(turnlab.run("played.yaml", INLINE).runs.success) == [0]
 
 
 def test_a_module_that_was_imported_and_then_edited_is_run_as_it_is_now(monkeypatch, tmp_path):

@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from turnlab.analysis.results import Results
-from turnlab.config.registry import forget_user_code
+from turnlab.config.registry import fresh_user_code
+from turnlab.envs.alfworld import forget_games
 from turnlab.notices import notify
 from turnlab.settings import InputError
 from turnlab.store.files import Damaged
@@ -36,8 +37,12 @@ def run(study: str | os.PathLike[str], overrides: Mapping[str, Any] | None = Non
         turnlab.run("reward_sparsity", {"scale": "smoke", "algo": ["ppo", "grpo"], "out": "trial"})
     """
     require_unedited()
-    forget_user_code()
-    name = os.fspath(study)
+    forget_games()
+    with fresh_user_code():
+        return _run(os.fspath(study), overrides)
+
+
+def _run(name: str, overrides: Mapping[str, Any] | None) -> Results:
     if name == "all":
         raise InputError("turnlab.run takes one study. Call it for each, or use study=all on the command line.")
     pairs = [("study", name), *as_pairs(name, {} if overrides is None else overrides)]

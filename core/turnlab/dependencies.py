@@ -1,210 +1,153 @@
-"""Which of the user's files a stage depended on: the modules that their code imported, and the files that it read.
-
-Python's audit hook reports each file that is opened, each folder that is listed and each module that is run. Those are
-put down to whichever of the user's modules are then on the call stack, and are remembered for the life of the process:
-a worker imports a module, or fills a cache, once, and its later stages depend on that just as much. What a child
-process or a C library opens is not seen.
-"""
+"""What a stage depends on besides its settings, and which version of each such thing there is now."""
 
 import ast
 import hashlib
-import importlib
+import json
 import os
-import sys
-import sysconfig
-import threading
-from collections import defaultdict
-from collections.abc import Iterable, Iterator
-from contextlib import suppress
+import re
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
 from functools import cache
+from importlib import metadata
 from pathlib import Path
-from types import FrameType, ModuleType
-from typing import Any
+from typing import Literal, NamedTuple
 
+from turnlab import usercode
+from turnlab.redaction import is_secret
 from turnlab.userfiles import file_digest
 
-Digests = dict[Path, str]
-ABSENT = "absent"  # the version of a file that was looked for in vain
-ANYONE = "*"  # stands for the module, where a file was read in a thread that has none on its stack
-
-_read: dict[str, Digests] = defaultdict(dict)  # by module: the files that it has read, as they were then
-_listed: set[Path] = set()  # folders
-_run: Digests = {}  # the source of the user's modules, as it was when each was imported
-_written: set[Path] = set()  # a log or a cache of the user's code is its output, even if it is read back
-_writable: Digests = {}  # opened for reading and writing, as a database is: output if it then changes
-_thread = threading.local()  # `busy` while the hook works, since hashing a file opens it
+ABSENT = "absent"  # the version of a file or variable that was looked for in vain
+COMMAND_VARIABLES = "TURNLAB_VARIABLES"  # gives a job the versions of the command's environment variables
+# These differ from one shell or job to the next, and say where code runs rather than what it does.
+_OF_THE_SESSION = re.compile(
+    r"PATH|PYTHON\w*|LD_\w+|HOME|USER|PWD|TMPDIR|TERM|DISPLAY|HOSTNAME|(SLURM|SSH|XDG|CUDA|TURNLAB)_\w+"
+    r"|(LOCAL_)?RANK|WORLD_SIZE|\w+_NUM_THREADS|\w+_(proxy|PROXY)"
+)
 
 
-@cache
-def watch() -> None:
-    """From now on. A hook cannot be taken away again, so this is left until some code of the user's is named."""
-    _not_the_users()
-    sys.addaudithook(_hook)
+class Dependency(NamedTuple):
+    kind: Literal["module", "tool", "file", "listing", "variable", "package", "turnlab"]
+    name: str  # a path, or the name of the variable or package
+    home: str = ""  # the user's module from whose folder the path starts. Without one, it starts from `out`.
+    detail: str = ""  # a module's name; a tool's, as module:function; or a listing's pattern
+
+    def __str__(self) -> str:
+        """Name it as a message would."""
+        words = {
+            "tool": f"the docstring of {self.detail}",
+            "listing": f"the list of {os.path.normpath(Path(self.name, self.detail))}",
+            "variable": f"the environment variable {self.name}",
+            "package": f"the version of {self.name}",
+            "turnlab": f"turnlab's own {self.name}",
+        }
+        return words.get(self.kind, self.name)
 
 
-def forget() -> None:
-    """The user's modules are dropped too, wherever they lie, so that the next study imports them as they are then."""
-    for name, module in list(sys.modules.items()):
-        if _source_of(module) in _run:
-            del sys.modules[name]
-    for memory in (_read, _listed, _run, _written, _writable):
-        memory.clear()
-
-
-def reload_unwatched(plug_in: str) -> None:
-    """A notebook may have imported the modules before turnlab looked. If one may be stale, they are run again."""
-    sources = {module: source for module in _reachable([plug_in]) if (source := _source_of(module))}
-    if unwatched := {module: source for module, source in sources.items() if source not in _run}:
-        import psutil
-
-        began = psutil.Process().create_time() - 1  # it is known only to the second
-        if any(source.exists() and source.stat().st_mtime > began for source in unwatched.values()):
-            for module, source in reversed(unwatched.items()):  # what is imported comes before what imports it
-                importlib.reload(module)
-                _run.setdefault(source, file_digest(source) or "")
-
-
-def version_of(path: Path) -> str:
-    """Of a file as it is now; or, for a name such as `levels/*.json`, of the list of those files."""
-    if path.name.startswith("*"):
-        names = sorted(each.name for each in path.parent.glob(path.name))
-        return hashlib.sha256(repr(names).encode()).hexdigest()[:12]
-    return file_digest(path) or ABSENT
-
-
-def module_version(name: str) -> str | None:
-    """Of one of the user's modules that this process has imported."""
-    source = _source_of(sys.modules.get(name))
-    return (_run.get(source) or file_digest(source)) if source else None
-
-
-def modules_of(plug_ins: Iterable[str]) -> dict[str, str]:
-    """By name, since the same module may come from another folder next time."""
-    return {module.__name__: module_version(module.__name__) or ABSENT for module in _reachable(plug_ins)}
-
-
-def files_of(plug_ins: Iterable[str], outside: Iterable[Path]) -> tuple[Digests, Digests]:
-    """What these modules have depended on so far, apart from anything in the folders `outside`.
-
-    The first part was read where it lies. The second is the modules that ran from a snapshot, by their originals.
-    """
-    live: Digests = {}
-    copied: Digests = {}
-    for module in _reachable(plug_ins):
-        original = _absolute(str(module.__file__))
-        part = live if _source_of(module) == original else copied
-        part[original] = module_version(module.__name__) or ABSENT
-        live |= _read[ANYONE] | _read[module.__name__]
-    folders = [form for folder in outside for form in (_absolute(str(folder)), folder.resolve())]
-    live = {path: version for path, version in live.items() if _is_input(path, version)}
-    live = {path: version for path, version in live.items() if not any(map(path.is_relative_to, folders))}
-    # Code that lists a folder and reads its .json files would also read one that is added.
-    kinds = {path.parent / f"*{path.suffix}" for path in live if path.parent in _listed and path not in _run}
-    return live | {kind: version_of(kind) for kind in kinds}, copied
-
-
-def _is_input(path: Path, version: str) -> bool:
-    if path in _written or (path in _writable and _writable[path] != version_of(path)):
-        return False
-    return version == ABSENT or path.exists()  # or else it was a temporary file
-
-
-def _reachable(plug_ins: Iterable[str]) -> Iterator[ModuleType]:
-    """The plug-ins, and every module of the user's that has been imported and that their `import` statements name."""
-    names = list(dict.fromkeys(plug_ins))
-    for name in names:
-        module = sys.modules.get(name)
-        if module and (source := _source_of(module)):
-            yield module
-            named = [name.rpartition(".")[0], *_imported_by(source, module.__package__ or "", file_digest(source))]
-            names += [other for other in dict.fromkeys(named) if other and other not in names]
+def digest(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="backslashreplace")).hexdigest()[:12]
 
 
 @cache
-def _imported_by(source: Path, package: str, digest: str | None) -> list[str]:
+def code_version(source: bytes) -> str:
+    """Hash code without its comments and layout; and without its docstrings, unless it reads them."""
     try:
-        nodes = list(ast.walk(ast.parse(source.read_bytes())))
-    except (OSError, SyntaxError, ValueError):  # a compiled module, or one that has been edited since
-        return []
-    names = [alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names]
-    for node in (node for node in nodes if isinstance(node, ast.ImportFrom)):
-        above = package.rsplit(".", node.level - 1)[0] if node.level else ""
-        base = ".".join(filter(None, [above, node.module]))
-        names += [base, *(f"{base}.{alias.name}" for alias in node.names)]  # each may be a module
-    return names
+        tree = ast.parse(source)
+    except (SyntaxError, ValueError):  # as for a compiled module
+        return hashlib.sha256(source).hexdigest()[:12]
+    if not re.search(r"\b(__doc__|getdoc|get_json_schema)\b", ast.unparse(tree)):
+        for node in ast.walk(tree):
+            if isinstance(body := getattr(node, "body", None), list):
+                body[:] = [each for each in body if not _does_nothing(each)]
+    return digest(ast.unparse(tree))
 
 
-def _source_of(module: Any) -> Path | None:
-    """The file that a module of the user's was loaded from. None for a library's."""
-    facts = getattr(module, "__dict__", {})  # some libraries' modules do work when asked for an attribute
-    path = getattr(facts.get("__loader__"), "path", None)
-    return _users(path) if isinstance(path, str) and facts.get("__name__") != "__main__" else None
+def _does_nothing(node: ast.AST) -> bool:
+    return isinstance(node, ast.Pass) or (isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant))
+
+
+def docstring_version(source: bytes, function: str) -> str:
+    """Hash the docstring of a tool, which the model is shown."""
+    try:
+        nodes = [node for node in ast.walk(ast.parse(source)) if getattr(node, "name", None) == function]
+    except (SyntaxError, ValueError):
+        return ABSENT
+    return digest(repr([ast.get_docstring(n) for n in nodes if isinstance(n, ast.FunctionDef | ast.AsyncFunctionDef)]))
+
+
+def listing_version(folder: Path, pattern: str, out: Path) -> str:
+    """Hash the names that match a pattern, other than hidden files and what turnlab writes."""
+    ours = (out / "results", out / "reports")
+    paths = (path for path in folder.glob(pattern) if not any(map(path.is_relative_to, ours)))
+    names = (path.relative_to(folder).as_posix() for path in paths)
+    return digest(repr(sorted(name for name in names if not re.search(r"(^|/)(\.|__pycache__)", name))))
+
+
+def output_note(out: Path, file: Dependency) -> Path:
+    """Return where the store notes the version in which the user's code last wrote a file that it also reads."""
+    return out / "results" / "runs" / "outputs" / digest(repr(tuple(file)))
+
+
+def command_variables() -> dict[str, str]:
+    """Return the versions of the command's environment variables. A job's set-up may have changed its own."""
+    if COMMAND_VARIABLES in os.environ:
+        return dict(json.loads(os.environ[COMMAND_VARIABLES]))
+    # A secret counts as unset, so that a new API key redoes nothing.
+    inputs = (item for item in os.environ.items() if not _OF_THE_SESSION.fullmatch(item[0]) and not is_secret(*item))
+    return {name: digest(value) for name, value in inputs}
 
 
 @cache
-def _not_the_users() -> tuple[str, ...]:
-    folders = [sysconfig.get_path("stdlib"), str(Path(__file__).parent), "/proc", "/sys", "/dev", "/etc", "/usr/share"]
-    folders += [str(Path("~/.cache").expanduser()), os.environ.get("XDG_CACHE_HOME", "")]
-    folders += [f"{os.environ['HF_HOME']}/{part}" for part in ("hub", "datasets") if "HF_HOME" in os.environ]
-    return tuple(f"{form}/" for folder in folders if folder for form in (folder, Path(folder).resolve()))
-
-
-def _absolute(name: str) -> Path:
-    """Links are not followed, so that pointing one elsewhere changes the file that has its name."""
-    return Path(os.path.normpath(Path(name).absolute()))
-
-
-def _users(name: str) -> Path | None:
-    if "-packages/" in name or "__pycache__" in name or name.startswith(("<", *_not_the_users())):
+def package_version(name: str) -> str | None:
+    try:
+        return metadata.version(name)
+    except metadata.PackageNotFoundError:
         return None
-    path = _absolute(name)
-    return None if str(path).startswith(_not_the_users()) else path
 
 
-EVENTS = {"open", "exec", "sqlite3.connect", "os.rename", "os.listdir", "os.scandir"}
+@dataclass
+class Present:
+    """The versions that a stage would find if it ran now."""
 
+    out: Path
+    package: Path = usercode.PACKAGE  # turnlab, as that stage would run it
+    copies: Mapping[str, bytes] = field(default_factory=dict)  # the user's modules in its snapshot, by path
+    edits: Collection[Dependency] = ()  # turnlab's own files that have uncommitted edits
+    _versions: dict[Dependency, str | None] = field(default_factory=dict)
 
-def _hook(event: str, arguments: tuple[Any, ...]) -> None:
-    if event not in EVENTS or getattr(_thread, "busy", False):
-        return
-    name = getattr(arguments[0], "co_filename", None) if event == "exec" else arguments[event == "os.rename"]
-    if isinstance(name, str | bytes | os.PathLike):
-        _thread.busy = True
-        try:
-            with suppress(OSError, ValueError):  # a bad name: the call that is being reported will say so
-                if path := _users(os.fsdecode(name)):
-                    _note(event, path, arguments[2] if event == "open" else 0, _callers(sys._getframe(1)))
-        finally:
-            _thread.busy = False
+    def version(self, dependency: Dependency) -> str | None:
+        """Return None where nothing can be said, as when the store has been copied to another machine."""
+        if dependency not in self._versions:
+            self._versions[dependency] = self._look_up(dependency)
+        return self._versions[dependency]
 
+    def is_output(self, dependency: Dependency) -> bool:
+        """Say whether a file is as the user's own code left it, as a cache is. Then it has not been edited."""
+        note = output_note(self.out, dependency)
+        return note.exists() and note.read_text() == self.version(dependency)
 
-def _callers(frame: FrameType | None) -> list[str]:
-    """The modules on the stack, from the innermost out, as far as they have a part in a stage."""
-    callers = []
-    while frame:
-        callers.append(str(frame.f_globals.get("__name__")))
-        frame = frame.f_back
-    if ours := [depth for depth, name in enumerate(callers) if name.startswith("turnlab.")]:
-        return callers[: ours[-1] + 1]  # whatever is further out is a script that called turnlab
-    return [] if threading.current_thread() is threading.main_thread() else callers
+    def path_of(self, dependency: Dependency) -> Path | None:
+        start = usercode.found.get(dependency.home) if dependency.home else self.out.resolve()
+        return start and Path(os.path.normpath(start / dependency.name))
 
+    def _look_up(self, dependency: Dependency) -> str | None:
+        kind, name, _, detail = dependency
+        if kind == "variable":
+            return command_variables().get(name, ABSENT)
+        if kind == "package":
+            return package_version(name)
+        path = self.package / name if kind == "turnlab" else self.path_of(dependency)
+        if kind in ("module", "tool", "turnlab"):
+            module, _, function = detail.partition(":")
+            if (source := self._source(module, path)) is not None:
+                return docstring_version(source, function) if kind == "tool" else code_version(source)
+        if not path or not (dependency.home or path.parent.exists()):
+            return None
+        return listing_version(path, detail, self.out.resolve()) if kind == "listing" else file_digest(path) or ABSENT
 
-def _note(event: str, path: Path, flags: int, callers: list[str]) -> None:
-    readers = [name for name in dict.fromkeys(callers) if _source_of(sys.modules.get(name))]
-    if not readers and threading.current_thread().name.startswith("asyncio"):  # as in to_thread(path.read_text)
-        readers = [ANYONE]
-    if not readers and not (event == "exec" and "turnlab.usercode" in callers):
-        return
-    if event in ("os.listdir", "os.scandir"):
-        if "importlib" not in callers[0]:  # an import lists every folder on the path
-            _listed.add(path)
-    elif event == "os.rename" or flags & (os.O_WRONLY | os.O_TRUNC | os.O_APPEND):
-        _written.add(path)
-    elif not path.is_dir():
-        version = version_of(path)
-        if event == "exec":
-            _run[path] = version
-        elif event == "sqlite3.connect" or flags & os.O_RDWR:
-            _writable.setdefault(path, version)
-        for name in readers:
-            _read[name][path] = version
+    def _source(self, module: str, path: Path | None) -> bytes | None:
+        """Read a module where Python now finds it, which may be another folder than the stage found it in."""
+        for name in (f"{module.replace('.', '/')}{ending}" for ending in (".py", "/__init__.py")):
+            if name in self.copies:
+                return self.copies[name]
+        path = usercode.source_of(module) or path
+        return path.read_bytes() if path and path.is_file() else None

@@ -36,6 +36,12 @@ def unknown(what: str, given: object, valid: Iterable[object]) -> InputError:
     return InputError(message)
 
 
+def listed(names: Iterable[object], most: int = 5) -> str:
+    """Join the first few names, and count the rest."""
+    words = list(map(str, names))
+    return ", ".join(words[:most]) + (f" and {len(words) - most} more" if len(words) > most else "")
+
+
 def pip_install() -> str:
     """The command for this environment."""
     python = shlex.quote(sys.executable)
@@ -60,12 +66,10 @@ def require_plain_url(key: str, url: str, advice: str = "") -> None:
 
 
 def setting(default: Any, **rules: Any) -> Any:
-    """A config field with rules.
+    """Make a config field with rules.
 
-    For its value: `choices`, `min`, `max`, `above`. For the ids of stages: `identity=False` if it cannot change a
-    result, or `legacy=VALUE` for a later setting, where VALUE gives the behaviour from before.
-    `refines=FIELD` drops this setting wherever FIELD is set in a later layer, such as the command line.
-    `added=True` marks a setting that some release lacks: see `stored`.
+    `choices`, `min`, `max` and `above` limit its value. `identity=False` keeps a setting that cannot change a result
+    out of the ids of stages. `refines=FIELD` drops it wherever a later layer, such as the command line, sets FIELD.
     """
     return dataclasses.field(default=default, metadata=rules)
 
@@ -92,23 +96,16 @@ def check_value(key: str, value: Any, rules: Mapping[str, Any]) -> None:
         raise InputError(f"{key} must be above {rules['above']}, not {value}.")
 
 
+def defaults_of(config: Any) -> dict[str, Any]:
+    """Return the defaults of a config's class, by the names of its fields."""
+    fields = dataclasses.fields(config)
+    return {f.name: f.default if f.default_factory is dataclasses.MISSING else f.default_factory() for f in fields}
+
+
 def identity(config: Any) -> dict[str, Any]:
-    """The fields of a config that go into a stage's id."""
+    """Return the settings of a config that can change a result."""
     values = dataclasses.asdict(config)
-    for field in dataclasses.fields(config):
-        rules = field.metadata
-        if not rules.get("identity", True) or ("legacy" in rules and values[field.name] == rules["legacy"]):
-            del values[field.name]
-    return values
-
-
-def stored(config: Any) -> dict[str, Any]:
-    """The fields that a job is given. One that was `added` is left out at its default, so older code can run it."""
-    values = dataclasses.asdict(config)
-    for field in dataclasses.fields(config):
-        if field.metadata.get("added") and values[field.name] == field.default:
-            del values[field.name]
-    return values
+    return {f.name: values[f.name] for f in dataclasses.fields(config) if f.metadata.get("identity", True)}
 
 
 def is_number(value: object) -> bool:

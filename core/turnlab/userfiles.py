@@ -117,7 +117,7 @@ def _cause(error: Exception) -> str:
 def file_digest(path: Path) -> str | None:
     """A short name for its contents. None if it is not a file, or cannot be read."""
     try:
-        return _file_digest(path, path.stat().st_mtime_ns)[:12] if path.is_file() else None
+        return _file_digest(path, _stamp(path))[:12] if path.is_file() else None
     except OSError:
         return None
 
@@ -136,11 +136,16 @@ class DataPath(str):
 
     def digest_of(self, files: Iterable[Path]) -> str:
         top, files = Path(self), sorted(files)
-        listing = [(path.relative_to(top).as_posix(), _file_digest(path, path.stat().st_mtime_ns)) for path in files]
+        listing = [(path.relative_to(top).as_posix(), _file_digest(path, _stamp(path))) for path in files]
         return hashlib.sha256(repr(listing).encode()).hexdigest()
 
 
+def _stamp(path: Path) -> tuple[int, ...]:
+    status = path.stat()
+    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
 @cache
-def _file_digest(path: Path, changed: int) -> str:
+def _file_digest(path: Path, stamp: tuple[int, ...]) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()

@@ -122,13 +122,15 @@ def test_the_committed_report_is_that_of_the_committed_results(turnlab, monkeypa
 
     # The study, the defaults and the base model are still those that were measured.
     fetched = name != "small_model" or can_fetch(SMOLLM2)
-    monkeypatch.setattr("turnlab.study.request.Request.is_stored", lambda *_: True)  # as where they were measured
-    study = Study(parse([f"study={name}"], *STUDY_OPTIONS))
+    asked = parse([f"study={name}"], *STUDY_OPTIONS)
     if fetched:
-        assert {run.rl for run in study.plan.runs} == {row["run_id"] for row in read_csv(table.with_name("runs.csv"))}
+        measured_ids = {row["run_id"] for row in read_csv(table.with_name("runs.csv"))}
+        for run_id in measured_ids:  # they are of format 1, whose ids are looked for only in such a store
+            Path("results/runs", run_id).mkdir(parents=True)
+        assert {run.rl for run in Study(asked).plan.runs} == measured_ids
     else:  # ids take in the weights, so only the settings can be compared
         measured = json.loads((HOME / "results/reference" / f"{name}.json").read_text())
-        planned = json.loads(json.dumps(study.manifest.header["arms"]))
+        planned = json.loads(json.dumps(Study(asked).manifest.header["arms"]))
         for name, arm in planned.items():
             for section, known in measured["arms"][name]["config"].items():  # which lacks the keys added since
                 known.pop("memory_share", None)  # it changes no weight

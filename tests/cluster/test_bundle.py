@@ -112,8 +112,8 @@ def test_a_bundle_repeats_its_study_elsewhere_and_says_so(turnlab, project, tmp_
             assert (status, "The same: 1 of 1 runs" in output, column(".", "weights_sha256")) == (0, True, weights)
 
             Path("studies/helpers/words.py").write_text("GREETING = 'Go north.'")
-            status, output = turnlab([*command, "redo=stale"])
-            assert (status, "Not the same: 1 of 1 runs differ" in output, "the module mine" in output) == (
+            status, output = turnlab(command)
+            assert (status, "Not the same: 1 of 1 runs differ" in output, "the module helpers.words" in output) == (
                 1,
                 True,
                 True,
@@ -145,7 +145,8 @@ def test_code_with_a_secret_or_a_local_path_is_refused(turnlab, project, monkeyp
 
 def test_what_else_a_bundle_refuses_or_leaves_out(turnlab, project):
     Path("studies/beside.txt").write_text("Beside.")
-    assert turnlab(line := f"{project} train.updates=0")[0] == 0
+    line = f"{project} train.updates=0"
+    assert turnlab(line)[0] == 0
     Path("mine.zip").write_text("mine")
     assert "exists, and is no bundle" in turnlab(f"bundle {line} to=mine.zip")[1]
     assert "Did you mean 'mine.py'" in turnlab(f"bundle {line} checked=mien.py")[1]
@@ -155,7 +156,8 @@ def test_what_else_a_bundle_refuses_or_leaves_out(turnlab, project):
     assert b"env.password=SECRET" in members("b.zip")["README.md"]
     assert not [name for name, data in members("b.zip").items() if b"hunter2" in data]
     Path("studies/beside.txt").write_text("Edited.")
-    assert "another version of studies/beside.txt" in turnlab(f"bundle {line}")[1]
+    status, output = turnlab(f"bundle {line}")
+    assert (status, "out of date" in output, "beside.txt" in output) == (2, True, True), output
     assert "there is no file" in turnlab(f"{line} same_as=nowhere.json")[1]
 
 

@@ -44,7 +44,7 @@ def test_two_slurm_tasks_and_a_killed_local_pair_give_the_same_weights(turnlab, 
     driver = psutil.Popen([*COMMAND, *line.split(), "out=local"])
     wait_for(lambda: list(Path("local").rglob("checkpoint.pt")))
     family = driver.children(recursive=True)
-    next(process for process in family if "turnlab.study.ranks" in process.cmdline()).kill()
+    next(process for process in family if "turnlab.launch.ranks" in process.cmdline()).kill()
     assert driver.wait() == 1
     wait_for(lambda: not any(process.is_running() and process.status() != "zombie" for process in family))
     assert turnlab(f"{line} out=local")[0] == 0
@@ -127,7 +127,7 @@ def test_a_sharded_warm_start_and_judge_are_those_of_one_process(turnlab, monkey
     start = load_file(TINY / "model.safetensors")
     for kind in ("sft", "judge"):
         one, two = (next(Path(out).glob(f"results/runs/{kind}-*")) for out in ("one", "two"))
-        assert (one.name, Job(two).spec()["processes"]) == (two.name, 2)
+        assert (one.name, Job(two).spec().processes) == (two.name, 2)
         models = [load_file(folder / "model/model.safetensors") for folder in (one, two)]
         steps = [torch.cat([(model[name] - start[name]).flatten() for name in start]) for model in models]
         assert gap(*steps) < 1e-2

@@ -37,23 +37,17 @@ def test_scores_outlive_weights_which_come_back_when_needed(turnlab):
     assert len(list(Path("bulk").rglob("checkpoint.pt"))) == 1
 
 
-def test_results_of_other_code_are_pointed_out_reused_or_redone(turnlab, tmp_path):  # L7
-    edited = shutil.copytree(PACKAGE, tmp_path / "edited" / "turnlab")
-    (edited / "rollout" / "rewards.py").write_text((PACKAGE / "rollout" / "rewards.py").read_text() + "\n# edited\n")
-    subprocess.run([*COMMAND, *ONE.split()], env=os.environ | {"PYTHONPATH": str(edited.parent)}, check=True)
-    old = rl_results()[0]["provenance"]
-    shutil.rmtree(edited)
+def test_results_of_another_turnlab_with_the_same_behaviour_are_reused(turnlab, tmp_path):  # L7
+    other = shutil.copytree(PACKAGE, tmp_path / "other" / "turnlab")
+    (other / "rollout" / "rewards.py").write_text((PACKAGE / "rollout" / "rewards.py").read_text() + "\nUNUSED = 1\n")
+    subprocess.run([*COMMAND, *ONE.split()], env=os.environ | {"PYTHONPATH": str(other.parent)}, check=True)
+    (before,) = rl_results()
+    shutil.rmtree(other)
 
-    assert f"other code than today's: snapshot {old['snapshot']}" in turnlab(f"plan {ONE}")[1]
-    assert turnlab(f"{ONE} algo=grpo,rloo code={old['snapshot']}")[0] == 0
-    assert [result["provenance"]["source"] for result in rl_results()] == [old["source"]] * 2
-    assert "other code" in next(Path("reports").rglob("table.md")).read_text()
-
-    status, output = turnlab(f"{ONE} redo=stale")
-    assert status == 0
-    assert "0 of 5 stages are cached" in output
-    assert "other code" not in output
-    assert len(list(Path("results").rglob("rl-*/earlier/0/done.json"))) == 1
+    assert "nothing to run" in turnlab(f"{ONE} redo=stale")[1]
+    assert turnlab(f"{ONE} algo=grpo,rloo")[0] == 0
+    assert before in rl_results()
+    assert len({result["provenance"]["source"] for result in rl_results()}) == 2
 
 
 def test_a_pilot_prices_the_study_and_a_cap_holds_it_back(turnlab):

@@ -8,7 +8,7 @@ from pathlib import Path
 import torch
 
 from support import backward_passes, collect, configured, learner_of, prepared, tiny, wait_for
-from turnlab.study.ranks import leave
+from turnlab.launch.ranks import leave
 from turnlab.training.distributed import DistributedWorld
 from turnlab.world import ALONE
 

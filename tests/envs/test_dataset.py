@@ -12,7 +12,6 @@ import pytest
 from support import Saying, column, configured, documented, played_by, shown_in
 from toy_models import CHATML_MARKERS, tokenizer_of, trl_template
 from turnlab import End, InputError, tool_call, usercode
-from turnlab.config.registry import forget_user_code
 from turnlab.envs.dataset import graders, maths
 from turnlab.policies import ContextConfig
 from turnlab.policies.chat import ChatFormat
@@ -46,8 +45,6 @@ def _files(tmp_path, monkeypatch):
     for name, text in (FILES | {"theirs.py": FOR_TRL}).items():
         Path(name).write_text(text)
     written("sums.jsonl", SUMS)
-    yield
-    forget_user_code()
 
 
 def dataset(data="sums.jsonl", **settings):

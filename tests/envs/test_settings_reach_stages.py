@@ -137,7 +137,7 @@ def changes_to(name, key, field, usual):
 
 def as_given(graph, stage):
     """Return the environment's config as a job reads it from its file."""
-    return RunConfig.from_sections(json.loads(json.dumps(graph.stages[stage].spec["config"]))).env
+    return RunConfig.from_sections(json.loads(json.dumps(graph.stages[stage].spec.config))).env
 
 
 def made_by(env, seed, monkeypatch):

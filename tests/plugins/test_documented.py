@@ -1,7 +1,6 @@
 """The examples of docs/extending.md, as a user would run them."""
 
 import contextlib
-import json
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -139,16 +138,15 @@ class Quiz:
         assert status == 0, output
         (row,) = read_lines(Path("episodes.jsonl"))
         assert (row["success"], row["tags"]) == (True, {"odd": "1"})
-        return row["goal"], "other code" in output
+        return row["goal"], "out of date" in output
 
     with contextlib.chdir("work"):
         assert goal() == ("first beside c", False)
         Path("words.py").write_text("GREETING = 'second'")
-        assert goal() == ("first beside c", True)
-        (old,) = {json.loads(path.read_text())["provenance"]["snapshot"] for path in Path().rglob("done.json")}
+        assert goal() == ("second beside c", True)
         Path("../lines.txt").write_text("a b d")
-        assert goal(f"code={old}") == ("first beside d", True)
-        assert goal("redo=stale") == ("second beside d", False)
+        assert goal()[0] == "second beside d"
+        assert goal() == ("second beside d", False)
         assert "Did you mean 'calm'" in turnlab(f"{line} env.mood=clam")[1]
 
 

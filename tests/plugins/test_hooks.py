@@ -19,7 +19,6 @@ from support import (
     tiny,
 )
 from turnlab.algorithms.losses import Tokens
-from turnlab.config.registry import forget_user_code
 from turnlab.plugins.reward import own_reward
 from turnlab.rollout.rewards import assign_rewards
 from turnlab.store.files import read_lines
@@ -98,7 +97,6 @@ class Picky:
 def _files(turnlab):
     for name, text in (FILES | {"mine.py": MINE, "s.yaml": SMALL}).items():
         Path(name).write_text(text)
-    forget_user_code()
 
 
 def gradients(tasks, **settings):

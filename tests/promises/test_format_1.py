@@ -3,13 +3,16 @@
 Its policy is a model of a few thousand weights, so that all kinds of file fit. Only the code's snapshot is left out.
 """
 
+import json
 import shutil
 from pathlib import Path
 
 import pytest
 
-from support import read_csv
+from support import made_up, read_csv
+from turnlab import load
 from turnlab.store.jobs import Job
+from turnlab.store.results import StudyResults
 
 STORED = Path(__file__).with_name("format_1")
 REPORT = Path("reports/study/cpu")
@@ -58,3 +61,33 @@ def test_its_checkpoint_finishes_a_run_and_its_weights_play_a_new_test(turnlab):
     assert "resumed from" in output
     assert (Job(run).result()["weights_sha256"], Job(run).metrics()) == (weights, metrics)
     assert [len(list(Path("results/runs").glob(f"{kind}-*"))) for kind in ("sft", "rl", "eval")] == [1, 1, 4]
+
+
+def test_a_corrected_default_redoes_nothing_until_it_is_asked_to(turnlab, monkeypatch):
+    monkeypatch.setattr("turnlab.config.model_defaults.LARGE", 1)  # so its model now has a large one's learning rates
+    status, output = turnlab("study=study.yaml")
+    assert (status, "nothing to run" in output, "lack a correction: the defaults" in output) == (0, True, True)
+    assert rates() == {1e-4}
+    assert turnlab("study=study.yaml seeds=2")[0] == 2
+    assert turnlab("study=study.yaml redo=stale")[0] == 0 and rates() == {1e-6}
+    assert "lack a correction" not in turnlab("study=study.yaml")[1] and rates() == {1e-6}
+
+
+def rates():
+    return {arm["config"]["algo"]["lr"] for arm in StudyResults.load(REPORT / "results.json").arms.values()}
+
+
+def test_a_longer_run_carries_on_from_its_checkpoint(turnlab):
+    assert "resumed from" in turnlab("study=study.yaml train.updates=2 verbose=true")[1]
+
+
+def test_a_report_whose_verdicts_were_withheld_gets_none(turnlab):
+    results = made_up({"a": [0.1, 0.11], "b": [0.9, 0.92]})
+    results.save(path := Path("mixed/results.json"))
+    data = json.loads(path.read_text())
+    for run in data["runs"]:
+        run["versions"] = {"mine.py": {"rl": [run["arm"]]}}
+    path.write_text(json.dumps(data | {"format": 1, "accepted": []}))
+    opened = load(path)
+    assert (len(opened.runs), len(opened.comparisons), len(opened.answer)) == (4, 0, 0)
+    assert opened.warnings.code[0] == "mixed_code"

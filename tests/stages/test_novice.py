@@ -66,8 +66,8 @@ def test_what_shares_a_novice(change, shared):
 def test_a_novice_sees_only_random_play_of_the_pretraining_split():  # T12
     graph = novice_of(**COINS, novice__envs=[{"env.level": 2}, {"env": {"level": 4}}], novice__tasks=5)[1]
     played = [stage.spec for stage in graph.stages.values() if stage.kind == "demos"]
-    assert [(each["args"]["noise"], each["config"]["env"]["max_steps"]) for each in played] == [(1, 3), (1, 6)]
-    seeds = [stage.spec["args"]["seeds"] for stage in graph.stages.values() if stage.kind == "tasks"]
+    assert [(each.args["noise"], each.config["env"]["max_steps"]) for each in played] == [(1, 3), (1, 6)]
+    seeds = [stage.spec.args["seeds"] for stage in graph.stages.values() if stage.kind == "tasks"]
     assert seeds == [[100_001, 100_003, 100_005], [100_002, 100_004]]
 
 

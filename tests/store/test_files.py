@@ -1,8 +1,11 @@
 import pytest
 
+from turnlab.dependencies import Dependency, Present
 from turnlab.settings import InputError
 from turnlab.store.files import read_json, replacing, write_json
 from turnlab.store.jobs import CHECKPOINT, Job
+from turnlab.store.origin import Origin
+from turnlab.store.spec import Spec
 
 
 def test_an_interrupted_write_leaves_the_old_file_and_no_litter(tmp_path):
@@ -21,11 +24,12 @@ def test_a_newer_or_damaged_file_is_refused(tmp_path, text, message):
         read_json(path)
 
 
-def test_a_run_that_resumes_on_other_code_counts_as_the_code_that_began_it(tmp_path):  # L7
-    job = Job(tmp_path / "rl-1")
-    job.begin({"source": "old", "hardware": "a"})
+def test_a_run_that_resumes_on_another_version_of_a_file_is_valid_for_neither(tmp_path):  # L7
+    (job := Job(tmp_path / "rl-1")).submit(Spec("rl", {}, {}, {}))
+    table, present = Dependency("file", "table.txt"), Present(tmp_path)
+    job.begin()
+    job.note_origin(Origin.of({table: "as it was"}))
     (job.files / CHECKPOINT).touch()
-    job.begin({"source": "new", "hardware": "b"})
-    assert job.provenance() == {"source": "old"}
-    job.finish({"provenance": {"source": "new", "hardware": "b"}})
-    assert job.provenance() == {"source": "old", "hardware": "b"}
+    job.begin()
+    job.note_origin(Origin.of({table: present.version(table)}))
+    assert job.origin().changes(present) == [table]

@@ -12,7 +12,6 @@ from playwright.sync_api import sync_playwright
 import turnlab as package
 from support import assembled, column, configured, offline_page, tiny, without_rendering
 from turnlab.cli import main
-from turnlab.config.registry import forget_user_code
 from turnlab.store.jobs import Job
 from turnlab.store.rollouts import stored_updates, training_episodes
 from turnlab.training.loop import train
@@ -52,7 +51,6 @@ def out(tmp_path_factory):
     (out / "s.yaml").write_text(STUDY)
     with without_rendering():
         assert main([f"study={out}/s.yaml", f"out={out}", "launcher=inline"]) == 0
-    forget_user_code()
     return out
 
 

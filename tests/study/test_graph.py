@@ -6,7 +6,7 @@ import pytest
 from support import configured
 from turnlab.launch.execute import execute
 from turnlab.policies.weights import TINY
-from turnlab.settings import InputError, identity, setting
+from turnlab.settings import InputError
 from turnlab.stages.graph import Graph
 from turnlab.stages.pretrain import add_pretraining
 from turnlab.store.jobs import Job
@@ -72,26 +72,26 @@ def test_data_that_changes_after_planning_is_refused(tmp_path):
     assert "has changed since" in job.failure()
 
 
-def test_a_new_setting_at_its_legacy_value_renames_nothing():
+def test_a_new_setting_at_its_default_renames_nothing():
     old = dataclasses.make_dataclass("Old", [("lr", float, 1.0)])
-    new = dataclasses.make_dataclass("New", [("decay", float, setting(0.1, legacy=0.0))], bases=(old,))
-    assert identity(new(decay=0.0)) == identity(old()) != identity(new())
+    new = dataclasses.make_dataclass("New", [("decay", float, 0.1)], bases=(old,))
+
+    def key(config):
+        return Graph().add("sft", {"sft": config}, {}, "", 1)
+
+    assert key(new(lr=2.0)) == key(old(lr=2.0)) != key(new(lr=2.0, decay=0.0))
 
 
-def test_a_job_is_given_no_setting_that_the_first_release_lacks_unless_it_is_set():
-    def given(**settings):
-        return {
-            name for stage in planned(**settings).values() for part in stage.spec["config"].values() for name in part
-        }
-
-    assert given().isdisjoint({"level", "play", "warmup_updates", "lr_schedule", "entropy_weight"})
-    assert "warmup_updates" in given(algo__warmup_updates=2)
+def test_a_job_is_given_the_settings_that_are_at_their_defaults_too():
+    (run,) = (stage for stage in planned().values() if stage.kind == "rl")
+    assert run.spec.config["algo"] == dataclasses.asdict(configured().algo)
 
 
-@pytest.mark.parametrize(("schedule", "families"), [("constant", 1), ("linear", 2)])
-def test_a_longer_run_carries_on_from_a_shorter_one_only_at_a_constant_rate(schedule, families):
+@pytest.mark.parametrize(("schedule", "carries_on"), [("constant", True), ("linear", False)])
+def test_a_longer_run_carries_on_from_a_shorter_one_only_at_a_constant_rate(schedule, carries_on):
     stages = [stage for n in (4, 8) for stage in planned(train__updates=n, algo__lr_schedule=schedule).values()]
-    assert len({stage.spec["family"] for stage in stages if stage.kind == "rl"}) == families
+    shorter, longer = (set(stage.spec.families) for stage in stages if stage.kind == "rl")
+    assert bool(shorter & longer) == carries_on
 
 
 def test_training_validation_and_pretraining_never_see_test_tasks():  # T12, S4
@@ -101,11 +101,11 @@ def test_training_validation_and_pretraining_never_see_test_tasks():  # T12, S4
 
     def seeds(stage):
         own = graph.stages[stage]
-        learnt_from = (each for role, ids in own.spec["parents"].items() if role != "held_out" for each in ids)
-        return set(own.spec["args"].get("seeds", [])).union(*map(seeds, learnt_from))
+        learnt_from = (each for role, ids in own.spec.parents.items() if role != "held_out" for each in ids)
+        return set(own.spec.args.get("seeds", [])).union(*map(seeds, learnt_from))
 
     last = {stage.kind: stage for stage in graph.stages.values()}
-    tested = [s for shard in last["eval"].spec["parents"]["tasks"] for s in sorted(seeds(shard))]
+    tested = [s for shard in last["eval"].spec.parents["tasks"] for s in sorted(seeds(shard))]
     assert tested == list(range(1, 201))
     trained, pretrained = seeds(last["rl"].id), seeds(last["pretrain"].id)
     assert trained.isdisjoint(tested)

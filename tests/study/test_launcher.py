@@ -39,7 +39,7 @@ def test_workers_are_bounded_by_cores_memory_and_gpus(monkeypatch, memory, gpus,
 
 
 def workers_of(process):
-    return [child for child in process.children() if child.is_running() and "turnlab.study.worker" in child.cmdline()]
+    return [child for child in process.children() if child.is_running() and "turnlab.launch.worker" in child.cmdline()]
 
 
 def test_a_killed_worker_fails_one_stage_and_only_that_is_retried(tmp_path):  # L1, L6

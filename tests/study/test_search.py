@@ -9,11 +9,14 @@ from optuna.storages.journal import JournalFileBackend, JournalStorage
 
 from support import COMMAND, read_csv, wait_for
 from turnlab.settings import InputError
+from turnlab.store import snapshots
 from turnlab.store.jobs import METRICS, Job
 from turnlab.study import files
 from turnlab.study.arms import expand
+from turnlab.study.journal import Journal
+from turnlab.study.problem import Problem
 from turnlab.study.space import read_tuned
-from turnlab.study.trials import Driver, Problem
+from turnlab.study.trials import Driver
 
 STUDY = """
 question: Tuned?
@@ -44,7 +47,7 @@ class Bowl:
         self.root, self.runs, self.most, self.stopped = root, {}, 0, []
 
     def add(self, stages):
-        self.runs |= {stage.id: (stage.spec["config"]["algo"]["lr"], []) for stage in stages if stage.kind == "rl"}
+        self.runs |= {stage.id: (stage.spec.config["algo"]["lr"], []) for stage in stages if stage.kind == "rl"}
         self.most = max(self.most, len(self.runs))
 
     def step(self):
@@ -66,10 +69,17 @@ class Bowl:
         self.stopped.append(self.runs.pop(stage))
 
 
+def searched_bowl(tmp_path, text, trials, at_once):
+    """Return the trials of a search that the bowl scores, and the bowl."""
+    journal = Journal(tmp_path / "journal.log", problem(tmp_path, text), tmp_path, snapshots.present(tmp_path))
+    (names, _), bowl = journal.choose(trials, redo=False, accept=""), Bowl(tmp_path)
+    driver = Driver(journal, names, bowl.add)
+    driver.run(bowl, trials, at_once)
+    return driver.results().trials, bowl
+
+
 def test_the_driver_fills_its_slots_prunes_and_gives_each_arm_the_same_trials(tmp_path):  # L8, S7
-    driver, launcher = Driver(problem(tmp_path), tmp_path / "journal.log", tmp_path), Bowl(tmp_path)
-    driver.run(launcher, trials=16, at_once=3)
-    trials = driver.results().trials
+    trials, launcher = searched_bowl(tmp_path, STUDY, trials=16, at_once=3)
     assert [sum(trial["arm"] == arm for trial in trials) for arm in ("algo=ppo", "algo=grpo")] == [16, 16]
     assert launcher.most == 3 * 2
     pruned = [trial for trial in trials if trial["state"] == "pruned"]
@@ -151,9 +161,8 @@ def test_failed_trials_name_their_cause_and_are_tried_again_by_the_next_command(
 
 def test_no_setting_is_tried_twice_while_others_are_left(tmp_path):
     few = STUDY[: STUDY.index("    algo.lr")] + "    algo.lr: [1e-5, 1e-4, 1e-3]\n    algo.epochs: {int: [1, 3]}"
-    driver = Driver(problem(tmp_path, few), tmp_path / "journal.log", tmp_path)
-    driver.run(Bowl(tmp_path), trials=9, at_once=2)
-    assert len({(trial["arm"], repr(sorted(trial["settings"].items()))) for trial in driver.results().trials}) == 2 * 9
+    trials, _ = searched_bowl(tmp_path, few, trials=9, at_once=2)
+    assert len({(trial["arm"], repr(sorted(trial["settings"].items()))) for trial in trials}) == 2 * 9
 
 
 @pytest.mark.parametrize(

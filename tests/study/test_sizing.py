@@ -85,7 +85,7 @@ def test_a_job_with_no_gpu_little_memory_and_a_huge_pass_is_warned_of_and_refuse
         with pytest.raises(InputError, match=r"ask for none.*host's memory.*Nothing was started"):
             start()
     assert not Path("results").exists()
-    study.request.options["accept"] = "mixed_code,memory"
+    study.request.options["accept"] = "memory"
     study.check_fit()
 
 

@@ -175,7 +175,7 @@ def test_each_run_s_start_score_is_its_own(turnlab):
     assert turnlab(line)[0] == 0
     scores = set()
     for job in map(Job, Path("results/runs").glob("rl-*")):
-        config, seed = RunConfig.from_sections(job.spec()["config"]), job.spec()["args"]["seed"]
+        config, seed = RunConfig.from_sections(job.spec().config), job.spec().args["seed"]
         tasks = [Task(**row) for parent in job.parents("validation") for row in read_lines(parent.output)]
         runner = EnvRunner(tiny(config), config.env, config.eval.temperature, config.policy.batch_episodes)
         scores.add(score := success_rate(evaluate(runner, tasks, seed)))

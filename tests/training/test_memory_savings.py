@@ -11,7 +11,7 @@ from torch.utils._pytree import tree_leaves
 
 from support import SMALL, configured, gap, gradient, learn, learner_of, prepared, rewarded, tiny
 from turnlab.launch.config import LauncherConfig
-from turnlab.launch.execute import job_variables
+from turnlab.launch.schedule import Workspace
 from turnlab.policies import forward
 from turnlab.policies.sampling import choose
 from turnlab.training.microbatches import microbatches
@@ -75,7 +75,7 @@ def test_a_fast_path_that_fails_its_check_says_so(monkeypatch, caplog):
 
 
 def test_jobs_avoid_cudnn_attention_and_find_what_was_fetched_outside_them(tmp_path):
-    variables = LauncherConfig().variables() | job_variables(tmp_path, tmp_path / "scratch")
+    variables = LauncherConfig().variables() | Workspace(tmp_path, tmp_path, tmp_path / "scratch").job_variables()
     assert variables["TORCH_CUDNN_SDPA_DEPRIORITIZED"] == "1"
     assert variables.keys().isdisjoint({"XDG_CACHE_HOME", "HF_HOME", "PLAYWRIGHT_BROWSERS_PATH"})
     assert Path(variables["TRITON_CACHE_DIR"]).is_relative_to(tmp_path / "scratch")

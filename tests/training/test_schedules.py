@@ -8,7 +8,6 @@ from support import actions_of, assembled, collect, configured, gap, gradient, l
 from turnlab.config.registry import ALGORITHMS
 from turnlab.plugins.algorithm import own_algorithm
 from turnlab.recipes.wge.a2c import A2C
-from turnlab.settings import identity
 from turnlab.store.jobs import Job
 from turnlab.training.loop import train
 from turnlab.training.schedules import LRSchedule
@@ -77,11 +76,5 @@ def test_the_bonus_adds_the_gradient_of_the_entropy_even_where_no_episode_has_an
     assert gap(bonus - without, gradient(policy.model)) < 1e-3
 
 
-def test_a_user_s_setting_of_the_same_name_stays_theirs():
-    def mine(returns, entropy_weight: float = -2.0, lr_schedule: str = "steps", warmup_updates: int = 0):
-        return returns
-
-    algo = own_algorithm("mine:mine", mine)()
-    assert (algo.entropy_weight, algo.lr_schedule) == (0, "constant")
-    assert identity(algo).items() >= {"entropy_weight": -2, "lr_schedule": "steps", "warmup_updates": 0}.items()
+def test_a_user_s_advantage_function_takes_the_entropy_bonus():
     assert own_algorithm("mine:plain", lambda returns: returns)(entropy_weight=0.1).entropy_weight == 0.1

@@ -46,9 +46,9 @@ class AlgoConfig(ABC):
     clip_low: float | None = setting(0.2, min=0, max=1)
     clip_high: float | None = setting(0.2, min=0)
     max_grad_norm: float = setting(1.0, above=0)
-    warmup_updates: int = setting(0, min=0, legacy=0, added=True)
-    lr_schedule: str = setting("constant", choices=("constant", "linear", "cosine"), legacy="constant", added=True)
-    entropy_weight: float = setting(0.0, min=0, legacy=0.0, added=True)
+    warmup_updates: int = setting(0, min=0)
+    lr_schedule: str = setting("constant", choices=("constant", "linear", "cosine"))
+    entropy_weight: float = setting(0.0, min=0)
 
     recipe: ClassVar[str | None] = None  # where it needs a learner of its own; see `stages.assembly`
     other_defaults: ClassVar[dict[str, Any]] = {}  # of keys in other sections, where they are part of the method

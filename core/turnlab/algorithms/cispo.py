@@ -11,13 +11,13 @@ Departures:
 
 from dataclasses import dataclass
 
-from turnlab.algorithms.composed import Composed, usual
+from turnlab.algorithms.composed import Composed
 from turnlab.settings import setting
 
 
 @dataclass
 class CISPO(Composed):
     name: str = "cispo"
-    loss: str = usual("cispo")
+    loss: str = "cispo"
     minibatches: int = setting(4, min=1)
     kl: float = setting(0.0, min=0)

@@ -1,11 +1,11 @@
 """An algorithm whose three parts are chosen by keys. A preset, such as GRPO, only sets their defaults."""
 
-from dataclasses import dataclass, fields
-from typing import Any, ClassVar
+from dataclasses import dataclass
+from typing import ClassVar
 
 from turnlab.algorithms import advantages, losses, turn_advantages
 from turnlab.algorithms.base import AlgoConfig, Algorithm, Critic
-from turnlab.settings import InputError, setting, unknown
+from turnlab.settings import InputError, defaults_of, setting, unknown
 
 CRITIC = ("critic", "critic_lr", "value_clip")
 CLIP = ("clip_low", "clip_high")
@@ -28,28 +28,23 @@ BY_TOKEN = ("reinforce_pp", "ppo")
 KL_IN_REWARD = ("rloo", *BY_TOKEN)
 
 
-def usual(default: Any, **rules: Any) -> Any:
-    """A setting that is in a run's id only where it is not at this default."""
-    return setting(default, legacy=default, added=True, **rules)
-
-
 @dataclass
 class Composed(AlgoConfig):
-    advantage: str = usual("grpo")
-    loss: str = usual("clipped")
-    average: str = usual("tokens")
+    advantage: str = "grpo"
+    loss: str = "clipped"
+    average: str = "tokens"
 
-    gamma: float = usual(1.0, min=0, max=1)
-    discount: str = usual("token", choices=("token", "turn"))
-    lam: float = usual(1.0, min=0, max=1)
-    critic: str = usual("model", choices=("model", "head"))
-    critic_lr: float = usual(1e-3, min=0)
-    value_clip: float = usual(0.5, above=0)
-    step_weight: float = usual(1.0, min=0)
-    normalise: bool = usual(True)
-    weight_cap: float = usual(5.0, min=1)
-    turns: str = usual("sum", choices=("sum", "mean"))
-    episode_tokens: int | None = usual(None, min=1)
+    gamma: float = setting(1.0, min=0, max=1)
+    discount: str = setting("token", choices=("token", "turn"))
+    lam: float = setting(1.0, min=0, max=1)
+    critic: str = setting("model", choices=("model", "head"))
+    critic_lr: float = setting(1e-3, min=0)
+    value_clip: float = setting(0.5, above=0)
+    step_weight: float = setting(1.0, min=0)
+    normalise: bool = True
+    weight_cap: float = setting(5.0, min=1)
+    turns: str = setting("sum", choices=("sum", "mean"))
+    episode_tokens: int | None = setting(None, min=1)
 
     own: ClassVar[tuple[str, ...]] = ()  # the keys that are parameters of a user's code
     _epsilon: ClassVar[float] = 1e-4
@@ -114,10 +109,8 @@ class Composed(AlgoConfig):
                 "tokens another number. Use algo.advantage=turn_ppo or rebn."
             )
         # A study's base may hold keys for other algorithms, and those must not change this one's id.
-        unread = self.unread_keys()
-        for field in fields(self):
-            if field.name in unread:
-                setattr(self, field.name, field.default)
+        for key in self.unread_keys().keys() & Composed.__annotations__.keys():
+            setattr(self, key, defaults_of(self)[key])
         if self._built_in("average") == "constant":
             self.episode_tokens = self.episode_tokens or episode_tokens
 

@@ -10,13 +10,13 @@ Departure: L is the most action tokens that a whole episode may have, env.max_st
 
 from dataclasses import dataclass
 
-from turnlab.algorithms.composed import Composed, usual
+from turnlab.algorithms.composed import Composed
 from turnlab.settings import setting
 
 
 @dataclass
 class DrGRPO(Composed):
     name: str = "dr_grpo"
-    advantage: str = usual("dr_grpo")
-    average: str = usual("constant")
+    advantage: str = "dr_grpo"
+    average: str = "constant"
     kl: float = setting(0.0, min=0)

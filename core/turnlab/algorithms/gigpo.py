@@ -15,13 +15,13 @@ Departures:
 
 from dataclasses import dataclass
 
-from turnlab.algorithms.composed import Composed, usual
+from turnlab.algorithms.composed import Composed
 from turnlab.settings import setting
 
 
 @dataclass
 class GiGPO(Composed):
     name: str = "gigpo"
-    advantage: str = usual("gigpo")
-    gamma: float = usual(0.95, min=0, max=1)
+    advantage: str = "gigpo"
+    gamma: float = setting(0.95, min=0, max=1)
     kl: float = setting(0.01, min=0)

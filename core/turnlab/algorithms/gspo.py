@@ -12,15 +12,15 @@ Departures:
 
 from dataclasses import dataclass
 
-from turnlab.algorithms.composed import Composed, usual
+from turnlab.algorithms.composed import Composed
 from turnlab.settings import setting
 
 
 @dataclass
 class GSPO(Composed):
     name: str = "gspo"
-    loss: str = usual("gspo")
-    average: str = usual("episodes")
+    loss: str = "gspo"
+    average: str = "episodes"
     minibatches: int = setting(4, min=1)
     clip_low: float | None = setting(3e-4, min=0, max=1)
     clip_high: float | None = setting(4e-4, min=0)

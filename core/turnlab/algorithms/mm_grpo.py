@@ -13,18 +13,18 @@ Departures:
 
 from dataclasses import dataclass
 
-from turnlab.algorithms.composed import Composed, usual
+from turnlab.algorithms.composed import Composed
 from turnlab.settings import setting
 
 
 @dataclass
 class MMGRPO(Composed):
     name: str = "mm_grpo"
-    average: str = usual("turns")
+    average: str = "turns"
     temperature: float = setting(0.8, above=0)
     group_size: int = setting(5, min=1)
     epochs: int = setting(2, min=1)
     clip_high: float | None = setting(0.28, min=0)
-    turns: str = setting("sum", choices=("sum", "mean"), legacy="sum")
+    turns: str = setting("sum", choices=("sum", "mean"))
 
     _epsilon = 1e-6

@@ -17,18 +17,18 @@ Departures from the first paper:
 
 from dataclasses import dataclass
 
-from turnlab.algorithms.composed import Composed, usual
+from turnlab.algorithms.composed import Composed
 from turnlab.settings import setting
 
 
 @dataclass
 class PPO(Composed):
     name: str = "ppo"
-    advantage: str = usual("ppo")
+    advantage: str = "ppo"
     kl: float = setting(0.01, min=0)
     # These are in its runs' ids even at their defaults.
     gamma: float = setting(1.0, min=0, max=1)
     lam: float = setting(1.0, min=0, max=1)
     critic_lr: float = setting(1e-3, min=0)
     value_clip: float = setting(0.5, above=0)
-    critic: str = setting("model", choices=("model", "head"), legacy="model")
+    critic: str = setting("model", choices=("model", "head"))

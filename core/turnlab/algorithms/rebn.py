@@ -11,15 +11,15 @@ Departure: a turn's context is the whole history, unless `context.k` says otherw
 
 from dataclasses import dataclass
 
-from turnlab.algorithms.composed import Composed, usual
+from turnlab.algorithms.composed import Composed
 from turnlab.settings import setting
 
 
 @dataclass
 class ReBN(Composed):
     name: str = "rebn"
-    advantage: str = usual("rebn")
+    advantage: str = "rebn"
     group_size: int = setting(1, min=1)
     epochs: int = setting(2, min=1)
-    gamma: float = usual(0.9, min=0, max=1)
+    gamma: float = setting(0.9, min=0, max=1)
     kl: float = setting(0.0, min=0)

@@ -13,14 +13,14 @@ Departures:
 
 from dataclasses import dataclass
 
-from turnlab.algorithms.composed import Composed, usual
+from turnlab.algorithms.composed import Composed
 from turnlab.settings import setting
 
 
 @dataclass
 class ReinforcePP(Composed):
     name: str = "reinforce_pp"
-    advantage: str = usual("reinforce_pp")
+    advantage: str = "reinforce_pp"
     group_size: int = setting(1, min=1)
     kl: float = setting(0.001, min=0)
     gamma: float = setting(1.0, min=0, max=1)

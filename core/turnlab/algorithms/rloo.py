@@ -14,15 +14,15 @@ Departures:
 
 from dataclasses import dataclass
 
-from turnlab.algorithms.composed import Composed, usual
+from turnlab.algorithms.composed import Composed
 from turnlab.settings import setting
 
 
 @dataclass
 class RLOO(Composed):
     name: str = "rloo"
-    advantage: str = usual("rloo")
-    average: str = usual("sum")
+    advantage: str = "rloo"
+    average: str = "sum"
     kl: float = setting(0.001, min=0)
     clip_low: float | None = setting(None, min=0, max=1)
     clip_high: float | None = setting(None, min=0)

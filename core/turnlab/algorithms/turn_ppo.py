@@ -13,16 +13,16 @@ Departures:
 
 from dataclasses import dataclass
 
-from turnlab.algorithms.composed import Composed, usual
+from turnlab.algorithms.composed import Composed
 from turnlab.settings import setting
 
 
 @dataclass
 class TurnPPO(Composed):
     name: str = "turn_ppo"
-    advantage: str = usual("turn_ppo")
-    loss: str = usual("turn_ppo")
-    average: str = usual("sum")
-    gamma: float = usual(0.99, min=0, max=1)
-    lam: float = usual(0.9, min=0, max=1)
+    advantage: str = "turn_ppo"
+    loss: str = "turn_ppo"
+    average: str = "sum"
+    gamma: float = setting(0.99, min=0, max=1)
+    lam: float = setting(0.9, min=0, max=1)
     kl: float = setting(0.0, min=0)

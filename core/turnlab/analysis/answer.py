@@ -3,7 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from statistics import fmean
 
@@ -11,8 +11,6 @@ import numpy as np
 import pandas as pd
 
 from turnlab.analysis import frames, primaries, sequential, statistics
-from turnlab.analysis.comparisons import WITHHELD
-from turnlab.analysis.mixed_code import MixedCode
 from turnlab.analysis.statistics import ALPHA, BY_SEED, UNDECIDED, Estimate, Finding
 from turnlab.store.metrics import is_rate, split_of
 from turnlab.store.results import SCORED, Primary, StudyResults
@@ -75,14 +73,12 @@ def seeds_for(needed_at: Callable[[float], float], results: StudyResults, family
 
 
 def outcomes(results: StudyResults) -> list[Outcome]:
-    """Test the primaries as one family. Those whose arms ran on different code are not tested."""
-    mixed, found = MixedCode(results), []
+    """Test the primaries as one family."""
+    family = []
     for primary in primaries_of(results):
         scores = side_scores(results, primary)
-        finding = replace(UNTESTED, verdict=WITHHELD) if mixed.withholds(*primary.arms) else UNTESTED
         margin = results.margin if shares_unit(results, primary.metric) else None
-        found.append(Outcome(primary, scores, _difference(scores, primary), finding, margin))
-    family = [each for each in found if each.verdict != WITHHELD]
+        family.append(Outcome(primary, scores, _difference(scores, primary), UNTESTED, margin))
     if results.looks and family:
         _judge_in_batches(results, family)
     else:
@@ -98,7 +94,7 @@ def outcomes(results: StudyResults) -> list[Outcome]:
         if (by_task := _differences_by_task(results, each)) is not None:
             each.over_tasks = statistics.over_seeds_and_tasks(by_task).within(each.difference.bounds)
             each.tasks = by_task.shape[1]
-    return found
+    return family
 
 
 def side_scores(results: StudyResults, primary: Primary) -> pd.DataFrame:
@@ -150,12 +146,11 @@ def as_frame(found: Sequence[Outcome]) -> pd.DataFrame:
     for each in found:
         primary, difference, finding = each.primary, each.difference, each.finding
         names = primaries.name_of(primary.arm), primaries.name_of(primary.against)
-        interval = (math.nan, math.nan) if each.verdict == WITHHELD else difference.interval()
         over_tasks = each.over_tasks.interval() if each.over_tasks else (math.nan, math.nan)
         rows.append(
             [
                 *(*names, primary.metric, split_of(primary.metric) or primary.test_set),
-                *(difference.seeds, difference.value, *interval, finding.p_adjusted, each.verdict),
+                *(difference.seeds, difference.value, *difference.interval(), finding.p_adjusted, each.verdict),
                 *(finding.p_equivalent, each.seeds_needed, *each.scores.mean(), *over_tasks),
                 *(bool(each.seeds_seen_first), difference.values),
             ]

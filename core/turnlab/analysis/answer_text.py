@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from turnlab.analysis import answer, frames, speed
 from turnlab.analysis.answer import Outcome
-from turnlab.analysis.comparisons import HEADER, WITHHELD, cells, method
+from turnlab.analysis.comparisons import HEADER, cells, method
 from turnlab.analysis.page import Answer, Table
 from turnlab.analysis.primaries import ARM, Cell
 from turnlab.analysis.statistics import ALPHA, MOST_SEEDS, UNDECIDED, unseen_failure_rate
@@ -16,13 +16,12 @@ from turnlab.stopwatch import duration
 from turnlab.store.metrics import is_of_test_tasks, is_rate, is_speed, split_of
 from turnlab.store.results import SCORED, Primary, StudyResults
 
-REPLIES = {"better": "Yes", "worse": "No", "equivalent": "No", UNDECIDED: "Not yet", WITHHELD: "No answer"}
+REPLIES = {"better": "Yes", "worse": "No", "equivalent": "No", UNDECIDED: "Not yet"}
 CLAIMS = {
     "better": "{} beats {}",
     "worse": "{} is worse than {}",
     "equivalent": "{} and {} are equivalent",
     UNDECIDED: "the seeds do not tell {} from {}",
-    WITHHELD: "edits to the code could explain how {} and {} differ",
 }
 AFFORDABLE = 50  # seeds. The command that is offered settles what it can within these, or else the cheapest comparison.
 MOST_NAMED = 3  # claims after one yes, no or not yet; any more are counted
@@ -63,7 +62,7 @@ def _first_sentence(view: View, found: Sequence[Outcome]) -> str:
     by_reply: dict[str, dict[str, list[str]]] = {reply: {} for reply in REPLIES.values()}
     for each in found:
         claim = CLAIMS[each.verdict].format(_side(view, each.primary.arm), _side(view, each.primary.against))
-        claim = claim if each.difference.seeds or each.verdict == WITHHELD else "no run has a score"
+        claim = claim if each.difference.seeds else "no run has a score"
         by_reply[REPLIES[each.verdict]].setdefault(claim, []).append(f"in {_measure(view, each.primary)}")
     sentences = []
     for reply, claims in by_reply.items():
@@ -90,8 +89,6 @@ def _reason(view: View, outcome: Outcome) -> str:
     said = f"{reply}. In {measure}{' (lower is better)' * (primary.better == 'lower')}, "
     said += f"{arm} {verb} {ours} and {against} {theirs}. "
     said += f"The difference is {unit.write(difference.value, sign='+')} {unit.name}".strip()
-    if outcome.verdict == WITHHELD:
-        return f"{said}, but the arms ran on different code."
     if difference.seeds < 2:
         return f"{said}, on one seed, which gives no interval."
     if difference.varies:

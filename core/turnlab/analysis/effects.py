@@ -13,7 +13,6 @@ import pandas as pd
 
 from turnlab.analysis import frames
 from turnlab.analysis.comparisons import judged
-from turnlab.analysis.mixed_code import MixedCode
 from turnlab.analysis.statistics import Estimate, of_differences
 from turnlab.analysis.view import View
 from turnlab.store.results import MAX_DRAWN
@@ -30,7 +29,8 @@ def grid(view: View) -> dict[str, list[str]]:
 def effects(view: View) -> pd.DataFrame:
     """Each level against its factor's first, over the seeds that every arm has. They are one family for Holm."""
     results = view.results
-    levels = grid(view) if len(results.arms) <= MAX_DRAWN else {}  # interactions grow with the square of the levels
+    is_small = len(results.arms) <= MAX_DRAWN  # interactions grow with the square of the levels
+    levels = grid(view) if results.comparisons and is_small else {}
     singles = [(factor, level) for factor, own in levels.items() for level in own[1:]]
     terms: list[Any] = [(single,) for single in singles]
     terms += [pair for pair in itertools.combinations(singles, 2) if pair[0][0] != pair[1][0]]
@@ -44,8 +44,7 @@ def effects(view: View) -> pd.DataFrame:
             labels = (f"{view.word(f)}: {view.level(f, level)} − {view.level(f, levels[f][0])}" for f, level in term)
             label = " × ".join(f"({each})" if len(term) > 1 else each for each in labels)
             rows.append((" × ".join(names), label, test_set))
-    withheld = [bool(family) and MixedCode(results).withholds(*view.grid)] * len(family)  # each takes in every arm
-    found = pd.DataFrame(rows, columns=["effect", "label", "test_set"]).join(judged(family, view.rule, withheld))
+    found = pd.DataFrame(rows, columns=["effect", "label", "test_set"]).join(judged(family, view.rule))
     crossed = found.verdict.isin(["better", "worse"]) & np.resize([len(term) > 1 for term in terms], len(found)).astype(
         bool
     )

@@ -7,12 +7,11 @@ import pandas as pd
 
 from turnlab.analysis import frames, maths, predictions
 from turnlab.analysis.diagnoses import DIAGNOSES, LEARNED
-from turnlab.analysis.mixed_code import MixedCode, most_telling
 from turnlab.analysis.view import View
-from turnlab.store.results import MAX_DRAWN, SCORED, Flag, StudyResults, large_mismatch
-from turnlab.store.versions import listed
+from turnlab.store.results import SCORED, Flag, StudyResults, large_mismatch
 
 SHOWN = 10  # of each code, on a page
+OF_THE_CODE = ("lacks_correction", "mixed_code")
 OF_LOW_SCORES = ("no_signal", "got_worse", "two_fates")
 
 
@@ -21,12 +20,11 @@ def flags(view: View) -> list[Flag]:
     results = view.results
     design = [Flag("settings", message) for message in results.warnings]
     found = (
-        _mixed_code(view),
-        _mixed_gains(view),
+        [flag for flag in results.flags if flag.code in OF_THE_CODE],
         _predictions(view),
         _same_weights(view),
         _runs(view),
-        results.flags,
+        [flag for flag in results.flags if flag.code not in OF_THE_CODE],
         _two_fates(view),
         _budgets(view),
         design,
@@ -76,30 +74,6 @@ def _messages_by_code(view: View, found: Sequence[Flag]) -> dict[str, list[str]]
         return f"{who}: {message}" if who else message
 
     return {code: [with_owners(*each) for each in messages.items()] for code, messages in alike.items()}
-
-
-def _mixed_code(view: View) -> Iterator[Flag]:
-    mixed = MixedCode(view.results)
-    then = "They get no verdict. redo=stale runs the older again, and accept=mixed_code gives verdicts all the same."
-    if mixed.accepted:
-        then = "They have a verdict only because of accept=mixed_code."
-    compared = [(a, b) for a, b in view.pairs if mixed.between(a, b)]
-    # Main effects take in every arm of the grid, even where each comparison is sound.
-    others = (pair for pair in itertools.combinations(list(view.grid)[:MAX_DRAWN], 2) if mixed.between(*pair))
-    for a, b in compared or itertools.islice(others, 1):
-        message = f"it and {view.arm(b)} ran on different versions of {listed(mixed.between(a, b))}."
-        yield Flag("mixed_code", f"{message} {then}", a)
-
-
-def _mixed_gains(view: View) -> Iterator[Flag]:
-    """A new arm takes its start score from the store, where that may be from before an edit."""
-    for run in view.results.runs:
-        if names := [
-            name for name, by_kind in run.versions.items() if name != "turnlab" and len(by_kind.get("eval", ())) > 1
-        ]:
-            message = f"its scores come from different versions of {listed(most_telling(names))}, so its gain may be "
-            message += "that of an edit. redo=stale runs the older again."
-            yield Flag("mixed_code", message, run.arm, run.run_id)
 
 
 def _predictions(view: View) -> Iterator[Flag]:

@@ -11,7 +11,6 @@ import pandas as pd
 
 from turnlab.analysis import reasoning, speed
 from turnlab.analysis.comparisons import Rule, judged
-from turnlab.analysis.mixed_code import MixedCode
 from turnlab.analysis.statistics import RATE, UNBOUNDED, Bounds, Estimate, of_differences, over_seeds_and_tasks
 from turnlab.store.metrics import is_logged, is_of_test_tasks, is_rate, is_speed
 from turnlab.store.results import SCORED, RunResult, StudyResults
@@ -189,6 +188,4 @@ def comparisons(results: StudyResults) -> pd.DataFrame:
     scores = {test_set: finals(results, test_set) for test_set in test_sets(results)}
     rows = [(a, b, test_set) for test_set in scores for a, b in results.comparisons]
     family = [difference(results, scores[test_set][a], scores[test_set][b]) for a, b, test_set in rows]
-    mixed = MixedCode(results)
-    withheld = [mixed.withholds(a, b) for a, b, _ in rows]
-    return pd.DataFrame(rows, columns=["a", "b", "test_set"]).join(judged(family, rule(results), withheld))
+    return pd.DataFrame(rows, columns=["a", "b", "test_set"]).join(judged(family, rule(results)))

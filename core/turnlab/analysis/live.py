@@ -32,7 +32,7 @@ def live(rl: Job) -> Live | None:
     """None before its first metrics. It goes by validation success, where a report goes by the test sets."""
     try:
         rows, flags = rl.metrics(), rl.flags()
-        config = rl.spec()["config"] if rows else {}
+        config = rl.spec().config if rows else {}
     except (Damaged, OSError):  # the report says so
         return None
     if not rows:

@@ -5,9 +5,9 @@ from __future__ import annotations
 import json
 import os
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, nullcontext, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -21,13 +21,10 @@ from turnlab.store.excerpts import PAGE_BYTES, excerpts
 from turnlab.store.files import Damaged, read_json, read_lines, write_json
 from turnlab.store.jobs import REASONING, Job
 from turnlab.store.metrics import is_of_test_tasks
+from turnlab.store.origin import Origin, outdated
 from turnlab.store.overlap import Overlap
 from turnlab.store.results import MAX_DRAWN, SCORED, Flag, Presentation, RunResult, StudyResults, read_run, short
-from turnlab.store.versions import Versions, other_code
 
-# Than the first release.
-LATER = ("sources", "accepted", "predictions", "figure", "captions", "maths", "primary", "secrets")
-WHOLE_HEADER = "manifest-header"
 OF_ONE_SEED = ("sft-", "rl-", "merge-", "eval-")  # the stages that a further seed would add
 
 
@@ -46,6 +43,15 @@ class PlannedRun:
 
         return list(dict.fromkeys(stage for pair in self.tests.values() for last in pair for stage in lineage(last)))
 
+    def placed(self, folders: Mapping[str, str]) -> PlannedRun:
+        """Name its stages by their folders, which are given for each key."""
+        tests = {name: (folders[before], folders[after]) for name, (before, after) in self.tests.items()}
+        return PlannedRun(self.arm, self.seed, folders[self.rl], tests)
+
+    def failed(self, cause: str) -> RunResult:
+        no_scores = {name: dict.fromkeys(("success_start", "success")) for name in self.tests}
+        return RunResult(self.rl, self.arm, self.seed, "failed", cause, None, None, None, no_scores, {})
+
 
 @dataclass
 class Manifest:
@@ -56,20 +62,15 @@ class Manifest:
     parents: dict[str, list[str]]  # of every stage
     root: str
     folder: str  # of the report
+    lacking: list[str] = field(default_factory=list)  # the corrections to turnlab that its stages were made without
 
     def save(self, path: Path) -> None:
-        """A steward may run an earlier release's snapshot. What that would not know goes into a second file."""
-        header = {name: value for name, value in self.header.items() if name not in LATER}
-        header["report"] = {name: value for name, value in self.header["report"].items() if name not in LATER}
-        write_json(path.with_stem(WHOLE_HEADER), self.header, indent=None)
-        write_json(path, vars(self) | {"header": header, "runs": [vars(run) for run in self.runs]}, indent=None)
+        write_json(path, vars(self) | {"runs": [vars(run) for run in self.runs]}, indent=None)
 
     @classmethod
     def load(cls, path: Path) -> Manifest:
         data = read_json(path)
         data["runs"] = [PlannedRun(**run) for run in data["runs"]]
-        if path.with_stem(WHOLE_HEADER).exists():
-            data["header"] = read_json(path.with_stem(WHOLE_HEADER))
         return cls(**data)
 
     def job(self, stage: str) -> Job:
@@ -85,8 +86,7 @@ class Manifest:
         try:
             return read_run(run.arm, run.seed, rl, rows, tests, lambda: map(self.job, run.stages(self.parents)))
         except Damaged as error:
-            no_scores = {name: dict.fromkeys(("success_start", "success")) for name in tests}
-            return RunResult(run.rl, run.arm, run.seed, "failed", str(error), None, None, None, no_scores, {})
+            return run.failed(str(error))
 
     def finished(self) -> dict[str, dict[str, Any]]:
         """The result of each stage that has one."""
@@ -97,20 +97,32 @@ class Manifest:
                     results[stage] = result
         return results
 
+    def origins(self) -> dict[str, Origin]:
+        """Return what each finished stage was made with."""
+        origins = {}
+        for stage in self.parents:
+            with suppress(Damaged):
+                if self.job(stage).done and (origin := self.job(stage).origin()):
+                    origins[stage] = origin
+        return origins
+
     def results(self) -> StudyResults:
         report, flags, finished = Presentation(**self.header["report"]), list[Flag](), self.finished()
-        runs = [self.read(run, flags) for run in self.runs]
+        runs, origins = [self.read(run, flags) for run in self.runs], self.origins()
+        for place, planned in enumerate(
+            self.runs if (changes := outdated(origins, Path(self.root).parent.parent)) else []
+        ):
+            if changed := next((changes[each] for each in planned.stages(self.parents) if each in changes), None):
+                runs[place] = planned.failed(f"{changed} changed while the study ran. Run the command again.")
         primary = Register(self).read() if "primary" in self.header else None
         metrics = [report.metric, *(each.metric for each in primary or [])]
         reader = EpisodeReader([metric for metric in metrics if is_of_test_tasks(metric) and metric != "success"])
         by_task = len(self.header["arms"]) <= MAX_DRAWN or report.by or reader.wanted
         users = Counter(stage for run in self.runs for stage in run.stages(self.parents))
-        versions = Versions(finished, Path(self.root))
         scored = [(planned, run) for planned, run in zip(self.runs, runs, strict=True) if run.status in SCORED]
         fair = self._fair_scores([planned for planned, _ in scored], reader, finished, flags)
         for planned, run in scored:
             stages = planned.stages(self.parents)
-            run.versions = versions.of(stages)
             own = (stage for stage in stages if stage.startswith(OF_ONE_SEED))
             run.total_seconds = short(sum(finished.get(stage, {}).get("seconds", 0) / users[stage] for stage in own))
             for stage in stages:
@@ -126,17 +138,17 @@ class Manifest:
         self._add_rollouts(runs, flags)
         order = {arm: index for index, arm in enumerate(self.header["arms"])}
         runs.sort(key=lambda run: order[run.arm])
-        flags += [Flag("stale_code", message) for message in other_code(finished, Path(self.root))]
-        origins = (result.get("provenance", {}) for stage, result in finished.items() if stage.startswith("rl-"))
+        flags += [Flag("lacks_correction", message) for message in self.lacking]
+        made_by = (result.get("provenance", {}) for stage, result in finished.items() if stage.startswith("rl-"))
         header: dict[str, Any] = self.header | {"report": report, "primary": primary}
         if sources := self.header.get("sources"):
-            used = (result.get("provenance", {}) for result in finished.values())
-            read = {Path(name).name for each in used for name in (*each.get("files", {}), *each.get("copied", {}))}
+            used = {each for origin in origins.values() for each in origin.versions}
+            read = {Path(each.name).name for each in used if each.kind in ("module", "file")}
             header["sources"] = sources | {"files": sorted({*sources["files"], *read})}
         return StudyResults(
             **header,
             runs=runs,
-            provenance=list({json.dumps(origin): origin for origin in map(_shareable, origins)}.values()),
+            provenance=list({json.dumps(origin): origin for origin in map(_shareable, made_by)}.values()),
             hours=sum(result.get("seconds", 0) for result in finished.values()) / 3600,
             task_lists=reader.task_lists,
             flags=list(dict.fromkeys(flags)),

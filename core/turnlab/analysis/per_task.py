@@ -5,7 +5,6 @@ import pandas as pd
 
 from turnlab.analysis import across_tasks, frames
 from turnlab.analysis.comparisons import judged
-from turnlab.analysis.mixed_code import MixedCode
 from turnlab.analysis.statistics import Estimate
 from turnlab.store.results import StudyResults
 
@@ -51,9 +50,7 @@ def split(results: StudyResults, scores: pd.DataFrame) -> tuple[pd.DataFrame, pd
     pairs = [(a, b, *part) for part in parts for a, b in results.comparisons]
     family = [frames.difference(results, seeds.get((*p, a), {}), seeds.get((*p, b), {})) for a, b, *p in pairs]
     named = pd.DataFrame(pairs, columns=["a", "b", "test_set", "tag"])
-    mixed = MixedCode(results)
-    withheld = [mixed.withholds(a, b) for a, b, *_ in pairs]
-    return pd.DataFrame(rows), named.join(judged(family, frames.rule(results), withheld))
+    return pd.DataFrame(rows), named.join(judged(family, frames.rule(results)))
 
 
 def grids(results: StudyResults, scores: pd.DataFrame) -> tuple[across_tasks.Grids, str]:
@@ -86,7 +83,6 @@ def across(results: StudyResults, grids: across_tasks.Grids) -> tuple[pd.DataFra
     means = [
         {"arm": a} | across_tasks.interquartile_mean(grid).within(scale).columns("iqm") for a, grid in grids.items()
     ]
-    mixed = MixedCode(results)
-    pairs = [pair for pair in results.comparisons if not mixed.withholds(*pair)] if grids else []
+    pairs = results.comparisons if grids else []
     chances = across_tasks.improvements(grids, pairs, results.report.better)
     return pd.DataFrame(means), pd.DataFrame(pairs, columns=["a", "b"]).join(chances)

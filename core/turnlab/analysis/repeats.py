@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from statistics import fmean
 from typing import Any
 
+from turnlab.settings import listed
 from turnlab.store.results import SCORED, RunResult, StudyResults
-from turnlab.store.versions import listed
 
 
 def same_as(ours: StudyResults, theirs: StudyResults) -> tuple[bool, list[str]]:

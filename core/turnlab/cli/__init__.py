@@ -23,6 +23,8 @@ VERBS = {  # each has a file of its name in this package, and this line in the h
     "pilot": "try each arm for two updates, and measure its cost",
     "search": "tune with Optuna on validation tasks; takes trials=N",
     "report": "rebuild a report from stored results; takes study=all and from=reference",
+    "accept": "record that the edits since a study's runs change no result",
+    "clean": "list the stages that no report or search needs; yes=true deletes them",
     "bundle": "pack a study, its code and its results into one archive for someone else",
     "compare": "the same statistics for scores from any other trainer; takes FILE...",
     "train": "train one model, into OUT/model",
@@ -75,7 +77,10 @@ def _run_verb(words: list[str]) -> int:
         verb = "run" if "=" in words[0] else words.pop(0)
         if verb not in VERBS:
             raise InputError(f"{unknown('verb', verb, VERBS)} Settings are written as key=value.")
-        return int(importlib.import_module(f"turnlab.cli.{verb}").main(words))
+        from turnlab.config.registry import fresh_user_code
+
+        with fresh_user_code():
+            return int(importlib.import_module(f"turnlab.cli.{verb}").main(words))
     except InputError as error:
         print(f"turnlab: {error}", file=sys.stderr)
         return 2

@@ -25,9 +25,9 @@ def _from_recordings(request: Request) -> int:
     config, _ = config_and_seed(request, keys, {"env": "miniwob", "policy": "domnet"})
     graph = Graph()
     stage = add_recordings(graph, config)
-    if not make(graph, stage, request):
+    if not (folders := make(graph, stage, request)):
         return 1
-    job = Job(request.store / stage)
+    job = Job(request.store / folders[stage])
     if note := job.result()["note"]:
         warn(note)
     rows = read_lines(job.output)

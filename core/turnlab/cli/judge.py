@@ -6,7 +6,7 @@ from turnlab.config.keys import keys_in
 from turnlab.notices import warn
 from turnlab.settings import InputError
 from turnlab.stages.graph import Graph
-from turnlab.stages.judge import add_audit, add_judge
+from turnlab.stages.judge import add_audit
 from turnlab.store.files import read_lines, write_json, write_lines
 from turnlab.store.jobs import Job
 from turnlab.study.export import model_folder
@@ -24,9 +24,9 @@ def main(words: list[str]) -> int:
     graph = Graph()
     folder = model_folder(request, config.judge.name, "judge") if config.judge.learns else None
     stage = add_audit(graph, config)
-    if not make(graph, stage, request):
+    if not (folders := make(graph, stage, request)):
         return 1
-    audit = Job(request.store / stage)
+    audit = Job(request.store / folders[stage])
     found = {key: value for key, value in audit.result().items() if key in AUDITED}
     labels = "model-labelled" if found["model_labelled"] else "labelled"
     rates = (f"{key} {'undefined' if found[key] is None else format(found[key], '.1%')}" for key in AUDITED[:4])
@@ -36,5 +36,5 @@ def main(words: list[str]) -> int:
     write_json(request.out / "audit.json", found)
     write_lines(request.out / "audit.jsonl", read_lines(audit.output))
     if folder:
-        hand_over(Job(request.store / add_judge(graph, config)[0]), folder)
+        hand_over(audit.parents("judge")[0], folder)
     return 0

@@ -24,7 +24,7 @@ def main(words: list[str]) -> int:
     config, seed = config_and_seed(request, ["policy", *keys], RECIPES[name])
     folder, graph = model_folder(request, config.policy.name), Graph()
     stage = add_pretraining(graph, config, seed)
-    if not make(graph, stage, request):
+    if not (folders := make(graph, stage, request)):
         return 1
-    hand_over(Job(request.store / stage), folder)
+    hand_over(Job(request.store / folders[stage]), folder)
     return 0

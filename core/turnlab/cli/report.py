@@ -7,6 +7,7 @@ from turnlab.cli.arguments import parse
 from turnlab.notices import notify
 from turnlab.settings import InputError, unknown
 from turnlab.store.files import read_json, write_json
+from turnlab.store.history.migration import is_migrated
 from turnlab.store.results import SearchResults, without_secrets
 from turnlab.study.redraw import draw_studies, is_search, own_folder, reference_folders
 from turnlab.study.request import STUDY_OPTIONS, Request, can_write
@@ -25,6 +26,8 @@ def main(words: list[str]) -> int:
     if source != "runs":
         raise unknown("from", source, ["runs", "reference", "FOLDER/results.json"])
     studies, refused = studies_of(request)
+    for study in studies:
+        study.placement.require_current(study.accept_command)
     if not (started := [study for study in studies if study.started]):
         raise InputError(
             f"{request.store} holds no run of this study, scale and overrides. Run it first, or add "
@@ -34,6 +37,8 @@ def main(words: list[str]) -> int:
 
     for study in started:
         if can_write(study.folder):
+            if is_migrated(request.store) and can_write(request.store):
+                study.placement.claim()  # so that `accept` knows which version the user is back to
             show(study.report(), study.folder, request.verbose, study.typed_command)
         else:
             print(as_text(study.unwritten_report()))

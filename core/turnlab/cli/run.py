@@ -47,7 +47,7 @@ def _run(study: Study, earlier: StudyResults | None) -> int:
     is_same = True
     if earlier:
         is_same, said = same_as(StudyResults.load(study.folder / "results.json"), earlier)
-        if stored and study.request.options.get("redo") != "stale":
+        if stored and not study.request.redo:
             said.append(f"{stored} run(s) were in the store already. To train them again, give another out.")
         print(*said, sep="\n")
     return 0 if complete and is_same and not page.refuted else 1

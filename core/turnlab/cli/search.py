@@ -17,5 +17,5 @@ def main(words: list[str]) -> int:
     tuning.run()
     results = SearchResults.load(tuning.folder / "search.json")  # which holds no secret
     write_search(results, tuning.folder)
-    print(f"Journal: {tuning.journal}")
+    print(f"Journal: {tuning.journal.path}")
     return 1 if any(trial["state"] == "fail" for trial in results.trials) else 0

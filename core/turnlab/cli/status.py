@@ -5,13 +5,14 @@ from collections import Counter
 from turnlab.analysis.live import Live, in_words, live
 from turnlab.cli.arguments import parse
 from turnlab.store.results import MAX_DRAWN
+from turnlab.study.cache import changes_in_words
 from turnlab.study.request import STUDY_OPTIONS
 from turnlab.study.status import other_variants, standings
 from turnlab.study.study import Study
 
 
 def main(words: list[str]) -> int:
-    study = Study(parse(words, *STUDY_OPTIONS, "detach"))
+    study = Study(parse(words, *STUDY_OPTIONS, "detach"), as_last_run=True)
     found = standings(study)
     # Reading every run's metrics would take too long in a very large study.
     all_read = len(study.design.arms) <= MAX_DRAWN
@@ -27,6 +28,8 @@ def main(words: list[str]) -> int:
         print(*(f"  {arm}: {in_words(runs)}" for arm, runs in begun.items()), sep="\n")
     counts = Counter(standing.state for _, standing in found)
     print(f"{len(found)} runs: {', '.join(f'{count} {state}' for state, count in counts.most_common())}")
+    if stale := study.placement.stale:
+        print(f"These runs are out of date. {changes_in_words(stale.values())}")
     if others := other_variants(study):
         print(f"The study was also started with other keys, which status needs too: {', '.join(others)}")
     return 1 if counts["failed"] else 0

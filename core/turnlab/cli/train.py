@@ -20,12 +20,13 @@ from turnlab.study.single import SINGLE_OPTIONS, config_and_seed, make
 def main(words: list[str]) -> int:
     request = parse(words, *SINGLE_OPTIONS)
     config, seed = config_and_seed(request, study_keys())
-    folder, graph = model_folder(request, config.policy.name), Graph(is_stored=request.is_stored)
+    folder, graph = model_folder(request, config.policy.name), Graph()
     run = add_run(graph, Arm(config.algo.name, {}, config, {"test": config}), seed)
     model = add_whole_model(graph, config, run.rl)
     warn(*advice.warnings(config))
-    if not make(graph, model, request):
+    if not (folders := make(graph, model, request)):
         return 1
+    run, model = run.placed(folders), folders[model]
     manifest = Manifest({}, [run], graph.parents(), str(request.store), "")
     result, flags = manifest.lone_result()
     warn(*(flag.message for flag in flags))

@@ -39,10 +39,13 @@ def is_away_from_home(config: RunConfig) -> bool:
 def apply_model_defaults(config: RunConfig, settings: Settings) -> None:
     """Set those of the defaults to which neither the user nor the user's own algorithm has given a value."""
     given = {*settings, *(f"algo.{name}" for name in getattr(config.algo, "own", ()))}
-    defaults = usual_rates(config) | {"policy.max_new_tokens": _reply_tokens(config)}
+    defaults: Settings = usual_rates(config) | {"policy.max_new_tokens": _reply_tokens(config)}
     # Such a model rambles however high the limit, so its score is a true one. But one token leaves room for no reply.
     if is_away_from_home(config) and not config.sft.given and config.policy.max_new_tokens > 1:
         defaults["env.max_cut_off"] = 1.0
+    # Merging an adapter into bf16 would round much of it away. On a GPU, vLLM always holds its weights in bf16.
+    if config.policy.dtype == "bfloat16" or (config.sampler.name == "vllm" and config.policy.device != "cpu"):
+        defaults["sft.merge_adapter"] = not config.policy.lora_rank
     for key, value in defaults.items():
         if key not in given:
             section, _, name = key.partition(".")

@@ -1,6 +1,7 @@
 """The names that `env=`, `algo=` and `reward.function=` take, each with the class of its config."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
@@ -20,7 +21,6 @@ from turnlab.algorithms.rebn import ReBN
 from turnlab.algorithms.reinforce_pp import ReinforcePP
 from turnlab.algorithms.rloo import RLOO
 from turnlab.algorithms.turn_ppo import TurnPPO
-from turnlab.envs import alfworld
 from turnlab.envs.alfworld import ALFWorldConfig
 from turnlab.envs.base import EnvConfig
 from turnlab.envs.corridor import Corridor
@@ -48,7 +48,6 @@ from turnlab.recipes.wge.a2c import A2C
 from turnlab.recipes.wge.wge import WGE
 from turnlab.rollout.rewards import RewardConfig
 from turnlab.settings import InputError, unknown
-from turnlab.store import snapshots
 
 ENVS: dict[str, type[EnvConfig]] = {
     "textworld": TextWorldConfig,
@@ -124,12 +123,22 @@ def _with_part(kind: type, part: str, reference: str) -> type:
     return own_part(part, reference, usercode.load(reference), kind)
 
 
-def forget_user_code() -> None:
-    """Before each study. A notebook may run many, and its user may edit their modules or games in between."""
-    usercode.forget()
-    _with_part.cache_clear()
-    snapshots.forget_modules()
-    alfworld.forget_games()
+@contextmanager
+def fresh_user_code(is_stage: bool = False) -> Iterator[None]:
+    """Import the user's modules afresh within this block, so that it sees their edits and none of their state.
+
+    A command looks for them anew. A stage that runs inline finds them where its command did.
+    """
+    outside = {key: dict(registry) for key, registry in REGISTRIES.items()}
     for registry in REGISTRIES.values():
         for name in list(filter(usercode.is_reference, registry)):
             del registry[name]
+    _with_part.cache_clear()
+    try:
+        with usercode.fresh_modules(is_stage):
+            yield
+    finally:
+        _with_part.cache_clear()
+        for key, registry in REGISTRIES.items():
+            registry.clear()
+            registry.update(outside[key])

@@ -55,10 +55,11 @@ def _asked_as(judge: Any) -> Settings:
     return flatten(read_json(path), "judge.") if path.is_file() else {}
 
 
-def resolve(settings: Settings, only_scored: bool = False) -> RunConfig:
+def resolve(settings: Settings, only_scored: bool = False, model_defaults: bool = True) -> RunConfig:
     """Settings that the chosen algorithm or environment lacks are passed over; `unused` names them.
 
-    `only_scored` is for a test set, in whose environment no aimless play happens.
+    `only_scored` is for a test set, in whose environment no aimless play happens. Without `model_defaults`, a large
+    model gets the defaults of a tiny one.
     """
     network = network_in(policy := str(settings.get("policy")))
     unsaid = FORMS.get(network or policy, {}) | ({"sft.epochs": 0} if settings.get("algo") == "wge" else {})
@@ -79,7 +80,8 @@ def resolve(settings: Settings, only_scored: bool = False) -> RunConfig:
     for key, size in config.env.default_counts().items():
         if key not in settings:
             setattr(getattr(config, key.partition(".")[0]), key.partition(".")[2], size)
-    apply_model_defaults(config, settings)
+    if model_defaults:
+        apply_model_defaults(config, settings)
     episode_tokens = (config.env.max_steps or 1) * config.policy.max_new_tokens
     config.algo.resolve(episode_tokens)
     reward = config.reward

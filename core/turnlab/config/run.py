@@ -68,11 +68,6 @@ class RunConfig:
         return of_policy or self.env.supports("queue")
 
     @property
-    def rounds_weights(self) -> bool:
-        """Say whether the weights under an adapter may be held in bf16, as vLLM always holds them on a GPU."""
-        return self.policy.dtype == "bfloat16" or (self.sampler.name == "vllm" and self.policy.device != "cpu")
-
-    @property
     def lockstep(self) -> bool:
         return not self.has_server if self.train.lockstep is None else self.train.lockstep
 

@@ -15,6 +15,7 @@ OF_LANGUAGE |= {"policy.gradient_checkpointing", "policy.image_tiles", "policy.r
 NEEDS = {
     "env.level": "env.task=coin_collector or treasure_hunter, or an environment of your own with that setting",
     "sft.play": "sft.demos",
+    "sft.merge_adapter": "a warm start with policy.lora_rank",
     "context.native_tools": "an environment with tools, or sft.data",
     "reward.overlong_limit": "reward.overlong_buffer",
     "novice.envs": "policy=novice or sft.play=aimless",
@@ -62,7 +63,7 @@ def unused(settings: Settings, config: RunConfig) -> set[str]:
     if not config.reward.overlong_buffer and "overlong_limit" not in getattr(config.reward, "own", ()):
         lacking |= {"reward.overlong_limit"} & set(settings)
     if not config.policy.lora_rank:
-        lacking |= {"policy.lora_alpha"} & set(settings)
+        lacking |= {"policy.lora_alpha", "sft.merge_adapter"} & set(settings)
     if config.budget.total is None:
         return lacking | {key for key in settings if key.startswith("budget.")} - {"budget.total"}
     return lacking | BUDGETED & set(settings)

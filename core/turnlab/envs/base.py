@@ -7,7 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
-from typing import Any
+from typing import Any, ClassVar
 
 from turnlab.settings import InputError, setting
 from turnlab.types import Env, Task
@@ -41,6 +41,7 @@ COUNTS = {  # the key that says how many tasks of a split are used
 @dataclass
 class EnvConfig(ABC):
     tasks_per_stage = 0  # no setting: an environment may ask for another number than the usual
+    packages: ClassVar[tuple[str, ...]] = ()  # the installed ones that define its tasks or rules
 
     name: str = ""
     max_steps: int | None = setting(None, min=1)
@@ -49,7 +50,7 @@ class EnvConfig(ABC):
     task_seeds: Any = setting(None, identity=False, refines="split")
     max_faults: float = setting(0.1, min=0, max=1, identity=False)  # the share of episodes above which a stage fails
     # And the share of the start policy's first replies that may be cut off.
-    max_cut_off: float = setting(0.9, min=0, max=1, identity=False, added=True)
+    max_cut_off: float = setting(0.9, min=0, max=1, identity=False)
 
     @abstractmethod
     def resolve(self) -> None:
@@ -201,7 +202,7 @@ class ListedConfig(EnvConfig):
 class ForeignConfig(EnvConfig):
     """An environment whose code is someone else's, and may hang."""
 
-    step_timeout: float | None = setting(600.0, above=0, identity=False, added=True)
+    step_timeout: float | None = setting(600.0, above=0, identity=False)
 
     def own_copy(self, task: Task) -> Task:
         return copy.deepcopy(task)

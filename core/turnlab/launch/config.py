@@ -52,8 +52,8 @@ class LauncherConfig:
     account: str | None = None
     qos: str | None = None
     gpus: int = setting(0, min=0)
-    gpu_type: str | None = setting(None, added=True)
-    gpu_memory_gb: float | None = setting(None, above=0, max=1000, added=True)
+    gpu_type: str | None = None
+    gpu_memory_gb: float | None = setting(None, above=0, max=1000)
     nodes: int = setting(1, min=1)
     time: str = "60"
     driver_time: str = "1-00"

@@ -6,10 +6,14 @@ import socket
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 import psutil
 
+from turnlab.launch.submission import Submission
 from turnlab.store.files import read_json, write_json
+
+PLANNED = "stages.txt"  # the ids of all the stages that a command has taken on
 
 
 @contextmanager
@@ -25,6 +29,31 @@ def driving(folder: Path) -> Iterator[None]:
         note.unlink(missing_ok=True)
 
 
+def under_way(store: Path, on_other_hosts: bool = True) -> list[Path]:
+    """List the folders of the commands that are running, or whose SLURM jobs are.
+
+    Whether a driver on another host still runs cannot be known.
+    """
+    tops = [store / "studies", store / "single"]
+    folders = [
+        path.parent for top in tops for path in top.rglob("slurm.json") if Submission(path.parent).is_under_way()
+    ]
+    for path in (path for top in tops for path in top.rglob("driver-*.json")):
+        with suppress(FileNotFoundError):
+            note = read_json(path)
+            if _process_of(note) if note["host"] == socket.gethostname() else on_other_hosts:
+                folders.append(path.parent)
+    return folders
+
+
+def _process_of(note: dict[str, Any]) -> psutil.Process | None:
+    with suppress(psutil.NoSuchProcess):
+        process = psutil.Process(note["pid"])
+        is_same = abs(process.create_time() - note["started"]) < 2  # or else the id has been given to another
+        return process if is_same and process.status() != psutil.STATUS_ZOMBIE else None
+    return None
+
+
 def stop_drivers(folder: Path) -> tuple[int, list[str]]:
     """Returns how many were stopped, and the other hosts that may have some."""
     stopped, elsewhere = [], []
@@ -35,8 +64,7 @@ def stop_drivers(folder: Path) -> tuple[int, list[str]]:
                 elsewhere.append(note["host"])
                 continue
             path.unlink()
-            process = psutil.Process(note["pid"])
-            if abs(process.create_time() - note["started"]) < 2:  # or else the id has been given to another
+            if process := _process_of(note):
                 process.send_signal(signal.SIGINT if note.get("interrupt") else signal.SIGTERM)
                 stopped.append(process)
     psutil.wait_procs(stopped, timeout=5)

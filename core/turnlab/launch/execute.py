@@ -8,7 +8,6 @@ import sys
 import time
 import traceback
 from contextlib import suppress
-from pathlib import Path
 
 from turnlab.launch.failures import explain
 from turnlab.launch.processes import run_together
@@ -16,26 +15,6 @@ from turnlab.launch.resources import needs_of
 from turnlab.rollout import time_limit
 from turnlab.stages import kinds
 from turnlab.store.jobs import CHECKPOINT, LOG, Job
-from turnlab.store.snapshots import provenance
-
-COMPILED = {  # the variables that say where each of these is cached
-    "TURNLAB_CACHE": "turnlab",
-    "TRITON_CACHE_DIR": "triton",
-    "TORCHINDUCTOR_CACHE_DIR": "inductor",
-    "VLLM_CACHE_ROOT": "vllm",
-}
-
-
-def job_variables(code: Path, scratch: Path | None) -> dict[str, str]:
-    """Make a process run a snapshot's code, and keep what it compiles in the scratch folder.
-
-    Caches of downloads stay where they are, since a job is offline and must find what `prepare` fetched.
-    """
-    variables = {"PYTHONPATH": os.pathsep.join(filter(None, [str(code), os.environ.get("PYTHONPATH")]))}
-    for name, folder in COMPILED.items():
-        if scratch and name not in os.environ:
-            variables[name] = str(scratch / "cache" / folder)
-    return variables
 
 
 def execute(job: Job, interactive: bool = False) -> str | None:
@@ -48,12 +27,11 @@ def execute(job: Job, interactive: bool = False) -> str | None:
             for leftover in {*job.files.glob(".*.[0-9]*"), *job.path.glob(".*.[0-9]*")}:  # of a killed process
                 if not leftover.name.startswith(".job.json"):  # which drivers write, without the lock
                     shutil.rmtree(leftover) if leftover.is_dir() else leftover.unlink()
-            if job.spec()["kind"] in ("rl", "sft", "judge"):  # which resume from a checkpoint
-                job.begin(provenance(job))
+            job.begin()
             started = time.monotonic()
             result = run_together(job) if needs_of(job.spec()).processes > 1 else kinds.run(job)
-            job.finish({"seconds": time.monotonic() - started, "provenance": provenance(job)} | result)
-            if (job.spec()["kind"], job.spec().get("keep")) != ("rl", "resumable"):
+            job.finish({"seconds": time.monotonic() - started} | result)
+            if (job.kind, job.spec().keep) != ("rl", "resumable"):
                 (job.files / CHECKPOINT).unlink(missing_ok=True)
         except (Exception, SystemExit, asyncio.CancelledError) as error:  # users' code raises the last two as well
             if interactive and isinstance(error, bdb.BdbQuit):  # `q` at a breakpoint ends the whole command

@@ -9,7 +9,6 @@ from collections.abc import Collection, Iterable
 from contextlib import suppress
 
 from turnlab.launch.config import LauncherConfig
-from turnlab.launch.execute import job_variables
 from turnlab.launch.failures import LESS_MEMORY
 from turnlab.launch.machine import slots
 from turnlab.launch.progress import Progress
@@ -27,7 +26,7 @@ class _Worker:
         if self.process is None or self.process.poll() is not None:
             self.stop()
             self.process = subprocess.Popen(
-                [sys.executable, "-m", "turnlab.study.worker"],
+                [sys.executable, "-m", "turnlab.launch.worker"],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 bufsize=0,
@@ -63,7 +62,7 @@ class _Worker:
 class LocalLauncher:
     def __init__(self, workspace: Workspace, config: LauncherConfig, processes: int = 1, verbose: bool = False) -> None:
         self.schedule = Schedule(workspace)
-        shared = config.variables() | job_variables(workspace.code, workspace.scratch)
+        shared = config.variables() | workspace.job_variables()
         self.workers = [_Worker(shared | own) for own in slots(config, processes)]
         self.capacity = len(self.workers)
         self.running: dict[_Worker, Stage] = {}

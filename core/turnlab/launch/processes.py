@@ -28,7 +28,7 @@ def run_together(job: Job) -> dict[str, Any]:
     """The first process to fail ends the others, and gives the cause."""
     count = needs_of(job.spec()).processes
     with tempfile.TemporaryDirectory(dir=job.path, prefix=f".world.{os.getpid()}.") as meeting:
-        command = [sys.executable, "-m", "turnlab.study.ranks", str(job.path), meeting]
+        command = [sys.executable, "-m", "turnlab.launch.ranks", str(job.path), meeting]
         starts: list[tuple[list[str], dict[str, str]]]
         if SRUN in os.environ:
             cores = f"--cpus-per-task={os.environ.get('SLURM_CPUS_PER_TASK', 1)}"

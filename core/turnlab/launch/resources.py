@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from turnlab.launch.config import MEMORY_OPTIONS, LauncherConfig
+from turnlab.store.spec import Spec
 
 ANY_RESOURCE = re.compile(r"gres|gpu|tres|constraint|exclusive|mem|cpus|ntasks|nodes|nodelist|time|begin")
 OF_GPU_NODES = re.compile(r"gpu|tres|constraint|exclusive|nodelist")
@@ -17,12 +18,10 @@ class Needs:
     model: bool = True  # or else a GPU would sit idle
 
 
-def needs_of(spec: dict[str, Any]) -> Needs:
-    scripted = spec["kind"] in ("tasks", "recordings") or "noise" in spec["args"]
-    at_endpoint = "asked" in spec["args"] and "judge" not in spec["config"]
-    # A warm start has the number beside its config, since it is no part of its id.
-    processes = spec.get("processes") or spec["config"].get("train", {}).get("processes", 1)
-    return Needs(int(processes), not (scripted or at_endpoint))
+def needs_of(spec: Spec) -> Needs:
+    scripted = spec.kind in ("tasks", "recordings") or "noise" in spec.args
+    at_endpoint = "asked" in spec.args and "judge" not in spec.config
+    return Needs(max(spec.processes, spec.config.get("train", {}).get("processes", 1)), not (scripted or at_endpoint))
 
 
 def sbatch_options(config: LauncherConfig, needs: Needs | None) -> dict[str, Any]:

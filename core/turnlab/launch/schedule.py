@@ -1,19 +1,29 @@
 """What is left to run, and what may start now. Every launcher follows it."""
 
 import dataclasses
-import shutil
+import json
+import os
+import sys
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
+from turnlab.dependencies import COMMAND_VARIABLES, command_variables
 from turnlab.stages.chats import fingerprint, read_chats
 from turnlab.stages.graph import Stage
-from turnlab.store import snapshots
 from turnlab.store.files import write_lines
-from turnlab.store.jobs import CHECKPOINT, KEPT, Job
+from turnlab.store.jobs import Job
+from turnlab.usercode import IMPORT_PATH
 
 KEEP = ("none", "final", "resumable")
+COMPILED = {  # the variables that say where each of these is cached
+    "TURNLAB_CACHE": "turnlab",
+    "TRITON_CACHE_DIR": "triton",
+    "TORCHINDUCTOR_CACHE_DIR": "inductor",
+    "VLLM_CACHE_ROOT": "vllm",
+}
 
 
 @dataclass(frozen=True)
@@ -25,19 +35,35 @@ class Workspace:
     scratch: Path | None = None
     keep: str = "final"
     max_hours: float | None = None
+    # What the command could import, and the versions of its environment variables.
+    import_path: list[str] = field(default_factory=lambda: [str(Path(place).absolute()) for place in sys.path])
+    command_variables: dict[str, str] = field(default_factory=command_variables)
 
     def job(self, stage: str) -> Job:
         return Job(self.root / stage)
 
+    def job_variables(self) -> dict[str, str]:
+        """Make a process run the snapshot's code, and keep what it compiles in the scratch folder.
 
-def needed(
-    stages: Iterable[Stage], root: Path, wanted: Collection[str] = (), redone: Collection[str] = ()
-) -> list[Stage]:
-    """Stages that are not done or are to be `redone`, and done ones whose lost output those, or `wanted`, need."""
+        Caches of downloads stay where they are, since a job is offline and must find what `prepare` fetched.
+        """
+        variables = {
+            "PYTHONPATH": os.pathsep.join(filter(None, [str(self.code), os.environ.get("PYTHONPATH")])),
+            IMPORT_PATH: os.pathsep.join(self.import_path),
+            COMMAND_VARIABLES: json.dumps(self.command_variables),
+        }
+        for name, folder in COMPILED.items():
+            if self.scratch and name not in os.environ:
+                variables[name] = str(self.scratch / "cache" / folder)
+        return variables
+
+
+def needed(stages: Iterable[Stage], root: Path, wanted: Collection[str] = ()) -> list[Stage]:
+    """List the stages that are not done, and the done ones whose lost output those, or `wanted`, need."""
     inputs, found = set(wanted), []
     for stage in reversed(list(stages)):
         job = Job(root / stage.id)
-        if stage.id in redone or not (job.available if stage.id in inputs else job.done):
+        if not (job.available if stage.id in inputs else job.done):
             found.append(stage)
             inputs.update(stage.parents)
     return found[::-1]
@@ -72,16 +98,16 @@ class Schedule:
 
     def _with_stored_data(self, stage: Stage) -> Stage:
         """Jobs read a copy of the user's demonstrations, which may be edited while the study waits."""
-        if stage.kind != "sft" or "data" not in stage.spec["args"]:
+        if stage.kind != "sft" or "data" not in stage.spec.args:
             return stage
-        sft, planned = stage.spec["config"]["sft"], stage.spec["args"]["data"]
+        sft, planned = stage.spec.config["sft"], stage.spec.args["data"]
         copy = (self.workspace.scratch or self.workspace.root) / "data" / f"{planned[:16]}.jsonl"
         if not copy.exists():
             if fingerprint(chats := read_chats(Path(sft["data"]))) != planned:
                 return stage  # its job will say so
             write_lines(copy, ({"messages": chat} for chat in chats))
-        config = stage.spec["config"] | {"sft": sft | {"data": str(copy)}}
-        return dataclasses.replace(stage, spec=stage.spec | {"config": config})
+        config = stage.spec.config | {"sft": sft | {"data": str(copy)}}
+        return dataclasses.replace(stage, spec=dataclasses.replace(stage.spec, config=config))
 
     @property
     def over_budget(self) -> bool:
@@ -105,23 +131,17 @@ class Schedule:
     def start(self, stage: Stage) -> Job:
         """Write the stage's folder, which is all that its job is given."""
         scratch = self.workspace.scratch if stage.kind != "eval" else None  # an evaluation's episodes are results
-        terms = {"scratch": scratch and str(scratch), "keep": self.workspace.keep}
+        terms: dict[str, Any] = {"scratch": scratch and str(scratch), "keep": self.workspace.keep}
         job = self.workspace.job(stage.id)
-        job.submit(stage.spec | terms | self._shorter_run(stage))
+        job.submit(dataclasses.replace(stage.spec, **terms, shorter_runs=self._shorter_runs(stage)))
         self.waiting.pop(stage.id, None)
         return job
 
-    def _shorter_run(self, stage: Stage) -> dict[str, str]:
-        """The longest kept checkpoint of this same run and code with fewer updates, to carry on from."""
-        if stage.kind != "rl":
-            return {}
-        updates = stage.spec["config"]["train"]["updates"]
-        notes = (self.workspace.root / "resumable" / stage.spec["family"]).glob("*")
+    def _shorter_runs(self, stage: Stage) -> list[str]:
+        """List the versions of this run with fewer updates that have kept their checkpoints, the longest first."""
+        notes = (note for name in stage.spec.families for note in (self.workspace.root / "resumable" / name).glob("*"))
         runs = sorted((int(count), name) for count, _, name in (note.name.partition(".") for note in notes))
-        jobs, code = [self.workspace.job(name) for count, name in runs if count < updates], self.workspace.code
-        alike = [job for job in jobs if not snapshots.stored(code).changes(job.provenance() or {}, self.workspace.root)]
-        paths = [job.files / CHECKPOINT for job in alike]
-        return next(({"resume_from": str(path)} for path in paths[::-1] if path.exists()), {})
+        return [name for count, name in runs[::-1] if count < stage.spec.config["train"]["updates"]]
 
     def finished(self, stage: Stage) -> None:
         self.unfinished.discard(stage.id)
@@ -134,14 +154,13 @@ class Schedule:
             stage, job = self.stages[name], self.workspace.job(name)
             if stage.kind not in ("sft", "rl") or not job.done:
                 continue
-            if self.workspace.keep == "resumable" and stage.kind == "rl":
-                note = self.workspace.root / "resumable" / stage.spec["family"]
+            if self.workspace.keep == "resumable" and stage.spec.families:
+                note = self.workspace.root / "resumable" / stage.spec.families[0]
                 note.mkdir(parents=True, exist_ok=True)
-                (note / f"{stage.spec['config']['train']['updates']}.{name}").touch()
-            # Weights that an earlier command asked to keep are not this one's to delete.
-            elif job.spec().get("keep") == "none" and name not in self.wanted and self._served(name):
-                for weights in (job.output, job.files / KEPT):
-                    shutil.rmtree(weights, ignore_errors=True)
+                (note / f"{stage.spec.config['train']['updates']}.{name}").touch()
+            # Weights that an earlier command kept may be another study's too, which `clean.drop_weights` finds out.
+            elif job.spec().keep == "none" and job.output.exists() and name not in self.wanted and self._served(name):
+                job.delete_weights()
 
     def _served(self, stage: str) -> bool:
         return all(

@@ -8,6 +8,10 @@ the others: it advances too, and at last writes the report. So the study needs n
 from __future__ import annotations
 
 import dataclasses
+import os
+import shutil
+import signal
+import time
 from collections import defaultdict
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
@@ -17,15 +21,18 @@ from typing import Any
 
 from filelock import FileLock
 
+from turnlab.analysis.manifest import Manifest
 from turnlab.launch import sbatch
 from turnlab.launch.config import LauncherConfig
-from turnlab.launch.execute import job_variables
+from turnlab.launch.execute import execute_with_log
+from turnlab.launch.processes import SRUN
 from turnlab.launch.resources import needs_of
 from turnlab.launch.schedule import Schedule, Workspace
-from turnlab.settings import InputError, stored
+from turnlab.settings import InputError
 from turnlab.stages.graph import Stage
 from turnlab.store.files import read_json, write_json
 from turnlab.store.jobs import CHECKPOINT, STOP
+from turnlab.store.spec import Spec
 
 SHARDS_TO_A_JOB = 10  # task sets and demonstrations take seconds each
 
@@ -70,9 +77,8 @@ class Submission:
     def describe(self, schedule: Schedule, config: LauncherConfig, retry: Collection[str], first: bool) -> None:
         """Say what is to be run, and how. The stages in `retry` get a fresh start if they failed before."""
         workspace = {key: str(v) if isinstance(v, Path) else v for key, v in vars(schedule.workspace).items()}
-        stages = [vars(stage) for stage in schedule.stages.values()]
-        terms = stored(dataclasses.replace(config, gpu_memory_gb=None))  # which only `plan` reads
-        order = {"workspace": workspace, "launcher": terms, "stages": stages, "wanted": sorted(schedule.wanted)}
+        stages = [vars(stage) | {"spec": vars(stage.spec)} for stage in schedule.stages.values()]
+        order = {"workspace": workspace, "launcher": vars(config), "stages": stages, "wanted": sorted(schedule.wanted)}
         with self._locked() as state:
             if retry:
                 self._reap(state, schedule, config)  # so that an old job's end is not held against this command
@@ -87,14 +93,18 @@ class Submission:
         order = read_json(self.folder / "order.json")
         paths = {key: Path(path) for key in ("root", "code", "scratch") if (path := order["workspace"][key])}
         schedule = Schedule(Workspace(**order["workspace"] | paths))
-        schedule.add((Stage(**stage) for stage in order["stages"]), order["wanted"])
+        schedule.add((Stage(**stage | {"spec": Spec(**stage["spec"])}) for stage in order["stages"]), order["wanted"])
         return schedule, LauncherConfig(**order["launcher"])
 
     def code_in_use(self) -> Path | None:
         """The snapshot of a study that is still under way."""
-        state, queue = self.state(), sbatch.states()
-        under_way = any(sbatch.alive(queue.get(name)) for name in (*state.jobs, state.steward or ""))
-        return Path(read_json(self.folder / "order.json")["workspace"]["code"]) if under_way else None
+        is_ordered = self.is_under_way() and (self.folder / "order.json").exists()
+        return Path(read_json(self.folder / "order.json")["workspace"]["code"]) if is_ordered else None
+
+    def is_under_way(self) -> bool:
+        state = self.state()
+        jobs = list(filter(None, [*state.jobs, state.steward]))
+        return bool(jobs and shutil.which("squeue")) and any(map(sbatch.alive, map(sbatch.states().get, jobs)))
 
     def advance(self) -> set[str]:
         """Returns the stages that may yet finish."""
@@ -158,11 +168,9 @@ class Submission:
         )
 
     def _submit_ready(self, state: SubmissionState, schedule: Schedule, config: LauncherConfig) -> None:
-        from turnlab.study.submission import steward, work  # which import this module
-
         others = [name for name in state.jobs if name != sbatch.own_job()]
         batches = _batches(schedule, config.pack)[: max(0, config.array_limit - len(others))]
-        variables = config.variables() | job_variables(schedule.workspace.code, schedule.workspace.scratch)
+        variables = config.variables() | schedule.workspace.job_variables()
         terms: dict[str, Any] = {"folder": self.logs, "config": config, "variables": variables}
         name, size = f"turnlab-{self.folder.parent.name}-{self.folder.name}", sbatch.max_array_size()
         try:
@@ -258,3 +266,37 @@ def _batches(schedule: Schedule, pack: int) -> list[list[Stage]]:
         for (_, size), alike in sorted(chains.items())
         for start in range(0, len(alike), size)
     ]
+
+
+def _obey_slurm() -> None:
+    """submitit ignores SIGTERM. Checkpoints are on disk already, so a job may as well end at once."""
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+
+
+def work(argument: tuple[str, list[str]]) -> None:
+    """The body of a SLURM job. After a requeue it starts again here, and finds its checkpoint."""
+    _obey_slurm()
+    os.environ[SRUN] = "1"
+    submission, output = Submission(Path(argument[0])), os.dup(1)
+    schedule, _ = submission.order()
+    for name in argument[1]:
+        stage = schedule.stages.get(name)
+        due = stage and name in schedule.unfinished and schedule.unfinished.isdisjoint(stage.parents)
+        if stage and due and not schedule.over_budget and not execute_with_log(schedule.workspace.job(name)):
+            schedule.finished(stage)
+    os.dup2(output, 1)
+    os.dup2(output, 2)
+    with suppress(sbatch.Unreachable):
+        submission.advance()
+
+
+def steward(folder: str) -> None:
+    _obey_slurm()
+    submission = Submission(Path(folder))
+    while True:
+        with suppress(sbatch.Unreachable):
+            if not (left := submission.advance()) or submission.state().steward:
+                break
+        time.sleep(10)  # no room for a successor yet, or no answer
+    if not left and not submission.state().cancelled and (submission.folder / "manifest.json").exists():
+        Manifest.load(submission.folder / "manifest.json").report()

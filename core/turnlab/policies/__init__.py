@@ -36,33 +36,33 @@ class PolicyConfig:
     name: str = setting("tiny", identity=False)  # the contents of the weights go into ids instead
     revision: str | None = setting(None, identity=False)
     max_new_tokens: int = setting(32, min=1)
-    batch_tokens: int = setting(16_384, min=1)
+    batch_tokens: int = setting(16_384, min=1, identity=False)
     batch_episodes: int = setting(128, min=1)
-    dtype: str = setting("float32", choices=("float32", "bfloat16"), legacy="float32")
+    dtype: str = setting("float32", choices=("float32", "bfloat16"))
     device: str | None = setting(None, choices=("cpu", "cuda", "mps"), identity=False)
-    lora_rank: int | None = setting(None, min=1, max=512, legacy=None)
-    lora_alpha: float | None = setting(None, above=0, legacy=None)
-    gradient_checkpointing: bool = setting(False, legacy=False)
-    vision: bool = setting(False, legacy=False)
-    image_tiles: bool | None = setting(None, legacy=None)
+    lora_rank: int | None = setting(None, min=1, max=512)
+    lora_alpha: float | None = setting(None, above=0)
+    gradient_checkpointing: bool = False
+    vision: bool = False
+    image_tiles: bool | None = None
 
 
 @dataclass
 class ContextConfig:
     k: int | None = setting(None, min=1)
-    max_tokens: int | None = setting(None, min=16, legacy=None)
-    reasoning: bool = setting(True, legacy=True)
-    actions: bool = setting(True, legacy=True)
-    feedback: bool = setting(True, legacy=True)
-    thinking: bool | None = setting(None, legacy=None)
-    native_tools: bool | None = setting(None, legacy=None, added=True)  # by default, wherever the model has a form
+    max_tokens: int | None = setting(None, min=16)
+    reasoning: bool = True
+    actions: bool = True
+    feedback: bool = True
+    thinking: bool | None = None
+    native_tools: bool | None = None  # by default, wherever the model has a form
 
 
 @dataclass
 class SamplerConfig:
-    name: str = setting("transformers", choices=("transformers", "vllm"), legacy="transformers")
-    memory_share: float | None = setting(None, above=0, max=1, identity=False, added=True)
-    ratio_cap: float = setting(2.0, min=1, legacy=2.0)
+    name: str = setting("transformers", choices=("transformers", "vllm"))
+    memory_share: float | None = setting(None, above=0, max=1, identity=False)
+    ratio_cap: float = setting(2.0, min=1)
 
 
 @dataclass

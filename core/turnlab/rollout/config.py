@@ -13,8 +13,8 @@ from turnlab.userfiles import DataPath
 class EvalConfig:
     tasks: int = setting(200, min=1, identity=False)  # the tasks themselves go into ids
     temperature: float = setting(0.4, min=0)
-    attempts: int = setting(1, min=1, legacy=1)
-    weights: str = setting("last", legacy="last", added=True)  # or best, or an update
+    attempts: int = setting(1, min=1)
+    weights: str = "last"  # or best, or an update
 
 
 @dataclass
@@ -23,7 +23,7 @@ class JudgeConfig(AuxModelConfig):
     explain: bool = False
     screenshots: int = setting(3, min=0)
     hide: str | None = None
-    control: bool | None = setting(None, legacy=None, added=True)  # by default, where a policy seems to address it
+    control: bool | None = None  # by default, where a policy seems to address it
     # The rest are for training it.
     tasks: int = setting(0, min=0, identity=False)  # the episodes themselves go into ids
     attempts: int = setting(1, min=1, identity=False)
@@ -31,8 +31,8 @@ class JudgeConfig(AuxModelConfig):
     epochs: int = setting(3, min=0)
     lr: float = setting(1e-4, above=0)
     batch_size: int = setting(16, min=1)
-    lora_rank: int | None = setting(None, min=1, max=512, legacy=None, added=True)
-    swap_goals: bool = setting(False, legacy=False)
+    lora_rank: int | None = setting(None, min=1, max=512)
+    swap_goals: bool = False
 
     @property
     def writes(self) -> bool:

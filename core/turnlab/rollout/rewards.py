@@ -30,11 +30,11 @@ ROUNDING = 1e-6  # by which progress may pass its ends
 class RewardConfig:
     density: str = setting("sparse", choices=(*DENSITIES, "native"))
     shuffle: bool = False
-    format_penalty: float = setting(0.0, min=0, legacy=0.0)
-    source: str = setting("env", choices=("env", "judge"), legacy="env")  # of the word on whether an episode won
-    function: str | None = setting(None, legacy=None)
-    overlong_buffer: float | None = setting(None, min=0, max=1, legacy=None, added=True)  # a share of the limit
-    overlong_limit: int | None = setting(None, min=1, legacy=None, added=True)  # an episode's action tokens
+    format_penalty: float = setting(0.0, min=0)
+    source: str = setting("env", choices=("env", "judge"))  # of the word on whether an episode won
+    function: str | None = None
+    overlong_buffer: float | None = setting(None, min=0, max=1)  # a share of the limit
+    overlong_limit: int | None = setting(None, min=1)  # an episode's action tokens
 
     def needs(self) -> str | None:
         """What the environment must report."""

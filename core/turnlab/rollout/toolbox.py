@@ -11,6 +11,7 @@ from pathlib import PurePath
 from typing import Any
 from uuid import UUID
 
+from turnlab import watching
 from turnlab.calls import MalformedCall, Schema, ToolCall, checked_schema, read_calls
 from turnlab.notices import flag
 from turnlab.settings import InputError, is_number
@@ -45,6 +46,7 @@ def _described(function: Callable[..., Any]) -> Schema:
     """Just as `apply_chat_template` would describe it."""
     from transformers.utils import get_json_schema
 
+    watching.note_tool(function)
     try:
         schema: Schema = get_json_schema(function)
     except Exception as error:  # it has exceptions of its own for docstrings and type hints

@@ -93,8 +93,8 @@ def assemble(stage: Inputs, policy: TrainablePolicy, checkpoint: Path) -> Run:
 
 def _trackers(stage: Inputs) -> list[Any]:
     config, spec = stage.config, stage.spec
-    read = {name: values for name, values in config.sections().items() if name in spec["config"]}
-    labels = trackers.Labels(spec.get("study"), spec.get("arm") or config.algo.name, stage.args["seed"], read)
+    read = {name: values for name, values in config.sections().items() if name in spec.config}
+    labels = trackers.Labels(spec.study, spec.arm or config.algo.name, stage.args["seed"], read)
     wandb = (
         [partial(trackers.weights_and_biases, labels=labels, project=config.train.wandb)] if config.train.wandb else []
     )

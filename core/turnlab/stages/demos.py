@@ -7,12 +7,13 @@ from turnlab.envs.base import EnvConfig
 from turnlab.recipes.tiny.config import PLAY_NOISE
 from turnlab.stages.graph import Graph
 from turnlab.stages.tasks import add_tasks
+from turnlab.store.spec import Arguments
 
 
 def add_demos(graph: Graph, env: EnvConfig, seeds: Sequence[int], play: str = "expert", attempts: int = 1) -> list[str]:
     if seeds and play != "aimless":
         env.require("expert")
-    args = {"noise": PLAY_NOISE[play], "seed": 0}
+    args: Arguments = {"noise": PLAY_NOISE[play], "seed": 0}
     sections = {"env": env} | ({"eval": {"attempts": attempts}} if attempts > 1 else {})
     return [
         graph.add("demos", sections, args, f"{play} play", graph.stages[tasks].size * attempts / 5, tasks=[tasks])

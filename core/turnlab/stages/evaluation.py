@@ -16,6 +16,7 @@ from turnlab.stages.tasks import add_tasks
 from turnlab.store.files import write_lines
 from turnlab.store.jobs import PROMPTS, Job
 from turnlab.store.rollouts import packed
+from turnlab.store.spec import Arguments
 from turnlab.types import End, Episode, Policy
 
 
@@ -29,7 +30,7 @@ def add_evaluation(
     if config.train.lockstep is not None:
         sections["train"] = {"lockstep": config.train.lockstep}
     sections["policy"] = policy_with(config.policy, "max_new_tokens", "batch_episodes")
-    args = {"seed": seed} | graph.policy_args(config, model)
+    args: Arguments = {"seed": seed, **graph.policy_args(config, model)}
     parents = {"model": model, "tasks": add_tasks(graph, config.env, seeds)}
     if config.env.supports("submissions"):
         sections["judge"], parents["judge"] = config.judge, add_judge(graph, config)

@@ -1,7 +1,8 @@
 """The graph of stages behind a run: task sets → demonstrations → warm start → RL → evaluations.
 
-A stage's id hashes the settings that it reads, its parents' ids, and the contents of base weights and data. It never
-hashes a study's name, the launcher or a path, so whatever two runs have in common is done once.
+A stage's key hashes those of its settings that are not at their defaults, its parents' keys, and the contents of base
+weights and data. So a new setting changes no key. It never hashes a study's name, the launcher or a path, so whatever
+two runs have in common is done once. `study.cache` finds the folder that holds a key's result for today's code.
 """
 
 from __future__ import annotations
@@ -9,18 +10,19 @@ from __future__ import annotations
 import hashlib
 import json
 import time
-from collections.abc import Callable, Hashable
-from dataclasses import dataclass
-from functools import cache
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import asdict, dataclass, replace
+from functools import cache, cached_property
 from typing import Any, TypeVar
 
 from turnlab.config.run import RunConfig
 from turnlab.policies import SCRIPTED_NOISE, AuxModelConfig, PolicyConfig
 from turnlab.policies.weights import SHIPPED, can_see, locate, model_files
 from turnlab.recipes.wge.networks import NETWORKS, network_in
-from turnlab.settings import InputError, identity, stored
+from turnlab.settings import InputError, defaults_of, identity
 from turnlab.store.files import sha256
-from turnlab.store.overlap import HELD_OUT
+from turnlab.store.spec import HELD_OUT, Arguments, Spec
+from turnlab.usercode import is_reference
 from turnlab.userfiles import DataPath
 
 Value = TypeVar("Value")
@@ -28,8 +30,8 @@ Value = TypeVar("Value")
 
 @dataclass(frozen=True)
 class Stage:
-    id: str
-    spec: dict[str, Any]  # becomes job.json
+    id: str  # its key, until the graph has been placed in a store; then the name of its folder
+    spec: Spec
     label: str
     size: float  # a guess at its seconds, which the launcher corrects as stages of its kind finish
     arm: str = ""  # the first that needs it
@@ -37,23 +39,38 @@ class Stage:
 
     @property
     def kind(self) -> str:
-        return str(self.spec["kind"])
-
-    @property
-    def held_out(self) -> list[str]:
-        return list(self.spec["parents"].get(HELD_OUT, []))
+        return self.spec.kind
 
     @property
     def parents(self) -> list[str]:
-        return [parent for parents in self.spec["parents"].values() for parent in parents]
+        return [parent for parents in self.spec.parents.values() for parent in parents]
+
+
+@dataclass(frozen=True, eq=False)
+class Section:
+    """The settings of one section that a stage reads."""
+
+    config: Any  # a config, or a dictionary of just those of its fields that the stage reads
+    stored: dict[str, Any]  # all of them, for job.json
+    values: dict[str, Any]  # those that can change a result, with a hash of its contents in place of a file's name
+    defaults: dict[str, Any]  # those of them that are at their defaults, and so are no part of the key
+
+    @classmethod
+    def of(cls, config: Any, defaults: dict[str, Any]) -> Section:
+        stored, values = (config, config) if isinstance(config, dict) else (asdict(config), identity(config))
+        values = {name: value.digest() if isinstance(value, DataPath) else value for name, value in values.items()}
+        usual = {name: value for name, value in values.items() if value == defaults.get(name, ...)}
+        # A name is the default of the class that it picks.
+        usual = {name: value for name, value in usual.items() if name != "name" and not is_reference(value)}
+        return cls(config, stored, values, usual)
+
+    @cached_property
+    def hashed(self) -> dict[str, Any]:
+        return {name: value for name, value in self.values.items() if name not in self.defaults}
 
 
 def _digest(facts: Any) -> str:
     return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()[:16]
-
-
-def _by_contents(values: dict[str, Any]) -> dict[str, Any]:
-    return {name: value.digest() if isinstance(value, DataPath) else value for name, value in values.items()}
 
 
 def policy_with(policy: PolicyConfig, *names: str) -> PolicyConfig:
@@ -69,53 +86,60 @@ policy_config = cache(PolicyConfig)  # one object for equal settings, whose form
 class Graph:
     """Stages in an order that can be run. Each kind's `add_...` function adds what is missing, and returns ids."""
 
-    def __init__(self, download: bool = True, is_stored: Callable[[str], bool] = lambda stage: False) -> None:
+    def __init__(self, download: bool = True, measures_memory: bool = False) -> None:
+        """A pilot `measures_memory`, so its runs differ by policy.batch_tokens, which changes no result."""
         self.stages: dict[str, Stage] = {}
+        self.sections: dict[str, dict[str, Section]] = {}  # by key
         self.arm, self.later_seed = "", False  # what the stages being added are for
         self.held_out: list[str] = []  # the stages with that arm's validation and test tasks
-        self._download, self._is_stored = download, is_stored
+        self._download, self._measures_memory = download, measures_memory
         self._known: dict[Hashable, Any] = {}
         self._held: list[object] = []
 
     def add(
-        self, kind: str, sections: dict[str, Any], args: dict[str, Any], label: str, size: float, **parents: list[str]
+        self, kind: str, configs: dict[str, Any], args: Arguments, label: str, size: float, **parents: list[str]
     ) -> str:
-        """A section is a config, or a dictionary of just those of its fields that the stage reads."""
-        forms = {name: self._forms(part) for name, part in sections.items()}
-        hashed = {name: form for name, (form, _) in forms.items() if form}  # a new section is empty at its old values
-        given = {name: form for name, (_, form) in forms.items()}
-        parents = {role: ids for role, ids in parents.items() if ids}
+        """Add a stage, unless it is there, and return its key. `configs` are by section."""
+        sections = {name: self._section(config) for name, config in configs.items()}
+        hashed = {name: section.hashed for name, section in sections.items() if section.hashed}
+        if self._measures_memory and kind == "rl":
+            hashed["pilot"] = {"batch_tokens": configs["policy"].batch_tokens}
+        parents = {role: keys for role, keys in parents.items() if keys}
         facts = [{name: value for name, value in args.items() if not name.endswith("_folder")}, parents]
-        name = f"{kind}-{_digest([hashed, *facts])}"
-        if kind == "rl" and not self._is_stored(name):
-            # policy.batch_tokens changes only the rounding, so finished runs stand when it is lowered for another.
-            # Only a run that is stored already has it in its id.
-            hashed["policy"] = hashed["policy"] | {"batch_tokens": PolicyConfig.batch_tokens}
-            name = f"{kind}-{_digest([hashed, *facts])}"
-        spec = {"kind": kind, "config": given, "args": args, "parents": parents}
+        if (key := f"{kind}-{_digest([kind, hashed, *facts])}") in self.stages:
+            return key
+        spec = Spec(kind, {name: section.stored for name, section in sections.items()}, args, parents)
         if kind in ("sft", "rl") and self.held_out and (parents.keys() & {"tasks", "demos"} or "data" in args):
-            # These are not in its id, so a new test set trains nothing again. A report leaves out what that repeats.
-            spec["parents"] = parents | {HELD_OUT: self.held_out}
-        if kind == "rl":
-            # Runs that differ only in length: a longer one can carry on from a shorter one, unless the rate decays
-            # towards the end, which makes their first updates differ too.
-            decays = "algo" in sections and sections["algo"].lr_schedule != "constant"
-            is_stale = sections["train"].max_staleness  # a shorter run has not played the batch after its last
-            any_length = {} if decays or is_stale else {"train": hashed["train"] | {"updates": 0}}
-            spec["family"] = _digest([hashed | any_length, *facts])
-        return self.stages.setdefault(name, Stage(name, spec, label, size, self.arm, self.later_seed)).id
+            # These are not in its key, so a new test set trains nothing again. A report leaves out what that repeats.
+            spec.parents = parents | {HELD_OUT: self.held_out}
+        # A longer run can carry on from a shorter one, unless the rate decays towards the end, which makes their
+        # first updates differ too; or the shorter one has not played the batch after its last.
+        if "algo" in configs and configs["algo"].lr_schedule == "constant" and not configs["train"].max_staleness:
+            spec.families = [_digest([hashed | {"train": hashed.get("train", {}) | {"updates": 0}}, *facts])]
+        self.stages[key], self.sections[key] = Stage(key, spec, label, size, self.arm, self.later_seed), sections
+        return key
 
     def spread(self, stage: str, processes: int) -> None:
-        """Have it sharded over that many. Its batches and their gradients stay the same, and so does its id."""
+        """Shard a stage over that many processes. Its batches and gradients stay the same, and so does its key."""
         spec = self.stages[stage].spec
-        if processes > spec.get("processes", 1):
-            spec["processes"] = processes
+        spec.processes = max(spec.processes, processes)
 
-    def _forms(self, part: Any) -> tuple[dict[str, Any], dict[str, Any]]:
-        """A section as it is hashed, and as it is stored."""
-        if isinstance(part, dict):
-            return _by_contents(part), part
-        return self.once_for(part, lambda: (_by_contents(identity(part)), stored(part)))
+    def _section(self, config: Any) -> Section:
+        if isinstance(config, Section):
+            return config
+        if isinstance(config, dict):
+            return Section.of(config, {})
+        return self.once_for(config, lambda: Section.of(config, defaults_of(config)))
+
+    def place(self, folders: Mapping[str, str]) -> None:
+        """Name each stage by its folder, which is given for each key."""
+
+        def placed(stage: Stage) -> Stage:
+            parents = {role: [folders[key] for key in keys] for role, keys in stage.spec.parents.items()}
+            return replace(stage, id=folders[stage.id], spec=replace(stage.spec, parents=parents))
+
+        if any(key != folder for key, folder in folders.items()):
+            self.stages = {folders[key]: placed(stage) for key, stage in self.stages.items()}
 
     def once(self, key: Hashable, work_out: Callable[[], Value]) -> Value:
         """Thousands of runs share a few configs, task sets and files, so what follows from those is remembered."""
@@ -134,9 +158,9 @@ class Graph:
 
     def is_adapter(self, stage: str) -> bool:
         spec = self.stages[stage].spec
-        return bool(spec["config"]["policy"]["lora_rank"] if spec["kind"] == "rl" else spec["args"].get("adapter"))
+        return bool(spec.config["policy"]["lora_rank"] if spec.kind == "rl" else spec.args.get("adapter"))
 
-    def policy_args(self, config: RunConfig, model: list[str]) -> dict[str, Any]:
+    def policy_args(self, config: RunConfig, model: list[str]) -> Arguments:
         """The arguments that name the base model, unless an earlier stage provides the weights."""
         name = config.policy.name
         if model and not self.is_adapter(model[0]):
@@ -150,12 +174,12 @@ class Graph:
             return {"noise": SCRIPTED_NOISE[name]}
         return self._weights_args("base", name, config.policy.revision, config.policy.vision)
 
-    def aux_model_args(self, role: str, config: AuxModelConfig) -> dict[str, Any]:
+    def aux_model_args(self, role: str, config: AuxModelConfig) -> Arguments:
         """An endpoint is taken to keep the same weights under a model's name."""
         return self._weights_args(role, config.name) if config.name and config.name != "endpoint" else {}
 
-    def _weights_args(self, role: str, name: str, revision: str | None = None, vision: bool = False) -> dict[str, Any]:
-        def by_contents() -> dict[str, Any]:
+    def _weights_args(self, role: str, name: str, revision: str | None = None, vision: bool = False) -> Arguments:
+        def by_contents() -> Any:
             folder = locate(name, self._download, revision, "policy" if role == "base" else role)
             if vision and folder and not can_see(folder) and not network_in(folder):
                 raise InputError(
@@ -165,4 +189,5 @@ class Graph:
             where = name if name in SHIPPED else str(folder)  # a job takes those from its snapshot
             return {role: sha256(model_files(folder)) if folder else name, f"{role}_folder": where}
 
-        return self.once(("weights", role, name, revision, vision), by_contents)
+        args: Arguments = self.once(("weights", role, name, revision, vision), by_contents)
+        return args

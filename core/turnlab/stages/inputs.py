@@ -8,6 +8,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from turnlab import watching
 from turnlab.config.run import RunConfig
 from turnlab.notices import flag
 from turnlab.policies.aux_model import AuxModel
@@ -17,9 +18,12 @@ from turnlab.recipes.wge.networks import network_in
 from turnlab.rollout.judge import Judge
 from turnlab.settings import InputError
 from turnlab.stages.chats import fingerprint, read_chats
+from turnlab.store import snapshots
 from turnlab.store.files import read_lines, sha256, write_json
 from turnlab.store.jobs import CHECKPOINT, SKIPPED, VERDICTS, Job
-from turnlab.store.overlap import HELD_OUT, Overlap, fingerprint_of, skipped_by
+from turnlab.store.origin import Origin
+from turnlab.store.overlap import Overlap, fingerprint_of, skipped_by
+from turnlab.store.spec import HELD_OUT
 from turnlab.types import Chat, Task, TrainablePolicy
 from turnlab.world import World
 
@@ -33,8 +37,15 @@ StageResult = dict[str, Any]  # what a stage reports; it becomes done.json
 class Inputs:
     def __init__(self, job: Job, world: World, cleanup: ExitStack) -> None:
         self.job, self.world, self.cleanup, self.spec = job, world, cleanup, job.spec()
-        self.config, self.args = RunConfig.from_sections(self.spec["config"]), self.spec["args"]
+        self.config, self.args = RunConfig.from_sections(self.spec.config), self.spec.args
         cleanup.callback(self.config.env.shutdown)
+        watching.note_packages(self.config.env.packages if "env" in self.spec.config else ())
+
+    def note_origin(self) -> None:
+        """Record all that the stage has depended on so far."""
+        if self.world.is_main:
+            edits = snapshots.as_dependencies(snapshots.own_edits())
+            self.job.note_origin(Origin.of(watching.versions_so_far() | edits))
 
     def tasks(self, role: str) -> list[Task]:
         return [Task(**row) for parent in self.job.parents(role) for row in read_lines(parent.output)]
@@ -130,8 +141,8 @@ class Inputs:
         return policy
 
     def _base(self, role: str) -> Path:
-        folder = SHIPPED.get(where := self.args[f"{role}_folder"]) or Path(where)
-        require_unchanged(folder, sha256(model_files(folder)), self.args[role])
+        folder = SHIPPED.get(where := self.spec.folders()[role]) or Path(where)
+        require_unchanged(folder, sha256(model_files(folder)), str(self.args.get(role)))
         return folder
 
     def aux_model(self, role: str, train: bool = False) -> AuxModel | None:

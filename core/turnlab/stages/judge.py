@@ -26,7 +26,7 @@ def add_judge(graph: Graph, config: RunConfig) -> list[str]:
     stage = _add_on_labels(graph, "judge", config, config.judge.tasks * config.judge.epochs / 50)
     set_up_training(graph, stage, config, config.judge.lora_rank)
     if config.policy.gradient_checkpointing:  # which changes no weight, so it is no part of the id
-        sections = graph.stages[stage].spec["config"]
+        sections = graph.stages[stage].spec.config
         sections["policy"] = sections["policy"] | {"gradient_checkpointing": True}
     return [stage]
 
@@ -43,7 +43,7 @@ def _add_on_labels(graph: Graph, kind: str, config: RunConfig, size: float, **pa
     from turnlab.stages.evaluation import add_evaluation  # which in turn may need a judge
 
     judge, env, played = config.judge, config.env, list[str]()
-    args = dict(graph.aux_model_args("judge", judge))
+    args = graph.aux_model_args("judge", judge).copy()
     if data := judge.data:
         args["data"] = graph.once(("labelled", data), lambda: _checked_digest(data))
     if judge.tasks and env.supports("submissions"):

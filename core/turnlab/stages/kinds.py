@@ -3,13 +3,19 @@
 import gc
 import sys
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack
+from pathlib import Path
 
+from turnlab.config.registry import fresh_user_code
 from turnlab.notices import flags_of_a_stage
 from turnlab.stages import evaluation, judge, merge, pretrain, recordings, rl, sft, tasks
 from turnlab.stages.inputs import Inputs, StageResult
 from turnlab.stopwatch import peak_gb, reset_gpu_peak
 from turnlab.store.jobs import Job
+from turnlab.store.origin import Origin
+from turnlab.store.snapshots import provenance
+from turnlab.usercode import is_reference
+from turnlab.watching import Watch, watching
 from turnlab.world import ALONE, World
 
 KINDS: dict[str, Callable[[Inputs], StageResult]] = {
@@ -26,10 +32,22 @@ KINDS: dict[str, Callable[[Inputs], StageResult]] = {
 }
 
 
+def _watched(job: Job) -> AbstractContextManager[None]:
+    """Watch what the user's code reads, other than the stage's parents and env.data, which its key takes in."""
+    spec, root = job.spec(), job.path.parent
+    covered = [root, *(job.files.with_name(name) for name in spec.made_from())]
+    if isinstance(data := spec.config.get("env", {}).get("data"), str) and data:
+        covered.append(Path(data))
+    has_user_code = any(is_reference(value) for section in spec.config.values() for value in section.values())
+    return watching(Watch(root.parent.parent, covered), has_user_code)
+
+
 def run(job: Job, world: World = ALONE) -> StageResult:
     reset_gpu_peak()
-    with ExitStack() as cleanup, flags_of_a_stage() as flags:
-        result = KINDS[job.spec()["kind"]](Inputs(job, world, cleanup))
+    with fresh_user_code(is_stage=True), _watched(job), ExitStack() as cleanup, flags_of_a_stage() as flags:
+        result = KINDS[job.kind](inputs := Inputs(job, world, cleanup))
+        inputs.note_origin()
+    result["provenance"] = provenance(job.origin() or Origin())
     peaks = world.gather([peak_gb()])
     result["peak_gb"] = {where: max(each[where] for each in peaks) for where in peaks[0]}
     if flags:

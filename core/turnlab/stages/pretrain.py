@@ -8,6 +8,7 @@ from turnlab.settings import InputError
 from turnlab.stages.demos import add_aimless_play, add_demos
 from turnlab.stages.graph import Graph
 from turnlab.stages.inputs import Inputs, StageResult
+from turnlab.store.spec import Arguments
 from turnlab.types import NOVICE
 
 SKILL_MIX = {"expert": 0.6, "careless": 0.3, "aimless": 0.1}
@@ -20,7 +21,7 @@ def add_base_model(graph: Graph, config: RunConfig) -> list[str]:
     def add_novice() -> str:
         novice = config.novice
         shape = {"pretrain": {name: getattr(novice, name) for name in MODEL_SHAPE}}
-        args = {name: getattr(novice, name) for name in ("updates", "lr", "batch_size", "seed")}
+        args = Arguments(updates=novice.updates, lr=novice.lr, batch_size=novice.batch_size, seed=novice.seed)
         args |= {"mix": {"aimless": 1.0}, "novice": True}
         played = add_aimless_play(graph, config, "pretrain", novice.tasks, "novice.tasks", novice.attempts)
         return graph.add("pretrain", shape, args, NOVICE, novice.updates / 10, aimless=played)
@@ -51,7 +52,7 @@ def add_pretraining(graph: Graph, config: RunConfig, seed: int) -> str:
         shape["context"] = config.context
     model: list[str] = []
     for label, mix, updates, lr in phases:
-        args = {"mix": mix, "updates": updates, "lr": lr, "batch_size": settings.batch_size, "seed": seed}
+        args = Arguments(mix=mix, updates=updates, lr=lr, batch_size=settings.batch_size, seed=seed)
         model = [graph.add("pretrain", shape, args, label, updates / 3, model=model, **plays)]
     return model[0]
 
@@ -71,6 +72,6 @@ def run(stage: Inputs) -> StageResult:
         stage.job.report_progress(update / args["updates"])
         stage.job.log(f"update {update}: loss {loss:.4f}")
 
-    phase = {name: args[name] for name in ("updates", "lr", "batch_size", "seed")}
+    phase: dict[str, Any] = {name: args.get(name) for name in ("updates", "lr", "batch_size", "seed")}
     imitate(policy, plays, **phase, novice=args.get("novice", False), on_update=on_update)
     return stage.save(policy)

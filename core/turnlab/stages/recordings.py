@@ -7,13 +7,14 @@ from turnlab.settings import InputError
 from turnlab.stages.graph import Graph
 from turnlab.stages.inputs import Inputs, StageResult, require_unchanged
 from turnlab.store.files import write_lines
+from turnlab.store.spec import Arguments
 from turnlab.userfiles import DataPath
 
 
 def add_recordings(graph: Graph, config: RunConfig) -> str:
     path, tasks = str(config.sft.recordings), config.env.task_settings()["task"].split("+")
     digest = graph.once(("recordings", path), DataPath(path).digest)
-    args = {"recordings": digest, "recordings_folder": path, "tasks": tasks, "count": config.sft.demos}
+    args: Arguments = {"recordings": digest, "recordings_folder": path, "tasks": tasks, "count": config.sft.demos}
     return graph.add("recordings", {}, args, " and ".join(tasks), 5)
 
 

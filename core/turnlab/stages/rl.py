@@ -4,7 +4,6 @@ import math
 import shutil
 from contextlib import suppress
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 from turnlab.config.run import RunConfig
@@ -15,10 +14,11 @@ from turnlab.stages.inputs import Inputs, StageResult, weights_sha256
 from turnlab.stages.judge import add_judge
 from turnlab.stages.sft import add_demonstrations
 from turnlab.stages.tasks import add_tasks
+from turnlab.store import snapshots
 from turnlab.store.files import replacing
 from turnlab.store.jobs import CHECKPOINT, KEPT, ROLLOUTS, SKIPPED, STOP, Job
 from turnlab.store.results import large_mismatch
-from turnlab.store.snapshots import users_files
+from turnlab.store.spec import Arguments
 from turnlab.training.config import TrainConfig
 
 IN_THE_LOG = (
@@ -37,7 +37,7 @@ def add_rl(graph: Graph, config: RunConfig, seed: int, model: list[str], label: 
     """Its id takes in only what it reads, so that runs with no updates are shared by all algorithms."""
     train, env = config.train, config.env
     read = ["env", "policy", "context", "sampler", "train"]
-    args = {"seed": seed} | graph.policy_args(config, model)
+    args: Arguments = {"seed": seed, **graph.policy_args(config, model)}
     demos: list[str] = []
     aux_models: list[str] = []
     if train.updates:
@@ -85,7 +85,7 @@ def episodes_of(train: TrainConfig, draws: int = 1) -> tuple[int, int]:
 
 def final_policy(graph: Graph, rl: str) -> list[str]:
     """The stages that hold it: an adapter needs the warm start under it."""
-    under = graph.stages[rl].spec["parents"].get("model", []) if graph.is_adapter(rl) else []
+    under = graph.stages[rl].spec.parents.get("model", []) if graph.is_adapter(rl) else []
     return [*under, rl]
 
 
@@ -97,14 +97,14 @@ def run(stage: Inputs) -> StageResult:
 
     job, policy = stage.job, stage.policy(train=True)
     checkpoint = job.files / CHECKPOINT
-    shorter = Path(stage.spec.get("resume_from", checkpoint))  # the checkpoint of this same run with fewer updates
-    if stage.world.is_main and not checkpoint.exists() and shorter.exists():
-        _take_over(Job(job.path.with_name(shorter.parent.name)), job)
+    if stage.world.is_main and not checkpoint.exists():
+        _carry_on_a_shorter_run(job)
     parts = assemble(stage, policy, checkpoint)
+    stage.note_origin()
 
     def on_update(state: State) -> None:
         if stage.world.is_main:
-            job.note_files(users_files(job))
+            stage.note_origin()
             job.note_flags(flags_so_far())
             job.log(_log_line(parts.log.rows[-1]))
             job.report_progress(min(parts.budget.share(state.spent), 1))
@@ -114,7 +114,7 @@ def run(stage: Inputs) -> StageResult:
     state = train(parts, on_update)
     rows = parts.log.rows
     kept = parts.kept.wanted(rows)
-    if stage.spec.get("keep") == "resumable":
+    if stage.spec.keep == "resumable":
         parts.checkpoint.save()
         kept |= parts.kept.wanted(rows[:-1])  # a longer run may not validate where this one ended
     kept.discard(state.update)  # which are the stage's output
@@ -134,6 +134,15 @@ def run(stage: Inputs) -> StageResult:
         **parts.learner.findings(),
         **stage.save(policy),
     }
+
+
+def _carry_on_a_shorter_run(job: Job) -> None:
+    """Take the checkpoint of this same run with fewer updates, if there is one that the same code made."""
+    for shorter in (Job(job.path.with_name(name)) for name in job.spec().shorter_runs):
+        present, origin = snapshots.present(job.path.parents[2]), shorter.origin()
+        if origin and not origin.changes(present) and (shorter.files / CHECKPOINT).exists():
+            job.note_origin(origin)
+            return _take_over(shorter, job)
 
 
 def _take_over(shorter: Job, job: Job) -> None:

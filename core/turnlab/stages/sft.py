@@ -2,7 +2,6 @@
 
 import time
 from pathlib import Path
-from typing import Any
 
 from turnlab.config.run import RunConfig
 from turnlab.stages.chats import fingerprint, read_chats
@@ -12,6 +11,7 @@ from turnlab.stages.inputs import Inputs, StageResult
 from turnlab.stages.pretrain import add_base_model
 from turnlab.stages.recordings import add_recordings
 from turnlab.store.jobs import CHECKPOINT
+from turnlab.store.spec import Arguments
 
 
 def add_warm_start(graph: Graph, config: RunConfig, seed: int) -> list[str]:
@@ -22,9 +22,9 @@ def add_warm_start(graph: Graph, config: RunConfig, seed: int) -> list[str]:
     data_args, demos = add_demonstrations(graph, config)
     policy = policy_with(config.policy, "lora_rank", "lora_alpha", "gradient_checkpointing")
     sections = {"policy": policy, "context": config.context, "sft": sft}
-    args = {"seed": seed} | data_args | graph.policy_args(config, base)
-    if config.policy.lora_rank and config.rounds_weights:
-        args["adapter"] = True  # merging would round much of it away, so RL continues it
+    args: Arguments = {"seed": seed, **data_args, **graph.policy_args(config, base)}
+    if config.policy.lora_rank and not sft.merge_adapter:
+        args["adapter"] = True  # RL then continues it
         sections |= {"sampler": config.sampler} if config.policy.vision else {}  # which may rule out the vision tower
     size = 1 + sft.demos * sft.epochs / 30
     stage = graph.add("sft", sections, args, f"seed {seed}", size, model=base, demos=demos)
@@ -35,7 +35,7 @@ def add_warm_start(graph: Graph, config: RunConfig, seed: int) -> list[str]:
 def set_up_training(graph: Graph, stage: str, config: RunConfig, lora_rank: int | None) -> None:
     """Give a stage of supervised training the settings that change no weight, and so are no part of its id."""
     graph.spread(stage, sft_processes(config, lora_rank))
-    graph.stages[stage].spec["config"]["train"] = {"checkpoint_seconds": config.train.checkpoint_seconds}
+    graph.stages[stage].spec.config["train"] = {"checkpoint_seconds": config.train.checkpoint_seconds}
 
 
 def checkpointing_of(stage: Inputs) -> tuple[Path, float]:
@@ -47,9 +47,9 @@ def sft_processes(config: RunConfig, lora_rank: int | None) -> int:
     return config.train.processes if config.train.parallel == "fsdp" and not lora_rank else 1
 
 
-def add_demonstrations(graph: Graph, config: RunConfig) -> tuple[dict[str, Any], list[str]]:
+def add_demonstrations(graph: Graph, config: RunConfig) -> tuple[Arguments, list[str]]:
     """The arguments that name the user's, and the stages that give the played or the recorded ones."""
-    sft, env, args = config.sft, config.env, {}
+    sft, env, args = config.sft, config.env, Arguments()
     if data := sft.data:
         args["data"] = graph.once(("chats", data), lambda: fingerprint(read_chats(Path(data))))
     if sft.recordings:

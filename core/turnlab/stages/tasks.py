@@ -6,7 +6,8 @@ import json
 from collections.abc import Sequence
 
 from turnlab.envs.base import EnvConfig
-from turnlab.stages.graph import Graph
+from turnlab.settings import defaults_of
+from turnlab.stages.graph import Graph, Section
 from turnlab.stages.inputs import Inputs, StageResult
 from turnlab.store.files import replacing
 from turnlab.store.overlap import fingerprint_of
@@ -18,12 +19,12 @@ def add_tasks(graph: Graph, env: EnvConfig, seeds: Sequence[int]) -> list[str]:
     settings = env.task_settings()
 
     def add_shards() -> list[str]:
-        stages, size = [], env.tasks_per_stage or SHARD
+        stages, size, section = [], env.tasks_per_stage or SHARD, Section.of(settings, defaults_of(env))
         for first in range(0, len(seeds), size):
             shard = list(seeds[first : first + size])
             seconds = min(len(shard), SHARD) / 10
-            stage = graph.add("tasks", {"env": settings}, {"seeds": shard}, f"from seed {shard[0]}", seconds)
-            graph.stages[stage].spec["config"]["env"] = settings | env.task_means()  # which are not in its id
+            stage = graph.add("tasks", {"env": section}, {"seeds": shard}, f"from seed {shard[0]}", seconds)
+            graph.stages[stage].spec.config["env"] = settings | env.task_means()  # which are not in its id
             stages.append(stage)
         return stages
 

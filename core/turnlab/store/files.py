@@ -45,7 +45,7 @@ def write_json(path: Path, data: dict[str, Any], indent: int | None = 1) -> None
 
 def read_json(path: Path) -> dict[str, Any]:
     try:
-        data: dict[str, Any] = json.loads(path.read_text())
+        data: dict[str, Any] = json.loads(path.read_bytes())
         version = data.pop("format")
     except (ValueError, KeyError, TypeError, AttributeError) as error:
         what = "its folder" if path.name == "job.json" else "it"

@@ -3,14 +3,22 @@
 from __future__ import annotations
 
 import fcntl
+import itertools
 import os
-from dataclasses import dataclass
+import re
+import shutil
+import time
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from filelock import FileLock
 
 from turnlab.store.files import Damaged, read_json, read_lines, replacing, write_json
+from turnlab.store.history import format_1
+from turnlab.store.origin import Origin
+from turnlab.store.spec import Spec
 
 TASKS = "tasks.jsonl.gz"
 EPISODES = "episodes.jsonl.gz"
@@ -28,8 +36,8 @@ MODEL = "model"
 KEPT = "kept"  # a folder, with one like `MODEL` for each update whose weights are kept
 JUDGE = "judge.json"  # in a trained judge's folder: how it is to be asked
 CHECKPOINT = "checkpoint.pt"
-BEGUN = "begun.json"
-MACHINE = {"packages", "hardware"}  # of a provenance; known only once the work is done
+SPEC = "job.json"
+ORIGIN = "origin.json"
 LOG = "log.txt"
 STOP = "stop"  # asks a running job to give up
 OUTPUTS = {
@@ -44,29 +52,47 @@ OUTPUTS = {
     "merge": MODEL,
     "pretrain": MODEL,
 }
+# A stage's id is its kind and the hash of its settings. After a change of code, a number tells its versions apart.
+STAGE_ID = re.compile(rf"(?:{'|'.join(OUTPUTS)})-[0-9a-f]{{16}}(?:-\d+)?")
+
+
+def stage_ids(root: Path) -> list[str]:
+    """List the stages that have a folder in a store."""
+    return list(filter(STAGE_ID.fullmatch, os.listdir(root))) if root.is_dir() else []  # noqa: PTH208 (it is faster)
 
 
 @dataclass(frozen=True)
 class Job:
     path: Path
 
-    def submit(self, spec: dict[str, Any]) -> None:
+    def submit(self, spec: Spec) -> None:
         if not self.running and not self.available:  # or else it is another command's, and keeps that one's terms
-            write_json(self.path / "job.json", spec)
+            write_json(self.path / SPEC, vars(spec))
         self.forget_failure()
         (self.path / STOP).unlink(missing_ok=True)
 
-    def spec(self) -> dict[str, Any]:
-        """`kind`, `config` (the sections it reads), `args`, `parents` (ids by role), `scratch` and `keep`."""
-        return read_json(self.path / "job.json")
+    def spec(self) -> Spec:
+        return Spec(**format_1.spec_fields(read_json(self.path / SPEC)))
+
+    def amend(self, **terms: Any) -> None:
+        write_json(self.path / SPEC, vars(replace(self.spec(), **terms)))
 
     def parents(self, role: str) -> list[Job]:
-        return [Job(self.path.parent / name) for name in self.spec()["parents"].get(role, [])]
+        return [Job(self.path.parent / name) for name in self.spec().parents.get(role, [])]
+
+    def lineage(self, seen: set[Job]) -> set[Job]:
+        """Add this stage to `seen`, with all that it rests on."""
+        if self not in seen and self.path.exists():
+            seen.add(self)
+            with suppress(Damaged, FileNotFoundError):
+                for name in itertools.chain(*self.spec().parents.values()):
+                    Job(self.path.parent / name).lineage(seen)
+        return seen
 
     @property
     def files(self) -> Path:
         """Where its bulky files are. They can be made again, so they may be purged."""
-        scratch = self.spec().get("scratch") if (self.path / "job.json").exists() else None
+        scratch = self.spec().scratch if (self.path / SPEC).exists() else None
         return Path(scratch) / self.path.name if scratch else self.path
 
     @property
@@ -87,16 +113,18 @@ class Job:
         return self.done and not self.loss()
 
     def loss(self) -> str | None:
-        """What has happened to a finished stage's output. A purge by age may take some of a model's files only."""
-        result = self.result()
-        paths = [self.output / name for name in result.get("model_files", [])] or [self.output]
-        if missing := next((path for path in (self.output, *paths) if not path.exists()), None):
+        """Say what has happened to a finished stage's output. A purge by age may take only some of a model's files."""
+        result, output = self.result(), self.output
+        if not output.exists():
+            return f"{output} is missing"
+        paths = [output / name for name in result.get("model_files", [])] or [output]
+        if missing := next((path for path in paths if not path.exists()), None):
             return f"{missing} is missing"
         kept = (self.weights(int(update)) / name for update in result.get("kept", {}) for name in result["model_files"])
         if missing := next((path for path in kept if not path.exists()), None):
             return f"{missing} is missing"
         if paths[0].is_file() and sum(path.stat().st_size for path in paths) < result.get("bytes", 0):
-            return f"{self.output} has been cut short"
+            return f"{output} has been cut short"
         return None
 
     def last_update(self) -> int:
@@ -114,10 +142,18 @@ class Job:
 
     def follow_to(self, scratch: Path | None) -> None:
         """Take its bulky files to be in this scratch folder, if they have left their own and are there."""
-        spec = self.path / "job.json"
-        moved = scratch and spec.exists() and not self.files.exists() and (scratch / self.path.name).exists()
+        moved = (
+            scratch and (self.path / SPEC).exists() and not self.files.exists() and (scratch / self.path.name).exists()
+        )
         if moved and os.access(self.path, os.W_OK):
-            write_json(spec, self.spec() | {"scratch": str(scratch)})
+            self.amend(scratch=str(scratch))
+
+    def delete_weights(self) -> None:
+        """Delete a finished stage's models and checkpoint, and note that they are not missed."""
+        self.amend(keep="none")
+        (self.files / CHECKPOINT).unlink(missing_ok=True)
+        for weights in (self.output, self.files / KEPT):
+            shutil.rmtree(weights, ignore_errors=True)
 
     def lock(self) -> FileLock:
         """Held while it runs. The system frees it however the process ends."""
@@ -134,45 +170,46 @@ class Job:
             return True
         return False
 
-    def begin(self, provenance: dict[str, Any]) -> None:
-        """Note the code that starts it. A run that resumes on other code still counts as this code's."""
-        if not (self.files / CHECKPOINT).exists() or not (self.path / BEGUN).exists():
-            write_json(self.path / BEGUN, {name: provenance[name] for name in provenance.keys() - MACHINE})
+    def origin(self) -> Origin | None:
+        """Return what its result, or its work so far, was made with. None if it has never begun."""
+        with suppress(FileNotFoundError):
+            return Origin.from_json(read_json(self.path / ORIGIN))
+        begun = self.path / format_1.BEGUN
+        provenance = self.result().get("provenance", {}) if self.done else begun.exists() and read_json(begun)
+        if provenance is False:
+            return None
+        config = self.spec().config if provenance.get("modules") else {}
+        return format_1.origin_of(provenance, config, self.path.parent)
 
-    def note_files(self, files: dict[str, dict[str, str]]) -> None:
-        """Add the user's files that a run has come to depend on, in case it is killed before it can say so."""
-        if files and (self.path / BEGUN).exists():
-            begun = read_json(self.path / BEGUN)
-            if (known := _first_wins(begun, files)) != begun:
-                write_json(self.path / BEGUN, known)
+    def save_origin(self, origin: Origin) -> None:
+        write_json(self.path / ORIGIN, origin.as_json())
 
-    def provenance(self) -> dict[str, Any] | None:
-        """Of its result, or else of its checkpoint."""
-        if self.done:
-            return dict(self.result().get("provenance", {}))
-        resumes = (self.path / BEGUN).exists() and (self.files / CHECKPOINT).exists()
-        return read_json(self.path / BEGUN) if resumes else None
+    def begin(self) -> None:
+        """Record that it rests on all that its parents do. A stage that resumes also keeps what it began with."""
+        earlier = self.origin() if self.done or (self.files / CHECKPOINT).exists() else None
+        parents = (Job(self.path.parent / name).origin() for name in self.spec().made_from())
+        self.save_origin((earlier or Origin(used=time.time())).including(filter(None, parents)))
+
+    def note_origin(self, other: Origin) -> None:
+        """Add what a running stage has come to depend on, in case it is killed before it ends."""
+        if (known := self.origin()) and (more := known.including([other])) != known:
+            self.save_origin(more)
 
     def finish(self, result: dict[str, Any]) -> None:
-        if (self.path / BEGUN).exists():
-            result = result | {"provenance": _first_wins(read_json(self.path / BEGUN), result["provenance"])}
         write_json(self.path / "done.json", result)
-        for name in ("progress", BEGUN, FLAGS):
+        for name in ("progress", FLAGS):
             (self.path / name).unlink(missing_ok=True)
+
+    def seconds(self) -> float:
+        """Return the time that it took, or has taken so far."""
+        with suppress(Damaged, FileNotFoundError):
+            rows = [self.result()] if self.done else self.metrics()
+            return float(rows[-1].get("seconds", 0)) if rows else 0.0
+        return 0.0
 
     def result(self) -> dict[str, Any]:
         """Empty until the job is done."""
         return read_json(self.path / "done.json") if self.done else {}
-
-    def retire(self) -> None:
-        """Make way for a fresh run. The scores and metrics so far move to `earlier/`."""
-        with self.lock():
-            earlier = self.path / "earlier" / str(len(list(self.path.glob("earlier/*"))))
-            earlier.mkdir(parents=True)
-            (self.files / CHECKPOINT).unlink(missing_ok=True)
-            for name in (METRICS, VERDICTS, WANDB_ID, "done.json"):
-                if (self.path / name).exists():
-                    (self.path / name).rename(earlier / name)
 
     def log(self, line: str) -> None:
         with (self.path / LOG).open("a", encoding="utf-8", errors="backslashreplace") as file:
@@ -216,9 +253,3 @@ class Job:
 
     def metrics(self) -> list[dict[str, Any]]:
         return read_lines(self.path / METRICS) if (self.path / METRICS).exists() else []
-
-
-def _first_wins(first: dict[str, Any], later: dict[str, Any]) -> dict[str, Any]:
-    """Two provenances of one run, as one."""
-    files = {part: later.get(part, {}) | first.get(part, {}) for part in ("files", "copied")}
-    return later | first | {part: digests for part, digests in files.items() if digests}

@@ -8,9 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from turnlab.store.files import Damaged, read_json, read_lines
-from turnlab.store.jobs import SKIPPED, Job
-
-HELD_OUT = "held_out"  # the role of the validation and test tasks among the parents of a stage that learns
+from turnlab.store.jobs import SKIPPED, SPEC, Job
+from turnlab.store.spec import HELD_OUT
 
 
 def fingerprint_of(task: dict[str, Any]) -> str:
@@ -76,6 +75,6 @@ def places_among(tasks: Sequence[str], others: Collection[str]) -> set[int]:
 
 
 def _parents(job: Job, role: str) -> list[Job]:
-    if not (job.path / "job.json").exists():
-        raise Damaged(f"{job.path / 'job.json'} is missing. Remove its folder, and it will be made again.")
+    if not (job.path / SPEC).exists():
+        raise Damaged(f"{job.path / SPEC} is missing. Remove its folder, and it will be made again.")
     return job.parents(role)

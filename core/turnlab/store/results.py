@@ -13,6 +13,7 @@ from typing import Any
 from turnlab.redaction import Secrets, hidden, known, secrets_in, settings_in_text, settings_in_words
 from turnlab.settings import InputError, setting
 from turnlab.store.files import read_json, write_json
+from turnlab.store.history import format_1
 from turnlab.store.jobs import Job
 
 # Reports have these columns beside those of the factors, so no factor may take their names.
@@ -47,8 +48,6 @@ class RunResult:
     ends: dict[str, dict[str, int]] = field(default_factory=dict)  # by test set: how many episodes ended in each way
     reasoning: list[dict[str, Any]] = field(default_factory=list)  # of each update: turns sampled, and their texts
     workflows: list[dict[str, Any]] = field(default_factory=list)  # the best that WGE found: fields, steps and value
-    # For each piece of code that a study's stages had in several versions: this run's, by kind of stage.
-    versions: dict[str, dict[str, list[str]]] = field(default_factory=dict)
     evaluations: dict[str, list[str]] = field(default_factory=dict)  # by test set: the stages before and after RL
     scored: dict[str, dict[str, Any]] = field(
         default_factory=dict
@@ -66,12 +65,6 @@ class Flag:
     arm: str | None = None
     run_id: str | None = None
     test_set: str | None = None  # of a score on training tasks; None is validation
-
-
-def _stored_flag(fields: dict[str, Any]) -> Flag:
-    """Format 1 has flags that name their test set only in their words."""
-    named = fields["code"] == ON_TRAINING_TASKS and re.search("the test set '(.*)' have the goal", fields["message"])
-    return Flag(**fields | ({"test_set": named[1]} if named else {}))
 
 
 @dataclass
@@ -141,7 +134,6 @@ class StudyResults:
     hours: float | None = None  # of all its stages
     task_lists: list[dict[str, dict[str, str]]] = field(default_factory=list)  # in each, the tags of each task
     flags: list[Flag] = field(default_factory=list)  # those that take the store to find; the report adds the rest
-    accepted: list[str] = field(default_factory=list)  # the codes of warnings in spite of which there are verdicts
     # What a reader needs to run it again: the `command`, the study file's `name` and `text`, and the user's `files`.
     sources: dict[str, Any] = field(default_factory=dict)
     primary: list[Primary] | None = None  # a file without the entry gets the default ones
@@ -159,9 +151,9 @@ class StudyResults:
     def load(cls, path: Path) -> StudyResults:
         data = read_json(path)
         try:
-            data = without_secrets(data)
+            data = without_secrets(format_1.results_fields(data))
             data["runs"] = [RunResult(**run) for run in data["runs"]]
-            data["flags"] = [_stored_flag(flag) for flag in data.get("flags", [])]
+            data["flags"] = [Flag(**flag) for flag in data["flags"]]
             data["report"] = Presentation(**data.get("report", {}))
             data["primary"] = data.get("primary") and [Primary(**each) for each in data["primary"]]
             return cls(**data)

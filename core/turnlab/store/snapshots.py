@@ -1,29 +1,29 @@
 """Copies of turnlab's code and the user's, inside the store. Jobs run these, so no edit reaches a queued job."""
 
-import hashlib
 import json
-import os
 import platform
 import shutil
 import subprocess
 import sys
 import tempfile
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cache
-from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-from turnlab import dependencies, usercode
-from turnlab.settings import InputError, unknown
-from turnlab.store.files import read_json, sha256, write_json
-from turnlab.store.jobs import Job
+from turnlab import usercode
+from turnlab.dependencies import Dependency, Present, code_version, digest, package_version
+from turnlab.settings import InputError
+from turnlab.store import BEHAVIOUR
+from turnlab.store.files import read_json, write_json
+from turnlab.store.origin import Origin
+from turnlab.usercode import PACKAGE
+from turnlab.userfiles import file_digest
 
-PACKAGE = Path(__file__).resolve().parent.parent
-NOT_RESULTS = ("analysis", "api.py", "cli", "launch", "study", "store")  # no edit there changes what a stage computes
+# No edit to these parts of turnlab changes what a stage computes.
+NOT_RESULTS = ("analysis", "api.py", "cli", "doctor", "launch", "study", "store")
 CODE = (".py", ".js", ".html")  # the rest is the shipped models, whose contents go into ids
-LIBRARIES = ("torch", "transformers", "trl", "tokenizers", "textworld", "numpy", "peft")
+DESCRIPTION = "snapshot.json"
 
 
 @dataclass(frozen=True)
@@ -31,31 +31,7 @@ class Snapshot:
     name: str  # hashes every file
     source: str  # hashes the code that results depend on
     commit: str | None
-    modules: dict[str, str] = field(default_factory=dict)  # a hash of each of the user's, with all that it imports
-
-    def changes(self, provenance: dict[str, Any], root: Path) -> list[str]:
-        """In what a stage that recorded this differs from one that would run now, on this code. Empty if in nothing."""
-        changed = edited(provenance.get("files", {}), root)
-        for top, code in provenance.get("modules", {}).items():
-            if (self.modules.get(top) or dependencies.module_version(top) or code) != code:
-                named = edited(provenance.get("copied", {}), root) or changed
-                changed = [*changed, *(named or [f"your module {top}"])]
-        if provenance.get("source") != self.source:
-            changed = [*changed, "turnlab"]
-        return list(dict.fromkeys(changed))
-
-
-def edited(digests: dict[str, str], root: Path) -> list[str]:
-    """Where a file's whole folder is gone, nothing can be said: the store may have been copied to another machine."""
-    paths = {name: Path(os.path.normpath(_out_of(root) / name)) for name in digests}
-    return [
-        name for name, path in paths.items() if path.parent.exists() and dependencies.version_of(path) != digests[name]
-    ]
-
-
-def _out_of(root: Path) -> Path:
-    """The user's files are named from the folder that holds `results/`, so that a project can be moved whole."""
-    return root.parent.parent.resolve()
+    edits: dict[str, str] = field(default_factory=dict)  # as `own_edits`
 
 
 def _files(package: Path) -> list[Path]:
@@ -63,54 +39,93 @@ def _files(package: Path) -> list[Path]:
     return sorted(path for path in found if not {"__pycache__", "_bundled"} & set(path.parts))
 
 
-def _describe(package: Path) -> Snapshot:
-    hashes = {path: sha256([package / path]) for path in _files(package)}
-    source = {path: code for path, code in hashes.items() if path.suffix in CODE and path.parts[0] not in NOT_RESULTS}
-    name, results = (
-        hashlib.sha256(json.dumps([(path.as_posix(), code) for path, code in part.items()]).encode()).hexdigest()[:12]
-        for part in (hashes, source)
-    )
-    return Snapshot(name, results, _commit())
+def _affects_results(path: Path) -> bool:
+    return path.suffix in CODE and path.parts[0] not in NOT_RESULTS
 
 
-def _commit() -> str | None:
-    checkout = PACKAGE.parent.parent
-    if not (checkout / ".git").exists() or not shutil.which("git"):
-        return None
-    command = ["git", "--no-optional-locks", "-C", str(checkout)]
-    head, changes = (
-        subprocess.run([*command, *words], capture_output=True, text=True).stdout.strip()
-        for words in (["rev-parse", "HEAD"], ["status", "--porcelain", "--", str(PACKAGE)])
-    )
-    return head + ("+edits" if changes else "") or None
+def _hashes(package: Path) -> tuple[str, str]:
+    """Return a hash of all the package's files, and one of those that results depend on."""
+    files = {path: (path.as_posix(), file_digest(package / path)) for path in _files(package)}
+    return digest(repr(list(files.values()))), digest(repr([files[path] for path in files if _affects_results(path)]))
 
 
-def current() -> Snapshot:
-    """The code that this process runs."""
-    return _with_modules(tuple(sorted(usercode.found.items())))
+def _git(*words: str) -> bytes:
+    if not (PACKAGE.parent.parent / ".git").exists() or not shutil.which("git"):
+        return b""
+    return subprocess.run(["git", "--no-optional-locks", "-C", str(PACKAGE), *words], capture_output=True).stdout
 
 
 @cache
-def _with_modules(found: tuple[tuple[str, Path], ...]) -> Snapshot:
-    if (record := PACKAGE.parent / "snapshot.json").exists():
-        return Snapshot(**read_json(record))
-    if not found:
-        return _package()
-    modules = {top: _hash(sorted(usercode.sources(top, folder).items())) for top, folder in found}
-    return replace(_package(), name=_hash([_package().name, modules, found]), modules=modules)
+def _uncommitted() -> list[str]:
+    return _git("diff", "HEAD", "--name-only", "--relative", "--diff-filter=M").decode().splitlines()
+
+
+@cache
+def own_edits() -> dict[str, str]:
+    """Return the versions of turnlab's files that have been edited in a clone, and not committed.
+
+    They count as the user's code. Once they are committed, it is for `BEHAVIOUR` to say whether results change.
+    """
+    if PACKAGE.with_name(DESCRIPTION).exists():
+        return current().edits
+    edited = [name for name in _uncommitted() if _affects_results(Path(name))]
+    versions = {name: code_version((PACKAGE / name).read_bytes()) for name in edited}
+    return {name: now for name, now in versions.items() if now != code_version(_git("show", f"HEAD:./{name}"))}
 
 
 @cache
 def _package() -> Snapshot:
-    return _describe(PACKAGE)
+    if (description := PACKAGE.with_name(DESCRIPTION)).exists():
+        return Snapshot(**read_json(description))
+    commit = _git("rev-parse", "HEAD").decode().strip() + "+edits" * bool(_uncommitted())
+    return Snapshot(*_hashes(PACKAGE), commit or None, own_edits())
 
 
-def forget_modules() -> None:
-    _with_modules.cache_clear()
+def current() -> Snapshot:
+    """Describe the code that this process runs."""
+    if PACKAGE.with_name(DESCRIPTION).exists() or not usercode.found:
+        return _package()
+    return replace(_package(), name=digest(repr([_package().name, sorted(usercode.found.items()), _users_code()])))
 
 
-def _hash(facts: Any) -> str:
-    return hashlib.sha256(repr(facts).encode()).hexdigest()[:12]
+def _users_code() -> dict[str, bytes]:
+    modules = sorted(usercode.found.items())
+    return {name: code for top, folder in modules for name, code in usercode.sources(top, folder).items()}
+
+
+def present(out: Path, snapshot: Path | None = None) -> Present:
+    """Return what a stage would find if it ran now, on this process's code or on a snapshot."""
+    if not (folder := snapshot or (PACKAGE.parent if PACKAGE.with_name(DESCRIPTION).exists() else None)):
+        return Present(out, PACKAGE, _users_code(), as_dependencies(own_edits()))
+    copies = folder / usercode.COPIES
+    code = {path.relative_to(copies).as_posix(): path.read_bytes() for path in copies.rglob("*.py")}
+    return Present(out, folder / PACKAGE.name, code, as_dependencies(read_json(folder / DESCRIPTION).get("edits", {})))
+
+
+def as_dependencies(edits: dict[str, str]) -> dict[Dependency, str]:
+    return {Dependency("turnlab", name): version for name, version in edits.items()}
+
+
+def take(root: Path) -> Path:
+    """Copy the current code into the store, unless it is there. Return the folder to put on Python's path."""
+    folder = root / "code" / current().name
+    if not folder.exists():
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=folder.parent, prefix=".") as scratch:
+            copy = Path(scratch) / "copy"
+            for name in _files(PACKAGE):  # copytree would hide a full disk in a list of files
+                (copy / PACKAGE.name / name).parent.mkdir(parents=True, exist_ok=True)
+                shutil.copyfile(PACKAGE / name, copy / PACKAGE.name / name)
+            if _hashes(copy / PACKAGE.name)[0] != _package().name:
+                raise InputError("turnlab's code changed while this command began. Run it again.")
+            _copy_modules(copy / usercode.COPIES)
+            write_json(copy / DESCRIPTION, vars(current()))
+            try:
+                copy.rename(folder)
+            except OSError:
+                if not folder.exists():  # or else another command was first
+                    raise
+    return folder
 
 
 def _copy_modules(into: Path) -> None:
@@ -124,87 +139,21 @@ def _copy_modules(into: Path) -> None:
         (into / usercode.ORIGINS).write_text(json.dumps(origins))
 
 
-def take(root: Path) -> Path:
-    """Copy the current code into the store, unless it is there. Returns the folder to put on Python's path."""
-    folder = root / "code" / current().name
-    if not folder.exists():
-        folder.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=folder.parent, prefix=".") as scratch:
-            copy = Path(scratch) / "copy"
-            for name in _files(PACKAGE):  # copytree would hide a full disk in a list of files
-                (copy / PACKAGE.name / name).parent.mkdir(parents=True, exist_ok=True)
-                shutil.copyfile(PACKAGE / name, copy / PACKAGE.name / name)
-            if _describe(copy / PACKAGE.name).name != _with_modules(()).name:
-                raise InputError("turnlab's code changed while this command began. Run it again.")
-            _copy_modules(copy / usercode.COPIES.name)
-            write_json(copy / "snapshot.json", vars(current()))
-            try:
-                copy.rename(folder)
-            except OSError:
-                if not folder.exists():  # or else another driver was first
-                    raise
-    return folder
-
-
-def find(root: Path, name: str) -> Path:
-    stored = {path.parent.name: path.parent for path in root.glob("code/*/snapshot.json")}
-    if name not in stored:
-        raise InputError(f"{unknown('code snapshot', name, stored)} `plan` names those behind stored results.")
-    if lacking := current().modules.keys() - read_json(stored[name] / "snapshot.json").get("modules", {}):
-        raise InputError(f"the code snapshot {name} does not have your module {min(lacking)}.")
-    return stored[name]
-
-
-def stored(folder: Path) -> Snapshot:
-    return Snapshot(**read_json(folder / "snapshot.json"))
-
-
-def provenance(job: Job) -> dict[str, Any]:
-    """What a stage records about the process that ran it."""
+def provenance(origin: Origin) -> dict[str, Any]:
+    """Describe the process that ran a stage, for the appendix of a report."""
     torch = sys.modules.get("torch")
     gpu = torch.cuda.get_device_name() if torch and torch.cuda.is_initialized() else None
-    imported = dependencies.modules_of(_plug_ins(job))
-    tops = {name.partition(".")[0] for name in _plug_ins(job)}
+    libraries = {name: version for name in usercode.LIBRARIES if (version := package_version(name))}
+    modules = {each.detail: valid for each, valid in sorted(origin.versions.items()) if each.kind == "module"}
     return {
         "snapshot": current().name,
         "source": current().source,
-        "modules": imported | {top: code for top, code in current().modules.items() if top in tops},
-        **users_files(job),
+        "behaviour": BEHAVIOUR,
+        "modules": {name: min(valid, default="") for name, valid in modules.items() if name},
         "commit": current().commit,
-        "packages": _packages(),
+        "packages": {"python": platform.python_version(), **libraries},
         "hardware": {"cpu": _cpu(), "gpu": gpu, "threads": torch.get_num_threads() if torch else None},
     }
-
-
-def users_files(job: Job) -> dict[str, dict[str, str]]:
-    """Of a running stage: the `files` that the user's code has imported or read, and those `copied` in its snapshot."""
-    spec, root = job.spec(), job.path.parent
-    # The store's files are the stage's parents, and the contents of env.data are in its id.
-    outside = [root]
-    if spec.get("scratch"):
-        outside += [Path(spec["scratch"], stage) for stages in spec["parents"].values() for stage in stages]
-    if isinstance(data := spec["config"].get("env", {}).get("data"), str) and data:
-        outside.append(Path(data))
-    parts = zip(("files", "copied"), dependencies.files_of(_plug_ins(job), outside), strict=True)
-    return {
-        part: {os.path.relpath(path, _out_of(root)): digest for path, digest in sorted(digests.items())}
-        for part, digests in parts
-        if digests
-    }
-
-
-def _plug_ins(job: Job) -> list[str]:
-    values = (value for section in job.spec()["config"].values() for value in section.values())
-    return [value.partition(":")[0] for value in values if usercode.is_reference(value)]
-
-
-@cache
-def _packages() -> dict[str, str]:
-    versions = {"python": platform.python_version()}
-    for name in LIBRARIES:
-        with suppress(metadata.PackageNotFoundError):  # an environment of one's own needs no TextWorld
-            versions[name] = metadata.version(name)
-    return versions
 
 
 @cache
@@ -215,8 +164,8 @@ def _cpu() -> str:
 
 
 def require_unedited() -> None:
-    """For a process that lives on: it would go on running, and storing, the code that it began with."""
-    if _describe(PACKAGE).name != _package().name:
+    """Stop a process that has outlived an edit to turnlab, since it would go on running the code that it began with."""
+    if _hashes(PACKAGE)[0] != _package().name:
         raise InputError(
             "turnlab's own code has changed since this Python began. Restart it, or the notebook's kernel."
         )

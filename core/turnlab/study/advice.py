@@ -61,14 +61,14 @@ def warnings(config: RunConfig, trains: bool = True) -> Iterator[str]:
 def require_extras(stages: Collection[Stage], store: Path) -> None:
     """And the data and programs that are needed by the stages still to run."""
     left, by_id = needed(stages, store), {stage.id: stage for stage in stages}
-    configs, played = [stage.spec["config"] for stage in left], dict[str, tuple[Any, set[str]]]()
-    for stage in (stage for stage in left if stage.kind != "tasks" and "env" in stage.spec["config"]):
-        env = stage.spec["config"]["env"]
-        played.setdefault(repr(env), (env, set()))[1].update(each for each in stage.parents if each.startswith("tasks"))
+    configs, played = [stage.spec.config for stage in left], dict[str, tuple[Any, set[str]]]()
+    for stage in (stage for stage in left if stage.kind != "tasks" and "env" in stage.spec.config):
+        settings, task_sets = played.setdefault(repr(stage.spec.config["env"]), (stage.spec.config["env"], set()))
+        task_sets.update(each for each in stage.parents if each.startswith("tasks"))
     for settings, task_sets in played.values():
         env = RunConfig.from_sections({"env": settings}).env
         if lack := env.missing_dependency(
-            {seed for name in task_sets & by_id.keys() for seed in by_id[name].spec["args"]["seeds"]}
+            {seed for name in task_sets & by_id.keys() for seed in by_id[name].spec.args["seeds"]}
         ):
             raise InputError(f"env={env.name} cannot start: {lack}")
     if any(config.get("train", {}).get("wandb") for config in configs) and not importlib.util.find_spec("wandb"):

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
 from turnlab.analysis.primaries import ARM, default_primaries, name_of
@@ -21,6 +21,7 @@ from turnlab.study.space import Tuned
 
 Overrides = dict[str, list[str | None]]  # one value pins a key, several sweep it
 Factors = dict[str, dict[str, Settings]]
+Resolver = Callable[..., RunConfig]
 A_CURVE = "train.validation_tasks and train.updates above 0"
 TUNE_ALIKE = "Arms must be tuned alike for a fair comparison, so search them all."
 
@@ -51,7 +52,9 @@ class _Draft:
     extra: str | None = None  # its name in the file, if it is an extra arm
 
 
-def expand(study: StudyFile, overrides: Overrides, seeds: int, tuned: Tuned | None = None) -> Design:
+def expand(
+    study: StudyFile, overrides: Overrides, seeds: int, tuned: Tuned | None = None, resolve: Resolver = resolve
+) -> Design:
     factors, pinned = _overridden(study, overrides)
     count = (math.prod(map(len, factors.values())) + len(study.arms)) * seeds
     if count > MAX_RUNS:

@@ -6,12 +6,13 @@ import shlex
 import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path, PurePosixPath
-from typing import Any
 
 import yaml
 
 from turnlab import usercode
+from turnlab.dependencies import Present
 from turnlab.settings import InputError
+from turnlab.store.origin import Origin
 from turnlab.study.arms import Design
 from turnlab.study.files import StudyFile
 from turnlab.study.privacy import named_paths
@@ -101,10 +102,10 @@ class Belongings:
             yield f"study={self.study_place}" if key == "study" else key + equals + ",".join(parts)
 
 
-def files_read(origins: Iterable[dict[str, Any]], out: Path) -> list[Path]:
-    """The user's modules, and what those read, going by the provenances of a study's stages."""
-    names = (name for each in origins for name in (*each.get("files", {}), *each.get("copied", {})))
-    paths = {_absolute(name, out.resolve()) for name in names}
+def files_read(origins: Iterable[Origin], present: Present) -> list[Path]:
+    """List the user's modules that a study's stages ran, and the files that those read."""
+    used = {each for origin in origins for each in origin.versions if each.kind in ("module", "file")}
+    paths = {path for each in used if (path := present.path_of(each)) and usercode.is_users(str(path))}
     paths |= {folder / name for top, folder in usercode.found.items() for name in usercode.sources(top, folder)}
     return sorted(path for path in paths if path.is_file())
 

@@ -15,11 +15,10 @@ import yaml
 from turnlab import usercode
 from turnlab.notices import warn
 from turnlab.redaction import Secrets, hidden, secrets_in
-from turnlab.settings import InputError, unknown
-from turnlab.store import FORMAT, snapshots
+from turnlab.settings import InputError, listed, unknown
+from turnlab.store import FORMAT
 from turnlab.store.files import replacing
 from turnlab.store.results import SCORED, StudyResults
-from turnlab.store.versions import listed
 from turnlab.study.belongings import Belongings, files_read
 from turnlab.study.privacy import LocalPaths, secret_line
 from turnlab.study.request import writable
@@ -48,14 +47,15 @@ This does run the code in `study/`, so read that first:
 
 
 def write_bundle(study: Study) -> Path:
+    study.placement.require_current(study.accept_command)  # or else its files would not repeat its results
     request, results = study.request, study.manifest.results()
     if not any(run.status in SCORED for run in results.runs):
         raise InputError(f"{request.store} holds no finished run of this study, scale and overrides. Run it first.")
     if unfinished := sum(run.status not in SCORED for run in results.runs):
         warn(f"{unfinished} of {len(results.runs)} runs have not finished, and the bundle has no result for them.")
     target = _target(study)
-    origins = _origins(study)
-    belongings = Belongings(study.file, study.design, study.command, files_read(origins, request.out))
+    origins = study.manifest.origins().values()
+    belongings = Belongings(study.file, study.design, study.command, files_read(origins, study.present))
     folders = [belongings.top, Path.cwd(), request.out, *filter(None, [request.scratch]), *usercode.found.values()]
     paths = LocalPaths([*folders, *(path.parent for path in belongings.named)])
 
@@ -71,7 +71,7 @@ def write_bundle(study: Study) -> Path:
     results.command = shlex.join(words)
     place = belongings.study_place
     results.sources |= {"command": results.command, "name": str(place), "text": files[place].decode()}
-    commits = {origin["commit"][:12] + origin["commit"][40:] for origin in origins if origin.get("commit")}
+    commits = {origin["commit"][:12] + origin["commit"][40:] for origin in results.provenance if origin.get("commit")}
     version = ", ".join([f"version {metadata.version('turnlab')}", *(f"commit {commit}" for commit in sorted(commits))])
     readme = README.format(version=version, command=command.replace("\n", "\n    "))
     if has_secret:
@@ -114,19 +114,6 @@ def _is_bundle(path: Path) -> bool:
         return False
     with zipfile.ZipFile(path) as archive:
         return any(name.endswith(f"/{CONTENTS}") for name in archive.namelist())
-
-
-def _origins(study: Study) -> list[dict[str, Any]]:
-    """The stages' provenances. The files that are packed must be those that the results came from."""
-    origins = (result.get("provenance", {}) for result in study.manifest.finished().values())
-    distinct = list({repr(origin): origin for origin in origins}.values())
-    changes = {name for origin in distinct for name in snapshots.current().changes(origin, study.request.store)}
-    if changed := sorted(changes - {"turnlab"}):
-        raise InputError(
-            f"the results came from another version of {listed(changed)}, so a bundle would not repeat them. Undo the "
-            "edit, or run the study with redo=stale."
-        )
-    return distinct
 
 
 def _users_files(
@@ -191,7 +178,7 @@ def _require_public(path: Path, data: bytes, secrets: Secrets, paths: LocalPaths
     for what, line in (("a secret", secret_line(text, path.name, secrets)), ("a local path", paths.first_line(text))):
         if line:
             raise InputError(
-                f"{path}, line {line}, seems to hold {what}. Take that out and run the study with redo=stale; or add "
+                f"{path}, line {line}, seems to hold {what}. Take that out and run the study again; or add "
                 f"leave_out={path.name}; or, if it may be passed on, checked={path.name}. Nothing was written."
             )
 

@@ -5,10 +5,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from turnlab.config.seeds import parse_seeds
+from turnlab.notices import warn
 from turnlab.settings import InputError, unknown
 from turnlab.store.jobs import Job
 from turnlab.store.rollouts import TRAIN, StoredEpisode, episodes_of, stored_updates
 from turnlab.study.arms import Arm
+from turnlab.study.cache import changes_in_words
 from turnlab.study.entries import label
 from turnlab.study.request import STUDY_OPTIONS, Request
 from turnlab.study.study import Study
@@ -61,7 +63,9 @@ def chosen_episodes(request: Request) -> Iterator[Chosen]:
 
 
 def _runs_of_study(request: Request) -> list[_Run]:
-    study, options = Study(request), request.options
+    study, options = Study(request, as_last_run=True), request.options
+    if stale := study.placement.stale:
+        warn(f"these runs are out of date. {changes_in_words(stale.values())}")
     manifest, arms = study.manifest, study.design.arms
     names = _arms_named(options["arm"], arms) if "arm" in options else [arm.name for arm in arms]
     seeds = parse_seeds("seed", options["seed"]) if "seed" in options else study.plan.seeds

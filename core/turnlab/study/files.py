@@ -53,7 +53,6 @@ COMMAND_KEYS = (
     "tuned",
     "scratch",
     "keep",
-    "code",
     "redo",
     "verbose",
     "detect",

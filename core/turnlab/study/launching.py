@@ -7,7 +7,7 @@ from pathlib import Path
 
 from turnlab.launch import sbatch
 from turnlab.launch.base import Launcher
-from turnlab.launch.drivers import driving
+from turnlab.launch.drivers import PLANNED, driving, under_way
 from turnlab.launch.inline import InlineLauncher
 from turnlab.launch.local import LocalLauncher
 from turnlab.launch.resources import needs_of
@@ -17,9 +17,7 @@ from turnlab.launch.submission import Submission
 from turnlab.notices import notify, warn
 from turnlab.settings import InputError
 from turnlab.stages.graph import Stage
-from turnlab.store import snapshots
 from turnlab.store.jobs import Job
-from turnlab.store.overlap import Overlap
 from turnlab.study import advice
 from turnlab.study.request import Request
 
@@ -43,47 +41,46 @@ def open_launcher(request: Request, folder: Path, stages: Collection[Stage]) -> 
     """For stages like these. `folder` holds the notes by which `status` and `cancel` find this work."""
     check_launcher(request, stages)
     widest = max((needs_of(stage.spec).processes for stage in stages), default=1)
-    workspace, config = request.workspace(), request.launcher
-    chosen = "code" in request.options or request.options.get("redo") == "stale"
-    if config.name == "slurm" and not chosen and (code := Submission(folder).code_in_use()) and code != workspace.code:
-        notify(f"the study goes on with the code that it was submitted with, {code.name}.")
-        workspace = dataclasses.replace(workspace, code=code)
-    launcher: Launcher
-    if config.name == "slurm":
-        launcher = SlurmLauncher(workspace, config, folder, request.verbose)
-    elif config.name == "inline":
-        launcher = InlineLauncher(workspace, config, request.verbose)
-    else:
-        launcher = LocalLauncher(workspace, config, widest, request.verbose)
-    with driving(folder), closing(launcher):
+    request.workspace()  # a refusal should leave nothing behind
+    if folder not in under_way(request.store):
+        (folder / PLANNED).unlink(missing_ok=True)
+    with driving(folder), closing(_launcher(request, folder, widest)) as launcher:
         yield launcher
 
 
-def stale(stages: Collection[Stage], request: Request) -> list[str]:
-    """Under redo=stale: those from other code or held-out tasks than today's, and all that was made from them."""
-    if request.options.get("redo") != "stale":
-        return []
-    chosen = request.options.get("code")
-    code = snapshots.stored(snapshots.find(request.store, chosen)) if chosen else snapshots.current()
-    found: dict[str, None] = {}
-    overlap = Overlap(request.store)
-    for stage in stages:
-        job, held_out = Job(request.store / stage.id), [Job(request.store / name) for name in stage.held_out]
-        origin = job.provenance()
-        if not found.keys().isdisjoint(stage.parents) or (origin is not None and code.changes(origin, request.store)):
-            found[stage.id] = None
-        elif held_out and all(each.done for each in (job, *held_out)):
-            tasks = [each for shard in held_out for each in overlap.fingerprints(shard)]
-            found |= {stage.id: None} if overlap.skipped_others(job, tasks) else {}
-    return list(found)
+def _launcher(request: Request, folder: Path, processes: int) -> Launcher:
+    workspace, config = request.workspace(), request.launcher
+    if (code := submitted_code(request, folder)) and code != workspace.code:
+        notify(f"the study goes on with the code that it was submitted with, {code.name}.")
+        workspace = dataclasses.replace(workspace, code=code)
+    if config.name == "slurm":
+        return SlurmLauncher(workspace, config, folder, request.verbose)
+    if config.name == "inline":
+        return InlineLauncher(workspace, config, request.verbose)
+    return LocalLauncher(workspace, config, processes, request.verbose)
+
+
+def submitted_code(request: Request, folder: Path) -> Path | None:
+    """Return the snapshot that work under way on SLURM has. A command that attaches to that work keeps it."""
+    return Submission(folder).code_in_use() if request.launcher.name == "slurm" and not request.redo else None
+
+
+def take_on(
+    launcher: Launcher, stages: Collection[Stage], request: Request, folder: Path, wanted: Collection[str] = ()
+) -> None:
+    """Give a launcher these stages, once `clean` knows to leave them alone."""
+    with request.store_lock(), (folder / PLANNED).open("a") as planned:
+        planned.writelines(f"{stage.id}\n" for stage in stages)
+    find_outputs(stages, request, wanted)
+    launcher.add(stages, wanted)
 
 
 def find_outputs(stages: Collection[Stage], request: Request, wanted: Collection[str] = ()) -> None:
     """Looks in this request's scratch folder for what has left its own, and says what must still be made again."""
-    for stage in stages if request.scratch else []:
-        Job(request.store / stage.id).follow_to(request.scratch)
+    for stage in stages if (scratch := request.scratch) else []:
+        Job(request.store / stage.id).follow_to(scratch)
     again = (Job(request.store / stage.id) for stage in needed(stages, request.store, wanted))
-    lost = [job.loss() for job in again if job.done and (job.spec().get("keep") != "none" or job.output.exists())]
+    lost = [job.loss() for job in again if job.done and (job.spec().keep != "none" or job.output.exists())]
     if lost:
         more = f" The same goes for {len(lost) - 1} more stage(s)." if len(lost) > 1 else ""
         warn(f"{lost[0]}, so it is made again.{more} If a scratch folder has moved, give its new place as scratch=.")
@@ -97,11 +94,7 @@ def detached(request: Request, folder: Path) -> bool:
 def launch(stages: Collection[Stage], request: Request, folder: Path, wanted: Collection[str] = ()) -> bool:
     """Returns whether every stage is now done. A failure stops only the stages that depend on it."""
     with open_launcher(request, folder, stages) as launcher:
-        for name in stale(stages, request):
-            if (job := Job(request.store / name)).path.exists():
-                job.retire()
-        find_outputs(stages, request, wanted)
-        launcher.add(stages, wanted)
+        take_on(launcher, stages, request, folder, wanted)
         while launcher.step() and not detached(request, folder):
             pass
     left = needed(stages, request.store, wanted)

@@ -8,9 +8,11 @@ from pathlib import Path
 
 from turnlab.config.run import RunConfig
 from turnlab.config.seeds import played_seeds
+from turnlab.dependencies import Present
 from turnlab.launch.resources import needs_of
 from turnlab.stages.graph import Stage
 from turnlab.store.jobs import Job
+from turnlab.study.cache import Placement
 from turnlab.study.plan import Plan
 
 UPDATES = 2
@@ -38,16 +40,18 @@ def _shrunk(config: RunConfig) -> RunConfig:
     )
 
 
-def pilot_of(plan: Plan, download: bool) -> Plan:
+def pilot_of(plan: Plan, root: Path, present: Present, download: bool = False) -> Plan:
+    """Plan the pilot, with its stages in their folders. One of earlier code is not used, and costs little to redo."""
     arms = [
         dataclasses.replace(
             arm, config=_shrunk(arm.config), test_sets={n: _shrunk(c) for n, c in arm.test_sets.items()}
         )
         for arm in plan.design.arms
     ]
-    # Its runs keep policy.batch_tokens in their ids, since the peak that it measures depends on that.
     design = dataclasses.replace(plan.design, arms=arms)
-    return Plan(plan.study, design, plan.seeds[:1], download, is_stored=lambda stage: True)
+    pilot = Plan(plan.study, design, plan.seeds[:1], download, measures_memory=True)
+    pilot.place(Placement(pilot.graph, root, present, redo=True).folders())
+    return pilot
 
 
 @dataclass
@@ -65,9 +69,9 @@ class Measured:
     seconds: Counter[str] = field(default_factory=Counter)  # in each part of an RL stage
 
 
-def measured_by_kind(plan: Plan, root: Path) -> dict[str, Measured]:
+def measured_by_kind(pilot: Plan, root: Path) -> dict[str, Measured]:
     kinds = defaultdict[str, Measured](Measured)
-    for stage in pilot_of(plan, download=False).graph.stages.values():
+    for stage in pilot.graph.stages.values():
         result = Job(root / stage.id).result()
         for where, gb in result.get("peak_gb", {}).items() if needs_of(stage.spec).model else ():
             kinds[stage.kind].peak_gb[where] = max(gb, kinds[stage.kind].peak_gb.get(where, 0))
@@ -76,10 +80,10 @@ def measured_by_kind(plan: Plan, root: Path) -> dict[str, Measured]:
     return kinds
 
 
-def estimate(stages: Iterable[Stage], plan: Plan, root: Path, keep: str) -> Cost:
+def estimate(stages: Iterable[Stage], plan: Plan, pilot: Plan, root: Path, keep: str) -> Cost:
     """Scales each stage by the pilot's stages of its kind, and of its arm where there are any."""
     measured = defaultdict(list)
-    for stage in pilot_of(plan, download=False).graph.stages.values():
+    for stage in pilot.graph.stages.values():
         if result := Job(root / stage.id).result():
             for key in ((stage.kind, stage.arm), (stage.kind, None)):
                 measured[key].append((result["seconds"], result.get("bytes", 0), stage.size))

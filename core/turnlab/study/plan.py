@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -82,21 +82,26 @@ class Plan:
         design: Design,
         seeds: list[int],
         download: bool,
-        is_stored: Callable[[str], bool] = lambda stage: False,
         counts: Mapping[str, int] | None = None,
+        measures_memory: bool = False,
     ) -> None:
         """`counts` says, for any arm that does not get all the seeds, how many of the first it gets."""
         self.study, self.design, self.seeds = study, design, seeds
         self.secrets = secrets_of(design)
-        self.graph = Graph(download, is_stored)
-        self.runs = []
+        self.graph = Graph(download, measures_memory)
+        self.runs: list[PlannedRun] = []
         for index, seed in enumerate(seeds):
             self.graph.later_seed = index > 0
             arms = [arm for arm in design.arms if not counts or index < counts[arm.name]]
             self.runs += [add_run(self.graph, arm, seed) for arm in arms]
         for run in self.runs:  # for TensorBoard and W&B. Neither is in a stage's id.
-            self.graph.stages[run.rl].spec.setdefault("arm", hidden(run.arm, self.secrets))
-            self.graph.stages[run.rl].spec["study"] = study.name
+            spec = self.graph.stages[run.rl].spec
+            spec.study, spec.arm = study.name, spec.arm or hidden(run.arm, self.secrets)
+
+    def place(self, folders: Mapping[str, str]) -> None:
+        """Name each stage by its folder, which is given for each key."""
+        self.graph.place(folders)
+        self.runs = [run.placed(folders) for run in self.runs]
 
     def warnings(self) -> list[str]:
         arms = defaultdict(list)

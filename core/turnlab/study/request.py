@@ -4,25 +4,37 @@ import hashlib
 import math
 import os
 import re
+import shlex
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
+from filelock import FileLock
+
 from turnlab.config.keys import PATHS, Settings, canonical, import_named, require, study_keys
 from turnlab.config.seeds import run_seeds, seed_cap
+from turnlab.dependencies import digest
 from turnlab.launch.config import LAUNCHER_KEYS, LauncherConfig, launcher_config
+from turnlab.launch.drivers import under_way
 from turnlab.launch.schedule import KEEP, Workspace
+from turnlab.notices import notify
 from turnlab.redaction import hidden, secrets_in, settings_in_words
 from turnlab.settings import InputError, unknown
-from turnlab.store import snapshots
+from turnlab.store import FORMAT, snapshots
+from turnlab.store.files import replacing
+from turnlab.store.history import migration
+from turnlab.store.jobs import Job, stage_ids
 from turnlab.study.arms import Overrides
 from turnlab.study.files import AUTO, HOME, StudyFile, shipped
 
 STUDY_OPTIONS = ("study", "scale", "seeds", "max_seeds", "tuned", "accept", "verbose")
-COMMON = ("out", "scratch", "keep", "code", "redo", "max_hours")
+COMMON = ("out", "scratch", "keep", "redo", "max_hours")
 PROSE = ("env.task_seeds", "env.start", "env.reset", "env.stop", "env.blocked", "judge.hide")
-CHOICES = {"keep": KEEP, "redo": ("none", "stale")} | dict.fromkeys(("detach", "prompt", "verbose"), ("false", "true"))
-ACCEPTABLE = ("mixed_code", "memory")
+CHOICES = {"keep": KEEP, "redo": ("none", "stale")} | dict.fromkeys(
+    ("detach", "prompt", "verbose", "yes"), ("false", "true")
+)
+OWNER = ".store"  # in a scratch folder: the path of the store that uses it
+ACCEPTABLE = ("memory",)
 
 
 @dataclass
@@ -66,8 +78,6 @@ class Request:
         import_named(request.overrides, Path(own["study"]).expanduser().parent if "study" in own else None)
         if own.get("detach") == "true" and request.launcher.name != "slurm":
             raise InputError("detach=true needs launcher=slurm.")
-        if "code" in own and request.launcher.name == "inline":
-            raise InputError("launcher=inline runs the code that this process has, so it cannot take code=.")
         return request
 
     def words(self, without: Collection[str]) -> list[str]:
@@ -101,13 +111,22 @@ class Request:
     def store(self) -> Path:
         return self.out / "results" / "runs"
 
-    def is_stored(self, stage: str) -> bool:
-        return (self.store / stage).exists()
+    def owns(self, scratch: Path) -> bool:
+        """Say whether a scratch folder is this store's to write to and delete from. A copied project's is not."""
+        owner = Path((scratch / OWNER).read_text()) if (scratch / OWNER).is_file() else self.store
+        return not owner.exists() or owner.resolve() == self.store.resolve()
+
+    @property
+    def redo(self) -> bool:
+        return self.options.get("redo") == "stale"
 
     @property
     def scratch(self) -> Path | None:
-        folder = self.options.get("scratch") or os.environ.get("TURNLAB_SCRATCH")
-        return Path(folder).expanduser().absolute() if folder else None
+        """Return this store's scratch folder. Two stores may give one id to two versions, so they share none."""
+        if not (given := self.options.get("scratch") or os.environ.get("TURNLAB_SCRATCH")):
+            return None
+        folder = Path(given).expanduser().absolute()
+        return folder if self.owns(folder) else folder / digest(str(self.store.resolve()))
 
     def accepts(self, code: str) -> bool:
         return code in self.options.get("accept", "").split(",")
@@ -140,14 +159,45 @@ class Request:
             raise InputError(f"{key} must be a {'whole ' * whole}number above 0, not '{self.options[key]}'.")
         return value
 
+    def store_lock(self) -> FileLock:
+        return FileLock(self.store / "store.lock")
+
+    def open_store(self) -> None:
+        """Make the store, or migrate it, before anything is written there."""
+        writable("out", str(self.store)).mkdir(parents=True, exist_ok=True)
+        if migration.is_migrated(self.store):
+            return
+        with self.store_lock():
+            if migration.is_migrated(self.store):
+                return
+            stages = [Job(self.store / name) for name in stage_ids(self.store)]
+            if stages and (under_way(self.store, on_other_hosts=False) or any(job.running for job in stages)):
+                raise InputError(
+                    f"an earlier turnlab is still running in {self.store}, which has to be migrated first. Wait for "
+                    "it to end, or stop it with `turnlab cancel study=...`."
+                )
+            if stages:
+                notify(f"migrating {self.store} to format {FORMAT}. Its results stay as they are.")
+            migration.migrate(self.store)
+
     def workspace(self) -> Workspace:
-        """This is where a command first writes anything: the snapshot of its code."""
-        writable("out", str(self.store))
-        scratch_folder = writable("scratch", str(self.scratch)) if self.scratch else None
-        code = (
-            snapshots.find(self.store, self.options["code"]) if "code" in self.options else snapshots.take(self.store)
-        )
-        return Workspace(self.store, code, scratch_folder, self.keep, self.number("max_hours"))
+        """Open the store, and take the snapshot of this command's code."""
+        if self.scratch:
+            writable("scratch", str(self.scratch))  # first, so that a refusal leaves nothing behind
+        self.open_store()
+        if scratch := self.scratch:  # which may depend on the new store's name
+            writable("scratch", str(scratch)).mkdir(parents=True, exist_ok=True)
+            with replacing(scratch / OWNER) as new:
+                new.write_text(str(self.store.resolve()))
+        with self.store_lock():  # which `clean` holds
+            code = snapshots.take(self.store)
+        return Workspace(self.store, code, scratch, self.keep, self.number("max_hours"))
+
+    def command_for(self, verb: str, without: Collection[str] = ()) -> str:
+        """Write the command line that gives another verb these keys."""
+        dropped = ("redo", "from", "same_as", "detach", "detect", "keep", "max_hours", "verbose", *without)
+        keys = (word for word in self.words(dropped) if not word.startswith("launcher"))
+        return shlex.join(["turnlab", verb, *keys])
 
 
 def writable(key: str, text: str) -> Path:

@@ -4,21 +4,20 @@ import json
 from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 from turnlab.stages.graph import Stage
 from turnlab.store.files import Damaged
 from turnlab.store.jobs import Job
-from turnlab.store.overlap import HELD_OUT
+from turnlab.store.spec import HELD_OUT, Spec
 
 
 def retrained_for_temperature(left: Collection[Stage], store: Path) -> list[str]:
     """`eval.temperature` is that of the validation curves too, and so is in a run's id."""
-    planned = [stage.spec for stage in left if stage.kind == "rl" and "eval" in stage.spec["config"]]
+    planned = [stage.spec for stage in left if stage.kind == "rl" and "eval" in stage.spec.config]
     first: dict[str, float] = {}  # by what is trained: the temperature of the first run that trains it
     for done in store.glob("rl-*/done.json") if planned else ():
         with suppress(Damaged, OSError):
-            if "eval" in (spec := Job(done.parent).spec())["config"]:
+            if "eval" in (spec := Job(done.parent).spec()).config:
                 first.setdefault(_trained(spec), _temperature(spec))
     others = [first.setdefault(_trained(spec), _temperature(spec)) for spec in planned]
     if not (again := [other for spec, other in zip(planned, others, strict=True) if other != _temperature(spec)]):
@@ -30,10 +29,10 @@ def retrained_for_temperature(left: Collection[Stage], store: Path) -> list[str]
     ]
 
 
-def _temperature(spec: dict[str, Any]) -> float:
-    return float(spec["config"]["eval"]["temperature"])
+def _temperature(spec: Spec) -> float:
+    return float(spec.config["eval"]["temperature"])
 
 
-def _trained(spec: dict[str, Any]) -> str:
-    config = spec["config"] | {"eval": None, "train": spec["config"]["train"] | {"validation_temperature": None}}
-    return json.dumps([config, spec["args"], spec["parents"] | {HELD_OUT: None}], sort_keys=True)
+def _trained(spec: Spec) -> str:
+    config = spec.config | {"eval": None, "train": spec.config["train"] | {"validation_temperature": None}}
+    return json.dumps([config, spec.args, spec.parents | {HELD_OUT: None}], sort_keys=True)

@@ -1,6 +1,7 @@
 """What the verbs that run without a study have in common. They share the cache with studies."""
 
-from turnlab.analysis.manifest import Manifest
+import shlex
+
 from turnlab.config.keys import Settings, keys_in, require
 from turnlab.config.resolving import resolve
 from turnlab.config.run import RunConfig
@@ -11,11 +12,12 @@ from turnlab.settings import InputError, unknown
 from turnlab.stages.evaluation import add_evaluation
 from turnlab.stages.graph import Graph
 from turnlab.stages.pretrain import add_base_model
+from turnlab.store import snapshots
 from turnlab.store.jobs import Job
-from turnlab.store.versions import other_code
 from turnlab.study import advice
+from turnlab.study.cache import Placement
 from turnlab.study.files import SMOKE
-from turnlab.study.launching import launch
+from turnlab.study.launching import check_launcher, launch
 from turnlab.study.request import Request
 
 SINGLE_OPTIONS = ("scale", "seed", "seeds")
@@ -70,16 +72,25 @@ def config_of(request: Request, defaults: Settings) -> RunConfig:
     return config
 
 
-def make(graph: Graph, stage: str, request: Request) -> bool:
-    """Run the graph, so that this stage's output is there."""
-    made = launch(graph.stages.values(), request, request.store / "single" / stage, [stage])
-    warn(*other_code(Manifest({}, [], graph.parents(), str(request.store), "").finished(), request.store))
-    return made
+def make(graph: Graph, key: str, request: Request) -> dict[str, str] | None:
+    """Run the graph, so that this stage's output is there. Return each key's folder, or None if a stage failed."""
+    placement = Placement(graph, request.store, snapshots.present(request.out), request.redo)
+    earlier = {version.job.path.name: version.spec for version in placement.to_accept()}
+    last = earlier.keys() - {parent for spec in earlier.values() for parent in spec.made_from()}
+    where = [f"out={request.options['out']}"] if "out" in request.options else []
+    verdict = placement.verdict(shlex.join(["turnlab", "accept", f"run={','.join(sorted(last))}", *where]))
+    graph.place(folders := placement.folders())
+    check_launcher(request, graph.stages.values())  # a refusal leaves nothing behind
+    request.workspace()
+    placement.claim(verdict)
+    warn(*placement.lacking())
+    is_made = launch(graph.stages.values(), request, request.store / "single" / key, [folders[key]])
+    return folders if is_made else None
 
 
 def play(request: Request, config: RunConfig, seed: int, tasks: list[int]) -> Job | None:
-    """The finished stage that holds the policy's episodes on these tasks."""
+    """Return the finished stage that holds the policy's episodes on these tasks."""
     graph = Graph()
-    stage = add_evaluation(graph, config, seed, add_base_model(graph, config), tasks, config.policy.name)
+    key = add_evaluation(graph, config, seed, add_base_model(graph, config), tasks, config.policy.name)
     warn(*advice.warnings(config, trains=False))
-    return Job(request.store / stage) if make(graph, stage, request) else None
+    return Job(request.store / folders[key]) if (folders := make(graph, key, request)) else None

@@ -34,7 +34,7 @@ def size_of(stages: Collection[Stage], plan: Plan, keep: str) -> Size:
     size, configs = Size(), {arm.name: arm.config for arm in plan.design.arms}
     for stage in (stage for stage in stages if stage.kind in ("sft", "rl", "eval", "judge")):
         config = configs[stage.arm]
-        episodes, turns = _episodes(stage, config, plan), stage.spec["config"].get("env", {}).get("max_steps") or 1
+        episodes, turns = _episodes(stage, config, plan), stage.spec.config.get("env", {}).get("max_steps") or 1
         size.episodes += episodes
         size.sampled_tokens += episodes * turns * config.policy.max_new_tokens
         if not (shape := trained_shape(stage.kind, config)):
@@ -50,7 +50,7 @@ def size_of(stages: Collection[Stage], plan: Plan, keep: str) -> Size:
             size.checkpoint = max(size.checkpoint, checkpoint)
             weights = FP32 * network.trained * (1 + config.train.most_kept)
             size.kept += weights * (keep != "none") + checkpoint * (keep == "resumable") + _rollouts(config, shape)
-        elif keep != "none" and stage.spec["args"].get("adapter"):
+        elif keep != "none" and stage.spec.args.get("adapter"):
             size.kept += FP32 * network.trained
         elif keep != "none":  # an adapter is merged
             has_adapter = config.judge.lora_rank if stage.kind == "judge" else config.policy.lora_rank
@@ -67,8 +67,8 @@ def _rollouts(config: RunConfig, shape: Shape) -> float:
 
 def _episodes(stage: Stage, config: RunConfig, plan: Plan) -> int:
     if stage.kind == "eval":
-        tasks = sum(len(plan.graph.stages[each].spec["args"]["seeds"]) for each in stage.spec["parents"]["tasks"])
-        return tasks * int(stage.spec["config"]["eval"].get("attempts", 1))
+        tasks = sum(len(plan.graph.stages[each].spec.args["seeds"]) for each in stage.spec.parents["tasks"])
+        return tasks * int(stage.spec.config["eval"].get("attempts", 1))
     if stage.kind == "rl":
         return sum(episodes_of(config.train, config.train.max_draws if config.train.dynamic_sampling else 1))
     return 0

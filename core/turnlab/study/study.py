@@ -2,7 +2,10 @@
 
 import shlex
 from collections.abc import Collection, Sequence
+from contextlib import suppress
 from dataclasses import replace
+from functools import cached_property
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
@@ -12,26 +15,30 @@ from turnlab.analysis.register import Register
 from turnlab.config.keys import require, study_keys
 from turnlab.launch.schedule import needed
 from turnlab.notices import notify, warn
+from turnlab.removed import removal_notice
 from turnlab.settings import InputError
 from turnlab.stages.graph import Stage
-from turnlab.store.versions import other_code
+from turnlab.store import snapshots
+from turnlab.store.history.migration import set_report_aside
+from turnlab.store.origin import outdated
 from turnlab.study import files
-from turnlab.study.arms import expand
+from turnlab.study.arms import Design, expand
 from turnlab.study.boards import linked_for_tensorboard
+from turnlab.study.cache import Placement, resolve_as_format_1
+from turnlab.study.clean import drop_weights
 from turnlab.study.files import StudyFile
 from turnlab.study.fitting import Load, loads_of, misfits
-from turnlab.study.launching import check_launcher, detached, hours_spent, launch, stale
+from turnlab.study.launching import check_launcher, detached, hours_spent, launch, submitted_code
 from turnlab.study.pilot import Cost, estimate, pilot_of
 from turnlab.study.plan import Plan
 from turnlab.study.privacy import for_a_report
-from turnlab.study.request import Request, tag, writable
+from turnlab.study.request import STUDY_OPTIONS, Request, tag, writable
 from turnlab.study.retraining import retrained_for_temperature
 from turnlab.study.space import read_tuned
 
 
 def load_file(request: Request, name: str | None = None) -> StudyFile:
-    name = name or request.study
-    file = files.load(name, request.options.get("scale"))
+    file = files.load(name or request.study, request.options.get("scale"))
     require(request.overrides, [*study_keys(), *file.factors, *request.own_keys])
     return file
 
@@ -39,9 +46,12 @@ def load_file(request: Request, name: str | None = None) -> StudyFile:
 class Study:
     """Making one checks every setting and plans every stage. It runs nothing, and fetches models only if asked."""
 
-    def __init__(self, request: Request, name: str | None = None, download: bool = False) -> None:
-        name = name or request.study
-        self.request, self.download = request, download
+    def __init__(
+        self, request: Request, name: str | None = None, download: bool = False, as_last_run: bool = False
+    ) -> None:
+        """`as_last_run` finds the stages that it last ran, even if its code has changed since."""
+        self.name = name = name or request.study
+        self.request, self.download, self.as_last_run = request, download, as_last_run
         self.file = file = load_file(request, name)
         if "tuned" in request.options:
             file.tuned = Path(request.options["tuned"]).expanduser()
@@ -57,12 +67,11 @@ class Study:
         self.looks = looks(len(self.seeds)) if auto else []
 
         changes = self._changes(auto)
-        self.accepted = ["mixed_code"] if request.accepts("mixed_code") else []
-        accepts = [f"accept={code}" for code in self.accepted]
-        self.command = shlex.join(["turnlab", f"study={name}", f"scale={file.scale}", *changes, *accepts])
+        self.command = shlex.join(["turnlab", f"study={name}", f"scale={file.scale}", *changes])
         variant = file.scale + tag(changes)
         self.folder = request.out / "reports" / file.name / variant  # of its report
         self.notes = request.store / "studies" / file.name / variant  # by which `status` and `cancel` find its work
+        self.present = snapshots.present(request.out, submitted_code(request, self.notes))
 
         self.counts = {arm.name: self.looks[0] if auto else len(self.seeds) for arm in self.design.arms}  # of seeds
         self._plan_seeds()
@@ -89,11 +98,30 @@ class Study:
             tuning = self.tuned.described()
         elif self.file.search:
             tuning = {"space": self.file.search.ranges()}
-        seeds = self.seeds[: max(self.counts.values())]
-        self.plan = Plan(self.file, self.design, seeds, self.download, self.request.is_stored, self.counts)
-        sources = for_a_report(self.file, self.design, self.command)
-        more = {"looks": self.looks, "tuning": tuning, "sources": sources, "accepted": self.accepted}
+        self.plan, self.placement = self._with_former_defaults(*self._placed(self.design))
+        self.plan.place(self.placement.folders(self.as_last_run))
+        more = {"looks": self.looks, "tuning": tuning, "sources": for_a_report(self.file, self.design, self.command)}
         self.manifest = self.plan.manifest(self.request.store, self.folder, self.command, **more)
+        self.manifest.lacking = self.placement.lacking()
+
+    def _placed(self, design: Design, todays: Plan | None = None) -> tuple[Plan, Placement]:
+        plan = Plan(self.file, design, self.seeds[: max(self.counts.values())], self.download, self.counts)
+        former = plan.graph.stages.keys() - todays.graph.stages.keys() if todays else ()
+        return plan, Placement(plan.graph, self.request.store, self.present, self.request.redo, former)
+
+    def _with_former_defaults(self, plan: Plan, placement: Placement) -> tuple[Plan, Placement]:
+        """Keep to the defaults that an earlier turnlab had, if the store has the study's runs only with those."""
+        missing = [not placement.versions.by_key[run.rl] for run in plan.runs]
+        if not placement.versions.has_format_1 or not any(missing):
+            return plan, placement
+        with suppress(InputError):  # the study could not have run then
+            design = expand(self.file, self.request.overrides, len(self.seeds), self.tuned, resolve_as_format_1)
+            if design.arms != self.design.arms:
+                former, found = self._placed(design, todays=plan)
+                stored = (any(v.lacks for v in found.versions.by_key[run.rl]) for run in compress(former.runs, missing))
+                if any(stored) and not self.request.redo:
+                    return former, found
+        return plan, placement
 
     def _add_seeds(self) -> bool:
         """Under seeds=auto, plan the batches that the stored results call for. Return whether there were any."""
@@ -135,36 +163,48 @@ class Study:
         """Whether it has been left to go on by itself on SLURM, which then writes its report."""
         return detached(self.request, self.notes)
 
+    @property
+    def accept_command(self) -> str:
+        without = self.request.options.keys() - {*STUDY_OPTIONS, "out"}
+        return self.request.command_for("accept", without).replace("study=all", f"study={self.name}")
+
     def left(self) -> list[Stage]:
-        """The stages that `run` would run."""
-        return needed(self.stages, self.request.store, redone=set(stale(self.stages, self.request)))
+        """List the stages that `run` would run."""
+        return needed(self.stages, self.request.store)
 
     def remarks(self) -> list[str]:
-        """What else is worth knowing of the store before `run`."""
-        said = other_code(self.manifest.finished(), self.request.store)
-        said += retrained_for_temperature(self.left(), self.request.store)
-        runs = (self.manifest.job(stage) for stage in dict.fromkeys(run.rl for run in self.plan.runs))
-        if lost := [job.loss() for job in runs if job.done and job.loss() and job.spec().get("keep") != "none"]:
+        """Say what else is worth knowing of the store before `run`."""
+        said = [*self.manifest.lacking, *retrained_for_temperature(self.left(), self.request.store)]
+        try:
+            said += filter(None, [self.placement.verdict(self.accept_command)])
+        except InputError as error:
+            said.append(f"`run` would stop: {error}")
+        runs = (version for version in self.placement.chosen.values() if version.job.kind == "rl" and version.is_done)
+        if lost := [loss for run in runs if run.spec.keep != "none" and (loss := run.job.loss())]:
             said.append(
                 f"{len(lost)} finished run(s) have lost their weights ({lost[0]}). Their scores stand, and a new test "
                 "set would train them again."
             )
         for stage in self.stages:
-            for name, folder in stage.spec["args"].items():
-                if name.endswith("_folder") and folder == "None":
-                    model = stage.spec["args"][name.removesuffix("_folder")]
+            for role, folder in stage.spec.folders().items():
+                if folder == "None":
+                    model = stage.spec.args.get(role)
                     said.append(
                         f"{model} is no folder, and has not been downloaded. `run` will ask Hugging Face for it. "
                         "Until then, no stage that uses it can be found in the store."
                     )
         return list(dict.fromkeys(said))
 
+    @cached_property
+    def stored_pilot(self) -> Plan:
+        return pilot_of(self.plan, self.request.store, self.present)
+
     def cost(self) -> Cost:
-        """Of those, going by the pilot."""
-        return estimate(self.left(), self.plan, self.request.store, self.request.keep)
+        """Estimate the cost of the remaining stages from the pilot's."""
+        return estimate(self.left(), self.plan, self.stored_pilot, self.request.store, self.request.keep)
 
     def loads(self, stages: Collection[Stage]) -> list[Load]:
-        return loads_of(stages, self.design.arms, self.request.launcher)
+        return loads_of(stages, self.plan.design.arms, self.request.launcher)
 
     def check_fit(self) -> None:
         """Before anything is queued."""
@@ -184,11 +224,23 @@ class Study:
         while (complete := self._launch()) and self._add_seeds():
             arms = sum(count == len(self.plan.seeds) for count in self.counts.values())
             notify(f"the answer is still open: going on to {len(self.plan.seeds)} seeds in {arms} arm(s).")
-        return complete
+        if complete and self.request.keep == "none":
+            jobs = map(self.manifest.job, self.manifest.parents)
+            if said := drop_weights(jobs, self.request, [self.folder, self.notes]):
+                notify(said)
+        return complete and not outdated(self.manifest.origins(), self.request.out)
+
+    def settle(self) -> None:
+        """Apply the cache's rule, and record what is about to run. A refusal leaves nothing behind."""
+        verdict = self.placement.verdict(self.accept_command)
+        self.request.workspace()
+        self.placement.claim(verdict)
+        for run in self.plan.runs if self.request.redo and self.placement.versions.has_format_1 else ():
+            self.manifest.job(run.rl).path.mkdir(exist_ok=True)  # so that the study keeps to today's defaults
+        Register(self.manifest).record()
 
     def _launch(self) -> bool:
-        self.request.workspace()  # the snapshot first: a refusal should leave no manifest or link behind
-        Register(self.manifest).record()
+        self.settle()
         if self.request.launcher.name == "slurm":
             self.manifest.save(self.notes / "manifest.json")  # for the steward, in case this process has gone
         with linked_for_tensorboard(self.manifest):
@@ -216,13 +268,12 @@ class Study:
 
     def models(self) -> list[str]:
         """The folders that its jobs read from outside the store."""
-        args = (item for stage in self.stages for item in stage.spec["args"].items())
-        return sorted({value for name, value in args if name.endswith("_folder")})
+        return sorted({folder for stage in self.stages for folder in stage.spec.folders().values()})
 
     def pilot(self) -> bool:
         self.check_fit()
-        stages = pilot_of(self.plan, download=True).graph.stages.values()
-        return launch(stages, self.request, self.notes / "pilot")
+        self.stored_pilot = pilot_of(self.plan, self.request.store, self.present, download=True)
+        return launch(self.stored_pilot.graph.stages.values(), self.request, self.notes / "pilot")
 
     def unwritten_report(self) -> Page:
         """For a reader with no right to write there."""
@@ -233,6 +284,8 @@ class Study:
     def report(self) -> Page:
         """Writes `folder` from what the store has."""
         writable("out", str(self.folder))
+        if aside := set_report_aside(self.folder, self.manifest.parents):
+            notify(f"the report of this study's earlier runs is now in {aside}.")
         return self.manifest.report()
 
 
@@ -247,8 +300,11 @@ def studies_of(request: Request, to_run: bool = False) -> tuple[list[Study], boo
             if to_run:
                 study.check_fit()
                 check_launcher(request, study.stages)
+                study.placement.verdict(study.accept_command)
             studies.append(study)
         except files.NoSuchScale:
+            if removal_notice("scale", request.options.get("scale")):
+                raise
             notify(f"{name} has no such scale, and is left out.")
         except InputError as error:  # it does not stop the others
             notify(f"{name}: {error}")
@@ -262,8 +318,6 @@ def run_on_shared_workers(studies: Sequence[Study], request: Request) -> None:
     """Runs their stages as one graph, so that local workers start once, and none waits for a study's last run."""
     if request.launcher.name == "local" and "max_hours" not in request.options:  # which caps each study by itself
         stages = {stage.id: stage for study in studies for stage in study.stages}
-        request.workspace()
         for study in studies:
-            Register(study.manifest).record()
+            study.settle()
         launch(stages.values(), request, request.store / "studies" / "all")
-        request.options.pop("redo", None)  # what was stale has been redone

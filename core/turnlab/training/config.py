@@ -13,7 +13,8 @@ class SFTConfig:
     lr: float = setting(1e-4, min=0)
     batch_size: int = setting(8, min=1)
     recordings: str | None = setting(None, identity=False)
-    play: str = setting("expert", choices=("expert", "aimless"), legacy="expert", added=True)
+    play: str = setting("expert", choices=("expert", "aimless"))
+    merge_adapter: bool = setting(True, identity=False)  # under LoRA; the stage's arguments say so in its id
 
     @property
     def given(self) -> bool:
@@ -28,25 +29,25 @@ class TrainConfig:
     tasks: int = setting(300, min=1)
     validation_tasks: int = setting(64, min=0)
     validate_every: int = setting(10, min=1)
-    max_episodes: int | None = setting(None, min=1, legacy=None)
-    max_turns: int | None = setting(None, min=1, legacy=None)
-    dynamic_sampling: bool = setting(False, legacy=False)
-    max_draws: int = setting(4, min=1, legacy=4)
-    early_steps: int | None = setting(None, min=1, legacy=None)
-    early_updates: int = setting(0, min=0, legacy=0)
+    max_episodes: int | None = setting(None, min=1)
+    max_turns: int | None = setting(None, min=1)
+    dynamic_sampling: bool = False
+    max_draws: int = setting(4, min=1)
+    early_steps: int | None = setting(None, min=1)
+    early_updates: int = setting(0, min=0)
     checkpoint_seconds: float = setting(30.0, min=0, identity=False)
-    processes: int = setting(1, min=1, legacy=1)
-    parallel: str = setting("ddp", choices=("ddp", "fsdp"), legacy="ddp")
+    processes: int = setting(1, min=1)
+    parallel: str = setting("ddp", choices=("ddp", "fsdp"))
     # Null is what suits the sampler. A value that says the same is set to null, so that it gives no other id.
-    lockstep: bool | None = setting(None, legacy=None, added=True)
-    max_staleness: int = setting(0, min=0, max=1, legacy=0, added=True)
-    log_kl: bool = setting(False, identity=False, added=True)  # even where the algorithm has no KL term
-    stored_episodes: int = setting(8, min=0, identity=False, added=True)
-    stored_images_mb: float = setting(200.0, min=0, identity=False, added=True)
+    lockstep: bool | None = None
+    max_staleness: int = setting(0, min=0, max=1)
+    log_kl: bool = setting(False, identity=False)  # even where the algorithm has no KL term
+    stored_episodes: int = setting(8, min=0, identity=False)
+    stored_images_mb: float = setting(200.0, min=0, identity=False)
     # These two change no weight. They are in ids, since a run that was stored without them lacks what they keep.
-    save_every: int | None = setting(None, min=1, legacy=None, added=True)
-    save_best: bool = setting(False, legacy=False, added=True)
-    validation_temperature: float | None = setting(None, min=0, identity=False, added=True)  # see `stages.rl`
+    save_every: int | None = setting(None, min=1)
+    save_best: bool = False
+    validation_temperature: float | None = setting(None, min=0, identity=False)  # see `stages.rl`
     wandb: str | None = setting(None, identity=False)
 
     @property

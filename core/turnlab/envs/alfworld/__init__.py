@@ -33,12 +33,14 @@ FETCH = (
 
 @dataclass
 class ALFWorldConfig(ListedConfig):
+    packages = ("textworld",)
+
     name: str = "alfworld"
     split: str | None = setting(None, choices=tuple(dict.fromkeys([*SPLITS, *FOLDERS])), identity=False)
     data: str | None = setting(None, identity=False)  # a task holds its whole game, and tasks go into ids
     task: str = setting("all", identity=False)  # types, joined by +
     train_split: str | None = setting(None, choices=FOLDERS, identity=False)
-    expert: str = setting("planner", choices=("planner", "searching"), legacy="planner", added=True)
+    expert: str = setting("planner", choices=("planner", "searching"))
     test_split: str = setting("valid_seen", choices=FOLDERS, identity=False)
 
     def resolve(self) -> None:

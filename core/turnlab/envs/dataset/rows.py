@@ -91,11 +91,13 @@ class Rows(DataPath):
 def _digest(source: Source) -> str:
     if isinstance(splits := load(source), Unavailable):  # it can be planned, though not run
         return source.data
-    digest = hashlib.sha256()
-    for split, rows in splits.items():
-        digest.update(split.encode())
-        for row in rows:
-            digest.update(row.text.encode())
+    digest = hashlib.sha256(b"{")  # of the splits as one JSON object, which is never held whole
+    for number, (split, rows) in enumerate(sorted(splits.items())):
+        digest.update(f"{', ' * bool(number)}{json.dumps(split)}: [".encode())
+        for place, row in enumerate(rows):
+            digest.update(f"{', ' * bool(place)}{row.text}".encode())
+        digest.update(b"]")
+    digest.update(b"}")
     return digest.hexdigest()
 
 

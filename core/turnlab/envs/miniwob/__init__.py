@@ -48,11 +48,13 @@ def solved() -> list[str]:
 
 @dataclass
 class MiniWoBConfig(BrowserConfig):
+    packages = ("miniwob",)
+
     name: str = "miniwob"
     task: str = "click-button"  # or several, joined by +
     threshold: float | None = setting(None, above=0, max=1)
-    dom: bool = setting(False, legacy=False)
-    keystrokes: bool = setting(False, legacy=False)
+    dom: bool = False
+    keystrokes: bool = False
     remember: bool = setting(False, identity=False)
 
     def names(self) -> list[str]:

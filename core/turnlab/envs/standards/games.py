@@ -95,6 +95,16 @@ def faults_of(game: str) -> Iterator[None]:
         raise EnvFault(f"{game} raised {type(error).__name__}: {error}") from error
 
 
+def _register_again(module: str, games: dict[str, Any]) -> None:
+    """Import a module whose games are registered already. Each stage imports it afresh, which the library refuses."""
+    earlier = dict(games)
+    games.clear()
+    try:
+        usercode.import_module(module)
+    finally:
+        games.update(earlier | games)
+
+
 @dataclass
 class GameConfig(ForeignConfig):
     task: str = ""  # its id, or `module:id` where importing that module registers it
@@ -111,7 +121,7 @@ class GameConfig(ForeignConfig):
         if self.task in games:
             return self.task
         if name and not any(each.startswith(f"{module}:") for each in games):
-            usercode.import_module(module)
+            _register_again(module, games) if name in games else usercode.import_module(module)
             if name in games:
                 return name
         raise unknown("env.task", self.task, games)

@@ -29,6 +29,8 @@ def _gem() -> Any:
 
 @dataclass
 class GEMConfig(WinRule, GameConfig):
+    packages = ("gem-llm",)
+
     name: str = "gem"
 
     def registry(self) -> dict[str, Any]:

@@ -9,17 +9,19 @@ from turnlab import usercode
 from turnlab.envs.base import USUAL_STEPS, ForeignConfig
 from turnlab.envs.standards.games import faults_of, seed_of, seeded_task
 from turnlab.envs.standards.winning import Referee, WinRule
-from turnlab.settings import InputError, needs_extra, setting
+from turnlab.settings import InputError, needs_extra
 from turnlab.types import End, Env, EnvFault, Observation, Step, Task
 
 
 @dataclass
 class GymnasiumConfig(WinRule, ForeignConfig):
+    packages = ("gymnasium",)
+
     name: str = "gymnasium"
     task: str = ""  # its id, or `module:id` where importing that module registers it
     instructions: str = ""
     has_progress: bool = False
-    hidden_state: bool = setting(False, legacy=False, added=True)  # whether tasks that start alike may still differ
+    hidden_state: bool = False  # whether tasks that start alike may still differ
 
     def resolve(self) -> None:
         if not importlib.util.find_spec("gymnasium"):

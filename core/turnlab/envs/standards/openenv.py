@@ -29,10 +29,9 @@ class OpenEnvConfig(WinRule, EnvConfig):
     options: list[str] = field(default_factory=list)  # for its reset
     instructions: str = ""
     fields: list[str] = field(default_factory=list)  # of an observation, that the policy is shown
-    success_field: str | None = None  # in ids even where it is unset
-    seeded: bool = setting(True, legacy=True, added=True)  # whether a seed always gives the same start
-    hidden_state: bool = setting(False, legacy=False, added=True)  # whether tasks that start alike may still differ
-    show_errors: bool = setting(False, legacy=False, added=True)  # for a server that raises at an illegal move
+    seeded: bool = True  # whether a seed always gives the same start
+    hidden_state: bool = False  # whether tasks that start alike may still differ
+    show_errors: bool = False  # for a server that raises at an illegal move
     sessions: int = setting(16, min=1, identity=False)
     timeout: float = setting(60.0, above=0, identity=False)
     queue_timeout: float = setting(600.0, min=0, identity=False)

@@ -16,6 +16,8 @@ OPENING = "Begin."  # the first observation, where a game shows nothing but its 
 
 @dataclass
 class TextArenaConfig(GameConfig):
+    packages = ("textarena",)
+
     name: str = "textarena"
     winning_reward: float | None = None  # a game pays once, at its end
     actions: list[str] = field(default_factory=list)  # for random play: TextArena has no way to list them

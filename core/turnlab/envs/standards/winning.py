@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
-from turnlab.settings import InputError, is_number, setting
+from turnlab.settings import InputError, is_number
 from turnlab.types import EnvFault
 
 ROUNDING = 1e-6  # by which a reward may fall short of a win
@@ -15,9 +15,9 @@ RULES = ("success_field", "winning_reward", "winning_last_reward")
 class WinRule:
     """The settings that say what a win is. At most one is set."""
 
-    success_field: str | None = setting(None, legacy=None, added=True)
+    success_field: str | None = None
     winning_reward: float | None = None  # for the sum of an episode's rewards
-    winning_last_reward: float | None = setting(None, legacy=None, added=True)
+    winning_last_reward: float | None = None
 
     def named_rule(self) -> str | None:
         """Return the setting that the user gave, and refuse more than one."""

@@ -6,6 +6,7 @@ import os
 import shutil
 import sys
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,28 @@ from turnlab.envs.swe.sandbox import Sandbox, apptainer, missing_bubblewrap
 from turnlab.envs.tables import Unavailable, path_or_hub_name
 from turnlab.settings import InputError, needs_extra, setting, unknown
 from turnlab.types import Env, Task
+from turnlab.userfiles import DataPath
+
+
+class Images(DataPath):
+    """A folder of container images. Ids take in the size and the start of each, which holds its date and UUID."""
+
+    used: list[Path]
+
+    @classmethod
+    def of(cls, folder: str, used: list[Path | None]) -> "Images":
+        images = cls(folder)
+        images.used = [image for image in used if image]
+        return images
+
+    def digest(self) -> str:
+        digest = hashlib.sha256()
+        for image in self.used:
+            digest.update(image.name.encode())
+            path = image / ".singularity.d" / "labels.json" if image.is_dir() else image
+            with suppress(FileNotFoundError), path.open("rb") as file:
+                digest.update(b"%d %b" % (path.stat().st_size, file.read(2**16)))
+        return digest.hexdigest()
 
 
 @dataclass
@@ -27,7 +50,7 @@ class SWEConfig(ListedConfig):
     task: str | None = None  # repositories, joined by +
     solution: str | None = setting(None, choices=LEVELS)
     verification: str | None = setting(None, choices=LEVELS)
-    images: str | None = setting(None, identity=False)
+    images: str | None = None
     repos: str | None = setting(None, identity=False)
     python: str | None = setting(None, identity=False)
     timeout: float = setting(60.0, above=0)
@@ -35,8 +58,8 @@ class SWEConfig(ListedConfig):
     memory: float = setting(4.0, min=0.05)
     disk: float = setting(1.0, min=0.001)
     max_output: int = setting(4000, min=100)
-    install: str | None = setting(None, legacy=None, added=True)  # a command that is run before the tests
-    syntax: str = setting("json", choices=("json", "native"), legacy="json", added=True)
+    install: str | None = None  # a command that is run before the tests
+    syntax: str = setting("json", choices=("json", "native"))
     copies: int = setting(16, min=1, identity=False)
 
     def resolve(self) -> None:
@@ -53,6 +76,7 @@ class SWEConfig(ListedConfig):
         if self.missing_data():
             return
         every = self._every()
+        self.images = self.images and Images.of(self.images, [self.image_of(instance) for instance in every])
         for repo in set(self.task.split("+") if self.task else ()) - (known := {i.tags()["repo"] for i in every}):
             raise unknown("env.task", repo, sorted(known))
         if len({instance.id for instance in every}) < len(every):

@@ -30,6 +30,8 @@ PRETRAINING_MIX = {
 
 @dataclass
 class TextWorldConfig(EnvConfig):
+    packages = ("textworld",)
+
     name: str = "textworld"
     task: str = "w2-o3-q4"
     # Each replaces its part of `task`.
@@ -37,8 +39,8 @@ class TextWorldConfig(EnvConfig):
     objects: int | None = setting(None, min=1, identity=False, refines="task")
     quest_length: int | None = setting(None, min=1, identity=False, refines="task")
     engine: str = setting("logic", choices=("logic", "zmachine"))
-    level: int | None = setting(None, min=1, legacy=None, added=True)
-    distractors: int | None = setting(None, min=0, max=len(DISTRACTORS), legacy=None, added=True)
+    level: int | None = setting(None, min=1)
+    distractors: int | None = setting(None, min=0, max=len(DISTRACTORS))
 
     def resolve(self) -> None:
         parts = (self.rooms, self.objects, self.quest_length)

@@ -27,7 +27,7 @@ class WebConfig(BrowserConfig, ListedConfig):
     data: str | None = None
     train_data: str | None = None
     task: str | None = None  # sites, joined by +
-    rules: str | None = setting(None, choices=("webarena", "lite"), legacy=None, added=True)  # by default, the file's
+    rules: str | None = setting(None, choices=("webarena", "lite"))  # by default, the file's
     sites: str = ""  # NAME=ADDRESS, with spaces between
     hosts: str = ""
     start: str | None = None

@@ -23,7 +23,7 @@ class WGE(A2C):
     replay_steps: int = setting(16, min=0)
     replay_episodes: int = setting(16, min=1)  # in each of those
     buffer_size: int = setting(1000, min=1)  # for each set of fields
-    specific_logit: float = setting(1.0, min=0, legacy=1.0, added=True)  # at the start, of the most specific steps
+    specific_logit: float = setting(1.0, min=0)  # at the start, of the most specific steps
 
     recipe = "wge"
 

@@ -1,7 +1,4 @@
-"""A local worker process. It is sent one stage's path after another, and keeps its imports warm.
-
-A launcher starts it by this module's name in any release's snapshot, so the name stays.
-"""
+"""A local worker process. It is sent one stage's path after another, and keeps its imports warm."""
 
 import gc
 import os

@@ -1,7 +1,4 @@
-"""One of the processes of a stage that has several.
-
-It is started by this module's name in any release's snapshot, so the name stays.
-"""
+"""One of the processes of a stage that has several."""
 
 import json
 import os
@@ -22,7 +19,6 @@ from turnlab.rollout import time_limit
 from turnlab.settings import InputError
 from turnlab.stages import kinds
 from turnlab.store.jobs import Job
-from turnlab.store.snapshots import provenance
 
 
 def main() -> None:
@@ -66,8 +62,8 @@ def _take_part(job: Job, meeting: Path) -> NoReturn:
     from turnlab.training.distributed import DistributedWorld
 
     spec = job.spec()
-    config, size = RunConfig.from_sections(spec["config"]), needs_of(spec).processes
-    shards = spec["kind"] != "rl" or config.train.parallel == "fsdp"
+    config, size = RunConfig.from_sections(spec.config), needs_of(spec).processes
+    shards = spec.kind != "rl" or config.train.parallel == "fsdp"
     if SRUN in os.environ:
         os.environ.update(RANK=os.environ["SLURM_PROCID"], LOCAL_RANK=os.environ["SLURM_LOCALID"])
     # accelerate asks for an address, though the processes have met by the time it looks.
@@ -81,7 +77,7 @@ def _take_part(job: Job, meeting: Path) -> NoReturn:
     world = DistributedWorld(meeting / "group", int(os.environ["RANK"]), size, shards, cpu)
     result = kinds.run(job, world)
     if world.is_main:
-        (meeting / "result").write_text(json.dumps(result | {"provenance": provenance(job)}))
+        (meeting / "result").write_text(json.dumps(result))
     while not (meeting / "result").exists():  # the main process may still be reading what the others sent
         time.sleep(0.1)
     leave(0)

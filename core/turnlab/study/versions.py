@@ -1,0 +1,165 @@
+"""Finds the folders that hold each stage of a plan, and what has changed since each of them ran."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Collection
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import cache
+from pathlib import Path
+
+from turnlab.dependencies import Present
+from turnlab.settings import listed
+from turnlab.stages.graph import Graph, Stage
+from turnlab.store import BEHAVIOUR
+from turnlab.store.files import Damaged
+from turnlab.store.history import format_1, migration
+from turnlab.store.history.corrections import CORRECTIONS, Correction, StageFacts
+from turnlab.store.jobs import CHECKPOINT, Job, stage_ids
+from turnlab.store.origin import Origin
+from turnlab.store.overlap import Overlap
+from turnlab.store.spec import HELD_OUT, Spec
+
+
+@dataclass(eq=False)
+class Version:
+    """One of the folders that hold a key's work."""
+
+    job: Job
+    spec: Spec
+    origin: Origin
+    is_done: bool
+    is_blank: bool  # it has nothing to carry on from, so any code may use it
+    changes: set[str] = field(default_factory=set)  # to what it, or a stage that it was made from, depended on
+    lacks: set[Correction] = field(default_factory=set)  # likewise, whether or not the user has accepted that
+    is_outdated: bool = False  # it lacks a correction, and the user has not accepted that
+
+    def accept(self, present: Present) -> None:
+        self.job.save_origin(self.origin.accepting(present))
+
+
+class StoredVersions:
+    """Reads every stored version of a graph's stages."""
+
+    def __init__(self, graph: Graph, root: Path, present: Present, redo: bool, former: Collection[str]) -> None:
+        """`former` are the keys that have former defaults. With `redo`, other held-out tasks are a change too."""
+        self.graph, self.root, self.present, self.redo, self.former = graph, root, present, redo, former
+        self.stages, self.overlap = dict(graph.stages), Overlap(root)
+        self.stored: dict[str, list[str]] = defaultdict(list)  # the folders of each key
+        for name in stage_ids(root):
+            self.stored["-".join(name.split("-")[:2])].append(name)
+        self.has_format_1 = migration.has_format_1(root)
+        self.format_1_ids: dict[str, list[str]] = {}
+        self.by_key: dict[str, list[Version]] = {}  # the least changed first, and of those the most recently used
+        self.by_folder: dict[str, Version] = {}
+        self._format_1_forms = cache(lambda name, section: format_1.section_forms(name, section.config, section.values))
+        self._learnt_held_out = cache(self._learnt_held_out_once)
+        for key, stage in self.stages.items():
+            self.by_key[key] = self._find_versions(stage)
+
+    def free_folder(self, key: str) -> str:
+        """Name a folder for a new version of a stage."""
+        if blank := next((version for version in self.by_key[key] if version.is_blank), None):
+            return blank.job.path.name
+        numbers = [int(name.removeprefix(key).lstrip("-") or 1) for name in self.stored.get(key, [])]
+        return f"{key}-{max(numbers) + 1}" if numbers else key
+
+    def _find_versions(self, stage: Stage) -> list[Version]:
+        names = self.stored.get(stage.id, []) + self._format_1_folders(stage)
+        versions = [version for name in dict.fromkeys(names) if (version := self._read(stage, name))]
+        self.by_folder |= {version.job.path.name: version for version in versions}
+        return sorted(versions, key=lambda version: (len(version.changes), -version.origin.used))
+
+    def _format_1_folders(self, stage: Stage) -> list[str]:
+        if not self.has_format_1:
+            return []
+        roles = {role: keys for role, keys in stage.spec.parents.items() if role != HELD_OUT}
+        parents = {role: [self._format_1_id(key) for key in keys] for role, keys in roles.items()}
+        forms = {name: self._format_1_forms(name, section) for name, section in self.graph.sections[stage.id].items()}
+        ids, families = zip(*format_1.stage_ids(stage.kind, forms, stage.spec.args, parents), strict=True)
+        self.format_1_ids[stage.id] = list(ids)
+        # A shorter run of format 1 can be carried on, unless its settings show that a correction concerns it.
+        unrun = Version(Job(self.root / stage.id), replace(stage.spec, parents={}), Origin(), False, True)
+        if stage.spec.families and not self.corrections(stage, 1, unrun):
+            stage.spec.families[1:] = families
+        return [name for name in ids if name in self.stored]
+
+    def _format_1_id(self, key: str) -> str:
+        return next((name for name in self.format_1_ids[key] if name in self.stored), self.format_1_ids[key][-1])
+
+    def _read(self, stage: Stage, name: str) -> Version | None:
+        """Read a folder, unless it holds a stage with other settings: one from before a default was changed."""
+        is_of_format_1 = name in self.format_1_ids.get(stage.id, ())
+        job, spec, changes = Job(self.root / name), stage.spec, set[str]()
+        origin = Origin(1 if is_of_format_1 else BEHAVIOUR)  # where it has no record
+        is_done = job.done
+        with suppress(Damaged, FileNotFoundError):  # a report names the damage
+            spec = job.spec()
+        try:
+            origin = job.origin() or origin
+        except (Damaged, FileNotFoundError):
+            changes.add(f"the record of what {name} was made with")
+        files = Path(spec.scratch, name) if spec.scratch else job.path
+        version = Version(job, spec, origin, is_done, not (is_done or (files / CHECKPOINT).exists() or job.running))
+        version.changes = changes | set(map(str, origin.changes(self.present)))
+        if origin.behaviour < BEHAVIOUR:
+            version.lacks = self.corrections(stage, origin.behaviour, version)
+        if not is_of_format_1 and (defaults := self._changed_defaults(stage, spec)):
+            if origin.behaviour == BEHAVIOUR:
+                return None
+            version.lacks.add(Correction(BEHAVIOUR, f"another default for {listed(defaults)}", lambda stage: True))
+        version.is_outdated = any(each.behaviour > origin.accepted for each in version.lacks)
+        if self.redo and is_done and HELD_OUT in stage.spec.parents and self._learnt_other_tasks(stage, version):
+            version.changes.add("the validation and test tasks")
+
+        for parent in spec.made_from() if not version.is_blank else ():
+            if made_from := self.by_folder.get(parent):
+                version.changes |= made_from.changes if not made_from.is_blank else set()
+                version.lacks |= made_from.lacks
+                version.is_outdated |= made_from.is_outdated
+            elif parent not in self.stages and (self.root / parent).exists():
+                return None
+        return version
+
+    def _changed_defaults(self, stage: Stage, stored: Spec) -> list[str]:
+        return [
+            f"{name}.{key}"
+            for name, section in self.graph.sections[stage.id].items()
+            if not section.defaults.items() <= (values := stored.config.get(name, {})).items()
+            for key, default in section.defaults.items()
+            if values.get(key, default) != default
+        ]
+
+    def corrections(self, stage: Stage, behaviour: int, stored: Version | None = None) -> set[Correction]:
+        """Return the corrections since that behaviour which concern a stored stage, or may concern a new one."""
+        first = stage
+        while "base_folder" not in first.spec.args and "model" in first.spec.parents:
+            first = self.stages[first.spec.parents["model"][0]]
+        facts = StageFacts(
+            stage.kind,
+            sections={name: section.config for name, section in self.graph.sections[stage.id].items()},
+            base_model=first.spec.args.get("base_folder", ""),
+            has_former_defaults=stage.id in self.former,
+            job=stored.job if stored else None,
+            learnt_held_out=lambda: (
+                HELD_OUT in stage.spec.parents and (not stored or self._learnt_other_tasks(stage, stored))
+            ),
+        )
+        return {each for each in CORRECTIONS if each.behaviour > behaviour and each.concerns(facts)}
+
+    def _learnt_other_tasks(self, stage: Stage, stored: Version) -> bool:
+        """Say whether a warm start or a run would skip other tasks today, as far as those have been made."""
+        versions = (self.by_key[key] for key in stage.spec.parents.get(HELD_OUT, []))
+        held_out = tuple(done[0] for own in versions if (done := [each.job for each in own if each.is_done]))
+        alike = tuple(name for role in ("tasks", "demos", HELD_OUT) for name in stored.spec.parents.get(role, []))
+        return bool(held_out and alike) and self._learnt_held_out(
+            self.graph.once(("learner", alike), lambda: stored.job), held_out
+        )
+
+    def _learnt_held_out_once(self, learner: Job, held_out: tuple[Job, ...]) -> bool:
+        with suppress(Damaged):
+            return self.overlap.skipped_others(
+                learner, [each for job in held_out for each in self.overlap.fingerprints(job)]
+            )
+        return False
