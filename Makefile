@@ -3,7 +3,7 @@ BIN := .venv/bin
 READY := .venv/.installed
 STUDIES ?= $(filter-out %.search,$(basename $(notdir $(wildcard results/reference/*.json))))
 
-.PHONY: keys study test test-cluster test-exhaustive bench bench-store lint setup browser reference reference-search
+.PHONY: golden keys study test test-cluster test-exhaustive bench bench-store lint setup browser reference reference-search
 
 study: $(READY)
 	$(BIN)/python studies/run.py study=reward_sparsity
@@ -37,6 +37,10 @@ setup: $(READY)
 # Writes docs/keys.md from the code.
 keys: $(READY)
 	$(BIN)/python docs/make_keys.py
+
+# Records the golden runs. Changed results need a higher BEHAVIOUR; see tests/README.md.
+golden: $(READY) browser
+	$(BIN)/python tests/promises/golden.py record
 
 # Playwright's own Chromium, unless there is one on the PATH.
 browser: $(READY)
