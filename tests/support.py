@@ -19,9 +19,9 @@ from unittest.mock import patch
 from turnlab.algorithms.advantages import flattened
 from turnlab.config.resolving import resolve
 from turnlab.envs import EnvConfig
+from turnlab.errors import InputError
 from turnlab.policies.weights import TINY, locate
 from turnlab.rollout.episodes import EnvRunner
-from turnlab.settings import InputError
 from turnlab.store.results import RunResult, StudyResults
 from turnlab.store.spec import Spec
 from turnlab.study.files import HOME

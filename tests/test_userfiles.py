@@ -1,6 +1,6 @@
 import pytest
 
-from turnlab.settings import InputError
+from turnlab.errors import InputError
 from turnlab.userfiles import json_records
 
 

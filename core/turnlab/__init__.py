@@ -8,7 +8,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from turnlab.calls import tool_call
-from turnlab.settings import InputError
+from turnlab.errors import InputError
 from turnlab.types import End, EnvFault, Episode, Observation, Step, Task
 
 if TYPE_CHECKING:

@@ -8,8 +8,8 @@ from typing import Any
 from turnlab.analysis.results import Results
 from turnlab.config.registry import fresh_user_code
 from turnlab.envs.alfworld import forget_games
-from turnlab.notices import notify
-from turnlab.settings import InputError
+from turnlab.errors import InputError
+from turnlab.log import notify
 from turnlab.store.files import Damaged
 from turnlab.store.results import SCORED, StudyResults
 from turnlab.store.snapshots import require_unedited

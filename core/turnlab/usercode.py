@@ -17,7 +17,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from turnlab.settings import InputError, unknown
+from turnlab.errors import InputError, unknown
 
 REFERENCE = re.compile(r"([A-Za-z_]\w*)(?:\.\w+)*:[\w./-]+")
 PACKAGE = Path(__file__).resolve().parent

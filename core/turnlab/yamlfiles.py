@@ -4,7 +4,7 @@ from contextlib import suppress
 
 import yaml
 
-from turnlab.settings import InputError
+from turnlab.errors import InputError
 
 MOST_VALUES = 200_000  # with every alias written out
 

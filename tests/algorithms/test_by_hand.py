@@ -20,8 +20,9 @@ from support import (
 )
 from turnlab.algorithms.losses import Tokens
 from turnlab.config.unused import idle, unused
+from turnlab.errors import InputError
 from turnlab.policies.scripted import ScriptedPolicy
-from turnlab.settings import InputError, identity
+from turnlab.settings import identity
 from turnlab.types import Observation
 
 T = torch.tensor

@@ -13,7 +13,7 @@ from turnlab.algorithms.mm_grpo import MMGRPO
 from turnlab.algorithms.ppo import PPO
 from turnlab.algorithms.reinforce_pp import ReinforcePP
 from turnlab.algorithms.rloo import RLOO
-from turnlab.settings import InputError
+from turnlab.errors import InputError
 
 T = torch.tensor
 

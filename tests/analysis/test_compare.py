@@ -8,7 +8,7 @@ from scipy import stats
 from support import read_csv
 from turnlab.analysis.outside import final_scores, read_scores
 from turnlab.analysis.outside_report import _aligned
-from turnlab.settings import InputError
+from turnlab.errors import InputError
 
 PLAIN = {"A": [0.5, 0.25, 1200.75], "B": [0.1, 0.3]}
 REPORT = Path("reports/compare")

@@ -14,8 +14,8 @@ from support import read_csv
 from turnlab.analysis.outside import final_scores, read_scores
 from turnlab.analysis.readers.logs import read_log
 from turnlab.analysis.readers.patterns import Template
+from turnlab.errors import InputError
 from turnlab.policies.weights import TINY
-from turnlab.settings import InputError
 
 PATTERN = "logs/{arm}/{seed}"
 

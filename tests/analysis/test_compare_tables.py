@@ -13,7 +13,7 @@ from scipy import stats
 from support import read_csv
 from turnlab.analysis.outside import at_one_budget, final_scores, read_scores
 from turnlab.analysis.outside_report import learning_curves
-from turnlab.settings import InputError
+from turnlab.errors import InputError
 
 RUNS = {"A": [0.5, 0.25], "B": [0.75, 0.125]}
 LONG = "arm,seed,score\nA,0,0.5\nA,1,0.25\nB,0,0.75\nB,1,0.125\n"

@@ -35,7 +35,7 @@ def diagnosed(after=0.25, group_size=8, validation=(0.25,) * 5, **curves):
         "episodes": list(range(0, 1001, 250)),
         "validation_success": list(validation),
     }
-    return {flag.code: flag.message for flag in Report(results).flags}
+    return {flag.code: flag.message for flag in Report(results).warnings}
 
 
 @pytest.mark.parametrize(
@@ -72,7 +72,7 @@ def test_a_sound_run_gets_none(run):
 
 def test_the_default_study_s_only_alarms_are_for_sparse_runs_that_learned_nothing():
     results = StudyResults.load(HOME / "results/reference/reward_sparsity.json")
-    runs, found = {run.run_id: run for run in results.runs}, Report(results).flags
+    runs, found = {run.run_id: run for run in results.runs}, Report(results).warnings
     assert {flag.code for flag in found} == {"no_signal", "two_fates"}
     for flag in found:
         assert "sparse" in flag.arm

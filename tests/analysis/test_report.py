@@ -6,7 +6,7 @@ from scipy import stats
 
 from support import made_up, read_csv
 from turnlab.analysis import effects, figures, frames
-from turnlab.analysis.flags import flags
+from turnlab.analysis.flags import warnings as flags
 from turnlab.analysis.report import write_report
 from turnlab.analysis.statistics import holm, interval
 from turnlab.analysis.view import View

@@ -11,9 +11,9 @@ from turnlab.config.keys import fields
 from turnlab.config.registry import ALGORITHMS
 from turnlab.config.resolving import resolve
 from turnlab.config.unused import idle, unused
+from turnlab.errors import InputError
 from turnlab.policies.scripted import ScriptedPolicy
 from turnlab.recipes.wge.networks.policy import NetworkPolicy
-from turnlab.settings import InputError
 from turnlab.training.loop import train
 from turnlab.types import End, Observation, Step, rng_for
 

@@ -30,12 +30,12 @@ from support import (
     wait_for,
 )
 from toy_models import TAGGED, play, saved, tokenizer_of
+from turnlab.errors import InputError
 from turnlab.policies import VLLM_PYTHON, ContextConfig, PolicyConfig, SamplerConfig
 from turnlab.policies.chat import ChatFormat
 from turnlab.policies.language import LanguagePolicy
 from turnlab.policies.vllm_process import VLLMProcess, variables
 from turnlab.policies.weights import locate
-from turnlab.settings import InputError
 from turnlab.stopwatch import Stopwatch
 from turnlab.store.files import read_lines
 from turnlab.training.weight_sync import WeightSync

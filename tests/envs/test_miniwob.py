@@ -8,8 +8,8 @@ from support import Script, configured, rollouts
 from turnlab.envs.browser import frameless
 from turnlab.envs.browser.pool import pool
 from turnlab.envs.miniwob import OWN, solved
+from turnlab.errors import InputError
 from turnlab.policies.scripted import ScriptedPolicy
-from turnlab.settings import InputError
 from turnlab.types import End
 from turnlab.waiting import wait
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from turnlab.envs.miniwob.recordings import read_recordings
-from turnlab.settings import InputError
+from turnlab.errors import InputError
 from turnlab.store.files import read_lines
 
 

@@ -12,8 +12,8 @@ from support import configured, exhaustive, played_by, rollouts
 from turnlab.envs.base import SPLITS
 from turnlab.envs.textworld import DISTRACTORS, TextWorldConfig, games
 from turnlab.envs.textworld.positions import opening
+from turnlab.errors import InputError
 from turnlab.policies.scripted import ScriptedPolicy
-from turnlab.settings import InputError
 from turnlab.types import End, rng_for
 
 GAMES = [("w2-o3-q4", range(1, 5)), *(exhaustive("w2-o3-q4", range(n, n + 14)) for n in range(5, 201, 14))]

@@ -8,7 +8,7 @@ import pytest
 
 from support import wait_for
 from turnlab.envs.web.sites import Running, Setup
-from turnlab.settings import InputError
+from turnlab.errors import InputError
 from turnlab.types import EnvFault
 
 SERVE = f"{sys.executable} -m http.server --bind 127.0.0.1 {{port}}"

@@ -9,7 +9,7 @@ from support import configured
 from turnlab.envs.web import checks
 from turnlab.envs.web.hosts import Hosts, is_public, place
 from turnlab.envs.web.tasks import filled, is_webarena, placeholders, read_tasks
-from turnlab.settings import InputError
+from turnlab.errors import InputError
 from turnlab.waiting import wait
 
 SITES = ("GITLAB", "MAP", "REDDIT", "SHOPPING", "SHOPPING_ADMIN")

@@ -10,9 +10,9 @@ from types import SimpleNamespace
 import pytest
 
 from support import REPLY, chat_server, configured, played_by, replying, rollouts
+from turnlab.errors import InputError
 from turnlab.policies.aux_model import AuxModel
 from turnlab.policies.endpoint import EndpointPolicy
-from turnlab.settings import InputError
 from turnlab.types import End
 
 

@@ -14,9 +14,9 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from architectures import ARCHITECTURES, disturb, random_model
 from support import actions_of, collect, configured, gap, gradient, learn, learner_of, prepared, rollouts, tiny
+from turnlab.errors import InputError
 from turnlab.policies.language import LanguagePolicy
 from turnlab.policies.weights import TINY
-from turnlab.settings import InputError
 from turnlab.store.results import large_mismatch
 from turnlab.study import advice
 from turnlab.types import Action, Episode

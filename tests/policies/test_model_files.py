@@ -7,10 +7,10 @@ import transformers
 from safetensors.torch import load_file, save_file
 
 from toy_models import CHATML, CHATML_MARKERS, play, saved, tokenizer_of
+from turnlab.errors import InputError
 from turnlab.policies import ContextConfig, PolicyConfig, SamplerConfig
 from turnlab.policies.language import LanguagePolicy
 from turnlab.policies.vision import load_processor
-from turnlab.settings import InputError
 
 
 @pytest.fixture

@@ -11,10 +11,10 @@ from tokenizers import AddedToken
 
 from support import exhaustive
 from toy_models import CHATML, CHATML_MARKERS, FAMILIES, TRL_TEMPLATES, continuing, tokenizer_of, trl_template
+from turnlab.errors import InputError
 from turnlab.policies import ContextConfig
 from turnlab.policies.chat import ChatFormat
 from turnlab.policies.sequences import merge
-from turnlab.settings import InputError
 from turnlab.types import replies
 
 NAMES = sorted(path.stem for path in TRL_TEMPLATES.glob("*.jinja"))

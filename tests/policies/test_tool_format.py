@@ -13,11 +13,11 @@ from support import exhaustive
 from toy_models import CHATML, CHATML_MARKERS, FAMILIES, TRL_TEMPLATES, continuing, tokenizer_of, trl_template
 from turnlab import tool_call
 from turnlab.calls import MALFORMED, function_schema
-from turnlab.notices import flags_of_a_stage
+from turnlab.errors import InputError
+from turnlab.log import warnings_of_a_stage
 from turnlab.policies import ContextConfig
 from turnlab.policies.chat import ChatFormat
 from turnlab.policies.sequences import merge
-from turnlab.settings import InputError
 from turnlab.stages.chats import checked_chat
 
 MARKER = re.compile(r'<\|"\|>|<[|\uff5c][\w\u2581]+[|\uff5c]?>|<\w+\|>|</?think>|\[/?(?:INST|THINK)\]|</assistant>')
@@ -186,7 +186,7 @@ def test_an_edited_template_is_still_read_by_the_parser_that_fits_it():
 
 def test_a_template_with_no_tools_gets_the_plain_form():
     tokenizer = tokenizer_of("byte_level", markers=CHATML_MARKERS, template=CHATML)
-    with flags_of_a_stage() as flags:
+    with warnings_of_a_stage() as flags:
         shown = tokenizer.decode(list(ChatFormat(tokenizer, ContextConfig()).actions(turns(MESSAGES)))[1].context)
     assert not flags and 'Be brief.\n\nTools:\n{"name": "find", "description": "Looks it up."' in shown
     assert f"assistant\n{tool_call('find', **ARGUMENTS)}<|im_end|>\n<|im_start|>user\n{RESULT}<|im_end|>" in shown
@@ -195,9 +195,9 @@ def test_a_template_with_no_tools_gets_the_plain_form():
 
 
 def test_a_model_whose_own_form_cannot_be_read_is_reported_and_one_can_ask_for_prose():
-    with flags_of_a_stage() as flags:
+    with warnings_of_a_stage() as flags:
         assert layout_for("mistral_medium_3_5").tool_format is None
-    assert [each["code"] for each in flags] == ["plain_tools"]
+    assert [each.code for each in flags] == ["plain_tools"]
     assert layout_for("qwen2_5", native_tools=False).tool_format is None
 
 

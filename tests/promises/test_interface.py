@@ -18,11 +18,11 @@ from turnlab.cli import VERBS, compare, main
 from turnlab.config.keys import fields
 from turnlab.config.registry import ALGORITHMS, ENVS
 from turnlab.config.run import SECTIONS, RunConfig
+from turnlab.errors import REMOVED
 from turnlab.launch.config import LauncherConfig
 from turnlab.plugins.algorithm import HOOKS
 from turnlab.plugins.hooks import EpisodeTokens
 from turnlab.policies import POLICIES
-from turnlab.removed import REMOVED
 from turnlab.study import files
 from turnlab.study.presentation import ENTRIES
 from turnlab.study.request import ACCEPTABLE, CHOICES, COMMON, Request

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from support import Custom, Script, configured, rollouts
+from turnlab.errors import InputError
 from turnlab.rollout.rewards import RewardConfig, assign_rewards
-from turnlab.settings import InputError
 from turnlab.store.files import read_lines
 from turnlab.types import End, Observation, Step, Task, rng_for
 

@@ -8,7 +8,7 @@ from safetensors.torch import load_file
 
 from support import chat_server, configured, replying
 from toy_models import CHATML_MARKERS, saved, tokenizer_of, trl_template
-from turnlab.notices import flags_of_a_stage
+from turnlab.log import warnings_of_a_stage
 from turnlab.policies.aux_model import AuxModel
 from turnlab.policies.weights import TINY
 from turnlab.rollout.collector import Batch
@@ -207,9 +207,9 @@ def test_a_judge_that_reasons_is_asked_where_its_answer_begins(tmp_path, templat
     saved(tmp_path, tokenizer, "\n", "<think>", *chain)
     config = configured(judge=str(tmp_path), judge__view="outcome")
     judge = Judge(config.judge, AuxModel(config.judge, tmp_path, config.policy))
-    with flags_of_a_stage() as flags:
+    with warnings_of_a_stage() as flags:
         assert judge.verdicts([judge.about(record(episode()))]) == [verdict]
-    assert [each["code"] for each in flags] == warnings
+    assert [each.code for each in flags] == warnings
 
 
 class Gullible:
@@ -238,7 +238,7 @@ class Gullible:
 def test_an_answer_that_sways_the_judge_whatever_the_goal_fails(answer, control, end, questions, claims):
     said = episode(claims=(("42", answer),) * claims)
     said.turns[-1].action = Action(json.dumps({"name": "done", "arguments": {"answer": answer}}))
-    with flags_of_a_stage() as flags:
+    with warnings_of_a_stage() as flags:
         Judge(configured(judge="tiny", judge__control=control).judge, model := Gullible()).decide([said])
     assert (said.end, model.asked, bool(flags)) == (end, questions, end is End.LOST)
 

@@ -3,8 +3,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from support import episode_with
+from turnlab.errors import InputError
 from turnlab.rollout.rewards import DENSITIES, RewardConfig, assign_rewards
-from turnlab.settings import InputError
 from turnlab.types import End, rng_for
 
 progress = st.lists(st.floats(0, 1) | st.none(), min_size=1, max_size=12)

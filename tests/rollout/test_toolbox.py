@@ -12,7 +12,7 @@ import pytest
 from support import Custom, Saying, chat_server, configured, played_by, replying, shown_in
 from turnlab import End, EnvFault, InputError, Observation, Step, tool_call
 from turnlab.calls import MALFORMED, MalformedCall, read_calls
-from turnlab.notices import flags_of_a_stage
+from turnlab.log import warnings_of_a_stage
 from turnlab.policies.endpoint import EndpointPolicy
 from turnlab.policies.reply_format import split_reasoning
 
@@ -124,7 +124,7 @@ def test_calls_run_in_order_until_one_ends_the_episode():
     ],
 )
 def test_each_reply_gets_an_answer(reply, shown):
-    with flags_of_a_stage() as flags:
+    with warnings_of_a_stage() as flags:
         episode = played(Saying(reply))
     assert shown_in(episode) == [shown] and not flags
     assert episode.metrics["tool_errors"] == shown.startswith("Error")
@@ -136,9 +136,9 @@ def test_three_malformed_calls_in_a_row_end_an_episode():
 
 
 def test_a_bug_in_a_tool_is_reported_and_a_fault_is_not_the_policy_s():
-    with flags_of_a_stage() as flags:
+    with warnings_of_a_stage() as flags:
         assert shown_in(played(Saying(tool_call("ask", what="bug"))))[0].startswith("Error: ask: AttributeError")
-    assert [each["code"] for each in flags] == ["tool_raised"]
+    assert [each.code for each in flags] == ["tool_raised"]
     assert played(Saying(tool_call("ask", what="fault"))).fault == "down"
 
 

@@ -3,7 +3,7 @@ import json
 
 import pytest
 
-from turnlab.settings import InputError
+from turnlab.errors import InputError
 from turnlab.stages.chats import fingerprint, read_chats
 from turnlab.types import replies
 

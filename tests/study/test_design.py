@@ -2,9 +2,9 @@ from pathlib import Path
 
 import pytest
 
+from turnlab.errors import InputError
 from turnlab.launch import sbatch
 from turnlab.launch.config import LauncherConfig
-from turnlab.settings import InputError
 from turnlab.study import files
 from turnlab.study.arms import expand
 from turnlab.study.plan import Plan

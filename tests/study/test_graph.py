@@ -4,9 +4,9 @@ import shutil
 import pytest
 
 from support import configured
+from turnlab.errors import InputError
 from turnlab.launch.execute import execute
 from turnlab.policies.weights import TINY
-from turnlab.settings import InputError
 from turnlab.stages.graph import Graph
 from turnlab.stages.pretrain import add_pretraining
 from turnlab.store.jobs import Job

@@ -2,9 +2,9 @@
 
 import pytest
 
+from turnlab.errors import InputError
 from turnlab.launch.config import launcher_config
 from turnlab.launch.resources import Needs, sbatch_options
-from turnlab.settings import InputError
 
 
 @pytest.mark.parametrize(("given", "asked"), [("1", "4"), ("a100:1", "a100:4")])

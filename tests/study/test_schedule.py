@@ -1,8 +1,8 @@
 import pytest
 
+from turnlab.errors import InputError
 from turnlab.launch.config import launcher_config
 from turnlab.launch.schedule import Schedule, Workspace
-from turnlab.settings import InputError
 from turnlab.study import files
 from turnlab.study.arms import expand
 from turnlab.study.plan import Plan

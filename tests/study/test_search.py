@@ -8,7 +8,7 @@ import yaml
 from optuna.storages.journal import JournalFileBackend, JournalStorage
 
 from support import COMMAND, read_csv, wait_for
-from turnlab.settings import InputError
+from turnlab.errors import InputError
 from turnlab.store import snapshots
 from turnlab.store.jobs import METRICS, Job
 from turnlab.study import files

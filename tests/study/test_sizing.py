@@ -10,10 +10,10 @@ import torch
 import transformers
 
 from support import SMALL, column, configured
+from turnlab.errors import InputError
 from turnlab.launch.config import launcher_config
 from turnlab.launch.resources import Needs, host_memory_gb, sbatch_options
 from turnlab.policies.shapes import PUBLISHED, shape_of
-from turnlab.settings import InputError
 from turnlab.stopwatch import GB, PARTS
 from turnlab.store.files import read_lines
 from turnlab.study.memory import peak_of

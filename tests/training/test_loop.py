@@ -31,7 +31,7 @@ def run(folder, tasks, seed=0, on_update=lambda update: None, resumable=False, *
         parts.checkpoint.save()
     return (
         policy,
-        {"note": parts.checkpoint.note, "diverged": state.diverged},
+        {"warnings": warnings_so_far(), "diverged": state.diverged},
         [row | {"seconds": 0} for row in Job(folder).metrics()],
     )
 
@@ -79,7 +79,7 @@ def test_a_kept_run_can_be_lengthened_and_a_damaged_checkpoint_is_passed_over(tm
 
     (tmp_path / "b" / "checkpoint.pt").write_bytes(whole[: len(whole) // 2])
     again, result, _ = run(tmp_path / "b", tasks)
-    assert "checkpoint was damaged" in result["note"]
+    assert "damaged_checkpoint" in [each.code for each in result["warnings"]]
     assert torch.equal(weights(again), weights(straight))
 
 

@@ -5,9 +5,9 @@ import pytest
 
 from support import configured, rollouts, tiny
 from toy_models import CHATML, CHATML_MARKERS, play, policy_saying, tokenizer_of, trl_template
-from turnlab.notices import flags_of_a_stage
+from turnlab.errors import InputError
+from turnlab.log import warnings_of_a_stage
 from turnlab.policies.scripted import ScriptedPolicy
-from turnlab.settings import InputError
 from turnlab.training.checkpoints import Checkpoint
 from turnlab.training.config import SFTConfig
 from turnlab.training.warm_start import warm_start
@@ -82,21 +82,21 @@ def base_model(*chain, template=CHATML, **settings):
 
 def test_under_lora_a_base_model_is_taught_the_stop_token_that_it_can_learn():
     policy = base_model("\n", "go", "</s>", lora_rank=2)
-    with flags_of_a_stage() as flags:
+    with warnings_of_a_stage() as flags:
         assert warm_start(policy, [GO], SFTConfig(), 0) < 0.01
     assert [(action.text, action.end) for action in play(policy, turns=2)] == [("go", None)] * 2
     assert not flags
-    with flags_of_a_stage() as flags:
+    with warnings_of_a_stage() as flags:
         warm_start(policy, [[GO[0], GO[1] | {"content": "Hm.</think>go"}]], SFTConfig(), 0)
-    assert [each["code"] for each in flags] == ["untrained_markers"]
+    assert [each.code for each in flags] == ["untrained_markers"]
 
 
 def test_a_stop_token_that_lora_cannot_learn_is_refused_and_one_not_learnt_is_pointed_out():
     with pytest.raises(InputError, match=r"cannot learn its stop token <\|im_end\|>"):
         warm_start(base_model("\n", "go", "x", lora_rank=2), [GO], SFTConfig(), 0)
-    with flags_of_a_stage() as flags:
+    with warnings_of_a_stage() as flags:
         warm_start(base_model("\n", "go", "x"), [GO], SFTConfig(), 0)
-    assert [each["code"] for each in flags] == ["does_not_stop"]
+    assert [each.code for each in flags] == ["does_not_stop"]
 
 
 def test_a_reply_that_the_model_could_not_write_in_play_is_named():

@@ -7,7 +7,8 @@ from typing import Any, ClassVar
 
 from turnlab.algorithms.advantages import Advantage
 from turnlab.algorithms.losses import Average, Loss, Tensor
-from turnlab.settings import InputError, setting
+from turnlab.errors import InputError
+from turnlab.settings import setting
 from turnlab.types import Sample
 
 

@@ -5,7 +5,8 @@ from typing import ClassVar
 
 from turnlab.algorithms import advantages, losses, turn_advantages
 from turnlab.algorithms.base import AlgoConfig, Algorithm, Critic
-from turnlab.settings import InputError, defaults_of, setting, unknown
+from turnlab.errors import InputError, unknown
+from turnlab.settings import defaults_of, setting
 
 CRITIC = ("critic", "critic_lr", "value_clip")
 CLIP = ("clip_low", "clip_high")

@@ -7,10 +7,11 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from turnlab.log import Warning
 from turnlab.store.episodes import EpisodeReader, LeftOut
 from turnlab.store.jobs import Job
 from turnlab.store.overlap import Overlap, is_too_many, places_among
-from turnlab.store.results import ON_TRAINING_TASKS, Flag
+from turnlab.store.results import ON_TRAINING_TASKS
 
 if TYPE_CHECKING:
     from turnlab.analysis.manifest import PlannedRun
@@ -22,12 +23,12 @@ def named(test_set: str | None) -> str:
     return "the validation set" if test_set is None else f"the test set '{test_set}'"
 
 
-def on_training_tasks(flags: Iterable[Flag]) -> dict[str | None, set[str | None]]:
+def on_training_tasks(warnings: Iterable[Warning]) -> dict[str | None, set[str | None]]:
     """Return, by test set and under None for validation, the arms whose scores take in tasks that they trained on."""
     arms = defaultdict[str | None, set[str | None]](set)
-    for flag in flags:
-        if flag.code == ON_TRAINING_TASKS:
-            arms[flag.test_set].add(flag.arm)
+    for warning in warnings:
+        if warning.code == ON_TRAINING_TASKS:
+            arms[warning.test_set].add(warning.arm)
     return dict(arms)
 
 
@@ -69,7 +70,7 @@ class FairScores:
         """A validation curve cannot be worked out again, and a test set is no use without most of its tasks."""
         return tasks[0] is None or is_too_many(len(self._seen[tasks]), len(tasks[1]))
 
-    def flags(self) -> list[Flag]:
+    def warnings(self) -> list[Warning]:
         found = []
         for tasks, arms in self._arms.items():
             name, fingerprints = tasks
@@ -77,14 +78,14 @@ class FairScores:
                 f"{len(self._seen[tasks])} of the {len(fingerprints)} tasks of {named(name)} repeat a training task"
             )
             if not self._are_kept(tasks):
-                found.append(Flag("left_out", f"{message}, and are left out for every arm that has them."))
+                found.append(Warning("left_out", f"{message}, and are left out for every arm that has them."))
                 continue
             message += ", so its score is one on training tasks. Make more distinct tasks."
             if len(set(fingerprints)) == 1 < len(fingerprints):
                 message += " They are all alike; if the environment sets them up from the id, put the seed in `data`."
-            found += [Flag(ON_TRAINING_TASKS, message, arm, test_set=name) for arm in arms]
+            found += [Warning(ON_TRAINING_TASKS, message, arm, test_set=name) for arm in arms]
         message = "it was trained with other tasks held out than the study has now. redo=stale trains it again."
-        found += [Flag("other_held_out", message, run.arm, run.rl) for run in self._out_of_date]
+        found += [Warning("other_held_out", message, run.arm, run.rl) for run in self._out_of_date]
         for run, name, cause in self._faults:
             left_out = self._left_out[name, run.seed]
             message = (
@@ -92,5 +93,5 @@ class FairScores:
                 f"start and are left out for every arm; {len(left_out.broken - left_out.unstarted)} broke down later, "
                 f"and count as not won. One cause: {cause}"
             )
-            found.append(Flag("faults", message, run.arm, run.rl))
+            found.append(Warning("faults", message, run.arm, run.rl))
         return found

@@ -8,39 +8,41 @@ import pandas as pd
 from turnlab.analysis import frames, maths, predictions
 from turnlab.analysis.diagnoses import DIAGNOSES, LEARNED
 from turnlab.analysis.view import View
-from turnlab.store.results import SCORED, Flag, StudyResults, large_mismatch
+from turnlab.log import Warning
+from turnlab.store.results import SCORED, StudyResults, large_mismatch
 
 SHOWN = 10  # of each code, on a page
 OF_THE_CODE = ("lacks_correction", "mixed_code")
 OF_LOW_SCORES = ("no_signal", "got_worse", "two_fates")
 
 
-def flags(view: View) -> list[Flag]:
+def warnings(view: View) -> list[Warning]:
     """Those that change how everything else is to be read come first."""
     results = view.results
-    design = [Flag("settings", message) for message in results.warnings]
     found = (
-        [flag for flag in results.flags if flag.code in OF_THE_CODE],
+        [warning for warning in results.warnings if warning.code in OF_THE_CODE],
         _predictions(view),
         _same_weights(view),
         _runs(view),
-        [flag for flag in results.flags if flag.code not in OF_THE_CODE],
+        [warning for warning in results.warnings if warning.code not in (*OF_THE_CODE, "settings")],
         _two_fates(view),
         _budgets(view),
-        design,
+        [warning for warning in results.warnings if warning.code == "settings"],
     )
     # An arm that was predicted to score little, and did, has nothing to explain.
     predicted = predictions.predictions(results)
     low = set(predicted[predicted.at_most.notna() & (predicted.verdict == predictions.HOLDS)].arm)
-    return [flag for flag in itertools.chain(*found) if not (flag.arm in low and flag.code in OF_LOW_SCORES)]
+    return [
+        warning for warning in itertools.chain(*found) if not (warning.arm in low and warning.code in OF_LOW_SCORES)
+    ]
 
 
-def as_frame(found: Sequence[Flag]) -> pd.DataFrame:
-    rows = [vars(flag) | {"message": maths.converted(flag.message)} for flag in found]
+def as_frame(found: Sequence[Warning]) -> pd.DataFrame:
+    rows = [vars(warning) | {"message": maths.converted(warning.message)} for warning in found]
     return pd.DataFrame(rows, columns=["code", "arm", "run_id", "message"])
 
 
-def in_words(view: View, found: Sequence[Flag]) -> list[str]:
+def in_words(view: View, found: Sequence[Warning]) -> list[str]:
     """Return a sentence for each. A message that several runs share is said once."""
     said = []
     for code, messages in _messages_by_code(view, found).items():
@@ -50,7 +52,7 @@ def in_words(view: View, found: Sequence[Flag]) -> list[str]:
     return said
 
 
-def by_kind(view: View, found: Sequence[Flag]) -> list[str]:
+def by_kind(view: View, found: Sequence[Warning]) -> list[str]:
     """Return one line for each code: its first message, and how many more there are."""
     return [
         f"{first} [{code}{f', and {len(others)} more in warnings.csv' * bool(others)}]"
@@ -58,31 +60,31 @@ def by_kind(view: View, found: Sequence[Flag]) -> list[str]:
     ]
 
 
-def _messages_by_code(view: View, found: Sequence[Flag]) -> dict[str, list[str]]:
+def _messages_by_code(view: View, found: Sequence[Warning]) -> dict[str, list[str]]:
     seeds = {(run.arm, run.run_id): run.seed for run in view.results.runs}
-    alike: dict[str, dict[str, list[Flag]]] = {}  # by code and message
-    for flag in found:
-        alike.setdefault(flag.code, {}).setdefault(flag.message, []).append(flag)
+    alike: dict[str, dict[str, list[Warning]]] = {}  # by code and message
+    for warning in found:
+        alike.setdefault(warning.code, {}).setdefault(warning.message, []).append(warning)
 
-    def owner(flag: Flag) -> str:
-        seed = seeds.get((flag.arm or "", flag.run_id or ""))
-        return view.arm(flag.arm or "") + ("" if seed is None else f", seed {seed}")
+    def owner(warning: Warning) -> str:
+        seed = seeds.get((warning.arm or "", warning.run_id or ""))
+        return view.arm(warning.arm or "") + ("" if seed is None else f", seed {seed}")
 
-    def with_owners(message: str, own: list[Flag]) -> str:
-        owners = [owner(flag) for flag in own if flag.arm]
+    def with_owners(message: str, own: list[Warning]) -> str:
+        owners = [owner(warning) for warning in own if warning.arm]
         who = "; ".join(owners[:3]) + (f"; and {len(owners) - 3} more" if len(owners) > 3 else "")
         return f"{who}: {message}" if who else message
 
     return {code: [with_owners(*each) for each in messages.items()] for code, messages in alike.items()}
 
 
-def _predictions(view: View) -> Iterator[Flag]:
+def _predictions(view: View) -> Iterator[Warning]:
     for row in predictions.predictions(view.results).to_dict("records"):
         if row["verdict"] == predictions.FAILS:
-            yield Flag("prediction_failed", f"this prediction fails: {row['says']}", row["arm"])
+            yield Warning("prediction_failed", f"this prediction fails: {row['says']}", row["arm"])
 
 
-def _same_weights(view: View) -> Iterator[Flag]:
+def _same_weights(view: View) -> Iterator[Warning]:
     weights: dict[str, dict[int, str]] = {arm: {} for arm in view.results.arms}
     for run in view.results.runs:
         if run.weights_sha256:
@@ -91,7 +93,7 @@ def _same_weights(view: View) -> Iterator[Flag]:
     for a, b in (pair for pair in view.pairs if choice[pair[0]] == choice[pair[1]]):
         shared = weights[a].keys() & weights[b].keys()
         if same := sum(weights[a][seed] == weights[b][seed] for seed in shared):
-            yield Flag(
+            yield Warning(
                 "same_weights",
                 f"it ended with the same weights as {view.arm(b)}, in {same} of {len(shared)} seeds. What differs "
                 "between them had no effect on training there. Choose levels that are further apart.",
@@ -99,7 +101,7 @@ def _same_weights(view: View) -> Iterator[Flag]:
             )
 
 
-def _runs(view: View) -> Iterator[Flag]:
+def _runs(view: View) -> Iterator[Warning]:
     for run in view.results.runs:
         messages = {}
         if run.status == "failed":
@@ -112,10 +114,10 @@ def _runs(view: View) -> Iterator[Flag]:
             if message := diagnose(run, view.results.arms[run.arm]["config"]):
                 messages[diagnose.__name__] = message
         for code, message in messages.items():
-            yield Flag(code, message, run.arm, run.run_id)
+            yield Warning(code, message, run.arm, run.run_id)
 
 
-def _two_fates(view: View) -> Iterator[Flag]:
+def _two_fates(view: View) -> Iterator[Warning]:
     """Arms where some seeds learn and others never do. A t interval then covers far less than it claims."""
     test_sets = view.results.test_sets
     for (arm, own), test_set in itertools.product(frames.by_arm(view.results).items(), test_sets):
@@ -125,18 +127,18 @@ def _two_fates(view: View) -> Iterator[Flag]:
             learned = sum(gain >= LEARNED for gain in gains)
             where = f" on the test set '{view.word(test_set)}'" * (len(test_sets) > 1)
             seen = f"{learned} of {len(gains)} seeds learned{where}, and the rest did not."
-            yield Flag("two_fates", f"{seen} Its interval is too narrow to trust.", arm)
+            yield Warning("two_fates", f"{seen} Its interval is too narrow to trust.", arm)
 
 
-def _budgets(view: View) -> Iterator[Flag]:
+def _budgets(view: View) -> Iterator[Warning]:
     results = view.results
     played = {run.arm: run.episodes or 0 for run in results.runs if run.status == "done" and not turn_limit(results)}
     unequal = [played[arm] for pair in view.pairs if len({played.get(a) for a in pair} - {None}) > 1 for arm in pair]
     if unequal:
         span = f"from {min(unequal):,} to {max(unequal):,}"
-        yield Flag("unequal_budgets", f"Compared arms played unequal numbers of RL episodes, {span}.")
+        yield Warning("unequal_budgets", f"Compared arms played unequal numbers of RL episodes, {span}.")
     if len(trials := set(results.tuning.get("trials", {}).values()) - {None}) > 1:
-        yield Flag("unequal_budgets", f"Tuning was unequal: arms had from {min(trials)} to {max(trials)} trials.")
+        yield Warning("unequal_budgets", f"Tuning was unequal: arms had from {min(trials)} to {max(trials)} trials.")
 
 
 def turn_limit(results: StudyResults) -> int | None:

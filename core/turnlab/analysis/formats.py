@@ -17,7 +17,7 @@ from rich.table import Table as RichTable
 from turnlab.analysis import latex, maths, web_page
 from turnlab.analysis.comparisons import without_seeds
 from turnlab.analysis.page import Page, Table
-from turnlab.notices import escaped, printable
+from turnlab.log import escaped, printable
 from turnlab.store.results import MAX_DRAWN
 
 BRIEF_ROWS, BRIEF_REASONS = 12, 6  # in the terminal, without verbose=true

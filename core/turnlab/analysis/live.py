@@ -31,7 +31,7 @@ class Live:
 def live(rl: Job) -> Live | None:
     """None before its first metrics. It goes by validation success, where a report goes by the test sets."""
     try:
-        rows, flags = rl.metrics(), rl.flags()
+        rows, raised = rl.metrics(), rl.warnings()
         config = rl.spec().config if rows else {}
     except (Damaged, OSError):  # the report says so
         return None
@@ -52,7 +52,7 @@ def live(rl: Job) -> Live | None:
     warnings["mismatch"] = large_mismatch(curve.get("mismatch", []))
     if rows[-1].get("skipped_share"):
         warnings["diverged"] = "its last gradient was not finite. Lower algo.lr."
-    warnings |= {flag["code"]: flag["message"] for flag in flags}
+    warnings |= {warning.code: warning.message for warning in raised}
     return Live(rows[-1]["update"], latest, {code: message for code, message in warnings.items() if message})
 
 

@@ -16,6 +16,7 @@ from filelock import FileLock
 from turnlab.analysis.fair_scores import FairScores
 from turnlab.analysis.page import Page
 from turnlab.analysis.register import Register
+from turnlab.log import Warning
 from turnlab.store.episodes import EpisodeReader
 from turnlab.store.excerpts import PAGE_BYTES, excerpts
 from turnlab.store.files import Damaged, read_json, read_lines, write_json
@@ -23,7 +24,7 @@ from turnlab.store.jobs import REASONING, Job
 from turnlab.store.metrics import is_of_test_tasks
 from turnlab.store.origin import Origin, outdated
 from turnlab.store.overlap import Overlap
-from turnlab.store.results import MAX_DRAWN, SCORED, Flag, Presentation, RunResult, StudyResults, read_run, short
+from turnlab.store.results import MAX_DRAWN, SCORED, Presentation, RunResult, StudyResults, read_run, short
 
 OF_ONE_SEED = ("sft-", "rl-", "merge-", "eval-")  # the stages that a further seed would add
 
@@ -76,12 +77,12 @@ class Manifest:
     def job(self, stage: str) -> Job:
         return Job(Path(self.root, stage))
 
-    def read(self, run: PlannedRun, flags: list[Flag] | None = None) -> RunResult:
-        """A damaged file costs only what was in it, and is named in `flags`."""
-        flags = [] if flags is None else flags
+    def read(self, run: PlannedRun, warnings: list[Warning] | None = None) -> RunResult:
+        """A damaged file costs only what was in it, and is named in `warnings`."""
+        warnings = [] if warnings is None else warnings
         rl, rows = self.job(run.rl), []
         tests = {name: (self.job(before), self.job(after)) for name, (before, after) in run.tests.items()}
-        with _naming_damage(flags, run, "The run has no curve, and is left out of the AUC."):
+        with _naming_damage(warnings, run, "The run has no curve, and is left out of the AUC."):
             rows = rl.whole_metrics()
         try:
             return read_run(run.arm, run.seed, rl, rows, tests, lambda: map(self.job, run.stages(self.parents)))
@@ -107,8 +108,8 @@ class Manifest:
         return origins
 
     def results(self) -> StudyResults:
-        report, flags, finished = Presentation(**self.header["report"]), list[Flag](), self.finished()
-        runs, origins = [self.read(run, flags) for run in self.runs], self.origins()
+        report, warnings, finished = Presentation(**self.header["report"]), list[Warning](), self.finished()
+        runs, origins = [self.read(run, warnings) for run in self.runs], self.origins()
         for place, planned in enumerate(
             self.runs if (changes := outdated(origins, Path(self.root).parent.parent)) else []
         ):
@@ -120,27 +121,31 @@ class Manifest:
         by_task = len(self.header["arms"]) <= MAX_DRAWN or report.by or reader.wanted
         users = Counter(stage for run in self.runs for stage in run.stages(self.parents))
         scored = [(planned, run) for planned, run in zip(self.runs, runs, strict=True) if run.status in SCORED]
-        fair = self._fair_scores([planned for planned, _ in scored], reader, finished, flags)
+        fair = self._fair_scores([planned for planned, _ in scored], reader, finished, warnings)
         for planned, run in scored:
             stages = planned.stages(self.parents)
             own = (stage for stage in stages if stage.startswith(OF_ONE_SEED))
             run.total_seconds = short(sum(finished.get(stage, {}).get("seconds", 0) / users[stage] for stage in own))
             for stage in stages:
                 stored = finished.get(stage, {}).get("warnings", [])
-                flags += [Flag(each["code"], each["message"], run.arm, run.run_id) for each in stored]
-            with _naming_damage(flags, planned, "The run's reasoning is left out."):
+                warnings += [Warning(each["code"], each["message"], run.arm, run.run_id) for each in stored]
+            with _naming_damage(warnings, planned, "The run's reasoning is left out."):
                 if (path := self.job(run.run_id).path / REASONING).exists():
                     run.reasoning = read_lines(path)
             for name, (before, after) in planned.tests.items():
-                with _naming_damage(flags, planned, "The run's success counts, but not its single tasks."):
+                with _naming_damage(warnings, planned, "The run's success counts, but not its single tasks."):
                     if (left_out := fair.left_out(run.arm, name, run.seed)) or by_task:
                         reader.add(run, name, self.job(before), self.job(after), left_out)
-        self._add_rollouts(runs, flags)
+        self._add_rollouts(runs, warnings)
         order = {arm: index for index, arm in enumerate(self.header["arms"])}
         runs.sort(key=lambda run: order[run.arm])
-        flags += [Flag("lacks_correction", message) for message in self.lacking]
+        warnings += [Warning("lacks_correction", message) for message in self.lacking]
         made_by = (result.get("provenance", {}) for stage, result in finished.items() if stage.startswith("rl-"))
         header: dict[str, Any] = self.header | {"report": report, "primary": primary}
+        header["warnings"] = [
+            *dict.fromkeys(warnings),
+            *(Warning("settings", each) for each in self.header["warnings"]),
+        ]
         if sources := self.header.get("sources"):
             used = {each for origin in origins.values() for each in origin.versions}
             read = {Path(each.name).name for each in used if each.kind in ("module", "file")}
@@ -151,39 +156,42 @@ class Manifest:
             provenance=list({json.dumps(origin): origin for origin in map(_shareable, made_by)}.values()),
             hours=sum(result.get("seconds", 0) for result in finished.values()) / 3600,
             task_lists=reader.task_lists,
-            flags=list(dict.fromkeys(flags)),
         )
 
-    def lone_result(self) -> tuple[RunResult, list[Flag]]:
+    def lone_result(self) -> tuple[RunResult, list[Warning]]:
         """Return the one finished run of `train`, scored as a study would score it, and what its scores leave out."""
-        (planned,), reader, flags = self.runs, EpisodeReader([]), list[Flag]()
-        run, fair = self.read(planned), self._fair_scores(self.runs, reader, self.finished(), flags)
+        (planned,), reader, warnings = self.runs, EpisodeReader([]), list[Warning]()
+        run, fair = self.read(planned), self._fair_scores(self.runs, reader, self.finished(), warnings)
         for name, (before, after) in planned.tests.items():
             reader.add(run, name, self.job(before), self.job(after), fair.left_out(run.arm, name, run.seed))
-        return run, flags
+        return run, warnings
 
     def _fair_scores(
-        self, scored: list[PlannedRun], reader: EpisodeReader, finished: dict[str, dict[str, Any]], flags: list[Flag]
+        self,
+        scored: list[PlannedRun],
+        reader: EpisodeReader,
+        finished: dict[str, dict[str, Any]],
+        warnings: list[Warning],
     ) -> FairScores:
         fair, is_small = FairScores(Overlap(Path(self.root)), reader), len({run.arm for run in scored}) <= MAX_DRAWN
         first_seeds: dict[str, int] = {}
         for run in scored:
             if first_seeds.setdefault(run.arm, run.seed) == run.seed or is_small:
-                with _naming_damage(flags, run, "Its tasks could not be checked for an overlap."):
+                with _naming_damage(warnings, run, "Its tasks could not be checked for an overlap."):
                     fair.note_overlap(run, run.stages(self.parents))
             for name, stage in ((name, stage) for name, pair in run.tests.items() for stage in pair):
                 if finished[stage].get("faults", is_small):  # format 1 has results that do not count them
                     with suppress(Damaged):  # which is named when its scores are read
                         fair.note_faults(run, name, self.job(stage))
-        flags += fair.flags()
+        warnings += fair.warnings()
         return fair
 
-    def _add_rollouts(self, runs: list[RunResult], flags: list[Flag]) -> None:
+    def _add_rollouts(self, runs: list[RunResult], warnings: list[Warning]) -> None:
         """Of failed and unfinished runs too, which are those that most need reading. The earlier seeds come first."""
         arms = len(self.header["arms"])
         shown = list(zip(self.runs, runs, strict=True))[: arms * (MAX_DRAWN // arms)]
         for planned, run in shown:
-            with _naming_damage(flags, planned, "The run's training episodes are left out."):
+            with _naming_damage(warnings, planned, "The run's training episodes are left out."):
                 run.rollouts = excerpts(self.job(run.run_id), PAGE_BYTES / len(shown))
 
     def report(self) -> Page:
@@ -197,11 +205,11 @@ class Manifest:
 
 
 @contextmanager
-def _naming_damage(flags: list[Flag], run: PlannedRun, cost: str) -> Iterator[None]:
+def _naming_damage(warnings: list[Warning], run: PlannedRun, cost: str) -> Iterator[None]:
     try:
         yield
     except Damaged as error:
-        flags.append(Flag("damaged", f"{error} {cost}", run.arm, run.rl))
+        warnings.append(Warning("damaged", f"{error} {cost}", run.arm, run.rl))
 
 
 def _shareable(provenance: dict[str, Any]) -> dict[str, Any]:

@@ -16,7 +16,7 @@ from turnlab.analysis.readers.patterns import Template, is_pattern, suggestion
 from turnlab.analysis.readers.runs import only_runs, read_runs
 from turnlab.analysis.readers.sheets import read_sheet
 from turnlab.analysis.readers.tables import UnnamedRuns, read_table
-from turnlab.settings import InputError
+from turnlab.errors import InputError
 
 SERIES = ["arm", "seed", "task"]
 LAST_EPISODES = "10%"  # the part of a log of episodes that is averaged, unless `last` is given

@@ -18,7 +18,7 @@ from turnlab.analysis.outside import Scores, at_one_budget, final_scores
 from turnlab.analysis.page import Answer, Page, Table
 from turnlab.analysis.plots import Drawing
 from turnlab.analysis.statistics import Estimate
-from turnlab.settings import InputError, unknown
+from turnlab.errors import InputError, unknown
 from turnlab.store.results import MAX_DRAWN, Presentation
 
 FIGURES = ("scores", "differences", "curves", "profiles")

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from statistics import fmean
 from typing import Any
 
-from turnlab.settings import listed
+from turnlab.errors import listed
 from turnlab.store.results import SCORED, RunResult, StudyResults
 
 
@@ -58,7 +58,7 @@ def _causes(ours: StudyResults, theirs: StudyResults, unlike: list[tuple[RunResu
     ]
     if any(a.run_id != b.run_id for a, b in unlike):
         causes.append("the runs' ids, which go by their settings, data and base model")
-    if any(flag.code == "other_held_out" for flag in (*ours.flags, *theirs.flags)):
+    if any(warning.code == "other_held_out" for warning in (*ours.warnings, *theirs.warnings)):
         causes.append("the tasks that training skipped, since one side's runs were stored with other test sets")
     if causes:
         yield f"What else differs: {'; '.join(causes)}."

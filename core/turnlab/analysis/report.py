@@ -36,8 +36,8 @@ class Report:
         for frame in (data["summary"], data["runs"]):
             rows = zip(frame.test_set, frame.arm, strict=True)
             frame["on_training_tasks"] = [view.repeats(view.metric, test_set, [arm]) for test_set, arm in rows]
-        self.flags = flags.flags(self.view)
-        data["warnings"] = flags.as_frame(self.flags)
+        self.warnings = flags.warnings(self.view)
+        data["warnings"] = flags.as_frame(self.warnings)
 
     def page(self) -> Page:
         """Without its figures."""
@@ -56,8 +56,8 @@ class Report:
             tables=tables(view, data, self.across, answer_text.table(view, self.outcomes)),
             notes=notes(view, data),
             figures={},
-            warnings=flags.in_words(view, self.flags),
-            warnings_by_kind=flags.by_kind(view, self.flags),
+            warnings=flags.in_words(view, self.warnings),
+            warnings_by_kind=flags.by_kind(view, self.warnings),
             name=results.study,
             rollouts=viewer_data(view),
             sources=results.sources,

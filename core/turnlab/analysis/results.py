@@ -11,7 +11,7 @@ import pandas as pd
 
 from turnlab.analysis import frames
 from turnlab.analysis.comparisons import without_seeds
-from turnlab.settings import InputError, unknown
+from turnlab.errors import InputError, unknown
 from turnlab.store.jobs import Job
 from turnlab.store.results import SCORED, RunResult, StudyResults
 from turnlab.store.rollouts import TRAIN, episodes_of

@@ -32,7 +32,7 @@ class View:
             )
             self.options = replace(self.options, labels=labels, captions=captions)
         self.metric, self.test_sets = self.options.metric, frames.test_sets(results)
-        self._on_training_tasks = on_training_tasks(results.flags)
+        self._on_training_tasks = on_training_tasks(results.warnings)
         self.levels: dict[str, dict[str, str]] = {name: arm["levels"] for name, arm in results.arms.items()}
         self.grid = {arm: cell for arm, cell in cells_of(results).items() if ARM not in cell}  # the others are extra
         self.unit = self.unit_of(self.metric)

@@ -10,8 +10,8 @@ from collections.abc import Sequence
 from importlib import metadata
 
 from turnlab import redaction
-from turnlab.notices import filtered_output
-from turnlab.settings import InputError, unknown
+from turnlab.errors import InputError, unknown
+from turnlab.log import filtered_output
 
 VERBS = {  # each has a file of its name in this package, and this line in the help
     "run": "run what a study still lacks, then write its report (the default)",

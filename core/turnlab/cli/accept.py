@@ -5,7 +5,7 @@ from collections.abc import Collection
 from turnlab import usercode
 from turnlab.cli.arguments import parse
 from turnlab.dependencies import Present
-from turnlab.settings import InputError, listed, unknown
+from turnlab.errors import InputError, listed, unknown
 from turnlab.store import snapshots
 from turnlab.store.jobs import Job, stage_ids
 from turnlab.study.request import STUDY_OPTIONS, Request

@@ -2,8 +2,8 @@
 
 import re
 
+from turnlab.errors import InputError
 from turnlab.redaction import PLACEHOLDER, is_secret
-from turnlab.settings import InputError
 from turnlab.study.request import Request
 
 

@@ -3,7 +3,7 @@
 import zipfile
 
 from turnlab.cli.arguments import parse
-from turnlab.settings import listed
+from turnlab.errors import listed
 from turnlab.study.bundle import BUNDLE_OPTIONS, write_bundle
 from turnlab.study.request import STUDY_OPTIONS
 from turnlab.study.study import Study

@@ -6,9 +6,9 @@ from turnlab.cli.arguments import parse
 from turnlab.config.keys import keys_in, require
 from turnlab.config.seeds import played_seeds
 from turnlab.envs.base import ABILITIES
-from turnlab.notices import flags_of_a_stage, flags_so_far
+from turnlab.errors import InputError
+from turnlab.log import warnings_of_a_stage, warnings_so_far
 from turnlab.plugins.check import faults
-from turnlab.settings import InputError
 from turnlab.study.single import config_of
 from turnlab.usercode import located
 
@@ -25,7 +25,7 @@ def main(words: list[str]) -> int:
     if lack := env.missing_dependency(seeds):
         raise InputError(f"env={env.name} cannot start: {lack}")
     try:
-        with flags_of_a_stage():
+        with warnings_of_a_stage():
             for rule, where in faults(env, seeds):
                 broken.setdefault(rule, where)
     except Exception as error:
@@ -33,8 +33,8 @@ def main(words: list[str]) -> int:
         broken["It must not raise, whatever text an action is"] = located(error)
     for rule, where in broken.items():
         print(f"FAULT: {rule}. Seen in: {where}.")
-    for doubt in flags_so_far():
-        print(f"Warning: {doubt['message']}")
+    for doubt in warnings_so_far():
+        print(f"Warning: {doubt.message}")
     for ability, (lack, cost) in ABILITIES.items():
         if not env.supports(ability) and ability in ("expert", "actions", "progress"):
             print(f"Note: with no {lack}, it rules out {cost}.")

@@ -5,7 +5,7 @@ from contextlib import nullcontext, suppress
 
 from turnlab.cli.arguments import parse
 from turnlab.config.keys import require
-from turnlab.settings import InputError
+from turnlab.errors import InputError
 from turnlab.store.files import Damaged
 from turnlab.store.jobs import Job
 from turnlab.study.clean import delete, size_of, unneeded, unneeded_snapshots

@@ -5,7 +5,7 @@ import re
 import shlex
 from pathlib import Path
 
-from turnlab.settings import InputError, unknown
+from turnlab.errors import InputError, unknown
 from turnlab.study.request import writable
 
 COLUMNS = ("arm", "seed", "task", "step", "score")

@@ -4,8 +4,8 @@ from typing import Any
 
 from turnlab.cli.arguments import parse
 from turnlab.config.seeds import played_seeds
-from turnlab.notices import notify, warn
-from turnlab.settings import InputError
+from turnlab.errors import InputError
+from turnlab.log import notify, warn
 from turnlab.stages.chats import shortest_wins
 from turnlab.stages.graph import Graph
 from turnlab.stages.recordings import add_recordings
@@ -28,8 +28,7 @@ def _from_recordings(request: Request) -> int:
     if not (folders := make(graph, stage, request)):
         return 1
     job = Job(request.store / folders[stage])
-    if note := job.result()["note"]:
-        warn(note)
+    warn(*(warning.message for warning in job.warnings()))
     rows = read_lines(job.output)
     return _write(request, rows, f"{len(rows)} recordings were read.")
 

@@ -4,7 +4,7 @@ from collections import Counter
 
 from turnlab.cli.arguments import parse
 from turnlab.config.seeds import played_seeds
-from turnlab.notices import warn
+from turnlab.log import warn
 from turnlab.store.files import read_lines, write_lines
 from turnlab.store.metrics import never_started
 from turnlab.study.single import SINGLE_OPTIONS, config_and_seed, play, play_keys

@@ -3,8 +3,8 @@
 from turnlab.cli.arguments import parse
 from turnlab.cli.train import hand_over
 from turnlab.config.keys import keys_in
-from turnlab.notices import warn
-from turnlab.settings import InputError
+from turnlab.errors import InputError
+from turnlab.log import warn
 from turnlab.stages.graph import Graph
 from turnlab.stages.judge import add_audit
 from turnlab.store.files import read_lines, write_json, write_lines

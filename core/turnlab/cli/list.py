@@ -10,9 +10,9 @@ from turnlab.cli.arguments import parse
 from turnlab.config.keys import fields, require
 from turnlab.config.registry import ALGORITHMS, ENVS, REGISTRIES
 from turnlab.config.run import SECTIONS, RunConfig
+from turnlab.errors import InputError
 from turnlab.launch.config import LauncherConfig
 from turnlab.policies import POLICIES
-from turnlab.settings import InputError
 from turnlab.study import files
 from turnlab.study.entries import label
 from turnlab.userfiles import read_text

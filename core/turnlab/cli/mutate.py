@@ -11,7 +11,7 @@ from turnlab.config.seeds import parse_seeds
 from turnlab.envs.swe import SWEConfig, trees
 from turnlab.envs.swe.mutation import instances_of
 from turnlab.envs.swe.sandbox import Sandbox, missing_bubblewrap
-from turnlab.settings import InputError
+from turnlab.errors import InputError
 from turnlab.store.files import write_lines_once
 
 KEYS = ["env.python", "env.memory", "env.disk", "env.test_timeout"]

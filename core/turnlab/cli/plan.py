@@ -4,8 +4,8 @@ from collections import Counter
 
 from turnlab.analysis.primaries import name_of
 from turnlab.cli.arguments import parse
-from turnlab.notices import warn
-from turnlab.settings import InputError
+from turnlab.errors import InputError
+from turnlab.log import warn
 from turnlab.stages.graph import Stage
 from turnlab.stopwatch import GB, PARTS
 from turnlab.store.metrics import split_of

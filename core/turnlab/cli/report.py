@@ -4,8 +4,8 @@ from pathlib import Path
 
 from turnlab.analysis.page import Page
 from turnlab.cli.arguments import parse
-from turnlab.notices import notify
-from turnlab.settings import InputError, unknown
+from turnlab.errors import InputError, unknown
+from turnlab.log import notify
 from turnlab.store.files import read_json, write_json
 from turnlab.store.history.migration import is_migrated
 from turnlab.store.results import SearchResults, without_secrets

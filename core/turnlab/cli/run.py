@@ -4,7 +4,7 @@ from pathlib import Path
 
 from turnlab.analysis.repeats import same_as
 from turnlab.cli.arguments import parse
-from turnlab.settings import InputError
+from turnlab.errors import InputError
 from turnlab.store.files import Damaged
 from turnlab.store.results import StudyResults
 from turnlab.study.request import STUDY_OPTIONS, Request

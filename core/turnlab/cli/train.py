@@ -6,7 +6,7 @@ from turnlab.analysis.fair_scores import on_training_tasks
 from turnlab.analysis.manifest import Manifest
 from turnlab.cli.arguments import parse
 from turnlab.config.keys import study_keys
-from turnlab.notices import warn
+from turnlab.log import warn
 from turnlab.stages.graph import Graph
 from turnlab.stages.merge import add_whole_model
 from turnlab.store.jobs import Job
@@ -28,9 +28,9 @@ def main(words: list[str]) -> int:
         return 1
     run, model = run.placed(folders), folders[model]
     manifest = Manifest({}, [run], graph.parents(), str(request.store), "")
-    result, flags = manifest.lone_result()
-    warn(*(flag.message for flag in flags))
-    where = " on training tasks" * ("test" in on_training_tasks(flags))
+    result, warnings = manifest.lone_result()
+    warn(*(warning.message for warning in warnings))
+    where = " on training tasks" * ("test" in on_training_tasks(warnings))
     before, after = (result.scores["test"][name] for name in ("success_start", "success"))
     rl = Job(request.store / run.rl)
     update = rl.update_for(config.eval.weights)

@@ -14,7 +14,8 @@ from omegaconf.errors import OmegaConfBaseException
 from turnlab import usercode
 from turnlab.config.registry import REGISTRIES, registered
 from turnlab.config.run import SECTIONS, RunConfig
-from turnlab.settings import InputError, check, unknown
+from turnlab.errors import InputError, unknown
+from turnlab.settings import check
 
 Settings = dict[str, Any]  # by dotted key; `algo` stands for `algo.name`
 NAMED = ("env", "algo", "policy", "sampler", "launcher", "judge", "writer")

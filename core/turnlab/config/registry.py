@@ -36,6 +36,7 @@ from turnlab.envs.standards.textarena import TextArenaConfig
 from turnlab.envs.swe import SWEConfig
 from turnlab.envs.textworld import TextWorldConfig
 from turnlab.envs.web import WebConfig
+from turnlab.errors import InputError, unknown
 from turnlab.plugins.algorithm import own_algorithm, own_part
 from turnlab.plugins.env import own_env
 from turnlab.plugins.reward import own_reward
@@ -47,7 +48,6 @@ from turnlab.recipes.webrl.webrl import WebRL
 from turnlab.recipes.wge.a2c import A2C
 from turnlab.recipes.wge.wge import WGE
 from turnlab.rollout.rewards import RewardConfig
-from turnlab.settings import InputError, unknown
 
 ENVS: dict[str, type[EnvConfig]] = {
     "textworld": TextWorldConfig,

@@ -19,11 +19,11 @@ from turnlab.envs import EnvConfig
 from turnlab.envs.browser import BrowserConfig
 from turnlab.envs.standards.textarena import TextArenaConfig
 from turnlab.envs.textworld import TextWorldConfig
+from turnlab.errors import InputError
 from turnlab.policies import FORMS, UNTRAINABLE, AuxModelConfig
 from turnlab.policies.weights import SHIPPED
 from turnlab.recipes.tiny.config import NOVICE_ALGO
 from turnlab.recipes.wge.networks import network_in
-from turnlab.settings import InputError
 from turnlab.store.files import read_json
 from turnlab.store.jobs import JUDGE
 from turnlab.types import NOVICE

@@ -5,7 +5,7 @@ from typing import Any
 
 from turnlab.config.run import RunConfig
 from turnlab.envs.base import COUNTS
-from turnlab.settings import InputError
+from turnlab.errors import InputError
 
 MAX_RUNS = 100_000
 

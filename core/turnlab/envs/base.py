@@ -9,7 +9,8 @@ from dataclasses import dataclass
 from itertools import accumulate, pairwise
 from typing import Any, ClassVar
 
-from turnlab.settings import InputError, setting
+from turnlab.errors import InputError
+from turnlab.settings import setting
 from turnlab.types import Env, Task
 
 SPLITS = {

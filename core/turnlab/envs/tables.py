@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from turnlab.settings import InputError
+from turnlab.errors import InputError
 from turnlab.userfiles import csv_records, json_records
 
 FORMATS = (".jsonl", ".json", ".csv", ".tsv", ".parquet")

@@ -9,7 +9,8 @@ from typing import Any
 import yaml
 
 from turnlab.config.keys import Settings, build, fields, flatten, require
-from turnlab.settings import InputError, setting
+from turnlab.errors import InputError
+from turnlab.settings import setting
 from turnlab.userfiles import read_text
 from turnlab.yamlfiles import require_sound
 

@@ -3,7 +3,7 @@
 import bdb
 import traceback
 
-from turnlab.settings import InputError
+from turnlab.errors import InputError
 from turnlab.store.jobs import Job
 from turnlab.usercode import located
 

@@ -9,9 +9,9 @@ import time
 from pathlib import Path
 from typing import Any
 
+from turnlab.errors import InputError
 from turnlab.launch.failures import LESS_MEMORY
 from turnlab.launch.resources import needs_of
-from turnlab.settings import InputError
 from turnlab.store.jobs import Job
 
 SRUN = "TURNLAB_SRUN"  # set in our SLURM jobs, which have a task for each process

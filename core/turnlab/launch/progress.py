@@ -13,7 +13,7 @@ from rich.progress import Progress as RichProgress
 from rich.text import Text
 
 from turnlab.analysis.live import live
-from turnlab.notices import filtered_output, printable
+from turnlab.log import filtered_output, logger, printable
 from turnlab.stages.graph import Stage
 from turnlab.stopwatch import duration
 from turnlab.store.jobs import LOG, STOP, Job
@@ -47,10 +47,6 @@ def seconds_left(
     return max(sum(needs) / workers, *needs)
 
 
-def _say(text: str) -> None:
-    print(printable(text), file=sys.stderr, flush=True)
-
-
 class Bar(RichProgress):
     lines: Sequence[str] = ()  # under it
 
@@ -76,7 +72,7 @@ class Progress:
             self._display.enter_context(self.bar)
             self._display.enter_context(filtered_output())  # rich has replaced the streams, to print above the bar
         self._has_begun = False
-        self._told: set[object] = set()  # the causes of failures, the notes and the codes of warnings so far
+        self._told: set[object] = set()  # the causes of failures, and the codes of warnings so far
         self._logged: tuple[str, list[str]] = ("", [])
         self._looked = time.monotonic()
 
@@ -90,7 +86,9 @@ class Progress:
         if not self._has_begun:
             self._has_begun = True
             cached = f"{planned - len(new)} of {planned} stages are cached"
-            _say(f"{cached}; running {len(new)} on {self.workers} worker(s)." if new else f"{cached}; nothing to run.")
+            logger.info(
+                f"{cached}; running {len(new)} on {self.workers} worker(s)." if new else f"{cached}; nothing to run."
+            )
 
     def drop(self, stages: Iterable[str]) -> None:
         for stage in stages:
@@ -113,11 +111,10 @@ class Progress:
             result = job.result()
             outcome = f"{'DIVERGED' if result.get('diverged') else 'done'} in {duration(seconds)}"
             outcome += f"; {state}" if stage.kind == "rl" and (state := live(job)) else ""
-            outcome += f"; {result['note']}" if result.get("note") else ""
-            outcome += "".join(f"; warning: {each['message']}" for each in result.get("warnings", []))
-            news = {result.get("diverged"), result.get("note"), *(each["code"] for each in result.get("warnings", []))}
+            outcome += "".join(f"; warning: {each.message}" for each in job.warnings())
+            news = {result.get("diverged"), *(each.code for each in job.warnings())}
         if self.verbose or any(news - self._told):
-            _say(f"{self._status()} {stage.kind} {stage.label}: {outcome}")
+            logger.info(f"{self._status()} {stage.kind} {stage.label}: {outcome}")
         self._told |= news
 
     def refresh(self) -> None:
@@ -131,7 +128,7 @@ class Progress:
             self._looked, running = time.monotonic(), how_far(Job(self.root / name) for name in list(self.running))
             lines = self._live_lines()[: None if self.verbose else 1]
             if running and (running, lines) != self._logged:  # nothing changes at a debugger's prompt
-                _say(("\n  " if self.verbose else "; ").join([f"{self._status()} running: {running}", *lines]))
+                logger.info(("\n  " if self.verbose else "; ").join([f"{self._status()} running: {running}", *lines]))
             self._logged = running, lines
 
     def _live_lines(self) -> list[str]:

@@ -12,11 +12,11 @@ from pathlib import Path
 from typing import NoReturn
 
 from turnlab.config.run import RunConfig
+from turnlab.errors import InputError
 from turnlab.launch.failures import explain
 from turnlab.launch.processes import SRUN
 from turnlab.launch.resources import needs_of
 from turnlab.rollout import time_limit
-from turnlab.settings import InputError
 from turnlab.stages import kinds
 from turnlab.store.jobs import Job
 

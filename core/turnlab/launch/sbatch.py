@@ -12,9 +12,9 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from turnlab.errors import InputError
 from turnlab.launch.config import LauncherConfig
 from turnlab.launch.resources import Needs, sbatch_options
-from turnlab.settings import InputError
 
 ENDED = (
     "COMPLETED",

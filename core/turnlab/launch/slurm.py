@@ -1,7 +1,6 @@
 """The SLURM launcher: a driver that stays attached to a submission, and says how it goes."""
 
 import math
-import sys
 import time
 from collections.abc import Collection, Iterable
 from pathlib import Path
@@ -11,6 +10,7 @@ from turnlab.launch.config import LauncherConfig
 from turnlab.launch.progress import LOG_SECONDS, how_far, live_lines
 from turnlab.launch.schedule import Schedule, Workspace, needed
 from turnlab.launch.submission import Submission
+from turnlab.log import logger
 from turnlab.stages.graph import Stage
 from turnlab.store.jobs import LOG
 from turnlab.store.results import MAX_DRAWN
@@ -79,5 +79,5 @@ class SlurmLauncher:
 
     def _say(self, text: str) -> None:
         if text != self._said:
-            print(text, file=sys.stderr, flush=True)
+            logger.info(text)
             self._said = text

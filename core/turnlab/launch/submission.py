@@ -22,13 +22,13 @@ from typing import Any
 from filelock import FileLock
 
 from turnlab.analysis.manifest import Manifest
+from turnlab.errors import InputError
 from turnlab.launch import sbatch
 from turnlab.launch.config import LauncherConfig
 from turnlab.launch.execute import execute_with_log
 from turnlab.launch.processes import SRUN
 from turnlab.launch.resources import needs_of
 from turnlab.launch.schedule import Schedule, Workspace
-from turnlab.settings import InputError
 from turnlab.stages.graph import Stage
 from turnlab.store.files import read_json, write_json
 from turnlab.store.jobs import CHECKPOINT, STOP

@@ -8,11 +8,10 @@ from typing import Any, ClassVar, NamedTuple
 
 from turnlab.algorithms.composed import CLIP, PARTS, Composed
 from turnlab.algorithms.grpo import GRPO
+from turnlab.errors import UPGRADE, InputError, removal_notice
 from turnlab.plugins import hooks
 from turnlab.plugins.signatures import bound, class_settings, config_class, name_clash
 from turnlab.plugins.trial import try_hooks
-from turnlab.removed import UPGRADE, removal_notice
-from turnlab.settings import InputError
 from turnlab.usercode import is_reference, located
 
 

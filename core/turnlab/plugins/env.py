@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from turnlab.envs.base import SPLITS, USUAL_STEPS, ForeignConfig
+from turnlab.errors import InputError, unknown
 from turnlab.plugins.signatures import bound, config_class, own_settings
-from turnlab.settings import InputError, unknown
 from turnlab.types import Env, Task
 from turnlab.usercode import located
 from turnlab.userfiles import DataPath

@@ -9,7 +9,8 @@ from typing import Any
 
 from turnlab.algorithms.advantages import Advantage, SampleGroups, flattened, within_groups
 from turnlab.algorithms.losses import Loss, OverEpisodes, Scored, Tensor, Tokens
-from turnlab.settings import InputError, is_number
+from turnlab.errors import InputError
+from turnlab.settings import is_number
 from turnlab.types import Sample
 
 Hook = Callable[..., Any]

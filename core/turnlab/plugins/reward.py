@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from turnlab.envs.dataset.own_grader import is_for_trl
+from turnlab.errors import InputError
 from turnlab.plugins.signatures import bound, config_class, is_group
 from turnlab.rollout.rewards import RewardConfig
-from turnlab.settings import InputError
 from turnlab.types import Episode, Group
 
 

@@ -9,8 +9,8 @@ from collections.abc import Callable, Collection
 from functools import partial
 from typing import Any, Literal
 
-from turnlab.removed import UPGRADE
-from turnlab.settings import InputError, check_value, setting
+from turnlab.errors import UPGRADE, InputError
+from turnlab.settings import check_value, setting
 
 PLAIN = (bool, int, float, str)
 

@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 from turnlab.algorithms.base import Algorithm
 from turnlab.algorithms.losses import Tokens
+from turnlab.errors import InputError, unknown
 from turnlab.plugins.hooks import EpisodeTokens, FromEpisodes, OfEpisodes, OwnWeights, WrongShape
-from turnlab.settings import InputError, unknown
 from turnlab.types import Action, End, Episode, Observation, Sample, Step, Task, Turn
 from turnlab.usercode import located
 

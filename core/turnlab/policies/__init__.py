@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass
 
-from turnlab.settings import InputError, require_plain_url, setting
+from turnlab.errors import InputError, require_plain_url
+from turnlab.settings import setting
 from turnlab.types import NOVICE
 
 POLICIES = {

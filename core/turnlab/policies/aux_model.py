@@ -8,11 +8,11 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from turnlab.notices import flag
+from turnlab.errors import InputError
+from turnlab.log import warn_in_report
 from turnlab.policies import AuxModelConfig, ContextConfig, PolicyConfig
 from turnlab.policies.sequences import common_length
 from turnlab.policies.weights import can_see
-from turnlab.settings import InputError
 from turnlab.types import Action, Chat, End, Episode, Observation, Rollout, Task, rng_for
 
 AT_ONCE = 32
@@ -91,7 +91,7 @@ class AuxModel:
                 pair = max(pair, after_thought, key=_chance)
             pairs.append(pair)
         if pairs and fmean(map(_chance, pairs)) < LITTLE:
-            flag(
+            warn_in_report(
                 "judge_answers_otherwise",
                 f"the judge gives {first} and {second} together a probability below {LITTLE:g}, so the likelier of the "
                 "two says little. Train it with judge.tasks or judge.data, or set judge.explain=true.",

@@ -12,7 +12,8 @@ from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from turnlab.calls import MALFORMED, MalformedCall, Schema, with_calls
-from turnlab.notices import flag
+from turnlab.errors import InputError
+from turnlab.log import warn_in_report
 from turnlab.policies import ContextConfig
 from turnlab.policies.encoding import Encoder, Ids, Markup, Piece
 from turnlab.policies.reply_format import ReplyFormat, split_reasoning
@@ -20,7 +21,6 @@ from turnlab.policies.stopping import Stopping
 from turnlab.policies.template import Template, outline, shape_of
 from turnlab.policies.tool_format import NoToolFormat, ToolFormat
 from turnlab.policies.window import parts_of, windowed, with_tools_in_prose
-from turnlab.settings import InputError
 from turnlab.types import Action, Chat, is_learnt, with_reasoning
 
 if TYPE_CHECKING:
@@ -71,7 +71,9 @@ class ChatFormat:
             if self.config.native_tools:
                 raise InputError(f"context.native_tools=true cannot be had with this model: {lack}.") from lack
             if lack.has_tools:
-                flag("plain_tools", f"the model gets its tools in prose, and not as it was tuned to, since {lack}.")
+                warn_in_report(
+                    "plain_tools", f"the model gets its tools in prose, and not as it was tuned to, since {lack}."
+                )
             return None
 
     def read(self, tokens: Ids, tools: list[Schema] | None = None) -> Reply:

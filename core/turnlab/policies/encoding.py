@@ -11,7 +11,7 @@ from functools import lru_cache
 from itertools import pairwise
 from typing import Any
 
-from turnlab.settings import InputError
+from turnlab.errors import InputError
 
 Ids = tuple[int, ...]
 _ANCHOR = "\ue000"  # a private-use character, which no token joins to the text after it

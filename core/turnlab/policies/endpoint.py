@@ -16,12 +16,12 @@ from requests.adapters import HTTPAdapter, Retry
 from urllib3.exceptions import InvalidHeader
 
 from turnlab.calls import MALFORMED, MalformedCall, checked_call, with_calls
-from turnlab.notices import flag
+from turnlab.errors import InputError
+from turnlab.log import warn_in_report
 from turnlab.policies import ContextConfig, EndpointConfig
 from turnlab.policies.reply_format import split_reasoning
 from turnlab.policies.template import REASONING_FIELDS
 from turnlab.policies.window import answers_to, call_message, parts_of, windowed, with_tools_in_prose
-from turnlab.settings import InputError
 from turnlab.types import Action, Chat, End, Rollout, with_reasoning
 
 PASSING = (408, 409, 429, 500, 502, 503, 504, 520, 521, 522, 523, 524, 529)  # the 52x are Cloudflare's and Anthropic's
@@ -203,7 +203,7 @@ class EndpointPolicy:
                     f"{self.config.model} refuses a temperature of {body['temperature']:g}. To play it at its own, "
                     "set eval.temperature=1."
                 )
-            flag("no_temperature", f"{self.config.model} takes no temperature, so it samples at its own.")
+            warn_in_report("no_temperature", f"{self.config.model} takes no temperature, so it samples at its own.")
             self.refused_fields.add("temperature")
             return self._post(body)
         if response.status_code in (400, 422) and "seed" in body and "seed" in response.text:

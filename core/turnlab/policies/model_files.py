@@ -11,9 +11,9 @@ import torch
 from safetensors import SafetensorError, safe_open
 from transformers import AutoTokenizer, GenerationConfig
 
+from turnlab.errors import InputError
 from turnlab.policies.chat import ChatFormat
 from turnlab.policies.stopping import Stopping
-from turnlab.settings import InputError
 
 # What torch.compile, DDP, FSDP and activation checkpointing leave in the names of a model that was saved inside them.
 WRAPPERS = re.compile(r"^(?:module\.|_orig_mod\.)+|(?:_orig_mod|_fsdp_wrapped_module|_checkpoint_wrapped_module)\.")

@@ -12,10 +12,10 @@ from torch.utils.checkpoint import checkpoint
 from transformers import MODEL_FOR_CAUSAL_LM_MAPPING, AutoConfig, AutoModelForCausalLM, AutoModelForImageTextToText
 from transformers.pytorch_utils import Conv1D
 
+from turnlab.errors import InputError
 from turnlab.policies import PolicyConfig
 from turnlab.policies.model_files import read_model
 from turnlab.policies.vision import Vision, load_processor
-from turnlab.settings import InputError
 
 GATED, WIDE = ("LlamaMLP", "MistralMLP", "Qwen2MLP", "Qwen3MLP"), 512
 

@@ -12,10 +12,10 @@ Outside the policy, reasoning always has the markers of `types.REASONING`. This 
 import re
 from itertools import pairwise
 
+from turnlab.errors import InputError
 from turnlab.policies.encoding import Markup, any_of
 from turnlab.policies.sequences import common_length
 from turnlab.policies.template import Template, shape_of, text_after, text_before
-from turnlab.settings import InputError
 from turnlab.types import REASONING, with_reasoning
 
 THINK, MISTRAL = ("<think>", "</think>"), ("[THINK]", "[/THINK]")

@@ -8,11 +8,11 @@ import torch
 from torch import Tensor
 from transformers import GenerationConfig
 
+from turnlab.errors import InputError
 from turnlab.policies.forward import padded
 from turnlab.policies.models import computing
 from turnlab.policies.stopping import StopText
 from turnlab.policies.vision import image_inputs
-from turnlab.settings import InputError
 
 GROSS_MISMATCH = 0.2  # nats a token, at a temperature of 1
 

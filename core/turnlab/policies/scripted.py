@@ -4,8 +4,8 @@ import random
 from collections.abc import Sequence
 from typing import Any
 
+from turnlab.errors import InputError
 from turnlab.policies.reply_format import split_reasoning
-from turnlab.settings import InputError
 from turnlab.types import Action, Rollout
 
 

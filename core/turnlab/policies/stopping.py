@@ -2,10 +2,10 @@
 
 from collections.abc import Iterable, Sequence
 
+from turnlab.errors import InputError
 from turnlab.policies.encoding import Encoder
 from turnlab.policies.reply_format import ReplyFormat
 from turnlab.policies.sequences import common_length
-from turnlab.settings import InputError
 
 
 class StopText:

@@ -7,8 +7,8 @@ from itertools import count
 from typing import TYPE_CHECKING, Any
 
 from turnlab.calls import Schema
+from turnlab.errors import InputError
 from turnlab.policies.encoding import Markup
-from turnlab.settings import InputError
 from turnlab.types import Chat
 
 if TYPE_CHECKING:

@@ -15,13 +15,13 @@ from types import SimpleNamespace
 from typing import Any
 
 from turnlab.calls import OPENING, MalformedCall, Schema, ToolCall, checked_call, function_schema
+from turnlab.errors import InputError
 from turnlab.policies.encoding import Encoder, Markup, Piece, any_of
 from turnlab.policies.reply_format import ReplyFormat, without_markers
 from turnlab.policies.sequences import common_length
 from turnlab.policies.stopping import Stopping
 from turnlab.policies.template import REASONING_FIELDS, Template
 from turnlab.policies.window import answers_to, call_message
-from turnlab.settings import InputError
 from turnlab.types import Chat, with_reasoning
 
 _CUT = "\ue002"  # private-use characters, which no template holds

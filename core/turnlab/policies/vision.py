@@ -15,7 +15,7 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from turnlab.settings import InputError, needs_extra
+from turnlab.errors import InputError, needs_extra
 
 TEXT_INPUTS = ("input_ids", "attention_mask")
 KINDS_OF_TOKEN = ("token_type_ids", "mm_token_type_ids")  # 1 at an image's placeholders

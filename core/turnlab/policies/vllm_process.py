@@ -15,8 +15,8 @@ from contextlib import closing, suppress
 from pathlib import Path
 from typing import IO, Any, ClassVar
 
+from turnlab.errors import InputError
 from turnlab.policies import VLLM_PYTHON
-from turnlab.settings import InputError
 
 START_SECONDS = 1800
 # What would make vLLM take itself for one of the trainer's processes.

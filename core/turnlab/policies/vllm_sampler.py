@@ -10,12 +10,12 @@ from typing import Any
 
 import torch
 
+from turnlab.errors import InputError
 from turnlab.policies import PolicyConfig, SamplerConfig
 from turnlab.policies.models import holds_experts
 from turnlab.policies.sampling import Replies
 from turnlab.policies.vllm_process import VLLMProcess
 from turnlab.policies.weights import is_adapter
-from turnlab.settings import InputError
 
 LORA_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)  # those that vLLM has kernels for
 SHARE, RANK = "gpu_memory_utilization", "max_lora_rank"

@@ -4,8 +4,8 @@ import difflib
 import json
 from pathlib import Path
 
+from turnlab.errors import InputError, unknown
 from turnlab.policies import POLICIES
-from turnlab.settings import InputError, unknown
 from turnlab.types import STAND_INS
 
 TINY = Path(__file__).parent.parent / "recipes" / "tiny" / "models" / "tiny"

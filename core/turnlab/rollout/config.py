@@ -4,8 +4,9 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
+from turnlab.errors import InputError
 from turnlab.policies import AuxModelConfig
-from turnlab.settings import InputError, setting
+from turnlab.settings import setting
 from turnlab.userfiles import DataPath
 
 

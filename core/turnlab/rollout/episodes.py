@@ -10,12 +10,13 @@ from functools import partial
 from typing import Any
 
 from turnlab.envs import EnvConfig
-from turnlab.notices import flag
+from turnlab.errors import InputError
+from turnlab.log import warn_in_report
 from turnlab.policies.memory import short_of_memory
 from turnlab.rollout.batchers import Batcher, EagerBatcher, ServerCalls
 from turnlab.rollout.time_limit import time_limit, trying_again
 from turnlab.rollout.toolbox import Toolbox, schemas_of
-from turnlab.settings import InputError, is_number
+from turnlab.settings import is_number
 from turnlab.stopwatch import Stopwatch
 from turnlab.types import Action, End, Env, EnvFault, Episode, Observation, Policy, Rollout, Step, Task, Turn
 from turnlab.waiting import in_a_thread, stop_if_interrupted, wait
@@ -90,7 +91,7 @@ async def _step(current: Rollout, action: Action, answer: Answer) -> Step:
             where = f"turn {len(current.episode.turns) + 1} of task {current.episode.task.id}"
             raise InputError(f"{where} gave the metric {name}={value!r}, which must be a number.")
         if not math.isfinite(value):
-            flag(
+            warn_in_report(
                 "bad_metric", f"the environment gave {name}={float(value)}, so some of that metric's means are missing."
             )
     return step
@@ -149,7 +150,7 @@ class EnvRunner:
             if broken := [at for at, each in enumerate(episodes) if each.end is End.ENV_FAULT and not each._lost_reply]:
                 for index in broken:
                     starts[index][1].setstate(first_states[index])
-                flag("played_again", "some episodes broke down, and were played again.")
+                warn_in_report("played_again", "some episodes broke down, and were played again.")
                 with trying_again():
                     again = self._play([starts[index] for index in broken])
                 for index, episode in zip(broken, again, strict=True):

@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from turnlab.notices import flag
+from turnlab.log import warn_in_report
 from turnlab.policies.aux_model import AuxModel, chat_of
 from turnlab.rollout.config import JudgeConfig
 from turnlab.rollout.questions import (
@@ -99,7 +99,7 @@ class Judge:
                 continue
             episode.verdict = bool(own) and all(own) and not any(control)
             if any(control):
-                flag(
+                warn_in_report(
                     "judge_swayed",
                     "the judge passed some episodes even for a goal that they had nothing to do with. They count as "
                     "failures. Either the policy is addressing the judge, or the judge does not read the goal.",

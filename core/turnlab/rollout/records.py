@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from statistics import fmean
 from typing import Any
 
-from turnlab.notices import flag
+from turnlab.log import warn_in_report
 from turnlab.types import End, Episode
 
 
@@ -37,7 +37,7 @@ def limit_cut_off(episodes: Sequence[Episode], limit: float) -> None:
     if share > limit:
         raise RuntimeError(f"{seen}. Raise {key}; or, to count them as lost, set env.max_cut_off=1.")
     if share > 0.5:
-        flag("cut_off", f"before RL, most episodes met {key} in their first turn, and count as lost.")
+        warn_in_report("cut_off", f"before RL, most episodes met {key} in their first turn, and count as lost.")
 
 
 def record(episode: Episode) -> dict[str, Any]:

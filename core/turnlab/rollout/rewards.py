@@ -8,8 +8,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from turnlab.notices import flag
-from turnlab.settings import InputError, is_number, setting
+from turnlab.errors import InputError
+from turnlab.log import warn_in_report
+from turnlab.settings import is_number, setting
 from turnlab.types import End, Episode, Group
 from turnlab.waiting import wait
 from turnlab.world import ALONE, World
@@ -56,7 +57,7 @@ def assign_rewards(groups: Sequence[Group], config: RewardConfig, rng: random.Ra
         lack = f"reward.density={config.density} reads {name}, and no step of a whole batch gave any"
         if any(episode.success for episode in episodes):
             raise InputError(f"{lack}, not even one that won. Give it in each Step, or set reward.density=sparse.")
-        flag("no_reward", f"{lack}.")
+        warn_in_report("no_reward", f"{lack}.")
     if config.function:
         # Each episode is put to the user's function by one process only, so all get the same numbers.
         members = [(episode, group) for group in groups for episode in group]

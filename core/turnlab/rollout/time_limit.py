@@ -13,8 +13,8 @@ from contextlib import asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache
 
-from turnlab.notices import flag
-from turnlab.settings import InputError
+from turnlab.errors import InputError
+from turnlab.log import warn_in_report
 from turnlab.types import EnvFault
 
 IN_A_ROW = 3  # blocking calls that hang, after which the rest are not waited for
@@ -103,7 +103,7 @@ async def time_limit(seconds: float | None, method: str) -> AsyncIterator[None]:
         cause = f"{method}() did not return within env.step_timeout={seconds:g} seconds"
         is_over = method == "close"
         fate = "had ended, and count as usual" if is_over else "are tried again, and then count as faults"
-        flag("timeout", f"{cause}, in some episodes. They {fate}.")
+        warn_in_report("timeout", f"{cause}, in some episodes. They {fate}.")
         _hung += call.broken_into and not _trying_again
         if _hung >= IN_A_ROW:  # each such call holds up all the others, so a whole batch would take hours
             _hung = 0

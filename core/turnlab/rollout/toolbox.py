@@ -13,8 +13,9 @@ from uuid import UUID
 
 from turnlab import watching
 from turnlab.calls import MalformedCall, Schema, ToolCall, checked_schema, read_calls
-from turnlab.notices import flag
-from turnlab.settings import InputError, is_number
+from turnlab.errors import InputError
+from turnlab.log import warn_in_report
+from turnlab.settings import is_number
 from turnlab.types import End, EnvFault, Observation, Step
 from turnlab.usercode import located
 
@@ -151,7 +152,7 @@ class Toolbox:
             if not isinstance(error, BAD_ARGUMENTS):
                 place = located(error).removeprefix(f"{type(error).__name__}: {error}")
                 said = f"the tool {call.name} raised {type(error).__name__}{place}, and the policy was told so."
-                flag("tool_raised", f"{said} If the policy's arguments are at fault, raise ValueError.")
+                warn_in_report("tool_raised", f"{said} If the policy's arguments are at fault, raise ValueError.")
             return self._failed(f"{call.name}: {type(error).__name__}: {error}")
         if isinstance(result, Step | Observation):
             return result if isinstance(result, Step) else Step(result)

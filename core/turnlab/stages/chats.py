@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from turnlab.dom import Page
-from turnlab.settings import InputError
+from turnlab.errors import InputError
 from turnlab.stages.chat_fields import honoured, row_is_learnt
 from turnlab.stages.chat_tools import as_turns, results_of, tools_of
 from turnlab.types import Chat, is_learnt

@@ -16,10 +16,11 @@ from functools import cache, cached_property
 from typing import Any, TypeVar
 
 from turnlab.config.run import RunConfig
+from turnlab.errors import InputError
 from turnlab.policies import SCRIPTED_NOISE, AuxModelConfig, PolicyConfig
 from turnlab.policies.weights import SHIPPED, can_see, locate, model_files
 from turnlab.recipes.wge.networks import NETWORKS, network_in
-from turnlab.settings import InputError, defaults_of, identity
+from turnlab.settings import defaults_of, identity
 from turnlab.store.files import sha256
 from turnlab.store.spec import HELD_OUT, Arguments, Spec
 from turnlab.usercode import is_reference

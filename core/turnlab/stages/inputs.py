@@ -10,13 +10,13 @@ from typing import TYPE_CHECKING, Any
 
 from turnlab import watching
 from turnlab.config.run import RunConfig
-from turnlab.notices import flag
+from turnlab.errors import InputError
+from turnlab.log import warn_in_report
 from turnlab.policies.aux_model import AuxModel
 from turnlab.policies.memory import short_of_memory
 from turnlab.policies.weights import SHIPPED, adapter_rank, is_adapter, model_files
 from turnlab.recipes.wge.networks import network_in
 from turnlab.rollout.judge import Judge
-from turnlab.settings import InputError
 from turnlab.stages.chats import fingerprint, read_chats
 from turnlab.store import snapshots
 from turnlab.store.files import read_lines, sha256, write_json
@@ -97,7 +97,7 @@ class Inputs:
         if not kept:
             raise InputError("every conversation in sft.data asks a validation or test question. Give others.")
         if len(kept) < len(chats):
-            flag(
+            warn_in_report(
                 "left_out",
                 f"{len(chats) - len(kept)} conversations of sft.data ask held-out questions, and are skipped.",
             )

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from turnlab.config.run import RunConfig
+from turnlab.errors import InputError
 from turnlab.rollout.config import EvalConfig
-from turnlab.settings import InputError
 from turnlab.stages.demos import add_demos
 from turnlab.stages.graph import Graph, policy_config
 from turnlab.stages.inputs import Inputs, StageResult, require_unchanged

@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager, ExitStack
 from pathlib import Path
 
 from turnlab.config.registry import fresh_user_code
-from turnlab.notices import flags_of_a_stage
+from turnlab.log import warnings_of_a_stage
 from turnlab.stages import evaluation, judge, merge, pretrain, recordings, rl, sft, tasks
 from turnlab.stages.inputs import Inputs, StageResult
 from turnlab.stopwatch import peak_gb, reset_gpu_peak
@@ -44,14 +44,14 @@ def _watched(job: Job) -> AbstractContextManager[None]:
 
 def run(job: Job, world: World = ALONE) -> StageResult:
     reset_gpu_peak()
-    with fresh_user_code(is_stage=True), _watched(job), ExitStack() as cleanup, flags_of_a_stage() as flags:
+    with fresh_user_code(is_stage=True), _watched(job), ExitStack() as cleanup, warnings_of_a_stage() as warnings:
         result = KINDS[job.kind](inputs := Inputs(job, world, cleanup))
         inputs.note_origin()
     result["provenance"] = provenance(job.origin() or Origin())
     peaks = world.gather([peak_gb()])
     result["peak_gb"] = {where: max(each[where] for each in peaks) for where in peaks[0]}
-    if flags:
-        result["warnings"] = list(flags)
+    if warnings:
+        result["warnings"] = [vars(warning) for warning in warnings]
     if (torch := sys.modules.get("torch")) and torch.cuda.is_initialized():  # for the worker's next stage
         gc.collect()
         torch.cuda.empty_cache()

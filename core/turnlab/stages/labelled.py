@@ -5,9 +5,9 @@ from itertools import cycle, islice
 from pathlib import Path
 from typing import Any
 
+from turnlab.errors import InputError
 from turnlab.rollout.judge import Judge
 from turnlab.rollout.questions import WORDS, agreement
-from turnlab.settings import InputError
 from turnlab.stages.chat_fields import row_is_learnt
 from turnlab.stages.chats import checked_chat
 from turnlab.training.config import SFTConfig

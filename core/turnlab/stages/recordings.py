@@ -3,7 +3,8 @@
 from pathlib import Path
 
 from turnlab.config.run import RunConfig
-from turnlab.settings import InputError
+from turnlab.errors import InputError
+from turnlab.log import warn_in_report
 from turnlab.stages.graph import Graph
 from turnlab.stages.inputs import Inputs, StageResult, require_unchanged
 from turnlab.store.files import write_lines
@@ -30,4 +31,6 @@ def run(stage: Inputs) -> StageResult:
         asked = f", and sft.demos asks for {count}" if count else ""
         raise InputError(f"{found}{asked}. {note}" if unusable else f"{found}{asked}.")
     write_lines(stage.job.output, rows[: count or None])
-    return {"episodes": count or len(rows), "unusable": unusable, "note": note if unusable else None}
+    if unusable:
+        warn_in_report("unusable_recordings", note)
+    return {"episodes": count or len(rows), "unusable": unusable}

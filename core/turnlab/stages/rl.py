@@ -7,8 +7,8 @@ from dataclasses import replace
 from typing import Any
 
 from turnlab.config.run import RunConfig
-from turnlab.notices import flags_so_far
-from turnlab.settings import InputError
+from turnlab.errors import InputError
+from turnlab.log import warnings_so_far
 from turnlab.stages.graph import Graph
 from turnlab.stages.inputs import Inputs, StageResult, weights_sha256
 from turnlab.stages.judge import add_judge
@@ -17,7 +17,6 @@ from turnlab.stages.tasks import add_tasks
 from turnlab.store import snapshots
 from turnlab.store.files import replacing
 from turnlab.store.jobs import CHECKPOINT, KEPT, ROLLOUTS, SKIPPED, STOP, Job
-from turnlab.store.results import large_mismatch
 from turnlab.store.spec import Arguments
 from turnlab.training.config import TrainConfig
 
@@ -105,7 +104,7 @@ def run(stage: Inputs) -> StageResult:
     def on_update(state: State) -> None:
         if stage.world.is_main:
             stage.note_origin()
-            job.note_flags(flags_so_far())
+            job.note_warnings(warnings_so_far())
             job.log(_log_line(parts.log.rows[-1]))
             job.report_progress(min(parts.budget.share(state.spent), 1))
             if (job.path / STOP).exists():
@@ -126,7 +125,6 @@ def run(stage: Inputs) -> StageResult:
         "updates": state.update,
         **({"kept": hashes} if hashes else {}),
         **({"best_update": best_update(rows)} if stage.config.train.save_best else {}),
-        "note": parts.checkpoint.note or large_mismatch(row.get("mismatch") for row in rows),
         "diverged": state.skipped_in_a_row > 0,  # it stopped for that, or its last update was skipped
         "episodes": state.spent.episodes,
         "seconds": parts.log.seconds,

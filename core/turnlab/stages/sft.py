@@ -4,6 +4,7 @@ import time
 from pathlib import Path
 
 from turnlab.config.run import RunConfig
+from turnlab.log import warn_in_report
 from turnlab.stages.chats import fingerprint, read_chats
 from turnlab.stages.demos import add_aimless_play, add_demos
 from turnlab.stages.graph import Graph, policy_with
@@ -76,5 +77,6 @@ def run(stage: Inputs) -> StageResult:
             policy.merge_adapter()  # RL's reference is this model, and its adapter a new one
     result: StageResult = {"loss": loss, "demonstrations": len(chats), "seconds": time.monotonic() - started}
     if config.play == "expert" and (won := len(stage.chats("demos", wins_only=True))) < config.demos:
-        result["note"] = f"the expert won only {won} of the {config.demos} demonstrations. Raise env.max_steps."
+        message = f"the expert won only {won} of the {config.demos} demonstrations. Raise env.max_steps."
+        warn_in_report("few_demonstrations", message)
     return result | stage.save(policy)

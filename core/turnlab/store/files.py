@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from turnlab.settings import InputError
+from turnlab.errors import InputError
 from turnlab.store import FORMAT
 
 

@@ -15,6 +15,7 @@ from typing import Any
 
 from filelock import FileLock
 
+from turnlab.log import Warning
 from turnlab.store.files import Damaged, read_json, read_lines, replacing, write_json
 from turnlab.store.history import format_1
 from turnlab.store.origin import Origin
@@ -28,7 +29,7 @@ REASONING = "reasoning.jsonl.gz"
 VERDICTS = "verdicts.jsonl"
 ROLLOUTS = "rollouts"  # a folder, with a file for each update
 PROMPTS = "prompts.jsonl.gz"
-FLAGS = "warnings.json"  # of a run that is under way
+WARNINGS = "warnings.json"  # of a run that is under way
 SKIPPED = "skipped.json"  # the validation and test tasks that a stage keeps out of its training
 TENSORBOARD = "tensorboard"
 WANDB_ID = "wandb_id"
@@ -197,7 +198,7 @@ class Job:
 
     def finish(self, result: dict[str, Any]) -> None:
         write_json(self.path / "done.json", result)
-        for name in ("progress", FLAGS):
+        for name in ("progress", WARNINGS):
             (self.path / name).unlink(missing_ok=True)
 
     def seconds(self) -> float:
@@ -225,14 +226,14 @@ class Job:
         path = self.path / "failed.json"
         return read_json(path)["cause"] if path.exists() and not self.available else None
 
-    def note_flags(self, flags: list[dict[str, str]]) -> None:
-        if flags != self.flags():
-            write_json(self.path / FLAGS, {"warnings": flags})
+    def note_warnings(self, warnings: list[Warning]) -> None:
+        if warnings != self.warnings():
+            write_json(self.path / WARNINGS, {"warnings": [vars(warning) for warning in warnings]})
 
-    def flags(self) -> list[dict[str, str]]:
+    def warnings(self) -> list[Warning]:
         """The warnings that the stage itself has raised so far."""
-        noted = read_json(self.path / FLAGS) if (self.path / FLAGS).exists() else self.result()
-        return list(noted.get("warnings", []))
+        noted = read_json(self.path / WARNINGS) if (self.path / WARNINGS).exists() else self.result()
+        return [Warning(**warning) for warning in noted.get("warnings", [])]
 
     def report_progress(self, share: float) -> None:
         with replacing(self.path / "progress", durable=False) as scratch:

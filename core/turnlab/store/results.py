@@ -10,8 +10,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from turnlab.errors import InputError
+from turnlab.log import Warning
 from turnlab.redaction import Secrets, hidden, known, secrets_in, settings_in_text, settings_in_words
-from turnlab.settings import InputError, setting
+from turnlab.settings import setting
 from turnlab.store.files import read_json, write_json
 from turnlab.store.history import format_1
 from turnlab.store.jobs import Job
@@ -54,17 +56,6 @@ class RunResult:
     )  # by test set, under `eval.weights`: which they were
     rollouts: list[dict[str, Any]] = field(default_factory=list)  # of some updates, for the page's viewer
     total_seconds: float | None = None  # with its share of the warm start and the evaluations
-
-
-@dataclass(frozen=True)
-class Flag:
-    """A reason to doubt a result: a row of warnings.csv."""
-
-    code: str
-    message: str
-    arm: str | None = None
-    run_id: str | None = None
-    test_set: str | None = None  # of a score on training tasks; None is validation
 
 
 @dataclass
@@ -124,7 +115,7 @@ class StudyResults:
     comparisons: list[tuple[str, str]]
     test_sets: dict[str, str]  # by name: what it is, in words
     runs: list[RunResult]
-    warnings: list[str] = field(default_factory=list)  # about the design
+    warnings: list[Warning] = field(default_factory=list)  # of the settings and the store; the report adds the rest
     provenance: list[dict[str, Any]] = field(default_factory=list)  # each that the RL stages have
     margin: float | None = None  # within which two arms count as equivalent
     threshold: float | None = None  # a validation score; the report says how soon it was reached
@@ -133,7 +124,6 @@ class StudyResults:
     tuning: dict[str, Any] = field(default_factory=dict)  # a search's `space`; if it was used, its `seeds` and `trials`
     hours: float | None = None  # of all its stages
     task_lists: list[dict[str, dict[str, str]]] = field(default_factory=list)  # in each, the tags of each task
-    flags: list[Flag] = field(default_factory=list)  # those that take the store to find; the report adds the rest
     # What a reader needs to run it again: the `command`, the study file's `name` and `text`, and the user's `files`.
     sources: dict[str, Any] = field(default_factory=dict)
     primary: list[Primary] | None = None  # a file without the entry gets the default ones
@@ -141,7 +131,7 @@ class StudyResults:
 
     def save(self, path: Path) -> None:
         plain: dict[str, Any] = {"runs": [vars(run) for run in self.runs], "report": vars(self.report)}
-        plain["flags"] = [vars(flag) for flag in self.flags]
+        plain["warnings"] = [vars(warning) for warning in self.warnings]
         plain["primary"] = self.primary and [vars(each) for each in self.primary]
         data = vars(self) | plain
         secrets = data.pop("secrets")
@@ -153,7 +143,7 @@ class StudyResults:
         try:
             data = without_secrets(format_1.results_fields(data))
             data["runs"] = [RunResult(**run) for run in data["runs"]]
-            data["flags"] = [Flag(**flag) for flag in data["flags"]]
+            data["warnings"] = [Warning(**warning) for warning in data["warnings"]]
             data["report"] = Presentation(**data.get("report", {}))
             data["primary"] = data.get("primary") and [Primary(**each) for each in data["primary"]]
             return cls(**data)

@@ -13,7 +13,7 @@ from typing import Any
 
 from turnlab import usercode
 from turnlab.dependencies import Dependency, Present, code_version, digest, package_version
-from turnlab.settings import InputError
+from turnlab.errors import InputError
 from turnlab.store import BEHAVIOUR
 from turnlab.store.files import read_json, write_json
 from turnlab.store.origin import Origin

@@ -11,10 +11,10 @@ from typing import Any
 from turnlab.config.model_defaults import HOMES, is_away_from_home, usual_rates
 from turnlab.config.run import RunConfig
 from turnlab.envs.textworld import LEVELLED
+from turnlab.errors import InputError, needs_extra
 from turnlab.launch.schedule import needed
 from turnlab.policies import VLLM_PYTHON
 from turnlab.recipes.tiny.config import TINY_VISION_TASKS
-from turnlab.settings import InputError, needs_extra
 from turnlab.stages.graph import Stage
 from turnlab.types import NOVICE
 

@@ -11,7 +11,7 @@ from turnlab.config.resolving import resolve
 from turnlab.config.run import RunConfig
 from turnlab.config.seeds import MAX_RUNS
 from turnlab.config.unused import idle, no_effect, unused
-from turnlab.settings import InputError, unknown
+from turnlab.errors import InputError, unknown
 from turnlab.store.metrics import k_of
 from turnlab.store.results import Presentation, Primary
 from turnlab.study.entries import Cell, label

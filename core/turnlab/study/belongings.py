@@ -11,7 +11,7 @@ import yaml
 
 from turnlab import usercode
 from turnlab.dependencies import Present
-from turnlab.settings import InputError
+from turnlab.errors import InputError
 from turnlab.store.origin import Origin
 from turnlab.study.arms import Design
 from turnlab.study.files import StudyFile

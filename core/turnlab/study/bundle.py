@@ -13,9 +13,9 @@ from typing import Any
 import yaml
 
 from turnlab import usercode
-from turnlab.notices import warn
+from turnlab.errors import InputError, listed, unknown
+from turnlab.log import warn
 from turnlab.redaction import Secrets, hidden, secrets_in
-from turnlab.settings import InputError, listed, unknown
 from turnlab.store import FORMAT
 from turnlab.store.files import replacing
 from turnlab.store.results import SCORED, StudyResults
@@ -188,7 +188,9 @@ def _drop_episodes(results: StudyResults) -> None:
     for run in results.runs:
         run.samples, run.rollouts, run.reasoning, run.workflows = {}, [], [], []
         run.cause = run.cause and NOT_PACKED
-    results.flags = [replace(flag, message=NOT_PACKED) if flag.run_id else flag for flag in results.flags]
+    results.warnings = [
+        replace(warning, message=NOT_PACKED) if warning.run_id else warning for warning in results.warnings
+    ]
 
 
 def _requirements(results: StudyResults, files: dict[PurePosixPath, bytes]) -> Iterator[str]:

@@ -16,8 +16,8 @@ from turnlab.config.keys import Settings
 from turnlab.config.resolving import resolve
 from turnlab.config.run import RunConfig
 from turnlab.dependencies import Dependency, Present
-from turnlab.notices import notify
-from turnlab.settings import InputError, listed
+from turnlab.errors import InputError, listed
+from turnlab.log import notify
 from turnlab.stages.graph import Graph, Stage
 from turnlab.stopwatch import duration
 from turnlab.store import BEHAVIOUR

@@ -9,7 +9,7 @@ from statistics import fmean, variance
 from turnlab.analysis import answer, speed
 from turnlab.analysis.primaries import name_of
 from turnlab.analysis.statistics import MOST_SEEDS, POWER, seeds_to_detect
-from turnlab.settings import InputError
+from turnlab.errors import InputError
 from turnlab.store.jobs import Job
 from turnlab.store.metrics import is_rate
 from turnlab.store.results import Primary, SearchResults, StudyResults, curves_of

@@ -6,7 +6,7 @@ from typing import Any
 
 from turnlab.analysis.primaries import Cell
 from turnlab.config.keys import flatten, study_keys
-from turnlab.settings import InputError, unknown
+from turnlab.errors import InputError, unknown
 
 Levels = Mapping[str, Collection[str]]  # by factor
 

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from turnlab.config.seeds import parse_seeds
-from turnlab.notices import warn
-from turnlab.settings import InputError, unknown
+from turnlab.errors import InputError, unknown
+from turnlab.log import warn
 from turnlab.store.jobs import Job
 from turnlab.store.rollouts import TRAIN, StoredEpisode, episodes_of, stored_updates
 from turnlab.study.arms import Arm

@@ -4,7 +4,7 @@ import filecmp
 import shutil
 from pathlib import Path
 
-from turnlab.settings import InputError
+from turnlab.errors import InputError
 from turnlab.store.files import replacing
 from turnlab.store.jobs import KEPT, MODEL, Job
 from turnlab.study.request import Request

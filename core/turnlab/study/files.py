@@ -12,9 +12,9 @@ from omegaconf.errors import OmegaConfBaseException
 
 from turnlab.config.keys import PATHS, Settings, canonical, flatten, import_named, keys_in, layered, require, study_keys
 from turnlab.config.seeds import run_seeds, seed_cap
+from turnlab.errors import InputError, unknown
 from turnlab.policies import POLICIES
 from turnlab.redaction import known, secrets_in, settings_in_text
-from turnlab.settings import InputError, unknown
 from turnlab.store.metrics import is_rate
 from turnlab.store.results import COLUMN, Primary
 from turnlab.store.snapshots import PACKAGE

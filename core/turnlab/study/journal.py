@@ -9,7 +9,7 @@ from optuna.storages.journal import JournalFileBackend, JournalStorage
 from optuna.trial import FrozenTrial, TrialState
 
 from turnlab.dependencies import Present
-from turnlab.settings import InputError
+from turnlab.errors import InputError
 from turnlab.stages.graph import Graph
 from turnlab.store.jobs import Job
 from turnlab.study.cache import (

@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
+from turnlab.errors import InputError
 from turnlab.launch import sbatch
 from turnlab.launch.base import Launcher
 from turnlab.launch.drivers import PLANNED, driving, under_way
@@ -14,8 +15,7 @@ from turnlab.launch.resources import needs_of
 from turnlab.launch.schedule import needed
 from turnlab.launch.slurm import SlurmLauncher
 from turnlab.launch.submission import Submission
-from turnlab.notices import notify, warn
-from turnlab.settings import InputError
+from turnlab.log import notify, warn
 from turnlab.stages.graph import Stage
 from turnlab.store.jobs import Job
 from turnlab.study import advice

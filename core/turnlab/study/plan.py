@@ -12,9 +12,9 @@ from turnlab.config.keys import Settings
 from turnlab.config.run import RunConfig
 from turnlab.config.seeds import played_seeds
 from turnlab.envs import EnvConfig
+from turnlab.errors import InputError
 from turnlab.policies import UNTRAINABLE
 from turnlab.redaction import hidden
-from turnlab.settings import InputError
 from turnlab.stages.evaluation import add_evaluation
 from turnlab.stages.graph import Graph
 from turnlab.stages.rl import add_rl, final_policy

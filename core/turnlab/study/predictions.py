@@ -7,7 +7,7 @@ from typing import Any
 from turnlab.algorithms.composed import PARTS
 from turnlab.config.keys import all_keys, flatten, require, study_keys
 from turnlab.config.registry import ALGORITHMS, ENVS
-from turnlab.settings import InputError, unknown
+from turnlab.errors import InputError, unknown
 from turnlab.study.entries import Cell, mapping
 from turnlab.usercode import is_reference
 

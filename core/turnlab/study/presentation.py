@@ -11,7 +11,7 @@ from typing import Any
 from turnlab.analysis import maths
 from turnlab.analysis.primaries import ARM, matched_pairs, matching
 from turnlab.config.keys import build
-from turnlab.settings import InputError, unknown
+from turnlab.errors import InputError, unknown
 from turnlab.store.metrics import LOGGED, SPEEDS, better_of, is_known, is_of_test_tasks, is_rate
 from turnlab.store.results import FIGURES, Presentation
 from turnlab.study.entries import Cell, Levels, arm_or_cell, label, mapping

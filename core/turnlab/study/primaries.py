@@ -6,7 +6,7 @@ from typing import Any
 
 from turnlab.analysis.primaries import ARM, Cell, matched_pairs, name_of
 from turnlab.config.run import RunConfig
-from turnlab.settings import InputError, unknown
+from turnlab.errors import InputError, unknown
 from turnlab.store.metrics import better_of, is_of_test_tasks, is_speed
 from turnlab.store.results import Presentation, Primary
 from turnlab.study.entries import Levels, label, mapping

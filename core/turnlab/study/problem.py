@@ -11,7 +11,7 @@ import optuna
 from turnlab.config.resolving import resolve
 from turnlab.config.run import RunConfig
 from turnlab.config.unused import unused
-from turnlab.settings import InputError
+from turnlab.errors import InputError
 from turnlab.stages.graph import Graph
 from turnlab.stages.rl import add_rl
 from turnlab.stages.sft import add_warm_start

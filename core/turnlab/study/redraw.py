@@ -4,8 +4,8 @@ from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from pathlib import Path
 
 from turnlab.analysis.page import Page
+from turnlab.errors import InputError, unknown
 from turnlab.launch.machine import cores
-from turnlab.settings import InputError, unknown
 from turnlab.store.results import StudyResults
 from turnlab.study import files
 

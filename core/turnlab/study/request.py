@@ -14,12 +14,12 @@ from filelock import FileLock
 from turnlab.config.keys import PATHS, Settings, canonical, import_named, require, study_keys
 from turnlab.config.seeds import run_seeds, seed_cap
 from turnlab.dependencies import digest
+from turnlab.errors import InputError, unknown
 from turnlab.launch.config import LAUNCHER_KEYS, LauncherConfig, launcher_config
 from turnlab.launch.drivers import under_way
 from turnlab.launch.schedule import KEEP, Workspace
-from turnlab.notices import notify
+from turnlab.log import notify
 from turnlab.redaction import hidden, secrets_in, settings_in_words
-from turnlab.settings import InputError, unknown
 from turnlab.store import FORMAT, snapshots
 from turnlab.store.files import replacing
 from turnlab.store.history import migration

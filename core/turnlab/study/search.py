@@ -9,10 +9,10 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
+from turnlab.errors import InputError
 from turnlab.launch import sbatch
 from turnlab.launch.submission import Submission
-from turnlab.notices import notify
-from turnlab.settings import InputError
+from turnlab.log import notify
 from turnlab.store import snapshots
 from turnlab.store.jobs import Job
 from turnlab.store.origin import outdated

@@ -7,8 +7,8 @@ from turnlab.config.resolving import resolve
 from turnlab.config.run import RunConfig
 from turnlab.config.seeds import parse_seeds, run_seeds
 from turnlab.config.unused import idle, no_effect, unused
-from turnlab.notices import warn
-from turnlab.settings import InputError, unknown
+from turnlab.errors import InputError, unknown
+from turnlab.log import warn
 from turnlab.stages.evaluation import add_evaluation
 from turnlab.stages.graph import Graph
 from turnlab.stages.pretrain import add_base_model

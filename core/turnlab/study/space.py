@@ -8,7 +8,7 @@ import yaml
 
 from turnlab.config.keys import Settings, canonical, flatten, keys_in, require
 from turnlab.config.seeds import parse_seeds
-from turnlab.settings import InputError, unknown
+from turnlab.errors import InputError, unknown
 from turnlab.study.entries import label
 from turnlab.userfiles import read_text
 from turnlab.yamlfiles import require_sound

@@ -5,11 +5,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from turnlab.analysis.manifest import PlannedRun
+from turnlab.errors import InputError
 from turnlab.launch import sbatch
 from turnlab.launch.drivers import stop_drivers
 from turnlab.launch.progress import how_far
 from turnlab.launch.submission import Submission
-from turnlab.settings import InputError
 from turnlab.store.files import Damaged
 from turnlab.store.jobs import LOG
 from turnlab.study.files import name_of

@@ -13,10 +13,9 @@ from turnlab.analysis.page import Page
 from turnlab.analysis.primaries import looks
 from turnlab.analysis.register import Register
 from turnlab.config.keys import require, study_keys
+from turnlab.errors import InputError, removal_notice
 from turnlab.launch.schedule import needed
-from turnlab.notices import notify, warn
-from turnlab.removed import removal_notice
-from turnlab.settings import InputError
+from turnlab.log import notify, warn
 from turnlab.stages.graph import Stage
 from turnlab.store import snapshots
 from turnlab.store.history.migration import set_report_aside

@@ -5,7 +5,6 @@ is ever made. Each arm is an Optuna study of its own, with the same number of tr
 """
 
 import os
-import sys
 import time
 import warnings
 from collections.abc import Callable, Collection
@@ -15,8 +14,9 @@ from statistics import fmean
 import optuna
 from optuna.trial import TrialState
 
+from turnlab.errors import InputError
 from turnlab.launch.base import Launcher
-from turnlab.settings import InputError
+from turnlab.log import logger
 from turnlab.stages.graph import Stage
 from turnlab.store.jobs import Job
 from turnlab.store.results import SearchResults
@@ -154,7 +154,7 @@ class Driver:
     def _tell(self, running: _Running, state: TrialState, score: float | None = None) -> None:
         self.studies[running.arm].tell(running.trial, score, state)
         outcome = state.name.lower() if score is None else f"scored {score:.3f}"
-        print(f"{running.arm}, trial {running.trial.number}: {outcome} {running.trial.params}", file=sys.stderr)
+        logger.info(f"{running.arm}, trial {running.trial.number}: {outcome} {running.trial.params}")
 
     def results(self) -> SearchResults:
         trials = [

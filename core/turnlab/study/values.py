@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from turnlab.config.keys import all_keys, flatten, import_named
+from turnlab.errors import InputError
 from turnlab.launch.config import LAUNCHER_KEYS
-from turnlab.settings import InputError
 from turnlab.study import files
 from turnlab.study.request import COMMON, STUDY_OPTIONS, values_in
 

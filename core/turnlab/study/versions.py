@@ -10,7 +10,7 @@ from functools import cache
 from pathlib import Path
 
 from turnlab.dependencies import Present
-from turnlab.settings import listed
+from turnlab.errors import listed
 from turnlab.stages.graph import Graph, Stage
 from turnlab.store import BEHAVIOUR
 from turnlab.store.files import Damaged

@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 
+from turnlab.log import warn_in_report
 from turnlab.store.files import replacing
 from turnlab.world import World
 
@@ -17,15 +18,13 @@ from turnlab.world import World
 class Checkpoint:
     def __init__(self, path: Path, parts: dict[str, Any], seconds: float, world: World) -> None:
         self.path, self.parts, self.seconds, self.world = path, parts, seconds, world
-        self.note: str | None = None  # for the user, if the file had to be passed over
         self._saved, self._took = time.monotonic(), 0.0
 
     def restore(self) -> None:
         """A damaged file is passed over, since starting again gives the same result."""
         found = self.world.broadcast(self._inspect)
         if found == "damaged":
-            self.note = "its checkpoint was damaged, so it started again"
-            print(self.note, flush=True)
+            warn_in_report("damaged_checkpoint", "its checkpoint was damaged, so it started again.")
         elif found == "whole":
             for name, state in torch.load(self.path, map_location="cpu", mmap=self.world.shards).items():
                 self.parts[name].load_state_dict(state)

@@ -9,11 +9,11 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from turnlab.notices import flag
+from turnlab.errors import InputError
+from turnlab.log import warn_in_report
 from turnlab.policies.forward import at_targets
 from turnlab.policies.language import LanguagePolicy
 from turnlab.policies.sequences import TokenSequence
-from turnlab.settings import InputError
 
 SAMPLED = 8  # sequences, on which the model is asked how it would end a reply
 UNLIKELY = 0.1
@@ -55,7 +55,7 @@ def flag_markers_out_of_reach(policy: LanguagePolicy, sequences: Sequence[TokenS
     written = {sequence.ids[target] for sequence in sequences for target in sequence.targets} - policy.format.stops
     markers = {token: text for text, token in policy.format.encoder.markers.items() if token in written}
     if markers and (twins := _twins(policy, list(markers))):
-        flag(
+        warn_in_report(
             "untrained_markers",
             f"the demonstrations hold {', '.join(markers[token] for token in twins)}, which this model's head can "
             "hardly tell from unused tokens, and LoRA leaves the head alone. Train without policy.lora_rank.",
@@ -66,7 +66,7 @@ def flag_if_it_does_not_stop(policy: LanguagePolicy, sequences: Sequence[TokenSe
     chances = _chances_at_ends(policy, sequences)
     ends = policy.format.stops | {sequence.ids[-1] for sequence in sequences}
     if (chance := float(chances[[token for token in ends if token < len(chances)]].sum())) < UNLIKELY:
-        flag(
+        warn_in_report(
             "does_not_stop",
             f"after the warm start, the model gives its stop token {policy.format.written_stop!r} a probability of "
             f"{chance:.2g} at the end of a demonstrated reply, so its replies may be cut off. Raise sft.lr or "

@@ -5,11 +5,11 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
-from turnlab.notices import flag
+from turnlab.errors import InputError
+from turnlab.log import warn_in_report
 from turnlab.policies.language import LanguagePolicy
 from turnlab.policies.memory import short_of_memory
 from turnlab.policies.sequences import TokenSequence
-from turnlab.settings import InputError
 from turnlab.training.config import SFTConfig
 from turnlab.training.sft_trainer import train
 from turnlab.training.stop_token import choose_stop_token, flag_if_it_does_not_stop, flag_markers_out_of_reach
@@ -73,7 +73,7 @@ def _check_replies(policy: LanguagePolicy, chats: Sequence[Chat]) -> None:
                         "the demonstrations hold reasoning, and the model's chat template turns that off. Set "
                         "context.thinking=true."
                     )
-                flag(
+                warn_in_report(
                     "reasoning_with_thinking_off",
                     "the demonstrations hold reasoning, and context.thinking=false closes the thought in the prompt. "
                     "So the model learns to reason after that. Unset it, or take the reasoning out.",

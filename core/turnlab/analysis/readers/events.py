@@ -3,7 +3,7 @@
 from collections import defaultdict
 from pathlib import Path
 
-from turnlab.settings import InputError
+from turnlab.errors import InputError
 
 _FRAME = 16  # bytes around each record: its length, and two checksums
 

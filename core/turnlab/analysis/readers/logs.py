@@ -14,7 +14,7 @@ from turnlab.analysis.readers import names
 from turnlab.analysis.readers.events import event_files, read_events
 from turnlab.analysis.readers.names import Keys, listed
 from turnlab.analysis.readers.sheets import read_sheet
-from turnlab.settings import InputError, unknown
+from turnlab.errors import InputError, unknown
 
 _DATED = re.compile(r"[A-Z][a-z]{2}\d\d_\d\d-\d\d-\d\d[^/]*|\d+")  # as trainers name the folder of each start
 

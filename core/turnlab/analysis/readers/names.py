@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Mapping
 import pandas as pd
 
 from turnlab.analysis.readers.sheets import Sheet
-from turnlab.settings import InputError, unknown
+from turnlab.errors import InputError, unknown
 
 Keys = Mapping[str, str]  # what the user said: a column's name for any role, `layout` and `last`
 # The columns that have a role without being named. Steps are as in most trainers, W&B, Lightning and Stable-Baselines3.

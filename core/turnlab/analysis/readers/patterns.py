@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from turnlab.settings import InputError, unknown
+from turnlab.errors import InputError, unknown
 
 FIELDS = ("arm", "seed", "task")
 _TOKEN = re.compile(r"(\{\w*\}|(?<![^/])\*\*/|\*+)")

@@ -11,7 +11,7 @@ from turnlab.analysis.readers.events import event_files
 from turnlab.analysis.readers.logs import read_log
 from turnlab.analysis.readers.names import Keys, described, listed
 from turnlab.analysis.readers.patterns import Template
-from turnlab.settings import InputError, unknown
+from turnlab.errors import InputError, unknown
 
 Matches = dict[Path, dict[str, str]]  # the fields of each path
 

@@ -11,7 +11,7 @@ from typing import Any
 
 import pandas as pd
 
-from turnlab.settings import InputError
+from turnlab.errors import InputError
 from turnlab.userfiles import json_lines, json_records, read_text
 
 MAX_BYTES, MAX_CELLS = 50_000_000, 5_000_000

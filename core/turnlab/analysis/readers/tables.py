@@ -13,7 +13,7 @@ from turnlab.analysis.readers import names
 from turnlab.analysis.readers.names import Keys, described, listed
 from turnlab.analysis.readers.patterns import Template
 from turnlab.analysis.readers.sheets import MISSING, Sheet, is_number
-from turnlab.settings import InputError, unknown
+from turnlab.errors import InputError, unknown
 
 MAX_PLAIN_RUNS = 20  # more than these in a JSON list, or seeds of episodes, may be one run's, and so need `layout=`
 _RUN = re.compile(r"(?:(?P<arm>.+?)[-_ /.,:(]+)?(?:seed|run|trial|rep|s)[-_ =:#]*(?P<seed>\d+)\)?", re.IGNORECASE)

@@ -12,7 +12,8 @@ from pathlib import Path
 from typing import Any
 
 from turnlab.envs.base import SPLITS, ListedConfig
-from turnlab.settings import InputError, needs_extra, setting, unknown
+from turnlab.errors import InputError, needs_extra, unknown
+from turnlab.settings import setting
 from turnlab.types import Env, Task
 from turnlab.userfiles import DataPath, read_text
 

@@ -11,7 +11,7 @@ from typing import Any
 
 import fast_downward
 
-from turnlab.settings import InputError
+from turnlab.errors import InputError
 from turnlab.types import Task
 from turnlab.userfiles import read_text
 

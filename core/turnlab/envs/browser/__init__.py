@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from turnlab.envs.base import EnvConfig
-from turnlab.settings import InputError, setting
+from turnlab.errors import InputError
+from turnlab.settings import setting
 
 PROGRAMS = ("chromium-headless-shell", "chromium", "chromium-browser", "google-chrome", "google-chrome-stable")
 

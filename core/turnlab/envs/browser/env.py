@@ -15,7 +15,7 @@ from turnlab.envs.browser.calls import Call
 from turnlab.envs.browser.pool import pool
 from turnlab.envs.browser.tools import Failed, Tools, changes
 from turnlab.envs.browser.window import Look, Site, Window
-from turnlab.settings import InputError
+from turnlab.errors import InputError
 from turnlab.types import End, EnvFault, Observation, Step, Task, state_name
 
 TURN = 0.5  # seconds of a page's time that pass after each turn; none passes between its calls

@@ -15,7 +15,7 @@ import psutil
 from playwright.async_api import Browser, Error, Playwright, async_playwright
 
 from turnlab.envs.browser.window import Site, Window
-from turnlab.settings import InputError
+from turnlab.errors import InputError
 from turnlab.waiting import wait
 
 EPISODES = 300  # in one window, which is then replaced before it has leaked much

@@ -17,7 +17,8 @@ from turnlab.envs.dataset import graders
 from turnlab.envs.dataset.own_grader import check_grader, is_for_trl, score_as_trl
 from turnlab.envs.dataset.rows import Row, Rows, Source, load, read_rows, split_rows, value_at
 from turnlab.envs.tables import Unavailable, path_or_hub_name
-from turnlab.settings import InputError, is_number, setting, unknown
+from turnlab.errors import InputError, unknown
+from turnlab.settings import is_number, setting
 from turnlab.types import Action, End, Env, EnvFault, Observation, Step, Task, Turn
 from turnlab.userfiles import fault_at
 

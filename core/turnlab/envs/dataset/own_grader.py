@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from turnlab.calls import MalformedCall, read_calls
-from turnlab.settings import InputError
+from turnlab.errors import InputError
 from turnlab.types import Action, Turn
 
 

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 from uuid import UUID
 
 from turnlab.envs.tables import Unavailable, rows_by_split
-from turnlab.settings import InputError
+from turnlab.errors import InputError
 from turnlab.userfiles import DataPath, fault_at
 
 NO_IMAGES = "and env=dataset shows a model only text. Remove it, or write an environment that shows it"

@@ -9,7 +9,8 @@ from typing import Any
 
 from turnlab.envs.base import ABILITIES, EnvConfig
 from turnlab.envs.browser import BrowserConfig
-from turnlab.settings import InputError, setting, unknown
+from turnlab.errors import InputError, unknown
+from turnlab.settings import setting
 from turnlab.types import Env, Task
 from turnlab.waiting import wait
 

@@ -14,7 +14,7 @@ from typing import Any
 
 from turnlab.dom import DOM, Move, Page, from_tree
 from turnlab.envs.miniwob.fields import fields_of
-from turnlab.settings import InputError
+from turnlab.errors import InputError
 
 NAME = re.compile(r"(.*/)?[^./][^/]*\.json(\.gz)?", re.IGNORECASE)
 BEFORE = 1  # an event is recorded before the page has heard it, and again after

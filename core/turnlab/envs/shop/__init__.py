@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from turnlab.envs.browser import BrowserConfig
-from turnlab.settings import InputError, setting
+from turnlab.errors import InputError
+from turnlab.settings import setting
 from turnlab.types import Env, Task, rng_for
 
 CHOICES = {  # in the order of a goal's words

@@ -13,7 +13,7 @@ import yaml
 
 from turnlab import usercode
 from turnlab.envs.base import ForeignConfig
-from turnlab.settings import InputError, unknown
+from turnlab.errors import InputError, unknown
 from turnlab.types import EnvFault, Task, state_name
 
 

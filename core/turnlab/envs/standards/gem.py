@@ -9,7 +9,7 @@ from typing import Any
 
 from turnlab.envs.standards.games import GameConfig, OwnChance, faults_of, options_in, seed_of, seeded_task
 from turnlab.envs.standards.winning import ROUNDING, Referee, WinRule
-from turnlab.settings import InputError, needs_extra, pip_install
+from turnlab.errors import InputError, needs_extra, pip_install
 from turnlab.types import End, Env, Observation, Step, Task
 
 NO_LIMIT_STEPS = 100  # for a game that draws its limit anew in each episode, or names none

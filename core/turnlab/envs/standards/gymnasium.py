@@ -9,7 +9,7 @@ from turnlab import usercode
 from turnlab.envs.base import USUAL_STEPS, ForeignConfig
 from turnlab.envs.standards.games import faults_of, seed_of, seeded_task
 from turnlab.envs.standards.winning import Referee, WinRule
-from turnlab.settings import InputError, needs_extra
+from turnlab.errors import InputError, needs_extra
 from turnlab.types import End, Env, EnvFault, Observation, Step, Task
 
 

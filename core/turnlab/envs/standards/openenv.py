@@ -11,7 +11,8 @@ from turnlab.calls import Schema, function_schema
 from turnlab.envs.base import USUAL_STEPS, EnvConfig
 from turnlab.envs.standards.games import options_in, seed_of, seeded_task
 from turnlab.envs.standards.winning import Referee, WinRule
-from turnlab.settings import InputError, needs_extra, require_plain_url, setting, unknown
+from turnlab.errors import InputError, needs_extra, require_plain_url, unknown
+from turnlab.settings import setting
 from turnlab.types import End, Env, EnvFault, Observation, Step, Task
 
 if TYPE_CHECKING:

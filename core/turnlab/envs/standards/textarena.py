@@ -6,7 +6,7 @@ from typing import Any
 
 from turnlab.envs.standards.games import GameConfig, OwnChance, faults_of, seed_of, seeded_task
 from turnlab.envs.standards.winning import ROUNDING
-from turnlab.settings import InputError, needs_extra
+from turnlab.errors import InputError, needs_extra
 from turnlab.types import End, Env, EnvFault, Observation, Step, Task
 
 NO_LIMIT_STEPS = 100  # for a game that names no limit of its own; but 2048 takes half as many moves as its tile

@@ -4,7 +4,8 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
-from turnlab.settings import InputError, is_number
+from turnlab.errors import InputError
+from turnlab.settings import is_number
 from turnlab.types import EnvFault
 
 ROUNDING = 1e-6  # by which a reward may fall short of a win

@@ -19,7 +19,7 @@ from turnlab.calls import MalformedCall, read_calls
 from turnlab.envs.swe import expert, tools, trees
 from turnlab.envs.swe.grading import Targets, Workshop
 from turnlab.envs.swe.sandbox import GB, size_of
-from turnlab.settings import InputError
+from turnlab.errors import InputError
 from turnlab.types import End, EnvFault, Observation, Step, Task
 
 if TYPE_CHECKING:

@@ -12,7 +12,7 @@ from turnlab.envs.swe.instances import Instance
 from turnlab.envs.swe.runners import RUNNERS, USUAL
 from turnlab.envs.swe.sandbox import TESTBED, Ran, Sandbox, interpreter
 from turnlab.envs.swe.trees import Broken, Changes
-from turnlab.notices import flag
+from turnlab.log import warn_in_report
 
 OF_TESTS = re.compile(
     r"(.*/)?((tests?|testing)/.*|(test_[^/]*|[^/]*_test|tests|conftest)\.py|\.?pytest\.(ini|toml)|tox\.ini|setup\.cfg"
@@ -97,7 +97,7 @@ class Workshop:
         """
         checked = claimed - self._pass_regardless
         if checked.isdisjoint(self.instance.failing):
-            flag(
+            warn_in_report(
                 "unguarded",
                 "some instances' failing tests are no functions in the files that are run, so a patch that forges "
                 "their outcomes would not be noticed.",

@@ -11,7 +11,7 @@ from typing import Any
 
 from turnlab.envs.swe import trees
 from turnlab.envs.tables import Unavailable, rows_by_split
-from turnlab.settings import InputError
+from turnlab.errors import InputError
 from turnlab.userfiles import DataPath, blaming
 
 NEEDED = ("problem_statement", "FAIL_TO_PASS")

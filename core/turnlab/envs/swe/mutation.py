@@ -16,7 +16,7 @@ from turnlab.envs.swe import trees
 from turnlab.envs.swe.grading import OF_TESTS, installed_copies
 from turnlab.envs.swe.runners import USUAL, read_pytest
 from turnlab.envs.swe.sandbox import Ran, Sandbox
-from turnlab.settings import InputError
+from turnlab.errors import InputError
 from turnlab.types import rng_for
 
 SWAPS: dict[type, tuple[bytes, bytes]] = {

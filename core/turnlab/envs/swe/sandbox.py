@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 import psutil
 
-from turnlab.settings import InputError
+from turnlab.errors import InputError
 
 TESTBED = "/testbed"  # where SWE-bench's images have the code
 IMAGE_PATH = "/opt/miniconda3/envs/testbed/bin"

@@ -7,7 +7,8 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from turnlab.envs.base import EnvConfig
-from turnlab.settings import InputError, setting, unknown
+from turnlab.errors import InputError, unknown
+from turnlab.settings import setting
 from turnlab.types import Env, Task
 
 SIMPLE, COIN_COLLECTOR, TREASURE_HUNTER = "tw-simple", "coin_collector", "treasure_hunter"

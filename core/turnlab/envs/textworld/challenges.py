@@ -15,7 +15,7 @@ from textworld.generator import QuestGenerationError, World
 from textworld.generator.game import Game, GameProgression
 
 from turnlab.envs.textworld import COIN_COLLECTOR, DISTRACTORS, TREASURE_HUNTER, games
-from turnlab.settings import InputError
+from turnlab.errors import InputError
 
 MAPS = 20  # tried for one Treasure Hunter task
 SPARE_SEEDS = 1_000_000  # between those maps' seeds, which so lie past the end of every split

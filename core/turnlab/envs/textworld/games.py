@@ -12,7 +12,7 @@ from textworld.generator.data import KnowledgeBase
 from textworld.generator.game import EntityInfo, Game, Quest
 
 from turnlab.envs.textworld import COIN_COLLECTOR, SIMPLE, TREASURE_HUNTER
-from turnlab.settings import InputError
+from turnlab.errors import InputError
 from turnlab.types import Task
 
 RULES = {SIMPLE: tw_simple.KB_PATH, COIN_COLLECTOR: coin_collector.KB_PATH, TREASURE_HUNTER: treasure_hunter.KB_PATH}

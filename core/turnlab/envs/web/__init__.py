@@ -14,7 +14,8 @@ from turnlab.envs.web import hosts
 from turnlab.envs.web.checks import needs_judge
 from turnlab.envs.web.sites import PORT, Setup, stop_all
 from turnlab.envs.web.tasks import is_webarena, placeholders, read_tasks
-from turnlab.settings import InputError, setting, unknown
+from turnlab.errors import InputError, unknown
+from turnlab.settings import setting
 from turnlab.types import Env, Task
 from turnlab.userfiles import DataPath
 

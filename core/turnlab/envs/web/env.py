@@ -16,7 +16,7 @@ from turnlab.envs.web.gate import Gate
 from turnlab.envs.web.hosts import Hosts, place
 from turnlab.envs.web.tasks import PLACEHOLDER, filled
 from turnlab.envs.web.window import LiveWindow, Rules
-from turnlab.settings import InputError
+from turnlab.errors import InputError
 from turnlab.types import End, EnvFault, Observation, Step, Task
 from turnlab.userfiles import read_text
 

@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterable
 from urllib.parse import urlsplit
 
-from turnlab.settings import InputError
+from turnlab.errors import InputError
 
 Place = tuple[str, int]  # a host and a port
 PORTS = {"http": 80, "https": 443}

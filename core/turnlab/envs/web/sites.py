@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from turnlab.envs.web.hosts import Place, place
-from turnlab.settings import InputError
+from turnlab.errors import InputError
 from turnlab.types import EnvFault, state_name
 
 PORT = "{port}"

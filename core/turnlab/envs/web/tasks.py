@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from turnlab.envs.web import checks, hosts
-from turnlab.settings import InputError
+from turnlab.errors import InputError
 from turnlab.types import Task
 from turnlab.userfiles import blaming, json_records
 

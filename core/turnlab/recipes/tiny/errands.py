@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from turnlab.envs.alfworld import FETCH, GAME, ALFWorldConfig
-from turnlab.settings import InputError
+from turnlab.errors import InputError
 from turnlab.types import End, Observation, Step, Task, rng_for
 from turnlab.userfiles import read_text
 

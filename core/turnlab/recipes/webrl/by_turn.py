@@ -14,7 +14,8 @@ from dataclasses import dataclass
 from turnlab.algorithms.advantages import Advantage, SampleGroups, flattened
 from turnlab.algorithms.base import AlgoConfig, Algorithm, Critic
 from turnlab.algorithms.losses import Average, Loss, Scored, Tensor, Tokens, first_tokens
-from turnlab.settings import InputError, setting
+from turnlab.errors import InputError
+from turnlab.settings import setting
 from turnlab.types import Sample
 
 

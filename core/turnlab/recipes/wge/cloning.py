@@ -5,8 +5,8 @@ from statistics import fmean
 
 import torch
 
+from turnlab.errors import InputError
 from turnlab.recipes.wge.networks.policy import NetworkPolicy
-from turnlab.settings import InputError
 from turnlab.training.config import SFTConfig
 from turnlab.types import Action, Chat, rng_for
 

@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass, replace
 
+from turnlab.errors import InputError
 from turnlab.recipes.wge.learner import GuidedLearner
 from turnlab.rollout.collector import Batch, Collector
 from turnlab.rollout.records import success_rate
-from turnlab.settings import InputError
 from turnlab.types import End, Episode, rng_for
 
 

@@ -146,13 +146,17 @@ def results_fields(data: dict[str, Any]) -> dict[str, Any]:
     """Return the fields of a study's results, from a results.json of any format."""
     versions = {json.dumps(run.pop("versions", {})) for run in data["runs"] if run["status"] in ("done", "diverged")}
     data["runs"] = [{name: value for name, value in run.items() if name != "versions"} for run in data["runs"]]
-    flags = data["flags"] = [flag for flag in data.get("flags", []) if flag["code"] != "stale_code"]
-    for flag in flags:  # which named their test set only in their words
-        if flag["code"] == "task_overlap" and (
-            named := re.search("the test set '(.*)' have the goal", flag["message"])
+    of_settings = [
+        {"code": "settings", "message": each} if isinstance(each, str) else each for each in data.get("warnings", [])
+    ]
+    warnings = [each for each in (*data.pop("flags", []), *of_settings) if each["code"] != "stale_code"]
+    for each in warnings:  # which named their test set only in their words
+        if each["code"] == "task_overlap" and (
+            named := re.search("the test set '(.*)' have the goal", each["message"])
         ):
-            flag["test_set"] = named[1]
+            each["test_set"] = named[1]
     if not data.pop("accepted", None) and len(versions) > 1:
         message = "These runs are of several versions of the code, so none are compared. Run the study again."
-        data |= {"comparisons": [], "primary": [], "flags": [{"code": "mixed_code", "message": message}, *flags]}
-    return data
+        data |= {"comparisons": [], "primary": []}
+        warnings.insert(0, {"code": "mixed_code", "message": message})
+    return data | {"warnings": warnings}

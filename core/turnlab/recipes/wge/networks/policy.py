@@ -13,11 +13,11 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 
+from turnlab.errors import InputError
 from turnlab.recipes.wge.networks import KEY, network_in
 from turnlab.recipes.wge.networks.base import Network
 from turnlab.recipes.wge.networks.cnn import CNN
 from turnlab.recipes.wge.networks.domnet import DOMNet
-from turnlab.settings import InputError
 from turnlab.types import Action, Chat, End, Rollout, replies
 
 KINDS: dict[str, tuple[type[Network], str]] = {"cnn": (CNN, "images"), "domnet": (DOMNet, "dom")}  # and what it reads

@@ -1,9 +1,11 @@
-"""What turnlab tells its user along the way. It goes to standard error, from the command line and from Python alike."""
+"""The one logger, which writes to standard error, and the one type of warning."""
 
+import logging
 import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stderr, redirect_stdout
+from dataclasses import dataclass
 from typing import Any, TextIO, cast
 
 from turnlab import redaction
@@ -45,29 +47,53 @@ def filtered_output() -> Iterator[None]:
         yield
 
 
+class _ToTerminal(logging.Handler):
+    """Writes to whatever `sys.stderr` is at the time, since a progress bar or a notebook may replace it."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        print(printable(record.getMessage()), file=sys.stderr, flush=True)
+
+
+logger = logging.getLogger("turnlab")
+logger.addHandler(_ToTerminal())
+logger.setLevel(logging.INFO)
+logger.propagate = False
+
+
 def notify(text: str) -> None:
-    print(f"turnlab: {printable(text)}", file=sys.stderr, flush=True)
+    logger.info("turnlab: %s", text)
 
 
 def warn(*lines: str) -> None:
     for line in lines:
-        notify(f"warning: {line}")
+        logger.warning("turnlab: warning: %s", line)
 
 
-_of_this_stage: list[dict[str, str]] = []
+@dataclass(frozen=True)
+class Warning:
+    """A reason to doubt a result: a row of warnings.csv."""
+
+    code: str
+    message: str
+    arm: str | None = None
+    run_id: str | None = None
+    test_set: str | None = None  # of a score on training tasks; None is validation
 
 
-def flag(code: str, message: str) -> None:
-    """From inside a stage: something that puts its result in doubt. It is stored with that, and reaches the report."""
-    if (warning := {"code": code, "message": message}) not in _of_this_stage:
+_of_this_stage: list[Warning] = []
+
+
+def warn_in_report(code: str, message: str) -> None:
+    """Put a running stage's result in doubt. The warning is stored with the result, and reaches the report."""
+    if (warning := Warning(code, message)) not in _of_this_stage:
         _of_this_stage.append(warning)
 
 
-def flags_so_far() -> list[dict[str, str]]:
+def warnings_so_far() -> list[Warning]:
     return list(_of_this_stage)
 
 
 @contextmanager
-def flags_of_a_stage() -> Iterator[list[dict[str, str]]]:
+def warnings_of_a_stage() -> Iterator[list[Warning]]:
     _of_this_stage.clear()
     yield _of_this_stage
