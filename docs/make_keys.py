@@ -11,7 +11,7 @@ from turnlab.config.keys import fields
 from turnlab.config.registry import ALGORITHMS, ENVS
 from turnlab.config.run import SECTIONS, RunConfig
 from turnlab.launch.config import LauncherConfig
-from turnlab.study.entries import label
+from turnlab.study.definition.entries import label
 
 DOCS = Path(__file__).parent
 NO_REFERENCE: tuple[str, ...] = (

@@ -8,7 +8,7 @@ from unittest.mock import patch
 
 from support import documented
 from toy_models import quick_learner, tokenizer_of, trl_template
-from turnlab.calls import read_calls
+from turnlab.tool_calls import read_calls
 
 SOURCE = documented("tools.md")[0]["calculator.py"]
 SETTINGS = {"env": "calculator:Calculator", "env.largest": 4, "policy.max_new_tokens": 48}

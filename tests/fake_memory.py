@@ -13,15 +13,15 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from support import learner_of
-from turnlab.doctor.models import random_model
-from turnlab.policies import attention
 from turnlab.policies.language import LanguagePolicy
-from turnlab.policies.models import computing
-from turnlab.policies.weights import TINY
+from turnlab.policies.model import attention
+from turnlab.policies.model.network import computing
+from turnlab.policies.model.weights import TINY
+from turnlab.runtime.world import ALONE
 from turnlab.stages.sft import sft_processes
+from turnlab.tools.doctor.models import random_model
 from turnlab.training.distributed import DistributedWorld
 from turnlab.types import Action, Episode, rng_for
-from turnlab.world import ALONE
 
 
 class LiveBytes(TorchDispatchMode):
@@ -77,7 +77,7 @@ def faked(processes):
             world, mesh = FakeWorld(processes), init_device_mesh("cpu", (processes,))
             stack.enter_context(patch("turnlab.training.distributed.init_device_mesh", lambda *_: mesh))
             stack.enter_context(patch.object(ShardingPropagator, "_propagate_tensor_meta_non_cached", uncounted))
-        stack.enter_context(patch("turnlab.policies.forward.causal", attention._by_kernel))
+        stack.enter_context(patch("turnlab.policies.model.forward.causal", attention._by_kernel))
         stack.enter_context(patch("turnlab.policies.language.enable_fast_paths", attention.accept_layouts))
         stack.enter_context(patch("turnlab.policies.language.ends_with_head", lambda model: True))
         stack.enter_context(FakeTensorMode(allow_non_fake_inputs=True))

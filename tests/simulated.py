@@ -3,8 +3,8 @@
 import numpy as np
 import pandas as pd
 
-from turnlab.analysis.sequential import judge_in_batches
-from turnlab.analysis.statistics import Estimate
+from turnlab.stats.estimates import Estimate
+from turnlab.stats.sequential import judge_in_batches
 
 FIXED, AUTO = [5], [5, 10, 15, 20]
 

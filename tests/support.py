@@ -20,14 +20,14 @@ from turnlab.algorithms.advantages import flattened
 from turnlab.config.resolving import resolve
 from turnlab.envs import EnvConfig
 from turnlab.errors import InputError
-from turnlab.policies.weights import TINY, locate
+from turnlab.policies.model.weights import TINY, locate
 from turnlab.rollout.episodes import EnvRunner
+from turnlab.runtime.event_loop import wait
+from turnlab.runtime.world import ALONE
 from turnlab.store.results import RunResult, StudyResults
 from turnlab.store.spec import Spec
-from turnlab.study.files import HOME
+from turnlab.study.definition.loading import HOME
 from turnlab.types import Action, End, Episode, Observation, Sample, Step, Task, Turn, rng_for
-from turnlab.waiting import wait
-from turnlab.world import ALONE
 
 
 def configured(**settings):
@@ -228,7 +228,7 @@ def without_rendering():
         for suffix in (".pdf", ".png")[: 1 + png]:
             (folder / f"{name}{suffix}").touch()
 
-    with patch("turnlab.analysis.plots.save", save):
+    with patch("turnlab.report.plots.save", save):
         yield
 
 

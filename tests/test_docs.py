@@ -1,7 +1,7 @@
 import re
 import runpy
 
-from turnlab.study.files import HOME
+from turnlab.study.definition.loading import HOME
 
 PAGES = [HOME / "README.md", *sorted((HOME / "docs").glob("*.md"))]
 

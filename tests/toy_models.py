@@ -9,7 +9,7 @@ import torch
 import transformers
 from tokenizers import AddedToken, Regex, Tokenizer, decoders, models, pre_tokenizers, trainers
 
-from turnlab.policies import ContextConfig, PolicyConfig
+from turnlab.policies.config import ContextConfig, PolicyConfig
 from turnlab.policies.language import LanguagePolicy
 from turnlab.types import Episode, Observation, Rollout, Step, Task, Turn, rng_for
 

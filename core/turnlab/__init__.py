@@ -7,13 +7,13 @@ Every submodule is private.
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from turnlab.calls import tool_call
 from turnlab.errors import InputError
+from turnlab.tool_calls import tool_call
 from turnlab.types import End, EnvFault, Episode, Observation, Step, Task
 
 if TYPE_CHECKING:
-    from turnlab.analysis.results import Results
     from turnlab.api import RunFailed, load, run
+    from turnlab.report.results import Results
 
 __all__ = [
     "End",

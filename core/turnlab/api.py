@@ -5,11 +5,11 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from turnlab.analysis.results import Results
 from turnlab.config.registry import fresh_user_code
 from turnlab.envs.alfworld import forget_games
 from turnlab.errors import InputError
 from turnlab.log import notify
+from turnlab.report.results import Results
 from turnlab.store.files import Damaged
 from turnlab.store.results import SCORED, StudyResults
 from turnlab.store.snapshots import require_unedited

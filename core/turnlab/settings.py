@@ -8,13 +8,22 @@ from typing import Any
 from turnlab.errors import InputError, unknown
 
 
-def setting(default: Any, **rules: Any) -> Any:
-    """Make a config field with rules.
+def setting(default: Any, meaning: str = "", **rules: Any) -> Any:
+    """Make a config field. `meaning` says what it does, for docs/keys.md and `turnlab list`.
 
     `choices`, `min`, `max` and `above` limit its value. `identity=False` keeps a setting that cannot change a result
     out of the ids of stages. `refines=FIELD` drops it wherever a later layer, such as the command line, sets FIELD.
     """
-    return dataclasses.field(default=default, metadata=rules)
+    metadata = rules | {"meaning": meaning}
+    if isinstance(default, list | dict):
+        return dataclasses.field(default_factory=default.copy, metadata=metadata)
+    return dataclasses.field(default=default, metadata=metadata)
+
+
+def meaning_of(kind: type, name: str) -> str:
+    """Say what a setting does. A subclass that only changes its default need not say it again."""
+    fields = (vars(each).get("__dataclass_fields__", {}).get(name) for each in kind.__mro__)
+    return next((meaning for field in fields if field and (meaning := field.metadata.get("meaning"))), "")
 
 
 def check(config: Any, section: str) -> None:

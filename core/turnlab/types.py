@@ -54,7 +54,7 @@ class Observation:
     text: str
     images: tuple[bytes, ...] = field(default=(), repr=False)  # PNG files
     feedback: str = ""  # on the last action; it stays in the context when the rest is dropped
-    dom: dict[str, Any] | None = field(default=None, repr=False)  # private; see `turnlab.dom`
+    dom: dict[str, Any] | None = field(default=None, repr=False)  # private; see `turnlab.data.dom`
     state: Hashable = field(default=None, repr=False)  # the same wherever the world is; by default, the text
     # The feedback, or else the text, divided among the tool calls that it answers.
     _results: tuple[str, ...] = field(default=(), repr=False, kw_only=True)

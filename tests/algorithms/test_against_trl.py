@@ -9,8 +9,8 @@ import trl.rewards
 from datasets import Dataset
 
 from support import configured, gap, gradient, learner_of, prepared, rollouts, sample_with, tiny
+from turnlab.policies.model.weights import TINY
 from turnlab.policies.sequences import merge
-from turnlab.policies.weights import TINY
 from turnlab.rollout.rewards import assign_rewards
 
 pytestmark = pytest.mark.filterwarnings("ignore:You are using 'rollout_func'")

@@ -7,7 +7,7 @@ import numpy as np
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 from simulated import AUTO, FIXED, alike, coin_collector, default_primaries, rate, verdicts
-from turnlab.analysis.statistics import ALPHA, Estimate, judge, seeds_needed
+from turnlab.stats.estimates import ALPHA, Estimate, judge, seeds_needed
 
 STUDIES = 20_000
 

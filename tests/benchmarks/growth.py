@@ -10,7 +10,7 @@ from benchmarks.trainers import Meter, turnlab
 from turnlab.config.resolving import resolve
 from turnlab.envs.textworld import TextWorldConfig
 from turnlab.envs.textworld.logic import LogicEnv
-from turnlab.policies.weights import TINY
+from turnlab.policies.model.weights import TINY
 
 
 class Endless(LogicEnv):

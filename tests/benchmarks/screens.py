@@ -6,9 +6,9 @@ from turnlab.config.resolving import resolve
 from turnlab.policies.scripted import ScriptedPolicy
 from turnlab.recipes.tiny.config import RECIPES
 from turnlab.rollout.episodes import EnvRunner
-from turnlab.study.files import load
+from turnlab.runtime.event_loop import wait
+from turnlab.study.definition.loading import load
 from turnlab.types import Task, rng_for
-from turnlab.waiting import wait
 
 TARGETS = {"click-test": "#subbtn", "click-dialog": "button.ui-button"}
 HITS = """(target) => Array.from({length: 160 * 210}, (_, at) =>

@@ -16,7 +16,7 @@ import numpy as np
 
 from turnlab.launch.config import LauncherConfig
 from turnlab.launch.machine import cores
-from turnlab.policies.weights import TINY
+from turnlab.policies.model.weights import TINY
 
 TESTS = Path(__file__).parents[1]
 TURNLAB = Path(sys.executable).with_name("turnlab")
@@ -93,7 +93,7 @@ def model_gflops(folder, laps):
     import torch
     from transformers import AutoConfig, AutoModelForCausalLM
 
-    from turnlab.policies.models import WIDE
+    from turnlab.policies.model.network import WIDE
 
     with torch.device("meta"):
         model = AutoModelForCausalLM.from_config(AutoConfig.from_pretrained(folder))

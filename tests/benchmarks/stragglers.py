@@ -11,7 +11,7 @@ from itertools import zip_longest
 
 from support import Custom, configured
 from turnlab.policies.language import LanguagePolicy
-from turnlab.policies.weights import SHIPPED
+from turnlab.policies.model.weights import SHIPPED
 from turnlab.rollout.episodes import EnvRunner
 from turnlab.types import rng_for
 

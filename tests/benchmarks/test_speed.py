@@ -4,7 +4,7 @@ import pytest
 
 from benchmarks import stragglers
 from benchmarks.speed import compared, race
-from turnlab.policies.weights import TINY
+from turnlab.policies.model.weights import TINY
 
 
 @pytest.mark.exhaustive

@@ -16,9 +16,9 @@ import torch
 from benchmarks import one_turn
 from support import assembled
 from turnlab.config.resolving import resolve
-from turnlab.policies import llama
-from turnlab.policies.chat import ChatFormat
+from turnlab.policies.chat.layout import ChatFormat
 from turnlab.policies.language import LanguagePolicy
+from turnlab.policies.model import llama
 from turnlab.policies.sequences import merge
 from turnlab.rollout.episodes import EnvRunner
 from turnlab.rollout.rewards import assign_rewards

@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from turnlab.study.files import HOME
+from turnlab.study.definition.loading import HOME
 from turnlab.study.request import tag
 
 STUDY = "study=reward_sparsity"

@@ -11,7 +11,7 @@ from support import SMOLLM2, can_fetch, column, read_csv
 from turnlab.cli.arguments import parse
 from turnlab.store.files import read_lines
 from turnlab.store.results import COLUMN
-from turnlab.study.files import HOME, shipped
+from turnlab.study.definition.loading import HOME, shipped
 from turnlab.study.request import STUDY_OPTIONS
 from turnlab.study.study import Study
 
@@ -115,7 +115,7 @@ def test_pretrain_builds_a_model_that_can_play(turnlab):
 def test_the_committed_report_is_that_of_the_committed_results(turnlab, monkeypatch, request, name):
     if name == "task_diversity":
         monkeypatch.setenv("ALFWORLD_DATA", str(request.getfixturevalue("games")))
-    monkeypatch.setattr("turnlab.analysis.figures.figures", lambda *data: [])  # which take most of the time
+    monkeypatch.setattr("turnlab.report.figures.figures", lambda *data: [])  # which take most of the time
     assert turnlab(f"report study={name} from=reference")[0] == 0
     table = Path("reports/reference") / name / "table.md"
     assert table.read_text() == (HOME / table).read_text()

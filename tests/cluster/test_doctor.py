@@ -6,7 +6,7 @@ import subprocess
 from pathlib import Path
 
 from support import COMMAND
-from turnlab.policies import VLLM_PYTHON
+from turnlab.policies.config import VLLM_PYTHON
 
 ABSENT = "import sys\nsys.modules.update(dict.fromkeys(['textworld', 'jericho', 'playwright', 'miniwob']))\n"
 OFFLINE = ["unshare", "--net", "sh", "-c", 'python3 -c "$0" && exec "$@"']

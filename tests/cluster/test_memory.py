@@ -4,8 +4,8 @@ import pytest
 
 from fake_memory import peak_of_a_warm_start, peak_of_an_update
 from support import configured, exhaustive
-from turnlab.policies.shapes import PUBLISHED
-from turnlab.study.memory import peak_of
+from turnlab.policies.model.shapes import PUBLISHED
+from turnlab.study.sizing.memory import peak_of
 
 pytestmark = pytest.mark.filterwarnings("ignore:Accessing the data pointer of FakeTensor")
 

@@ -11,7 +11,7 @@ import torch
 from safetensors.torch import load_file
 
 from support import COMMAND, column, documented, exhaustive, gap, read_csv, wait_for
-from turnlab.policies.weights import TINY
+from turnlab.policies.model.weights import TINY
 from turnlab.store.jobs import Job
 
 ONE = "study=s.yaml seeds=1 algo=ppo algo.group_size=4"

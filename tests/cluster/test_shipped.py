@@ -7,9 +7,9 @@ import pytest
 
 from support import SWE_EXAMPLE, exhaustive, published_model, random_llama, read_csv
 from turnlab.cli.arguments import parse
-from turnlab.policies import VLLM_PYTHON
+from turnlab.policies.config import VLLM_PYTHON
 from turnlab.store.jobs import Job
-from turnlab.study.files import shipped
+from turnlab.study.definition.loading import shipped
 from turnlab.study.launching import launch
 from turnlab.study.request import STUDY_OPTIONS
 from turnlab.study.study import Study

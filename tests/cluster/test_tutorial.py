@@ -9,7 +9,7 @@ from pathlib import Path
 from playwright.sync_api import sync_playwright
 
 from support import documented, offline_page
-from turnlab.study.files import HOME
+from turnlab.study.definition.loading import HOME
 
 
 def shell(script, first_on_path=None):

@@ -31,15 +31,15 @@ from support import (
 )
 from toy_models import TAGGED, play, saved, tokenizer_of
 from turnlab.errors import InputError
-from turnlab.policies import VLLM_PYTHON, ContextConfig, PolicyConfig, SamplerConfig
-from turnlab.policies.chat import ChatFormat
+from turnlab.policies.chat.layout import ChatFormat
+from turnlab.policies.config import VLLM_PYTHON, ContextConfig, PolicyConfig, SamplerConfig
 from turnlab.policies.language import LanguagePolicy
-from turnlab.policies.vllm_process import VLLMProcess, variables
-from turnlab.policies.weights import locate
-from turnlab.stopwatch import Stopwatch
+from turnlab.policies.model.weights import locate
+from turnlab.policies.samplers.vllm_process import VLLMProcess, variables
+from turnlab.runtime.stopwatch import Stopwatch
+from turnlab.runtime.world import ALONE
 from turnlab.store.files import read_lines
 from turnlab.training.weight_sync import WeightSync
-from turnlab.world import ALONE
 
 
 @pytest.fixture(autouse=True)

@@ -9,8 +9,8 @@ import torch
 
 from support import backward_passes, collect, configured, learner_of, prepared, tiny, wait_for
 from turnlab.launch.ranks import leave
+from turnlab.runtime.world import ALONE
 from turnlab.training.distributed import DistributedWorld
-from turnlab.world import ALONE
 
 CASES = [  # and how many episodes are trained on
     ({"algo": "ppo"}, 9),

@@ -11,10 +11,11 @@ import pytest
 
 from support import Saying, column, configured, documented, played_by, shown_in
 from toy_models import CHATML_MARKERS, tokenizer_of, trl_template
-from turnlab import End, InputError, tool_call, usercode
-from turnlab.envs.dataset import graders, maths
-from turnlab.policies import ContextConfig
-from turnlab.policies.chat import ChatFormat
+from turnlab import End, InputError, tool_call
+from turnlab.envs.adapters.dataset import graders, maths
+from turnlab.plugins import usercode
+from turnlab.policies.chat.layout import ChatFormat
+from turnlab.policies.config import ContextConfig
 from turnlab.rollout.rewards import assign_rewards
 from turnlab.store.overlap import fingerprint_of
 from turnlab.types import Action

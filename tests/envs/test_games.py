@@ -11,7 +11,7 @@ import pytest
 
 from support import Saying, configured, documented, played_by, shown_in
 from turnlab import End
-from turnlab.envs.standards.games import seed_of
+from turnlab.envs.adapters.games import seed_of
 from turnlab.policies.scripted import ScriptedPolicy
 from turnlab.store.overlap import fingerprint_of
 from turnlab.types import Action

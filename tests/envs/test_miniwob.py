@@ -10,8 +10,8 @@ from turnlab.envs.browser.pool import pool
 from turnlab.envs.miniwob import OWN, solved
 from turnlab.errors import InputError
 from turnlab.policies.scripted import ScriptedPolicy
+from turnlab.runtime.event_loop import wait
 from turnlab.types import End
-from turnlab.waiting import wait
 
 SOLVED = [name for name in solved() if name not in OWN or name == "recall-cue-2"]
 VARIED = ("click-dialog", "click-tab-2", "login-user", "social-media", "email-inbox")

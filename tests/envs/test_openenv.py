@@ -10,7 +10,7 @@ import pytest
 
 from support import Saying, chat_server, configured, played_by, shown_in
 from turnlab import End, InputError, tool_call
-from turnlab.envs.standards.openenv_session import Session
+from turnlab.envs.adapters.openenv_session import Session
 from turnlab.rollout.episodes import EnvRunner
 from turnlab.store.overlap import fingerprint_of
 from turnlab.types import rng_for

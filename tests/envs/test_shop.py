@@ -1,10 +1,10 @@
 import pytest
 
 from support import Script, configured, rollouts, shown_in
-from turnlab.calls import MALFORMED, tool_call
-from turnlab.policies import ContextConfig
+from turnlab.policies.chat.window import answers_to, call_message, parts_of, windowed
+from turnlab.policies.config import ContextConfig
 from turnlab.policies.scripted import ScriptedPolicy
-from turnlab.policies.window import answers_to, call_message, parts_of, windowed
+from turnlab.tool_calls import MALFORMED, tool_call
 from turnlab.types import End
 
 

@@ -10,7 +10,7 @@ from turnlab.envs.web import checks
 from turnlab.envs.web.hosts import Hosts, is_public, place
 from turnlab.envs.web.tasks import filled, is_webarena, placeholders, read_tasks
 from turnlab.errors import InputError
-from turnlab.waiting import wait
+from turnlab.runtime.event_loop import wait
 
 SITES = ("GITLAB", "MAP", "REDDIT", "SHOPPING", "SHOPPING_ADMIN")
 ANSWERED = {"eval_types": ["string_match"], "reference_answers": {"exact_match": "a"}}

@@ -8,9 +8,9 @@ import torch
 
 from calculator_runs import SETTINGS, SOURCE, by_the_template, conversation, trained_with
 from support import actions_of, by_the_book, configured, rollouts, shown_in
+from turnlab.data.demonstrations import read_chats
 from turnlab.policies.language import LanguagePolicy
 from turnlab.policies.sequences import merge
-from turnlab.stages.chats import read_chats
 
 
 def test_it_is_short_passes_check_and_its_demonstrations_can_be_read_back(turnlab):

@@ -10,7 +10,7 @@ import turnlab as package
 from support import column, configured, documented, read_csv, rollouts
 from turnlab.rollout.rewards import assign_rewards
 from turnlab.store.files import read_lines
-from turnlab.study.files import HOME
+from turnlab.study.definition.loading import HOME
 from turnlab.types import Action, rng_for
 
 FILES, COMMANDS = documented("extending.md")

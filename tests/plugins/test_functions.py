@@ -5,12 +5,12 @@ import pytest
 import torch
 
 from support import episode_with, sample_with
+from turnlab.algorithms.custom.config import own_algorithm
 from turnlab.algorithms.losses import Tokens, WithinEpisodes
 from turnlab.envs.corridor import Corridor
+from turnlab.envs.custom import own_env
 from turnlab.errors import InputError
-from turnlab.plugins.algorithm import own_algorithm
-from turnlab.plugins.env import own_env
-from turnlab.plugins.reward import own_reward
+from turnlab.rollout.custom_reward import own_reward
 from turnlab.rollout.rewards import assign_rewards
 from turnlab.store.jobs import Job
 from turnlab.types import rng_for

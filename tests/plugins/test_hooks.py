@@ -19,7 +19,7 @@ from support import (
     tiny,
 )
 from turnlab.algorithms.losses import Tokens
-from turnlab.plugins.reward import own_reward
+from turnlab.rollout.custom_reward import own_reward
 from turnlab.rollout.rewards import assign_rewards
 from turnlab.store.files import read_lines
 

@@ -3,11 +3,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from transformers import AutoTokenizer
 
-from turnlab.policies import ContextConfig
-from turnlab.policies.chat import ChatFormat
-from turnlab.policies.reply_format import split_reasoning
+from turnlab.policies.chat.layout import ChatFormat
+from turnlab.policies.chat.reply_format import split_reasoning
+from turnlab.policies.config import ContextConfig
+from turnlab.policies.model.weights import TINY
 from turnlab.policies.sequences import merge
-from turnlab.policies.weights import TINY
 
 TOKENIZER = AutoTokenizer.from_pretrained(TINY)
 

@@ -8,12 +8,12 @@ from torch.nn.functional import scaled_dot_product_attention
 from torch.utils.flop_counter import FlopCounterMode
 
 from support import actions_of, by_the_book, configured, gap, gradient, policy_of, rollouts, tiny
-from turnlab.policies import attention, forward, llama, models
-from turnlab.policies.cached_sampler import CachedSampler
-from turnlab.policies.fast_paths import enable_fast_paths
-from turnlab.policies.forward import PrefixTree
-from turnlab.policies.llama import is_small_llama, trains_fused
-from turnlab.policies.sampling import PlainSampler, Replies
+from turnlab.policies.model import attention, forward, llama, network
+from turnlab.policies.model.forward import PrefixTree
+from turnlab.policies.model.llama import is_small_llama, trains_fused
+from turnlab.policies.samplers.cached import CachedSampler
+from turnlab.policies.samplers.fast_paths import enable_fast_paths
+from turnlab.policies.samplers.plain import PlainSampler, Replies
 from turnlab.types import Action, rng_for
 
 TEXTS = st.lists(st.lists(st.integers(0, 2), min_size=1, max_size=8), min_size=1, max_size=8)
@@ -181,7 +181,7 @@ def test_longrope_stops_where_it_would_change():
 
 @pytest.mark.parametrize("architecture", ["llama", "mistral", "qwen2", "qwen3"])
 def test_redone_pointwise_steps_keep_less_repeat_no_product_and_change_nothing(monkeypatch, architecture):
-    monkeypatch.setattr(models, "WIDE", 32)
+    monkeypatch.setattr(network, "WIDE", 32)
     monkeypatch.setattr(llama, "WIDE", 32)
     policy, found = policy_of(architecture, intermediate_size=96, num_key_value_heads=2, head_dim=8), []
     actions = [Action("", list(range(200)), [5, 6])]

@@ -6,9 +6,9 @@ import torch
 from support import SMOLLM2, actions_of, by_the_book, can_fetch, configured, gap, gradient, policy_of, rollouts, tiny
 from turnlab.errors import InputError
 from turnlab.policies.language import LanguagePolicy
-from turnlab.policies.sampling import PlainSampler, Replies
+from turnlab.policies.model.weights import TINY, locate
+from turnlab.policies.samplers.plain import PlainSampler, Replies
 from turnlab.policies.scripted import ScriptedPolicy
-from turnlab.policies.weights import TINY, locate
 from turnlab.types import End
 
 ARCHITECTURES = {  # and whether the fast paths hold for each

@@ -16,7 +16,7 @@ from architectures import ARCHITECTURES, disturb, random_model
 from support import actions_of, collect, configured, gap, gradient, learn, learner_of, prepared, rollouts, tiny
 from turnlab.errors import InputError
 from turnlab.policies.language import LanguagePolicy
-from turnlab.policies.weights import TINY
+from turnlab.policies.model.weights import TINY
 from turnlab.store.results import large_mismatch
 from turnlab.study import advice
 from turnlab.types import Action, Episode

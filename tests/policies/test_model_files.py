@@ -8,9 +8,9 @@ from safetensors.torch import load_file, save_file
 
 from toy_models import CHATML, CHATML_MARKERS, play, saved, tokenizer_of
 from turnlab.errors import InputError
-from turnlab.policies import ContextConfig, PolicyConfig, SamplerConfig
+from turnlab.policies.chat.images import load_processor
+from turnlab.policies.config import ContextConfig, PolicyConfig, SamplerConfig
 from turnlab.policies.language import LanguagePolicy
-from turnlab.policies.vision import load_processor
 
 
 @pytest.fixture

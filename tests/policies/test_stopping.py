@@ -5,9 +5,9 @@ import torch
 from transformers import AutoModelForCausalLM
 
 from toy_models import FAMILIES, TAGGED, play, policy_saying, tokenizer_of
-from turnlab.policies import ContextConfig, PolicyConfig
+from turnlab.policies.config import ContextConfig, PolicyConfig
 from turnlab.policies.language import LanguagePolicy
-from turnlab.policies.sampling import PlainSampler, Replies
+from turnlab.policies.samplers.plain import PlainSampler, Replies
 from turnlab.policies.sequences import merge
 
 

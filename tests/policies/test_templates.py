@@ -12,8 +12,8 @@ from tokenizers import AddedToken
 from support import exhaustive
 from toy_models import CHATML, CHATML_MARKERS, FAMILIES, TRL_TEMPLATES, continuing, tokenizer_of, trl_template
 from turnlab.errors import InputError
-from turnlab.policies import ContextConfig
-from turnlab.policies.chat import ChatFormat
+from turnlab.policies.chat.layout import ChatFormat
+from turnlab.policies.config import ContextConfig
 from turnlab.policies.sequences import merge
 from turnlab.types import replies
 

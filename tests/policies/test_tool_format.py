@@ -12,13 +12,13 @@ from tokenizers import AddedToken
 from support import exhaustive
 from toy_models import CHATML, CHATML_MARKERS, FAMILIES, TRL_TEMPLATES, continuing, tokenizer_of, trl_template
 from turnlab import tool_call
-from turnlab.calls import MALFORMED, function_schema
+from turnlab.data.demonstrations import checked_chat
 from turnlab.errors import InputError
 from turnlab.log import warnings_of_a_stage
-from turnlab.policies import ContextConfig
-from turnlab.policies.chat import ChatFormat
+from turnlab.policies.chat.layout import ChatFormat
+from turnlab.policies.config import ContextConfig
 from turnlab.policies.sequences import merge
-from turnlab.stages.chats import checked_chat
+from turnlab.tool_calls import MALFORMED, function_schema
 
 MARKER = re.compile(r'<\|"\|>|<[|\uff5c][\w\u2581]+[|\uff5c]?>|<\w+\|>|</?think>|\[/?(?:INST|THINK)\]|</assistant>')
 ORDINARY = ("<tool_call>", "</tool_call>", "<tool_response>", "</tool_response>")  # added, but not special, in Qwen

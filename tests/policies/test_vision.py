@@ -10,10 +10,10 @@ import transformers
 from PIL import Image
 
 from support import Custom, actions_of, configured, rollouts
-from turnlab.policies import ContextConfig
+from turnlab.policies.chat.window import windowed
+from turnlab.policies.config import ContextConfig
 from turnlab.policies.language import LanguagePolicy
-from turnlab.policies.weights import TINY
-from turnlab.policies.window import windowed
+from turnlab.policies.model.weights import TINY
 from turnlab.store.files import read_lines
 from turnlab.types import Observation, Step, Task
 

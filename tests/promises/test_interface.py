@@ -14,17 +14,17 @@ import pytest
 import yaml
 
 import turnlab
+from turnlab.algorithms.custom.config import HOOKS
+from turnlab.algorithms.custom.hooks import EpisodeTokens
 from turnlab.cli import VERBS, compare, main
 from turnlab.config.keys import fields
 from turnlab.config.registry import ALGORITHMS, ENVS
 from turnlab.config.run import SECTIONS, RunConfig
 from turnlab.errors import REMOVED
 from turnlab.launch.config import LauncherConfig
-from turnlab.plugins.algorithm import HOOKS
-from turnlab.plugins.hooks import EpisodeTokens
-from turnlab.policies import POLICIES
-from turnlab.study import files
-from turnlab.study.presentation import ENTRIES
+from turnlab.policies.config import POLICIES
+from turnlab.study.definition import loading
+from turnlab.study.definition.report import ENTRIES
 from turnlab.study.request import ACCEPTABLE, CHOICES, COMMON, Request
 from turnlab.types import Action, Turn
 
@@ -89,10 +89,10 @@ def offered():
         for name in (name for name in registry if ":" not in name):
             yield f"{section} {name} {' '.join(sorted(keys(section, registry[name])))}"
     yield from (f"policy {name}" for name in POLICIES)
-    yield from (f"study {name}" for name in files.shipped())
-    for path in files.shipped().values():
+    yield from (f"study {name}" for name in loading.shipped())
+    for path in loading.shipped().values():
         yield from (f"scale {name}" for name in yaml.safe_load(path.read_text()).get("scales", ()))
-    yield from (f"entry {name}" for name in (*files.SCALE_ENTRIES, *(f"report.{entry}" for entry in ENTRIES)))
+    yield from (f"entry {name}" for name in (*loading.SCALE_ENTRIES, *(f"report.{entry}" for entry in ENTRIES)))
 
 
 def single(lines):

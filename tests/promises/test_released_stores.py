@@ -26,7 +26,7 @@ SEARCH = "search study=study.yaml algo=ranked:Ranked trials=3"
 KILLED_AT_A_STEP = """
 import os, signal, sys
 from pathlib import Path
-from turnlab.store.history.migration import migrate
+from turnlab.store.migration import migrate
 steps = iter(range(int(sys.argv[1]), -1, -1))
 def step(event, arguments):
     changes = event in ("os.rename", "os.remove") or (event == "open" and "w" in str(arguments[1]))

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from support import configured, learn, learner_of, rollouts, tiny
-from turnlab.policies import AuxModelConfig
+from turnlab.policies.config import AuxModelConfig
 from turnlab.recipes.webrl.curriculum import Curriculum
 from turnlab.recipes.webrl.replay import Replay
 from turnlab.rollout.episodes import EnvRunner

@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from support import leaf
-from turnlab.dom import Move, Page
+from turnlab.data.dom import Move, Page
 from turnlab.envs.miniwob.recordings import read_recordings
 from turnlab.recipes.wge.workflows.lattice import KEPT, Lattice
 from turnlab.recipes.wge.workflows.policy import WorkflowPolicy, gradient

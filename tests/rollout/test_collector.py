@@ -3,8 +3,8 @@ from dataclasses import dataclass
 import pytest
 
 from support import Custom, Script, assembled, collect, collector_of, configured, episode_with, tiny
+from turnlab.data.demonstrations import shortest_wins
 from turnlab.rollout.rewards import RewardConfig, assign_rewards
-from turnlab.stages.chats import shortest_wins
 from turnlab.store.jobs import Job
 from turnlab.training.loop import train
 from turnlab.types import End, EnvFault, Observation, Step, Task, rng_for

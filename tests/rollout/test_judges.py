@@ -10,7 +10,7 @@ from support import chat_server, configured, replying
 from toy_models import CHATML_MARKERS, saved, tokenizer_of, trl_template
 from turnlab.log import warnings_of_a_stage
 from turnlab.policies.aux_model import AuxModel
-from turnlab.policies.weights import TINY
+from turnlab.policies.model.weights import TINY
 from turnlab.rollout.collector import Batch
 from turnlab.rollout.judge import Judge
 from turnlab.rollout.questions import about_claim, about_episode, agreement, verdict_in

@@ -11,10 +11,10 @@ import pytest
 
 from support import Custom, Saying, chat_server, configured, played_by, replying, shown_in
 from turnlab import End, EnvFault, InputError, Observation, Step, tool_call
-from turnlab.calls import MALFORMED, MalformedCall, read_calls
 from turnlab.log import warnings_of_a_stage
+from turnlab.policies.chat.reply_format import split_reasoning
 from turnlab.policies.endpoint import EndpointPolicy
-from turnlab.policies.reply_format import split_reasoning
+from turnlab.tool_calls import MALFORMED, MalformedCall, read_calls
 
 
 def divide(a: int, b: int, places: int | None = None) -> float:

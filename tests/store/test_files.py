@@ -1,7 +1,7 @@
 import pytest
 
-from turnlab.dependencies import Dependency, Present
 from turnlab.errors import InputError
+from turnlab.plugins.dependencies import Dependency, Present
 from turnlab.store.files import read_json, replacing, write_json
 from turnlab.store.jobs import CHECKPOINT, Job
 from turnlab.store.origin import Origin

@@ -10,9 +10,9 @@ import pytest
 
 from support import read_csv
 from turnlab import load
-from turnlab.dependencies import code_version
+from turnlab.plugins.dependencies import code_version
+from turnlab.plugins.usercode import PACKAGE
 from turnlab.store.jobs import Job
-from turnlab.usercode import PACKAGE
 
 GAME = '''
 """A game of luck."""

@@ -5,8 +5,8 @@ import pytest
 from turnlab.errors import InputError
 from turnlab.launch import sbatch
 from turnlab.launch.config import LauncherConfig
-from turnlab.study import files
 from turnlab.study.arms import expand
+from turnlab.study.definition import loading
 from turnlab.study.plan import Plan
 
 STUDY = """
@@ -43,7 +43,7 @@ def design(tmp_path):
     def make(text=STUDY, scale=None, **overrides):
         (path := tmp_path / "mine.yaml").write_text(text)
         asked = {key.replace("__", "."): value.split(",") for key, value in overrides.items()}
-        return expand(files.load(str(path), scale), asked, 1)
+        return expand(loading.load(str(path), scale), asked, 1)
 
     return make
 
@@ -99,9 +99,9 @@ def test_asking_for_validation_tasks_wins_over_the_file_s_test_seeds(design):  #
 
 
 def test_the_manual_s_example_plans(design):
-    example = (files.HOME / "docs" / "studies.md").read_text().split("```")[1].removeprefix("yaml")
+    example = (loading.HOME / "docs" / "studies.md").read_text().split("```")[1].removeprefix("yaml")
     assert len(design(example).arms) == 6
-    entry = (files.HOME / "docs" / "reports.md").read_text().split("```yaml")[1].partition("```")[0]
+    entry = (loading.HOME / "docs" / "reports.md").read_text().split("```yaml")[1].partition("```")[0]
     styled = design(example + entry)
     assert (styled.arms, len(styled.comparisons)) == (design(example).arms, 2)
 
@@ -203,13 +203,13 @@ def test_mistakes_in_a_file_are_named(design, right, wrong, message):
 
 
 @pytest.mark.parametrize("scale", ["smoke", "cpu", "paper"])
-@pytest.mark.parametrize("name", files.shipped())
+@pytest.mark.parametrize("name", loading.shipped())
 def test_shipped_studies_plan_at_every_scale(name, scale, monkeypatch):
     monkeypatch.setenv("ALFWORLD_DATA", "nowhere")
     our_own = ("known_answers", "credit_assignment", "context_text", "textarena")  # no paper has these
     lacking = [("swe_reward", "cpu"), *((each, "paper") for each in our_own)]
     scale = "smoke" if (name, scale) in lacking else scale
-    study = files.load(name, scale)
+    study = loading.load(name, scale)
     plan = Plan(study, expand(study, {}, 1), study.seeds, download=False)
     assert plan.design.comparisons
     plays_tiny_elsewhere = scale == "smoke" and name in ("swe_reward", "textarena")  # and says that it will not win
@@ -242,12 +242,12 @@ def test_yaml_that_cannot_mean_what_it_seems_to_is_refused(turnlab, text, said):
 def test_a_whole_number_may_be_written_as_a_float(tmp_path, written):
     (tmp_path / "s.yaml").write_text(f"question: Q?\nbase: {{train.max_turns: {written}}}")
     for overrides in ({}, {"train.max_turns": [written]}):
-        train = expand(files.load(str(tmp_path / "s.yaml"), None), overrides, 1).arms[0].config.train
+        train = expand(loading.load(str(tmp_path / "s.yaml"), None), overrides, 1).arms[0].config.train
         assert (train.max_turns, train.updates, type(train.max_turns)) == (10**6, 10**6, int)
 
 
 def test_a_line_s_end_in_a_name_reaches_no_batch_script(tmp_path):
     (path := tmp_path / "a\ntouch b.yaml").write_text("question: Q?")
-    assert files.load(str(path), None).name == "a_touch b"
+    assert loading.load(str(path), None).name == "a_touch b"
     with pytest.raises(InputError, match="plainer name"):
         sbatch.submit(print, [1], name="a", folder=tmp_path / "out\nx", config=LauncherConfig(), variables={})

@@ -6,7 +6,7 @@ import pytest
 from support import configured
 from turnlab.errors import InputError
 from turnlab.launch.execute import execute
-from turnlab.policies.weights import TINY
+from turnlab.policies.model.weights import TINY
 from turnlab.stages.graph import Graph
 from turnlab.stages.pretrain import add_pretraining
 from turnlab.store.jobs import Job

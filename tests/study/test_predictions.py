@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 
 from support import SMALL, made_up, read_csv
-from turnlab.analysis.report import Report
 from turnlab.envs.known_answers import KnownAnswer
+from turnlab.report.build import Report
 from turnlab.types import End
 
 

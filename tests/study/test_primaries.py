@@ -9,8 +9,8 @@ import pytest
 
 import turnlab as library
 from support import SMALL, column, read_csv
-from turnlab.study import files
 from turnlab.study.arms import expand
+from turnlab.study.definition import loading
 
 COIN = """
 import random
@@ -114,7 +114,7 @@ def test_not_yet_gives_a_command_that_works_and_plan_gives_the_seeds_beforehand(
 
 def sides(text, **overrides):
     Path("s.yaml").write_text(text)
-    found = expand(files.load("s.yaml", None), {key: value.split(",") for key, value in overrides.items()}, 1).primary
+    found = expand(loading.load("s.yaml", None), {key: value.split(",") for key, value in overrides.items()}, 1).primary
     return [(*each.arm.values(), *each.against.values(), len(each.pairs)) for each in found]
 
 
@@ -137,9 +137,9 @@ def test_overrides_narrow_a_primary_or_leave_it_out(turnlab):
     assert (status, "So it is left out" in output, output.count("  primary: ")) == (0, True, 1)
 
 
-@pytest.mark.parametrize("name", files.shipped())
+@pytest.mark.parametrize("name", loading.shipped())
 def test_each_shipped_study_names_its_primaries(name):
-    assert files.load(name, "smoke").primary
+    assert loading.load(name, "smoke").primary
 
 
 @pytest.mark.parametrize(

@@ -3,13 +3,13 @@ import pytest
 from turnlab.errors import InputError
 from turnlab.launch.config import launcher_config
 from turnlab.launch.schedule import Schedule, Workspace
-from turnlab.study import files
 from turnlab.study.arms import expand
+from turnlab.study.definition import loading
 from turnlab.study.plan import Plan
 
 
 def schedule_of(tmp_path, **terms):
-    study = files.load("reward_sparsity", "smoke")
+    study = loading.load("reward_sparsity", "smoke")
     schedule = Schedule(Workspace(tmp_path, tmp_path, **terms))
     schedule.add(Plan(study, expand(study, {}, 1), study.seeds, False).graph.stages.values())
     return schedule

@@ -11,12 +11,12 @@ from support import COMMAND, read_csv, wait_for
 from turnlab.errors import InputError
 from turnlab.store import snapshots
 from turnlab.store.jobs import METRICS, Job
-from turnlab.study import files
 from turnlab.study.arms import expand
-from turnlab.study.journal import Journal
-from turnlab.study.problem import Problem
-from turnlab.study.space import read_tuned
-from turnlab.study.trials import Driver
+from turnlab.study.definition import loading
+from turnlab.study.definition.search import read_tuned
+from turnlab.study.search.journal import Journal
+from turnlab.study.search.problem import Problem
+from turnlab.study.search.trials import Driver
 
 STUDY = """
 question: Tuned?
@@ -37,7 +37,7 @@ search:
 
 def problem(tmp_path, text=STUDY):
     (tmp_path / "s.yaml").write_text(text)
-    return Problem(files.load(str(tmp_path / "s.yaml"), None), {}, download=False)
+    return Problem(loading.load(str(tmp_path / "s.yaml"), None), {}, download=False)
 
 
 class Bowl:
@@ -133,7 +133,7 @@ def test_a_killed_search_resumes_and_a_study_takes_its_result(turnlab):  # L8, S
     assert min(seed for job in jobs for seed in job["args"].get("seeds", [])) > 20_000
 
     Path("s.yaml").write_text(STUDY + "tuned: reports/s/search/best.yaml")
-    study = files.load("s.yaml", None)
+    study = loading.load("s.yaml", None)
     best = {arm["when"]["algo"]: arm["settings"]["algo.lr"] for arm in yaml.safe_load(study.tuned.read_text())["arms"]}
     arms = expand(study, {}, 1, read_tuned(study.tuned)).arms
     assert [arm.config.algo.lr for arm in arms] == [best["ppo"]] * 2 + [best["grpo"]] * 2
@@ -172,5 +172,5 @@ def test_algorithms_are_said_to_borrow_tuned_settings_only_where_they_share_them
     (tmp_path / "s.yaml").write_text("question: Q?\nfactors: {method: {critic: {algo: ppo}, groups: {algo: grpo}}}")
     arms = [{"when": when, "settings": {"algo.lr": 0.002}} for when in searched]
     (tmp_path / "best.yaml").write_text(yaml.safe_dump({"seeds": [7], "arms": arms}))
-    design = expand(files.load(str(tmp_path / "s.yaml"), None), {}, 1, read_tuned(tmp_path / "best.yaml"))
+    design = expand(loading.load(str(tmp_path / "s.yaml"), None), {}, 1, read_tuned(tmp_path / "best.yaml"))
     assert any("only borrows them" in warning for warning in design.warnings) == borrowed

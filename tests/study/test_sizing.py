@@ -13,11 +13,11 @@ from support import SMALL, column, configured
 from turnlab.errors import InputError
 from turnlab.launch.config import launcher_config
 from turnlab.launch.resources import Needs, host_memory_gb, sbatch_options
-from turnlab.policies.shapes import PUBLISHED, shape_of
-from turnlab.stopwatch import GB, PARTS
+from turnlab.policies.model.shapes import PUBLISHED, shape_of
+from turnlab.runtime.stopwatch import GB, PARTS
 from turnlab.store.files import read_lines
-from turnlab.study.memory import peak_of
 from turnlab.study.request import STUDY_OPTIONS, Request
+from turnlab.study.sizing.memory import peak_of
 from turnlab.study.study import studies_of
 
 GPU = "study=reward_sparsity scale=gpu seeds=1 algo=ppo reward.density=dense"

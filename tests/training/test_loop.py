@@ -7,6 +7,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from support import SMALL, assembled, configured, tiny
 from turnlab.config.run import RunConfig
+from turnlab.log import warnings_so_far
 from turnlab.rollout.episodes import EnvRunner
 from turnlab.rollout.evaluation import evaluate
 from turnlab.rollout.records import success_rate

@@ -12,10 +12,10 @@ from torch.utils._pytree import tree_leaves
 from support import SMALL, configured, gap, gradient, learn, learner_of, prepared, rewarded, tiny
 from turnlab.launch.config import LauncherConfig
 from turnlab.launch.schedule import Workspace
-from turnlab.policies import forward
-from turnlab.policies.sampling import choose
+from turnlab.policies.model import forward
+from turnlab.policies.samplers.plain import choose
+from turnlab.runtime.world import ALONE
 from turnlab.training.microbatches import microbatches
-from turnlab.world import ALONE
 
 
 def test_a_token_is_drawn_with_no_probabilities_copied_to_the_host():

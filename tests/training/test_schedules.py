@@ -5,8 +5,8 @@ import torch
 import transformers
 
 from support import actions_of, assembled, collect, configured, gap, gradient, learner_of, prepared, tiny
+from turnlab.algorithms.custom.config import own_algorithm
 from turnlab.config.registry import ALGORITHMS
-from turnlab.plugins.algorithm import own_algorithm
 from turnlab.recipes.wge.a2c import A2C
 from turnlab.store.jobs import Job
 from turnlab.training.loop import train

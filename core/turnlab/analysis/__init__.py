@@ -1,1 +1,1 @@
-"""Statistics, tables and figures. A report is a pure function of a study's stored results."""
+"""Reads a study's runs from the store, and works out its data frames and its answer. Nothing here draws or formats."""

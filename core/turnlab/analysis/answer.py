@@ -10,8 +10,9 @@ from statistics import fmean
 import numpy as np
 import pandas as pd
 
-from turnlab.analysis import frames, primaries, sequential, statistics
-from turnlab.analysis.statistics import ALPHA, BY_SEED, UNDECIDED, Estimate, Finding
+from turnlab.analysis import frames, primaries
+from turnlab.stats import estimates, sequential
+from turnlab.stats.estimates import ALPHA, BY_SEED, UNDECIDED, Estimate, Finding
 from turnlab.store.metrics import is_rate, split_of
 from turnlab.store.results import SCORED, Primary, StudyResults
 
@@ -83,16 +84,16 @@ def outcomes(results: StudyResults) -> list[Outcome]:
         _judge_in_batches(results, family)
     else:
         p_values = [each.difference.test(each.margin) for each in family]
-        judged = statistics.findings([each.difference for each in family], p_values)
+        judged = estimates.findings([each.difference for each in family], p_values)
         for each, finding in zip(family, judged, strict=True):
             each.finding = finding
     for each in family:
         if each.verdict == UNDECIDED:
             each.seeds_needed = seeds_for(
-                partial(statistics.seeds_needed, each.difference, each.margin), results, len(family)
+                partial(estimates.seeds_needed, each.difference, each.margin), results, len(family)
             )
         if (by_task := _differences_by_task(results, each)) is not None:
-            each.over_tasks = statistics.over_seeds_and_tasks(by_task).within(each.difference.bounds)
+            each.over_tasks = estimates.over_seeds_and_tasks(by_task).within(each.difference.bounds)
             each.tasks = by_task.shape[1]
     return family
 
@@ -106,7 +107,7 @@ def side_scores(results: StudyResults, primary: Primary) -> pd.DataFrame:
 
 
 def _difference(scores: pd.DataFrame, primary: Primary) -> Estimate:
-    bounds = statistics.of_differences(frames.bounds(primary.metric))
+    bounds = estimates.of_differences(frames.bounds(primary.metric))
     return Estimate.of_mean(scores.arm - scores.against).within(bounds)
 
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import pandas as pd
 
-from turnlab.analysis.statistics import ALPHA, BY_SEED, MOST_SEEDS, UNDECIDED, Estimate, judge, seeds_needed
+from turnlab.stats.estimates import ALPHA, BY_SEED, MOST_SEEDS, UNDECIDED, Estimate, judge, seeds_needed
 
 WITHHELD = "withheld"  # in place of a verdict, where `compare` has an arm with a failed run
 COLUMNS = ["n", "diff", "ci_low", "ci_high", "p_adjusted", "verdict", "p_equivalent", "seeds_needed"]

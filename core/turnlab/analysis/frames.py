@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from turnlab.analysis import reasoning, speed
+from turnlab.analysis import learning_speed, reasoning
 from turnlab.analysis.comparisons import Rule, judged
-from turnlab.analysis.statistics import RATE, UNBOUNDED, Bounds, Estimate, of_differences, over_seeds_and_tasks
+from turnlab.stats.estimates import RATE, UNBOUNDED, Bounds, Estimate, of_differences, over_seeds_and_tasks
 from turnlab.store.metrics import is_logged, is_of_test_tasks, is_rate, is_speed
 from turnlab.store.results import SCORED, RunResult, StudyResults
 
@@ -33,7 +33,7 @@ def test_sets(results: StudyResults) -> dict[str, str]:
     """Return, in words, the test sets that the headline has a value for."""
     metric, first = results.report.metric, next(iter(results.test_sets))
     if is_speed(metric):
-        budget = speed.shared_budget(validation_curves(results, results.arms).values())
+        budget = learning_speed.shared_budget(validation_curves(results, results.arms).values())
         return {first: f"validation tasks, over the first {budget:,.0f} episodes of RL"}
     return {first: "the last update of RL"} if is_logged(metric) else results.test_sets
 
@@ -48,9 +48,9 @@ def before_and_after(run: RunResult, metric: str, test_set: str) -> tuple[float 
     return run.scores[test_set].get(f"{metric}_start"), run.scores[test_set].get(metric)
 
 
-def validation_curves(results: StudyResults, arms: Collection[str]) -> dict[str, dict[int, speed.Curve]]:
+def validation_curves(results: StudyResults, arms: Collection[str]) -> dict[str, dict[int, learning_speed.Curve]]:
     runs = by_arm(results)
-    return {arm: speed.validation_curves(runs[arm]) for arm in arms}
+    return {arm: learning_speed.validation_curves(runs[arm]) for arm in arms}
 
 
 def finals(
@@ -59,9 +59,9 @@ def finals(
     """Return the scores that are compared, by arm and seed: by default the headline's, of all arms."""
     metric, arms = metric or results.report.metric, arms or results.arms
     if is_speed(metric):
-        budget = speed.shared_budget((curves := validation_curves(results, arms)).values())
+        budget = learning_speed.shared_budget((curves := validation_curves(results, arms)).values())
         return {
-            arm: {seed: speed.score(curve, metric, results.threshold, budget) for seed, curve in own.items()}
+            arm: {seed: learning_speed.score(curve, metric, results.threshold, budget) for seed, curve in own.items()}
             for arm, own in curves.items()
         }
     scores: dict[str, BySeed] = {arm: {} for arm in arms}
@@ -105,8 +105,8 @@ def runs(results: StudyResults) -> pd.DataFrame:
         if is_logged(metric):
             row |= dict(zip((f"{metric}_start", metric), before_and_after(run, metric, test_set), strict=True))
         curve, threshold = validated[run.arm].get(run.seed), results.threshold
-        row["auc"] = speed.auc(curve) if curve else math.nan
-        row["to_threshold"] = speed.to_threshold(curve, threshold) if curve and threshold else math.nan
+        row["auc"] = learning_speed.auc(curve) if curve else math.nan
+        row["to_threshold"] = learning_speed.to_threshold(curve, threshold) if curve and threshold else math.nan
         row |= {name: getattr(run, name) for name in ("episodes", "seconds", "weights_sha256", "cause")}
         last = run.curve["update"][-1] if run.status in SCORED and run.curve.get("update") else None
         rows.append(row | {"update": last} | run.scored.get(test_set, {}))
@@ -139,13 +139,13 @@ def _mean(values: list[float]) -> float:
 
 def _speed(own: list[RunResult], threshold: float | None) -> dict[str, float]:
     """Return an arm's budget, and how soon its validation curves rose."""
-    scored, curves = [run for run in own if run.status in SCORED], speed.validation_curves(own).values()
+    scored, curves = [run for run in own if run.status in SCORED], learning_speed.validation_curves(own).values()
     row = {name: _mean([getattr(run, name) or 0 for run in scored]) for name in ("episodes", "seconds")}
     if any("tokens" in run.curve for run in scored):
         row["tokens"] = _mean([sum(filter(None, run.curve.get("tokens", []))) for run in scored])
-    row |= Estimate.of_mean([speed.auc(curve) for curve in curves]).within(RATE).columns("auc")
+    row |= Estimate.of_mean([learning_speed.auc(curve) for curve in curves]).within(RATE).columns("auc")
     if threshold:  # a seed that never gets there counts as last, so the median is not only of the lucky ones
-        firsts = [speed.to_threshold(curve, threshold) for curve in curves]
+        firsts = [learning_speed.to_threshold(curve, threshold) for curve in curves]
         row |= {"to_threshold": median(firsts) if firsts else math.nan, "reached": sum(map(math.isfinite, firsts))}
     return row
 

@@ -3,19 +3,15 @@
 from __future__ import annotations
 
 import json
-import os
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock
-
 from turnlab.analysis.fair_scores import FairScores
-from turnlab.analysis.page import Page
-from turnlab.analysis.register import Register
+from turnlab.analysis.preregistration import Register
 from turnlab.log import Warning
 from turnlab.store.episodes import EpisodeReader
 from turnlab.store.excerpts import PAGE_BYTES, excerpts
@@ -193,15 +189,6 @@ class Manifest:
         for planned, run in shown:
             with _naming_damage(warnings, planned, "The run's training episodes are left out."):
                 run.rollouts = excerpts(self.job(run.run_id), PAGE_BYTES / len(shown))
-
-    def report(self) -> Page:
-        """Writes the report's folder."""
-        from turnlab.analysis.report import write_report
-
-        # A driver and a steward may both get here. Nothing can be running in a store that is read-only.
-        with FileLock(Path(self.root, "report.lock")) if os.access(self.root, os.W_OK) else nullcontext():
-            self.results().save(file := Path(self.folder, "results.json"))
-            return write_report(StudyResults.load(file), file.parent)  # the file holds no secret
 
 
 @contextmanager

@@ -3,9 +3,10 @@
 import numpy as np
 import pandas as pd
 
-from turnlab.analysis import across_tasks, frames
+from turnlab.analysis import frames
 from turnlab.analysis.comparisons import judged
-from turnlab.analysis.statistics import Estimate
+from turnlab.stats import across_tasks
+from turnlab.stats.estimates import Estimate
 from turnlab.store.results import StudyResults
 
 

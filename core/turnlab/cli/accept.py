@@ -2,14 +2,14 @@
 
 from collections.abc import Collection
 
-from turnlab import usercode
 from turnlab.cli.arguments import parse
-from turnlab.dependencies import Present
 from turnlab.errors import InputError, listed, unknown
+from turnlab.plugins import usercode
+from turnlab.plugins.dependencies import Present
 from turnlab.store import snapshots
 from turnlab.store.jobs import Job, stage_ids
 from turnlab.study.request import STUDY_OPTIONS, Request
-from turnlab.study.search import Tuning, search_notes
+from turnlab.study.search.tuning import Tuning, search_notes
 from turnlab.study.study import Study, load_file, studies_of
 from turnlab.study.versions import Version
 

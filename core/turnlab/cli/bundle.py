@@ -4,9 +4,9 @@ import zipfile
 
 from turnlab.cli.arguments import parse
 from turnlab.errors import listed
-from turnlab.study.bundle import BUNDLE_OPTIONS, write_bundle
 from turnlab.study.request import STUDY_OPTIONS
 from turnlab.study.study import Study
+from turnlab.tools.bundle import BUNDLE_OPTIONS, write_bundle
 
 
 def main(words: list[str]) -> int:

@@ -2,7 +2,7 @@
 
 from turnlab.cli.arguments import parse
 from turnlab.study.request import STUDY_OPTIONS
-from turnlab.study.status import stop
+from turnlab.tools.status import stop
 
 
 def main(words: list[str]) -> int:

@@ -8,9 +8,9 @@ from turnlab.config.seeds import played_seeds
 from turnlab.envs.base import ABILITIES
 from turnlab.errors import InputError
 from turnlab.log import warnings_of_a_stage, warnings_so_far
-from turnlab.plugins.check import faults
-from turnlab.study.single import config_of
-from turnlab.usercode import located
+from turnlab.plugins.usercode import located
+from turnlab.study.lone_runs import config_of
+from turnlab.tools.check_env import faults
 
 TASKS = 10
 

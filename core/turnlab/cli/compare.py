@@ -40,12 +40,12 @@ def main(words: list[str]) -> int:
     failed = math.nan if options.get("failed") == "skip" else _option(options, "failed", "a score, or skip")
     folder = writable("out", options.get("out", ".")) / "reports" / "compare"
 
-    from turnlab.analysis.outside import read_scores
+    from turnlab.logs.scores import read_scores
 
     scores = read_scores(paths, {key: options[key] for key in (*COLUMNS, "layout", "last") if key in options})
 
     from turnlab.analysis.comparisons import Rule
-    from turnlab.analysis.outside_report import Question, write_comparison
+    from turnlab.report.compare import Question, write_comparison
 
     command = shlex.join(["turnlab", "compare", *(word for word in words if not word.startswith("out="))])
     rule = Rule(options["paired"] == "true", margin, options["better"])

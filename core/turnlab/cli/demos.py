@@ -4,15 +4,15 @@ from typing import Any
 
 from turnlab.cli.arguments import parse
 from turnlab.config.seeds import played_seeds
+from turnlab.data.demonstrations import shortest_wins
 from turnlab.errors import InputError
 from turnlab.log import notify, warn
-from turnlab.stages.chats import shortest_wins
 from turnlab.stages.graph import Graph
 from turnlab.stages.recordings import add_recordings
 from turnlab.store.files import read_lines, write_lines_once
 from turnlab.store.jobs import Job
+from turnlab.study.lone_runs import SINGLE_OPTIONS, config_and_seed, make, play, play_keys
 from turnlab.study.request import Request
-from turnlab.study.single import SINGLE_OPTIONS, config_and_seed, make, play, play_keys
 
 
 def main(words: list[str]) -> int:

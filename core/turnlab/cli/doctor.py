@@ -5,8 +5,8 @@ from collections import Counter
 from turnlab.cli.arguments import parse
 from turnlab.config.keys import require
 from turnlab.config.resolving import resolve
-from turnlab.doctor.checks import FILE, examine
 from turnlab.study.request import writable
+from turnlab.tools.doctor.checks import FILE, examine
 
 
 def main(words: list[str]) -> int:

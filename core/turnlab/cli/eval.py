@@ -7,7 +7,7 @@ from turnlab.config.seeds import played_seeds
 from turnlab.log import warn
 from turnlab.store.files import read_lines, write_lines
 from turnlab.store.metrics import never_started
-from turnlab.study.single import SINGLE_OPTIONS, config_and_seed, play, play_keys
+from turnlab.study.lone_runs import SINGLE_OPTIONS, config_and_seed, play, play_keys
 
 
 def main(words: list[str]) -> int:

@@ -10,7 +10,7 @@ from turnlab.stages.judge import add_audit
 from turnlab.store.files import read_lines, write_json, write_lines
 from turnlab.store.jobs import Job
 from turnlab.study.export import model_folder
-from turnlab.study.single import SCORED_TASKS, SINGLE_OPTIONS, config_and_seed, make, play_keys
+from turnlab.study.lone_runs import SCORED_TASKS, SINGLE_OPTIONS, config_and_seed, make, play_keys
 
 AUDITED = ("accuracy", "precision", "recall", "f1", "episodes", "goals", "unjudged", "model_labelled")
 

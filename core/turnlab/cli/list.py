@@ -10,18 +10,18 @@ from turnlab.cli.arguments import parse
 from turnlab.config.keys import fields, require
 from turnlab.config.registry import ALGORITHMS, ENVS, REGISTRIES
 from turnlab.config.run import SECTIONS, RunConfig
+from turnlab.data.files import read_text
 from turnlab.errors import InputError
 from turnlab.launch.config import LauncherConfig
-from turnlab.policies import POLICIES
-from turnlab.study import files
-from turnlab.study.entries import label
-from turnlab.userfiles import read_text
+from turnlab.policies.config import POLICIES
+from turnlab.study.definition import loading
+from turnlab.study.definition.entries import label
 
 
 def main(words: list[str]) -> int:
     request = parse(words)
     require(request.overrides, request.own_keys)
-    _section("Studies", {name: _question(name) for name in files.shipped()})
+    _section("Studies", {name: _question(name) for name in loading.shipped()})
     _section("Environments", {name: _about(kind, "env") for name, kind in ENVS.items()})
     _section("Algorithms", {name: _about(kind, "algo") for name, kind in ALGORITHMS.items()})
     _section("Policies", POLICIES | {"ID or FOLDER": "any causal language model, from Hugging Face or on disk"})
@@ -38,9 +38,9 @@ def _section(title: str, entries: dict[str, str]) -> None:
 
 def _question(name: str) -> str:
     try:
-        return files.load(name, None).question
-    except files.NoSuchScale:
-        return str(yaml.safe_load(read_text(files.shipped()[name]))["question"])
+        return loading.load(name, None).question
+    except loading.NoSuchScale:
+        return str(yaml.safe_load(read_text(loading.shipped()[name]))["question"])
     except InputError as error:
         return f"({error})"
 

@@ -6,16 +6,16 @@ from turnlab.analysis.primaries import name_of
 from turnlab.cli.arguments import parse
 from turnlab.errors import InputError
 from turnlab.log import warn
+from turnlab.runtime.stopwatch import GB, PARTS
 from turnlab.stages.graph import Stage
-from turnlab.stopwatch import GB, PARTS
 from turnlab.store.metrics import split_of
 from turnlab.store.results import Primary
 from turnlab.study.advice import require_extras
-from turnlab.study.fitting import heaviest, misfits, unsized
 from turnlab.study.launching import find_outputs
-from turnlab.study.pilot import measured_by_kind
 from turnlab.study.request import STUDY_OPTIONS
-from turnlab.study.sizing import size_of, slurm_requests
+from turnlab.study.sizing.memory_checks import heaviest, misfits, unsized
+from turnlab.study.sizing.pilot import measured_by_kind
+from turnlab.study.sizing.totals import size_of, slurm_requests
 from turnlab.study.study import Study, studies_of
 
 LISTED = 60  # arms, and comparisons
@@ -29,7 +29,7 @@ def main(words: list[str]) -> int:
     for study in studies:
         show_plan(study)
         if size:
-            from turnlab.study.detect import seeds_to_find
+            from turnlab.tools.detect import seeds_to_find
 
             print(*seeds_to_find(study, size), sep="\n", flush=True)
         for misfit in misfits(study.loads(study.left())):

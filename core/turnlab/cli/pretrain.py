@@ -9,7 +9,7 @@ from turnlab.stages.graph import Graph
 from turnlab.stages.pretrain import add_pretraining
 from turnlab.store.jobs import Job
 from turnlab.study.export import model_folder
-from turnlab.study.single import SCORED_TASKS, SINGLE_OPTIONS, config_and_seed, make
+from turnlab.study.lone_runs import SCORED_TASKS, SINGLE_OPTIONS, config_and_seed, make
 from turnlab.types import NOVICE
 
 

@@ -2,16 +2,16 @@
 
 from pathlib import Path
 
-from turnlab.analysis.page import Page
 from turnlab.cli.arguments import parse
 from turnlab.errors import InputError, unknown
 from turnlab.log import notify
+from turnlab.report.page import Page
 from turnlab.store.files import read_json, write_json
-from turnlab.store.history.migration import is_migrated
+from turnlab.store.migration import is_migrated
 from turnlab.store.results import SearchResults, without_secrets
-from turnlab.study.redraw import draw_studies, is_search, own_folder, reference_folders
 from turnlab.study.request import STUDY_OPTIONS, Request, can_write
 from turnlab.study.study import studies_of
+from turnlab.tools.redraw import draw_studies, is_search, own_folder, reference_folders
 
 
 def main(words: list[str]) -> int:
@@ -33,7 +33,7 @@ def main(words: list[str]) -> int:
             f"{request.store} holds no run of this study, scale and overrides. Run it first, or add "
             "from=reference for our measured results."
         )
-    from turnlab.analysis.formats import as_text, show
+    from turnlab.report.formats import as_text, show
 
     for study in started:
         if can_write(study.folder):
@@ -65,7 +65,7 @@ def _from_reference(request: Request) -> int:
         or options.get("scale", "cpu") != "cpu"
     ):
         raise InputError("from=reference redraws results as they were measured, so it takes only study and out.")
-    from turnlab.analysis.formats import contents
+    from turnlab.report.formats import contents
 
     pages = {folder.name: page for folder, page in _draw(folders, request.verbose).items()}
     if request.study == "all":
@@ -74,8 +74,8 @@ def _from_reference(request: Request) -> int:
 
 
 def _draw(folders: dict[Path, Path], verbose: bool) -> dict[Path, Page]:
-    from turnlab.analysis.formats import show
-    from turnlab.analysis.search import write_search
+    from turnlab.report.formats import show
+    from turnlab.report.search import write_search
 
     pages = draw_studies(folders)
     for path, folder in sorted(folders.items(), key=lambda each: not is_search(each[0])):  # an answer comes last

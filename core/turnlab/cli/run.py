@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from turnlab.analysis.repeats import same_as
+from turnlab.analysis.same_as import same_as
 from turnlab.cli.arguments import parse
 from turnlab.errors import InputError
 from turnlab.store.files import Damaged
@@ -41,7 +41,7 @@ def _run(study: Study, earlier: StudyResults | None) -> int:
         print(f"Submitted. The study goes on by itself, and its report will be in {study.folder}")
         return 0
     page = study.report()
-    from turnlab.analysis.formats import show
+    from turnlab.report.formats import show
 
     show(page, study.folder, study.request.verbose, study.typed_command)
     is_same = True

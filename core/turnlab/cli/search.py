@@ -2,7 +2,7 @@
 
 from turnlab.cli.arguments import parse
 from turnlab.store.results import SearchResults
-from turnlab.study.search import Tuning
+from turnlab.study.search.tuning import Tuning
 
 
 def main(words: list[str]) -> int:
@@ -12,7 +12,7 @@ def main(words: list[str]) -> int:
         job, log = tuning.detach()
         print(f"The search's driver is SLURM job {job}. Its log: {log}")
         return 0
-    from turnlab.analysis.search import write_search
+    from turnlab.report.search import write_search
 
     tuning.run()
     results = SearchResults.load(tuning.folder / "search.json")  # which holds no secret

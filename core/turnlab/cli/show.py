@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 from turnlab.cli.arguments import parse
 from turnlab.store.rollouts import TRAIN, StoredEpisode, StoredTurn
-from turnlab.study.episodes import SHOW_OPTIONS, Chosen, chosen_episodes
 from turnlab.study.request import STUDY_OPTIONS
+from turnlab.tools.show import SHOW_OPTIONS, Chosen, chosen_episodes
 
 
 def main(words: list[str]) -> int:

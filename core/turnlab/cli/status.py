@@ -7,8 +7,8 @@ from turnlab.cli.arguments import parse
 from turnlab.store.results import MAX_DRAWN
 from turnlab.study.cache import changes_in_words
 from turnlab.study.request import STUDY_OPTIONS
-from turnlab.study.status import other_variants, standings
 from turnlab.study.study import Study
+from turnlab.tools.status import other_variants, standings
 
 
 def main(words: list[str]) -> int:

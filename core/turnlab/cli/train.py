@@ -13,8 +13,8 @@ from turnlab.store.jobs import Job
 from turnlab.study import advice
 from turnlab.study.arms import Arm
 from turnlab.study.export import export, model_folder
+from turnlab.study.lone_runs import SINGLE_OPTIONS, config_and_seed, make
 from turnlab.study.plan import add_run
-from turnlab.study.single import SINGLE_OPTIONS, config_and_seed, make
 
 
 def main(words: list[str]) -> int:

@@ -11,10 +11,10 @@ import yaml
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from turnlab import usercode
 from turnlab.config.registry import REGISTRIES, registered
 from turnlab.config.run import SECTIONS, RunConfig
 from turnlab.errors import InputError, unknown
+from turnlab.plugins import usercode
 from turnlab.settings import check
 
 Settings = dict[str, Any]  # by dotted key; `algo` stands for `algo.name`

@@ -9,8 +9,8 @@ from pathlib import Path
 from turnlab.config.keys import Settings
 from turnlab.config.run import RunConfig
 from turnlab.envs.browser import BrowserConfig
-from turnlab.policies import POLICIES
-from turnlab.policies.weights import model_files
+from turnlab.policies.config import POLICIES
+from turnlab.policies.model.weights import model_files
 
 LARGE = 100e6  # bytes of weights
 RATES = {  # of a large model: for all its weights, and for a LoRA adapter

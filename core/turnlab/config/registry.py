@@ -6,10 +6,10 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
-from turnlab import usercode
 from turnlab.algorithms.base import AlgoConfig
 from turnlab.algorithms.cispo import CISPO
 from turnlab.algorithms.composed import PARTS, Composed
+from turnlab.algorithms.custom.config import own_algorithm, own_part
 from turnlab.algorithms.dapo import DAPO
 from turnlab.algorithms.dr_grpo import DrGRPO
 from turnlab.algorithms.gigpo import GiGPO
@@ -21,25 +21,24 @@ from turnlab.algorithms.rebn import ReBN
 from turnlab.algorithms.reinforce_pp import ReinforcePP
 from turnlab.algorithms.rloo import RLOO
 from turnlab.algorithms.turn_ppo import TurnPPO
+from turnlab.envs.adapters.dataset import DatasetConfig
+from turnlab.envs.adapters.gem import GEMConfig
+from turnlab.envs.adapters.gymnasium import GymnasiumConfig
+from turnlab.envs.adapters.openenv import OpenEnvConfig
+from turnlab.envs.adapters.textarena import TextArenaConfig
 from turnlab.envs.alfworld import ALFWorldConfig
 from turnlab.envs.base import EnvConfig
 from turnlab.envs.corridor import Corridor
-from turnlab.envs.dataset import DatasetConfig
+from turnlab.envs.custom import own_env
 from turnlab.envs.known_answers import KnownAnswer
 from turnlab.envs.ladder import Ladder
 from turnlab.envs.miniwob import MiniWoBConfig
 from turnlab.envs.shop import ShopConfig
-from turnlab.envs.standards.gem import GEMConfig
-from turnlab.envs.standards.gymnasium import GymnasiumConfig
-from turnlab.envs.standards.openenv import OpenEnvConfig
-from turnlab.envs.standards.textarena import TextArenaConfig
 from turnlab.envs.swe import SWEConfig
 from turnlab.envs.textworld import TextWorldConfig
 from turnlab.envs.web import WebConfig
 from turnlab.errors import InputError, unknown
-from turnlab.plugins.algorithm import own_algorithm, own_part
-from turnlab.plugins.env import own_env
-from turnlab.plugins.reward import own_reward
+from turnlab.plugins import usercode
 from turnlab.recipes.webrl.awr import AWR
 from turnlab.recipes.webrl.digirl import DigiRL
 from turnlab.recipes.webrl.filtered_bc import FilteredBC
@@ -47,6 +46,7 @@ from turnlab.recipes.webrl.reinforce import Reinforce
 from turnlab.recipes.webrl.webrl import WebRL
 from turnlab.recipes.wge.a2c import A2C
 from turnlab.recipes.wge.wge import WGE
+from turnlab.rollout.custom_reward import own_reward
 from turnlab.rollout.rewards import RewardConfig
 
 ENVS: dict[str, type[EnvConfig]] = {

@@ -16,12 +16,12 @@ from turnlab.config.registry import picked
 from turnlab.config.run import SECTIONS, RunConfig
 from turnlab.config.unused import no_effect, unused
 from turnlab.envs import EnvConfig
+from turnlab.envs.adapters.textarena import TextArenaConfig
 from turnlab.envs.browser import BrowserConfig
-from turnlab.envs.standards.textarena import TextArenaConfig
 from turnlab.envs.textworld import TextWorldConfig
 from turnlab.errors import InputError
-from turnlab.policies import FORMS, UNTRAINABLE, AuxModelConfig
-from turnlab.policies.weights import SHIPPED
+from turnlab.policies.config import FORMS, UNTRAINABLE, AuxModelConfig
+from turnlab.policies.model.weights import SHIPPED
 from turnlab.recipes.tiny.config import NOVICE_ALGO
 from turnlab.recipes.wge.networks import network_in
 from turnlab.store.files import read_json

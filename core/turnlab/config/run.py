@@ -10,7 +10,7 @@ from turnlab.algorithms.grpo import GRPO
 from turnlab.config.registry import picked
 from turnlab.envs import EnvConfig
 from turnlab.envs.textworld import TextWorldConfig
-from turnlab.policies import AuxModelConfig, ContextConfig, EndpointConfig, PolicyConfig, SamplerConfig
+from turnlab.policies.config import AuxModelConfig, ContextConfig, EndpointConfig, PolicyConfig, SamplerConfig
 from turnlab.recipes.tiny.config import NoviceConfig, PretrainConfig
 from turnlab.rollout.config import EvalConfig, JudgeConfig
 from turnlab.rollout.rewards import RewardConfig

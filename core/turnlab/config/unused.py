@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from turnlab.config.keys import Settings, fields
 from turnlab.config.run import BUDGETED, RunConfig
 from turnlab.envs.textworld import TextWorldConfig
-from turnlab.policies import AuxModelConfig, EndpointConfig
+from turnlab.policies.config import AuxModelConfig, EndpointConfig
 from turnlab.recipes.wge.networks import network_in
 from turnlab.rollout.config import JudgeConfig
 from turnlab.types import NOVICE

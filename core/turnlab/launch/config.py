@@ -9,10 +9,10 @@ from typing import Any
 import yaml
 
 from turnlab.config.keys import Settings, build, fields, flatten, require
+from turnlab.data.files import read_text
+from turnlab.data.yaml_files import require_sound
 from turnlab.errors import InputError
 from turnlab.settings import setting
-from turnlab.userfiles import read_text
-from turnlab.yamlfiles import require_sound
 
 SLURM_ONLY = (
     "partition",

@@ -4,8 +4,8 @@ import bdb
 import traceback
 
 from turnlab.errors import InputError
+from turnlab.plugins.usercode import located
 from turnlab.store.jobs import Job
-from turnlab.usercode import located
 
 LESS_MEMORY = "Lower policy.batch_tokens, policy.batch_episodes or launcher.workers."
 

@@ -10,7 +10,7 @@ from turnlab.launch.execute import execute
 from turnlab.launch.progress import Progress
 from turnlab.launch.resources import needs_of
 from turnlab.launch.schedule import Schedule, Workspace
-from turnlab.policies.vllm_process import VLLMProcess
+from turnlab.policies.samplers.vllm_process import VLLMProcess
 from turnlab.stages.graph import Stage
 
 

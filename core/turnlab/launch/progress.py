@@ -14,8 +14,8 @@ from rich.text import Text
 
 from turnlab.analysis.live import live
 from turnlab.log import filtered_output, logger, printable
+from turnlab.runtime.stopwatch import duration
 from turnlab.stages.graph import Stage
-from turnlab.stopwatch import duration
 from turnlab.store.jobs import LOG, STOP, Job
 
 LOG_SECONDS = 30  # between two lines of progress, where there is no terminal

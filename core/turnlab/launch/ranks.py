@@ -58,7 +58,7 @@ def leave(status: int) -> NoReturn:
 def _take_part(job: Job, meeting: Path) -> NoReturn:
     import torch
 
-    from turnlab.policies.models import device
+    from turnlab.policies.model.network import device
     from turnlab.training.distributed import DistributedWorld
 
     spec = job.spec()

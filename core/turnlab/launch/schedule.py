@@ -10,12 +10,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from turnlab.dependencies import COMMAND_VARIABLES, command_variables
-from turnlab.stages.chats import fingerprint, read_chats
+from turnlab.data.demonstrations import fingerprint, read_chats
+from turnlab.plugins.dependencies import COMMAND_VARIABLES, command_variables
+from turnlab.plugins.usercode import IMPORT_PATH
 from turnlab.stages.graph import Stage
 from turnlab.store.files import write_lines
 from turnlab.store.jobs import Job
-from turnlab.usercode import IMPORT_PATH
 
 KEEP = ("none", "final", "resumable")
 COMPILED = {  # the variables that say where each of these is cached

@@ -299,4 +299,6 @@ def steward(folder: str) -> None:
                 break
         time.sleep(10)  # no room for a successor yet, or no answer
     if not left and not submission.state().cancelled and (submission.folder / "manifest.json").exists():
-        Manifest.load(submission.folder / "manifest.json").report()
+        from turnlab.report.build import report_on
+
+        report_on(Manifest.load(submission.folder / "manifest.json"))

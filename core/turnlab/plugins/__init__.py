@@ -1,1 +1,1 @@
-"""Fits the user's environments, algorithms and rewards into configs, and checks an environment."""
+"""Imports the user's code, turns its parameters into settings, and records what it reads."""

@@ -10,9 +10,9 @@ from typing import Any
 
 from turnlab.errors import InputError
 from turnlab.log import warn_in_report
-from turnlab.policies import AuxModelConfig, ContextConfig, PolicyConfig
+from turnlab.policies.config import AuxModelConfig, ContextConfig, PolicyConfig
+from turnlab.policies.model.weights import can_see
 from turnlab.policies.sequences import common_length
-from turnlab.policies.weights import can_see
 from turnlab.types import Action, Chat, End, Episode, Observation, Rollout, Task, rng_for
 
 AT_ONCE = 32

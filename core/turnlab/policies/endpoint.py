@@ -15,13 +15,13 @@ import requests
 from requests.adapters import HTTPAdapter, Retry
 from urllib3.exceptions import InvalidHeader
 
-from turnlab.calls import MALFORMED, MalformedCall, checked_call, with_calls
 from turnlab.errors import InputError
 from turnlab.log import warn_in_report
-from turnlab.policies import ContextConfig, EndpointConfig
-from turnlab.policies.reply_format import split_reasoning
-from turnlab.policies.template import REASONING_FIELDS
-from turnlab.policies.window import answers_to, call_message, parts_of, windowed, with_tools_in_prose
+from turnlab.policies.chat.reply_format import split_reasoning
+from turnlab.policies.chat.template import REASONING_FIELDS
+from turnlab.policies.chat.window import answers_to, call_message, parts_of, windowed, with_tools_in_prose
+from turnlab.policies.config import ContextConfig, EndpointConfig
+from turnlab.tool_calls import MALFORMED, MalformedCall, checked_call, with_calls
 from turnlab.types import Action, Chat, End, Rollout, with_reasoning
 
 PASSING = (408, 409, 429, 500, 502, 503, 504, 520, 521, 522, 523, 524, 529)  # the 52x are Cloudflare's and Anthropic's

@@ -12,24 +12,25 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from turnlab.policies import ContextConfig, PolicyConfig, SamplerConfig, models
-from turnlab.policies.attention import accept_layouts
-from turnlab.policies.cached_sampler import CachedSampler
-from turnlab.policies.chat import ChatFormat
-from turnlab.policies.critics import HeadCritic, ModelCritic
-from turnlab.policies.fast_paths import enable_fast_paths
-from turnlab.policies.forward import at_targets, context_limit, ends_with_head
-from turnlab.policies.model_files import (
+from turnlab.policies.chat.layout import ChatFormat
+from turnlab.policies.config import ContextConfig, PolicyConfig, SamplerConfig
+from turnlab.policies.model import network
+from turnlab.policies.model.attention import accept_layouts
+from turnlab.policies.model.critics import HeadCritic, ModelCritic
+from turnlab.policies.model.forward import at_targets, context_limit, ends_with_head
+from turnlab.policies.model.loading import (
     end_tokens,
     read_tokenizer,
     require_plain_names,
     require_rows_for_template,
     save_model,
 )
-from turnlab.policies.sampling import PlainSampler, Replies, Sampler, require_same_policy
+from turnlab.policies.model.weights import is_adapter
+from turnlab.policies.samplers.cached import CachedSampler
+from turnlab.policies.samplers.fast_paths import enable_fast_paths
+from turnlab.policies.samplers.plain import PlainSampler, Replies, Sampler, require_same_policy
+from turnlab.policies.samplers.vllm_sampler import VLLMSampler
 from turnlab.policies.sequences import TokenSequence, merge
-from turnlab.policies.vllm_sampler import VLLMSampler
-from turnlab.policies.weights import is_adapter
 from turnlab.types import Action, Chat, End, Rollout
 
 CHECKED_REPLIES = 8
@@ -45,7 +46,7 @@ class LanguagePolicy:
         self.limit = min(context_limit(model), context.max_tokens or 2**31)
         self.fast = not self.vision and enable_fast_paths(model)
         model.ends_with_head = ends_with_head(model)
-        self.exact = not models.is_half(model)  # bf16 rounds differently in a sampling pass and a training pass
+        self.exact = not network.is_half(model)  # bf16 rounds differently in a sampling pass and a training pass
         self.samples_apart, self.concurrency = False, 0
         self._tokenising = threading.Lock()  # a tokenizer is not for several threads at once
         self._check_next_replies = False  # against `model`, where another program samples them
@@ -55,7 +56,7 @@ class LanguagePolicy:
 
     @classmethod
     def load(cls, folder: Path, config: PolicyConfig, context: ContextConfig, train: bool = True) -> LanguagePolicy:
-        return cls(models.load_model(folder, config, train), read_tokenizer(folder), config, context)
+        return cls(network.load_model(folder, config, train), read_tokenizer(folder), config, context)
 
     def _sampler_of(self, model: Any) -> Sampler:
         return CachedSampler(model) if self.fast and accept_layouts(model) else PlainSampler(model)
@@ -66,19 +67,19 @@ class LanguagePolicy:
         # The fused pass bypasses LoRA and gradient checkpointing. The reference inherits this, and so rounds alike.
         self.model.keeps_own_layers = bool(self.config.gradient_checkpointing or self.config.lora_rank)
         if self.config.gradient_checkpointing:
-            models.recompute_layers(self.model)
+            network.recompute_layers(self.model)
         elif not self.config.lora_rank:
-            models.recompute_pointwise(self.model)
+            network.recompute_pointwise(self.model)
         if adapter:
             self.load_adapter(adapter, train=True)
         elif self.config.lora_rank:
-            self._bare = models.twin(self.model.requires_grad_(False))
+            self._bare = network.twin(self.model.requires_grad_(False))
             text_only = not self.vision or isinstance(self.sampler, VLLMSampler)
-            self.peft = models.add_adapter(self.model, self.config, seed, text_only)
+            self.peft = network.add_adapter(self.model, self.config, seed, text_only)
 
     def load_adapter(self, folder: Path, train: bool = False) -> None:
         """Put a stored adapter on the model, and on vLLM's copy of it."""
-        self.peft = models.load_adapter(self.model, folder, train)
+        self.peft = network.load_adapter(self.model, folder, train)
         if isinstance(self.sampler, VLLMSampler):
             self.sampler.first_adapter = folder
 
@@ -99,9 +100,9 @@ class LanguagePolicy:
             return self.sampler.load(folder)
         del self.sampler  # frees the last copy first
         self.samples_apart = True
-        model = models.load_model(Path(self.model.name_or_path) if is_adapter(folder) else folder, self.config, False)
+        model = network.load_model(Path(self.model.name_or_path) if is_adapter(folder) else folder, self.config, False)
         if is_adapter(folder):
-            models.load_adapter(model, folder)
+            network.load_adapter(model, folder)
         self.sampler = self._sampler_of(model)
 
     def save(self, folder: Path, trained: dict[str, Tensor] | None = None) -> None:
@@ -201,7 +202,7 @@ class LanguagePolicy:
 
     def reference(self) -> LanguagePolicy:
         twin = copy.copy(self)
-        twin.model = self._bare or models.twin(self.model).requires_grad_(False)
+        twin.model = self._bare or network.twin(self.model).requires_grad_(False)
         twin.sampler = self._sampler_of(twin.model)
         return twin
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from turnlab.errors import InputError
-from turnlab.policies.reply_format import split_reasoning
+from turnlab.policies.chat.reply_format import split_reasoning
 from turnlab.types import Action, Rollout
 
 

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from typing import NamedTuple
 
-from turnlab.stopwatch import Stopwatch
+from turnlab.runtime.stopwatch import Stopwatch
 from turnlab.types import Action, Policy, Rollout
 
 PATIENCE = 3  # turns of the event loop with no new request, after which a batch is taken to be all that is ready

@@ -4,10 +4,10 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
+from turnlab.data.files import DataPath
 from turnlab.errors import InputError
-from turnlab.policies import AuxModelConfig
+from turnlab.policies.config import AuxModelConfig
 from turnlab.settings import setting
-from turnlab.userfiles import DataPath
 
 
 @dataclass

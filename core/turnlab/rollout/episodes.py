@@ -12,15 +12,15 @@ from typing import Any
 from turnlab.envs import EnvConfig
 from turnlab.errors import InputError
 from turnlab.log import warn_in_report
-from turnlab.policies.memory import short_of_memory
+from turnlab.policies.model.out_of_memory import short_of_memory
 from turnlab.rollout.batchers import Batcher, EagerBatcher, ServerCalls
 from turnlab.rollout.time_limit import time_limit, trying_again
 from turnlab.rollout.toolbox import Toolbox, schemas_of
+from turnlab.runtime.event_loop import in_a_thread, stop_if_interrupted, wait
+from turnlab.runtime.stopwatch import Stopwatch
+from turnlab.runtime.world import ALONE, World
 from turnlab.settings import is_number
-from turnlab.stopwatch import Stopwatch
 from turnlab.types import Action, End, Env, EnvFault, Episode, Observation, Policy, Rollout, Step, Task, Turn
-from turnlab.waiting import in_a_thread, stop_if_interrupted, wait
-from turnlab.world import ALONE, World
 
 TRIES = 3  # for an episode that breaks down, as all those in flight do when a browser dies
 

@@ -23,8 +23,8 @@ from turnlab.rollout.questions import (
     verdict_in,
 )
 from turnlab.rollout.records import record
+from turnlab.runtime.world import ALONE, World
 from turnlab.types import Chat, End, Episode
-from turnlab.world import ALONE, World
 
 Verdict = bool | str  # or why there is none
 

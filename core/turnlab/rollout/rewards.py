@@ -10,10 +10,10 @@ from typing import Any
 
 from turnlab.errors import InputError
 from turnlab.log import warn_in_report
+from turnlab.runtime.event_loop import wait
+from turnlab.runtime.world import ALONE, World
 from turnlab.settings import is_number, setting
 from turnlab.types import End, Episode, Group
-from turnlab.waiting import wait
-from turnlab.world import ALONE, World
 
 # What an episode has earned, besides the 1 for a win, once its best progress is p. None of them passes 1, and a win
 # counts as p = 1, so every win outscores every loss.

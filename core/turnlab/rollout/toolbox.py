@@ -11,13 +11,13 @@ from pathlib import PurePath
 from typing import Any
 from uuid import UUID
 
-from turnlab import watching
-from turnlab.calls import MalformedCall, Schema, ToolCall, checked_schema, read_calls
 from turnlab.errors import InputError
 from turnlab.log import warn_in_report
+from turnlab.plugins import watching
+from turnlab.plugins.usercode import located
 from turnlab.settings import is_number
+from turnlab.tool_calls import MalformedCall, Schema, ToolCall, checked_schema, read_calls
 from turnlab.types import End, EnvFault, Observation, Step
-from turnlab.usercode import located
 
 PATIENCE = 3  # malformed replies in a row
 BAD_ARGUMENTS = (ValueError, ArithmeticError, LookupError)  # any other exception is more likely a bug in the tool

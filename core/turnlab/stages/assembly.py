@@ -18,7 +18,7 @@ from turnlab.rollout.tasks import ShuffledTasks
 from turnlab.stages.inputs import Inputs
 from turnlab.store.jobs import KEPT, ROLLOUTS
 from turnlab.training import trackers
-from turnlab.training.ahead import InTurn, OneAhead
+from turnlab.training.async_rollouts import InTurn, OneAhead
 from turnlab.training.checkpoints import Checkpoint
 from turnlab.training.kept_weights import KeptWeights
 from turnlab.training.learner import Learner

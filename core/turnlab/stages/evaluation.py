@@ -11,7 +11,6 @@ from turnlab.rollout.evaluation import evaluate
 from turnlab.rollout.records import limit_cut_off, record, require_few_faults, success_rate
 from turnlab.stages.graph import Graph, policy_with
 from turnlab.stages.inputs import Inputs, StageResult
-from turnlab.stages.judge import add_judge
 from turnlab.stages.tasks import add_tasks
 from turnlab.store.files import write_lines
 from turnlab.store.jobs import PROMPTS, Job
@@ -21,8 +20,15 @@ from turnlab.types import End, Episode, Policy
 
 
 def add_evaluation(
-    graph: Graph, config: RunConfig, seed: int, model: list[str], seeds: Sequence[int], label: str
+    graph: Graph,
+    config: RunConfig,
+    seed: int,
+    model: list[str],
+    seeds: Sequence[int],
+    label: str,
+    judge: Sequence[str] = (),
 ) -> str:
+    """Add the stage that scores a model on some tasks. `judge` is the stage that trains their judge, if any."""
     read = ("env", "context", "eval", "endpoint" if config.policy.name == "endpoint" else "sampler")
     sections = {name: getattr(config, name) for name in read}
     if config.eval.weights != "last" and not (model and graph.stages[model[-1]].kind == "rl"):  # before RL
@@ -33,7 +39,7 @@ def add_evaluation(
     args: Arguments = {"seed": seed, **graph.policy_args(config, model)}
     parents = {"model": model, "tasks": add_tasks(graph, config.env, seeds)}
     if config.env.supports("submissions"):
-        sections["judge"], parents["judge"] = config.judge, add_judge(graph, config)
+        sections["judge"], parents["judge"] = config.judge, list(judge)
         args |= graph.aux_model_args("judge", config.judge)
     return graph.add("eval", sections, args, label, len(seeds) * config.eval.attempts / 25, **parents)
 

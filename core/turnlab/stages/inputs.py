@@ -8,16 +8,17 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from turnlab import watching
 from turnlab.config.run import RunConfig
+from turnlab.data.demonstrations import fingerprint, read_chats
 from turnlab.errors import InputError
 from turnlab.log import warn_in_report
+from turnlab.plugins import watching
 from turnlab.policies.aux_model import AuxModel
-from turnlab.policies.memory import short_of_memory
-from turnlab.policies.weights import SHIPPED, adapter_rank, is_adapter, model_files
+from turnlab.policies.model.out_of_memory import short_of_memory
+from turnlab.policies.model.weights import SHIPPED, adapter_rank, is_adapter, model_files
 from turnlab.recipes.wge.networks import network_in
 from turnlab.rollout.judge import Judge
-from turnlab.stages.chats import fingerprint, read_chats
+from turnlab.runtime.world import World
 from turnlab.store import snapshots
 from turnlab.store.files import read_lines, sha256, write_json
 from turnlab.store.jobs import CHECKPOINT, SKIPPED, VERDICTS, Job
@@ -25,7 +26,6 @@ from turnlab.store.origin import Origin
 from turnlab.store.overlap import Overlap, fingerprint_of, skipped_by
 from turnlab.store.spec import HELD_OUT
 from turnlab.types import Chat, Task, TrainablePolicy
-from turnlab.world import World
 
 if TYPE_CHECKING:
     from turnlab.policies.language import LanguagePolicy

@@ -2,13 +2,16 @@
 
 import dataclasses
 import time
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from turnlab.config.run import RunConfig
+from turnlab.data.files import DataPath
 from turnlab.errors import InputError
 from turnlab.rollout.config import EvalConfig
 from turnlab.stages.demos import add_demos
+from turnlab.stages.evaluation import add_evaluation
 from turnlab.stages.graph import Graph, policy_config
 from turnlab.stages.inputs import Inputs, StageResult, require_unchanged
 from turnlab.stages.labelled import audit, divided, has_label, read_labelled, teach
@@ -16,7 +19,6 @@ from turnlab.stages.sft import add_warm_start, checkpointing_of, set_up_training
 from turnlab.stages.tasks import SHARD
 from turnlab.store.files import read_lines, write_json, write_lines
 from turnlab.store.jobs import JUDGE
-from turnlab.userfiles import DataPath
 
 
 def add_judge(graph: Graph, config: RunConfig) -> list[str]:
@@ -31,6 +33,12 @@ def add_judge(graph: Graph, config: RunConfig) -> list[str]:
     return [stage]
 
 
+def add_test(graph: Graph, config: RunConfig, seed: int, model: list[str], seeds: Sequence[int], label: str) -> str:
+    """Add an evaluation, after the training of any judge that its environment needs."""
+    judge = add_judge(graph, config) if config.env.supports("submissions") else []
+    return add_evaluation(graph, config, seed, model, seeds, label, judge)
+
+
 def add_audit(graph: Graph, config: RunConfig) -> str:
     return _add_on_labels(graph, "audit", config, config.judge.tasks / 100, judge=add_judge(graph, config))
 
@@ -40,8 +48,6 @@ def _add_on_labels(graph: Graph, kind: str, config: RunConfig, size: float, **pa
 
     Training also gets any expert's on the same tasks. Or else a judge learns which goals tend to fail.
     """
-    from turnlab.stages.evaluation import add_evaluation  # which in turn may need a judge
-
     judge, env, played = config.judge, config.env, list[str]()
     args = graph.aux_model_args("judge", judge).copy()
     if data := judge.data:

@@ -8,15 +8,15 @@ from pathlib import Path
 
 from turnlab.config.registry import fresh_user_code
 from turnlab.log import warnings_of_a_stage
+from turnlab.plugins.usercode import is_reference
+from turnlab.plugins.watching import Watch, watching
+from turnlab.runtime.stopwatch import peak_gb, reset_gpu_peak
+from turnlab.runtime.world import ALONE, World
 from turnlab.stages import evaluation, judge, merge, pretrain, recordings, rl, sft, tasks
 from turnlab.stages.inputs import Inputs, StageResult
-from turnlab.stopwatch import peak_gb, reset_gpu_peak
 from turnlab.store.jobs import Job
 from turnlab.store.origin import Origin
 from turnlab.store.snapshots import provenance
-from turnlab.usercode import is_reference
-from turnlab.watching import Watch, watching
-from turnlab.world import ALONE, World
 
 KINDS: dict[str, Callable[[Inputs], StageResult]] = {
     "tasks": tasks.run,

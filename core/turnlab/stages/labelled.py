@@ -5,14 +5,14 @@ from itertools import cycle, islice
 from pathlib import Path
 from typing import Any
 
+from turnlab.data.chat_fields import row_is_learnt
+from turnlab.data.demonstrations import checked_chat
+from turnlab.data.files import blaming, json_lines
 from turnlab.errors import InputError
 from turnlab.rollout.judge import Judge
 from turnlab.rollout.questions import WORDS, agreement
-from turnlab.stages.chat_fields import row_is_learnt
-from turnlab.stages.chats import checked_chat
 from turnlab.training.config import SFTConfig
 from turnlab.types import End, rng_for
-from turnlab.userfiles import blaming, json_lines
 
 HELD_OUT = 0.2
 SHAPE = "Each line is as in episodes.jsonl, with at least goal, messages and success."

@@ -4,7 +4,7 @@ from typing import Any
 
 from turnlab.config.run import RunConfig
 from turnlab.errors import InputError
-from turnlab.policies import ContextConfig
+from turnlab.policies.config import ContextConfig
 from turnlab.stages.demos import add_aimless_play, add_demos
 from turnlab.stages.graph import Graph
 from turnlab.stages.inputs import Inputs, StageResult

@@ -3,13 +3,13 @@
 from pathlib import Path
 
 from turnlab.config.run import RunConfig
+from turnlab.data.files import DataPath
 from turnlab.errors import InputError
 from turnlab.log import warn_in_report
 from turnlab.stages.graph import Graph
 from turnlab.stages.inputs import Inputs, StageResult, require_unchanged
 from turnlab.store.files import write_lines
 from turnlab.store.spec import Arguments
-from turnlab.userfiles import DataPath
 
 
 def add_recordings(graph: Graph, config: RunConfig) -> str:

@@ -4,8 +4,8 @@ import time
 from pathlib import Path
 
 from turnlab.config.run import RunConfig
+from turnlab.data.demonstrations import fingerprint, read_chats
 from turnlab.log import warn_in_report
-from turnlab.stages.chats import fingerprint, read_chats
 from turnlab.stages.demos import add_aimless_play, add_demos
 from turnlab.stages.graph import Graph, policy_with
 from turnlab.stages.inputs import Inputs, StageResult

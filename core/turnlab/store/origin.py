@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from turnlab.dependencies import Dependency, Present, output_note
+from turnlab.plugins.dependencies import Dependency, Present, output_note
 from turnlab.store import BEHAVIOUR
 
 

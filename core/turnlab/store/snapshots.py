@@ -11,17 +11,17 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from turnlab import usercode
-from turnlab.dependencies import Dependency, Present, code_version, digest, package_version
+from turnlab.data.files import file_digest
 from turnlab.errors import InputError
+from turnlab.plugins import usercode
+from turnlab.plugins.dependencies import Dependency, Present, code_version, digest, package_version
+from turnlab.plugins.usercode import PACKAGE
 from turnlab.store import BEHAVIOUR
 from turnlab.store.files import read_json, write_json
 from turnlab.store.origin import Origin
-from turnlab.usercode import PACKAGE
-from turnlab.userfiles import file_digest
 
 # No edit to these parts of turnlab changes what a stage computes.
-NOT_RESULTS = ("analysis", "api.py", "cli", "doctor", "launch", "study", "store")
+NOT_RESULTS = ("analysis", "api.py", "cli", "launch", "logs", "report", "stats", "store", "study", "tools")
 CODE = (".py", ".js", ".html")  # the rest is the shipped models, whose contents go into ids
 DESCRIPTION = "snapshot.json"
 

@@ -13,7 +13,7 @@ from turnlab.config.run import RunConfig
 from turnlab.envs.textworld import LEVELLED
 from turnlab.errors import InputError, needs_extra
 from turnlab.launch.schedule import needed
-from turnlab.policies import VLLM_PYTHON
+from turnlab.policies.config import VLLM_PYTHON
 from turnlab.recipes.tiny.config import TINY_VISION_TASKS
 from turnlab.stages.graph import Stage
 from turnlab.types import NOVICE

@@ -14,10 +14,10 @@ from turnlab.config.unused import idle, no_effect, unused
 from turnlab.errors import InputError, unknown
 from turnlab.store.metrics import k_of
 from turnlab.store.results import Presentation, Primary
-from turnlab.study.entries import Cell, label
-from turnlab.study.files import StudyFile
-from turnlab.study.primaries import can_measure, require_arms, settle
-from turnlab.study.space import Tuned
+from turnlab.study.definition.entries import Cell, label
+from turnlab.study.definition.loading import StudyFile
+from turnlab.study.definition.primaries import can_measure, require_arms, settle
+from turnlab.study.definition.search import Tuned
 
 Overrides = dict[str, list[str | None]]  # one value pins a key, several sweep it
 Factors = dict[str, dict[str, Settings]]

@@ -15,11 +15,11 @@ from pathlib import Path
 from turnlab.config.keys import Settings
 from turnlab.config.resolving import resolve
 from turnlab.config.run import RunConfig
-from turnlab.dependencies import Dependency, Present
 from turnlab.errors import InputError, listed
 from turnlab.log import notify
+from turnlab.plugins.dependencies import Dependency, Present
+from turnlab.runtime.stopwatch import duration
 from turnlab.stages.graph import Graph, Stage
-from turnlab.stopwatch import duration
 from turnlab.store import BEHAVIOUR
 from turnlab.store.history.corrections import former_settings
 from turnlab.store.jobs import Job

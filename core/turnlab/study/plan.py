@@ -11,22 +11,22 @@ from turnlab.analysis.manifest import Manifest, PlannedRun
 from turnlab.config.keys import Settings
 from turnlab.config.run import RunConfig
 from turnlab.config.seeds import played_seeds
+from turnlab.data.files import DataPath
 from turnlab.envs import EnvConfig
 from turnlab.errors import InputError
-from turnlab.policies import UNTRAINABLE
+from turnlab.policies.config import UNTRAINABLE
 from turnlab.redaction import hidden
-from turnlab.stages.evaluation import add_evaluation
 from turnlab.stages.graph import Graph
+from turnlab.stages.judge import add_test
 from turnlab.stages.rl import add_rl, final_policy
 from turnlab.stages.sft import add_warm_start
 from turnlab.stages.tasks import add_tasks
 from turnlab.study import advice
 from turnlab.study.arms import Arm, Design
-from turnlab.study.entries import label
-from turnlab.study.files import StudyFile
+from turnlab.study.definition.entries import label
+from turnlab.study.definition.loading import StudyFile
 from turnlab.study.privacy import secrets_of
 from turnlab.types import NOVICE
-from turnlab.userfiles import DataPath
 
 
 def add_run(graph: Graph, arm: Arm, seed: int) -> PlannedRun:
@@ -51,14 +51,14 @@ def add_run(graph: Graph, arm: Arm, seed: int) -> PlannedRun:
     graph.held_out = list(dict.fromkeys(stage for each in scored_on for stage in add_tasks(graph, *each)))
     start = add_warm_start(graph, arm.config, seed)
     before = {
-        name: add_evaluation(graph, config, seed, start, tasks[name], f"{name} before RL, seed {seed}")
+        name: add_test(graph, config, seed, start, tasks[name], f"{name} before RL, seed {seed}")
         for name, config in arm.test_sets.items()
     }
     rl = add_rl(graph, arm.config, seed, start, title)
     tests = {
         name: (
             before[name],
-            add_evaluation(graph, config, seed, final_policy(graph, rl), tasks[name], f"{name} after {title}"),
+            add_test(graph, config, seed, final_policy(graph, rl), tasks[name], f"{name} after {title}"),
         )
         for name, config in arm.test_sets.items()
     }

@@ -14,11 +14,11 @@ import yaml
 from turnlab import redaction
 from turnlab.config.keys import PATHS, canonical
 from turnlab.config.run import RunConfig
-from turnlab.policies import POLICIES
+from turnlab.data.files import read_text
+from turnlab.policies.config import POLICIES
 from turnlab.redaction import Secrets, hidden, secrets_in, settings_in_text
 from turnlab.study.arms import Design
-from turnlab.study.files import HOME, StudyFile
-from turnlab.userfiles import read_text
+from turnlab.study.definition.loading import HOME, StudyFile
 
 _USUAL_ROOTS = ("home", "Users", "root", "tmp", "scratch", "mnt", "gpfs", "lustre", "nfs", "work", "var/folders")
 # A name and a string in code: an assignment, an argument, a dict's entry, a comparison or getenv's default.

@@ -13,19 +13,18 @@ from filelock import FileLock
 
 from turnlab.config.keys import PATHS, Settings, canonical, import_named, require, study_keys
 from turnlab.config.seeds import run_seeds, seed_cap
-from turnlab.dependencies import digest
 from turnlab.errors import InputError, unknown
 from turnlab.launch.config import LAUNCHER_KEYS, LauncherConfig, launcher_config
 from turnlab.launch.drivers import under_way
 from turnlab.launch.schedule import KEEP, Workspace
 from turnlab.log import notify
+from turnlab.plugins.dependencies import digest
 from turnlab.redaction import hidden, secrets_in, settings_in_words
-from turnlab.store import FORMAT, snapshots
+from turnlab.store import FORMAT, migration, snapshots
 from turnlab.store.files import replacing
-from turnlab.store.history import migration
 from turnlab.store.jobs import Job, stage_ids
 from turnlab.study.arms import Overrides
-from turnlab.study.files import AUTO, HOME, StudyFile, shipped
+from turnlab.study.definition.loading import AUTO, HOME, StudyFile, shipped
 
 STUDY_OPTIONS = ("study", "scale", "seeds", "max_seeds", "tuned", "accept", "verbose")
 COMMON = ("out", "scratch", "keep", "redo", "max_hours")

@@ -9,35 +9,35 @@ from itertools import compress
 from pathlib import Path
 from typing import Any
 
-from turnlab.analysis.page import Page
+from turnlab.analysis.preregistration import Register
 from turnlab.analysis.primaries import looks
-from turnlab.analysis.register import Register
 from turnlab.config.keys import require, study_keys
 from turnlab.errors import InputError, removal_notice
 from turnlab.launch.schedule import needed
 from turnlab.log import notify, warn
+from turnlab.report.page import Page
 from turnlab.stages.graph import Stage
 from turnlab.store import snapshots
-from turnlab.store.history.migration import set_report_aside
+from turnlab.store.migration import set_report_aside
 from turnlab.store.origin import outdated
-from turnlab.study import files
 from turnlab.study.arms import Design, expand
-from turnlab.study.boards import linked_for_tensorboard
 from turnlab.study.cache import Placement, resolve_as_format_1
 from turnlab.study.clean import drop_weights
-from turnlab.study.files import StudyFile
-from turnlab.study.fitting import Load, loads_of, misfits
+from turnlab.study.definition import loading
+from turnlab.study.definition.loading import StudyFile
+from turnlab.study.definition.search import read_tuned
 from turnlab.study.launching import check_launcher, detached, hours_spent, launch, submitted_code
-from turnlab.study.pilot import Cost, estimate, pilot_of
 from turnlab.study.plan import Plan
 from turnlab.study.privacy import for_a_report
 from turnlab.study.request import STUDY_OPTIONS, Request, tag, writable
 from turnlab.study.retraining import retrained_for_temperature
-from turnlab.study.space import read_tuned
+from turnlab.study.sizing.memory_checks import Load, loads_of, misfits
+from turnlab.study.sizing.pilot import Cost, estimate, pilot_of
+from turnlab.study.tensorboard_links import linked_for_tensorboard
 
 
 def load_file(request: Request, name: str | None = None) -> StudyFile:
-    file = files.load(name or request.study, request.options.get("scale"))
+    file = loading.load(name or request.study, request.options.get("scale"))
     require(request.overrides, [*study_keys(), *file.factors, *request.own_keys])
     return file
 
@@ -276,7 +276,7 @@ class Study:
 
     def unwritten_report(self) -> Page:
         """For a reader with no right to write there."""
-        from turnlab.analysis.report import Report
+        from turnlab.report.build import Report
 
         return Report(self.manifest.results()).page()
 
@@ -285,7 +285,9 @@ class Study:
         writable("out", str(self.folder))
         if aside := set_report_aside(self.folder, self.manifest.parents):
             notify(f"the report of this study's earlier runs is now in {aside}.")
-        return self.manifest.report()
+        from turnlab.report.build import report_on
+
+        return report_on(self.manifest)
 
 
 def studies_of(request: Request, to_run: bool = False) -> tuple[list[Study], bool]:
@@ -293,7 +295,7 @@ def studies_of(request: Request, to_run: bool = False) -> tuple[list[Study], boo
     if request.study != "all":
         return [Study(request, download=to_run)], False
     studies, refused = [], False
-    for name in files.shipped():
+    for name in loading.shipped():
         try:
             study = Study(request, name, download=to_run)
             if to_run:
@@ -301,7 +303,7 @@ def studies_of(request: Request, to_run: bool = False) -> tuple[list[Study], boo
                 check_launcher(request, study.stages)
                 study.placement.verdict(study.accept_command)
             studies.append(study)
-        except files.NoSuchScale:
+        except loading.NoSuchScale:
             if removal_notice("scale", request.options.get("scale")):
                 raise
             notify(f"{name} has no such scale, and is left out.")

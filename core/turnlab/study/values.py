@@ -10,7 +10,7 @@ from typing import Any
 from turnlab.config.keys import all_keys, flatten, import_named
 from turnlab.errors import InputError
 from turnlab.launch.config import LAUNCHER_KEYS
-from turnlab.study import files
+from turnlab.study.definition import loading
 from turnlab.study.request import COMMON, STUDY_OPTIONS, values_in
 
 OPTIONS = (*STUDY_OPTIONS, *COMMON, "detach")
@@ -25,7 +25,7 @@ def as_pairs(study: str, overrides: Mapping[str, Any]) -> list[tuple[str, str]]:
     flat = {key: value for key, value in flat.items() if value is not None or key not in OPTIONS}
     if any(isinstance(value, list) for value in flat.values()):
         # The user's code says which of its settings are lists.
-        files.load(study, _text(flat["scale"]) if "scale" in flat else None)
+        loading.load(study, _text(flat["scale"]) if "scale" in flat else None)
         import_named(flat, Path(study).expanduser().parent)
     pairs = [(key, _list(key, value) if isinstance(value, list) else _text(value)) for key, value in flat.items()]
     for key, text in pairs:

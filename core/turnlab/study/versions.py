@@ -9,14 +9,14 @@ from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
 
-from turnlab.dependencies import Present
 from turnlab.errors import listed
+from turnlab.plugins.dependencies import Present
 from turnlab.stages.graph import Graph, Stage
-from turnlab.store import BEHAVIOUR
+from turnlab.store import BEHAVIOUR, migration
 from turnlab.store.files import Damaged
-from turnlab.store.history import format_1, migration
+from turnlab.store.history import format_1
 from turnlab.store.history.corrections import CORRECTIONS, Correction, StageFacts
-from turnlab.store.jobs import CHECKPOINT, Job, stage_ids
+from turnlab.store.jobs import CHECKPOINT, METRICS, Job, stage_ids
 from turnlab.store.origin import Origin
 from turnlab.store.overlap import Overlap
 from turnlab.store.spec import HELD_OUT, Spec
@@ -141,7 +141,7 @@ class StoredVersions:
             sections={name: section.config for name, section in self.graph.sections[stage.id].items()},
             base_model=first.spec.args.get("base_folder", ""),
             has_former_defaults=stage.id in self.former,
-            job=stored.job if stored else None,
+            metrics=stored.job.path / METRICS if stored else None,
             learnt_held_out=lambda: (
                 HELD_OUT in stage.spec.parents and (not stored or self._learnt_other_tasks(stage, stored))
             ),

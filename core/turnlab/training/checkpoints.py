@@ -11,8 +11,8 @@ from typing import Any
 import torch
 
 from turnlab.log import warn_in_report
+from turnlab.runtime.world import World
 from turnlab.store.files import replacing
-from turnlab.world import World
 
 
 class Checkpoint:

@@ -21,8 +21,8 @@ from torch.distributed.tensor import DTensor, distribute_tensor
 from torch.utils._pytree import tree_map_only
 from transformers import PreTrainedModel
 
-from turnlab.policies.models import is_half, layers
-from turnlab.world import GradientSync, Result, World
+from turnlab.policies.model.network import is_half, layers
+from turnlab.runtime.world import GradientSync, Result, World
 
 PATIENCE = timedelta(hours=6)  # one process may play far longer than another; a dead one is noticed by their parent
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from turnlab.runtime.world import World
 from turnlab.training.validation import VALIDATION
-from turnlab.world import World
 
 Rows = Sequence[dict[str, Any]]  # the run's metrics so far
 

@@ -19,12 +19,12 @@ from torch import Tensor
 from turnlab.algorithms.advantages import flattened
 from turnlab.algorithms.base import AlgoConfig
 from turnlab.algorithms.losses import Scored, Tokens, joined, kl_estimate, kl_term
-from turnlab.policies.memory import short_of_memory
-from turnlab.policies.sampling import require_same_policy
+from turnlab.policies.model.out_of_memory import short_of_memory
+from turnlab.policies.samplers.plain import require_same_policy
+from turnlab.runtime.world import ALONE, World
 from turnlab.training.microbatches import microbatches
 from turnlab.training.optimiser import Optimiser
 from turnlab.types import Action, Episode, Group, Sample, TrainablePolicy
-from turnlab.world import ALONE, World
 
 Metrics = dict[str, float]
 TokenLoss = Callable[[Sequence[Sample]], Scored]

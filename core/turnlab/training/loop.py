@@ -7,7 +7,7 @@ from functools import partial
 from turnlab.algorithms.base import Algorithm
 from turnlab.rollout.collector import Batch, Collector
 from turnlab.rollout.records import limit_faults
-from turnlab.training.ahead import InTurn, OneAhead
+from turnlab.training.async_rollouts import InTurn, OneAhead
 from turnlab.training.checkpoints import Checkpoint
 from turnlab.training.kept_weights import KeptWeights
 from turnlab.training.learner import Learner, Metrics

@@ -13,7 +13,7 @@ from typing import Any
 
 from turnlab.rollout.collector import Batch, has_equal_rewards
 from turnlab.rollout.records import success_rate
-from turnlab.stopwatch import Stopwatch, peak_gb
+from turnlab.runtime.stopwatch import Stopwatch, peak_gb
 from turnlab.store.files import write_lines
 from turnlab.store.jobs import COSTS, METRICS, REASONING
 from turnlab.training.state import State

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from torch import Tensor
 
+from turnlab.runtime.world import World
 from turnlab.types import Sample, TrainablePolicy
-from turnlab.world import World
 
 
 class Microbatch(NamedTuple):

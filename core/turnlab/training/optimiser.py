@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from turnlab.world import World
+from turnlab.runtime.world import World
 
 
 class Optimiser:

@@ -14,13 +14,13 @@ from torch.utils.data import SequentialSampler
 from transformers import get_linear_schedule_with_warmup
 from trl.trainer.sft_trainer import DataCollatorForLanguageModeling
 
+from turnlab.policies.chat.images import image_inputs
 from turnlab.policies.language import LanguagePolicy
 from turnlab.policies.sequences import TokenSequence
-from turnlab.policies.vision import image_inputs
+from turnlab.runtime.world import World
 from turnlab.training.checkpoints import Checkpoint
 from turnlab.training.config import SFTConfig
 from turnlab.types import rng_for
-from turnlab.world import World
 
 
 def train(

@@ -11,8 +11,8 @@ from torch import Tensor
 
 from turnlab.errors import InputError
 from turnlab.log import warn_in_report
-from turnlab.policies.forward import at_targets
 from turnlab.policies.language import LanguagePolicy
+from turnlab.policies.model.forward import at_targets
 from turnlab.policies.sequences import TokenSequence
 
 SAMPLED = 8  # sequences, on which the model is asked how it would end a reply

@@ -8,13 +8,13 @@ from pathlib import Path
 from turnlab.errors import InputError
 from turnlab.log import warn_in_report
 from turnlab.policies.language import LanguagePolicy
-from turnlab.policies.memory import short_of_memory
+from turnlab.policies.model.out_of_memory import short_of_memory
 from turnlab.policies.sequences import TokenSequence
+from turnlab.runtime.world import ALONE, World
 from turnlab.training.config import SFTConfig
 from turnlab.training.sft_trainer import train
 from turnlab.training.stop_token import choose_stop_token, flag_if_it_does_not_stop, flag_markers_out_of_reach
 from turnlab.types import Chat, is_learnt
-from turnlab.world import ALONE, World
 
 
 def warm_start(

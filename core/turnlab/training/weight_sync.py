@@ -10,10 +10,10 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from turnlab.stopwatch import Stopwatch
+from turnlab.runtime.stopwatch import Stopwatch
+from turnlab.runtime.world import World
 from turnlab.store.files import replacing
 from turnlab.types import TrainablePolicy
-from turnlab.world import World
 
 SHARED_MEMORY = Path("/dev/shm")
 PREFIX = f"turnlab-weights-{os.getuid()}-"

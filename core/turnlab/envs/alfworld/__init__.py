@@ -11,11 +11,11 @@ from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
+from turnlab.data.files import DataPath, read_text
 from turnlab.envs.base import SPLITS, ListedConfig
 from turnlab.errors import InputError, needs_extra, unknown
 from turnlab.settings import setting
 from turnlab.types import Env, Task
-from turnlab.userfiles import DataPath, read_text
 
 TYPES = {  # in the order of ALFWorld's numbers, each with its name there
     "place": "pick_and_place_simple",

@@ -11,9 +11,9 @@ from typing import Any
 
 import fast_downward
 
+from turnlab.data.files import read_text
 from turnlab.errors import InputError
 from turnlab.types import Task
-from turnlab.userfiles import read_text
 
 GOAL = re.compile(r'"(Your task is to: (?:[^"\\]|\\.)*)"')
 

@@ -6,7 +6,7 @@ import re
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from turnlab.calls import MalformedCall, Schema, function_schema, read_calls, tool_call
+from turnlab.tool_calls import MalformedCall, Schema, function_schema, read_calls, tool_call
 from turnlab.types import json_calls
 
 MOST = 10  # calls in a turn

@@ -16,7 +16,7 @@ from playwright.async_api import Browser, Error, Playwright, async_playwright
 
 from turnlab.envs.browser.window import Site, Window
 from turnlab.errors import InputError
-from turnlab.waiting import wait
+from turnlab.runtime.event_loop import wait
 
 EPISODES = 300  # in one window, which is then replaced before it has leaked much
 IDLE = 32  # windows kept for their pages, where tasks differ: loading one costs more than an episode

@@ -10,9 +10,9 @@ from typing import Any
 from turnlab.envs.base import ABILITIES, EnvConfig
 from turnlab.envs.browser import BrowserConfig
 from turnlab.errors import InputError, unknown
+from turnlab.runtime.event_loop import wait
 from turnlab.settings import setting
 from turnlab.types import Env, Task
-from turnlab.waiting import wait
 
 EXPERTS = Path(__file__).with_name("experts.js")
 OWN = {f"recall-cue-{lag}": f"recall-cue.html?lag={lag}" for lag in range(1, 8)}  # in pages/

@@ -4,7 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from turnlab.dom import from_tree
+from turnlab.data.dom import from_tree
 from turnlab.envs.browser import frameless
 from turnlab.envs.browser.calls import Call
 from turnlab.envs.browser.env import TURN, BrowserEnv

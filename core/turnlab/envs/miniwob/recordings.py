@@ -12,7 +12,7 @@ from itertools import pairwise, zip_longest
 from pathlib import Path
 from typing import Any
 
-from turnlab.dom import DOM, Move, Page, from_tree
+from turnlab.data.dom import DOM, Move, Page, from_tree
 from turnlab.envs.miniwob.fields import fields_of
 from turnlab.errors import InputError
 

@@ -11,14 +11,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from turnlab.data.files import DataPath
+from turnlab.data.tables import Unavailable, path_or_hub_name
 from turnlab.envs.base import ListedConfig
 from turnlab.envs.swe.instances import LEVELS, Instance, Instances, read_instances
 from turnlab.envs.swe.sandbox import Sandbox, apptainer, missing_bubblewrap
-from turnlab.envs.tables import Unavailable, path_or_hub_name
 from turnlab.errors import InputError, needs_extra, unknown
 from turnlab.settings import setting
 from turnlab.types import Env, Task
-from turnlab.userfiles import DataPath
 
 
 class Images(DataPath):

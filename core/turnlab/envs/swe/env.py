@@ -15,11 +15,11 @@ from functools import lru_cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from turnlab.calls import MalformedCall, read_calls
 from turnlab.envs.swe import expert, tools, trees
 from turnlab.envs.swe.grading import Targets, Workshop
 from turnlab.envs.swe.sandbox import GB, size_of
 from turnlab.errors import InputError
+from turnlab.tool_calls import MalformedCall, read_calls
 from turnlab.types import End, EnvFault, Observation, Step, Task
 
 if TYPE_CHECKING:

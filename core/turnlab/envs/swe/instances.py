@@ -9,10 +9,10 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
+from turnlab.data.files import DataPath, blaming
+from turnlab.data.tables import Unavailable, rows_by_split
 from turnlab.envs.swe import trees
-from turnlab.envs.tables import Unavailable, rows_by_split
 from turnlab.errors import InputError
-from turnlab.userfiles import DataPath, blaming
 
 NEEDED = ("problem_statement", "FAIL_TO_PASS")
 LEVELS = ("easy", "medium", "hard")

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from turnlab.calls import MalformedCall, Schema, function_schema, read_calls, tool_call
 from turnlab.envs.swe import trees
 from turnlab.envs.swe.sandbox import TESTBED, Sandbox
+from turnlab.tool_calls import MalformedCall, Schema, function_schema, read_calls, tool_call
 from turnlab.types import json_calls
 
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from turnlab.data.files import DataPath
 from turnlab.envs.base import ListedConfig
 from turnlab.envs.browser import BrowserConfig
 from turnlab.envs.web import hosts
@@ -17,7 +18,6 @@ from turnlab.envs.web.tasks import is_webarena, placeholders, read_tasks
 from turnlab.errors import InputError, unknown
 from turnlab.settings import setting
 from turnlab.types import Env, Task
-from turnlab.userfiles import DataPath
 
 BLOCKED = r"(?i)verify(ing)? (that )?you are (a )?human|are you a robot|unusual traffic|characters you see below"
 

@@ -8,6 +8,7 @@ from typing import Any
 
 from playwright.async_api import Error
 
+from turnlab.data.files import read_text
 from turnlab.envs.browser.env import BrowserEnv
 from turnlab.envs.browser.pool import GATE, pool
 from turnlab.envs.browser.window import Look, Site, Window
@@ -18,7 +19,6 @@ from turnlab.envs.web.tasks import PLACEHOLDER, filled
 from turnlab.envs.web.window import LiveWindow, Rules
 from turnlab.errors import InputError
 from turnlab.types import End, EnvFault, Observation, Step, Task
-from turnlab.userfiles import read_text
 
 SHORT = 1000  # characters. A longer page may speak of robots without being a block
 MISWRITTEN = re.compile(r"SyntaxError: .*|TypeError: .* is not a function.*")

@@ -7,10 +7,10 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
+from turnlab.data.files import blaming, json_records
 from turnlab.envs.web import checks, hosts
 from turnlab.errors import InputError
 from turnlab.types import Task
-from turnlab.userfiles import blaming, json_records
 
 GOALS = ("goal", "intent", "ques", "confirmed_task")
 URLS = ("url", "start_url", "web", "website")

@@ -7,7 +7,7 @@ import transformers
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 from transformers import LlamaConfig, LlamaForCausalLM, PreTrainedTokenizerFast
 
-from turnlab.policies.vision import Vision
+from turnlab.policies.chat.images import Vision
 from turnlab.recipes.tiny.config import CONTEXT, small_llama
 
 MARKERS = ["<|pad|>", "<|end|>", "<|system|>", "<|user|>", "<|assistant|>"]

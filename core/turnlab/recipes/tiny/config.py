@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from turnlab.policies.shapes import Shape
+from turnlab.policies.model.shapes import Shape
 from turnlab.settings import setting
 
 TINY_VISION_TASKS = ("click-test", "click-dialog", "recall-cue-1", "recall-cue-3")

@@ -12,10 +12,10 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from turnlab.data.files import read_text
 from turnlab.envs.alfworld import FETCH, GAME, ALFWorldConfig
 from turnlab.errors import InputError
 from turnlab.types import End, Observation, Step, Task, rng_for
-from turnlab.userfiles import read_text
 
 GOALS = ("put a {} in {}.", "put some {} on {}.")
 # No errand needs these. Careless play uses them, so that a warm start on other task types meets familiar commands.

@@ -13,8 +13,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy, linear
 
-from turnlab.policies.forward import at_targets
 from turnlab.policies.language import LanguagePolicy
+from turnlab.policies.model.forward import at_targets
 from turnlab.policies.sequences import TokenSequence
 
 RECALL_WEIGHT = 0.1

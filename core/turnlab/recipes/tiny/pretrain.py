@@ -12,15 +12,15 @@ from typing import Any
 
 import torch
 
-from turnlab.calls import describe_tools
 from turnlab.errors import InputError
-from turnlab.policies import ContextConfig, PolicyConfig
+from turnlab.policies.config import ContextConfig, PolicyConfig
 from turnlab.policies.language import LanguagePolicy
 from turnlab.policies.sequences import TokenSequence
 from turnlab.recipes.tiny.blank import new_model, new_tokenizer, new_vision_model
 from turnlab.recipes.tiny.config import PretrainConfig
 from turnlab.recipes.tiny.muon import Muon
 from turnlab.recipes.tiny.novice import NoviceLoss
+from turnlab.tool_calls import describe_tools
 from turnlab.types import Chat, rng_for
 
 WARM_UP = 0.03  # of a phase's updates

@@ -9,9 +9,9 @@ from torch import Tensor
 from turnlab.algorithms.advantages import flattened
 from turnlab.recipes.webrl.by_turn import PhaseConfig
 from turnlab.recipes.webrl.replay import Replay
+from turnlab.runtime.world import ALONE, World
 from turnlab.training.learner import Learner, Metrics, updating
 from turnlab.types import Episode, Group, Sample, TrainablePolicy
-from turnlab.world import ALONE, World
 
 
 class PhaseLearner(Learner):

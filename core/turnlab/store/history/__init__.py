@@ -1,1 +1,1 @@
-"""All that turnlab remembers of its earlier releases. No other module knows that there were any."""
+"""What turnlab remembers of its earlier releases: their format, and the corrections since."""

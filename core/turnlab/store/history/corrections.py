@@ -10,8 +10,6 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from turnlab.store.jobs import METRICS, Job
-
 
 @dataclass
 class StageFacts:
@@ -21,7 +19,7 @@ class StageFacts:
     sections: Mapping[str, Any]  # the configs that it reads
     base_model: str  # the folder of the weights that its run started from, or the name of a shipped model
     has_former_defaults: bool  # it was planned by `former_settings`, and today's defaults would give another stage
-    job: Job | None  # None for a stage that has yet to run
+    metrics: Path | None  # its file of them; None for a stage that has yet to run
     learnt_held_out: Callable[[], bool]
 
     def setting(self, key: str) -> Any:
@@ -54,9 +52,8 @@ def _model_files_have(folder: str, pattern: str) -> bool:
 def _had_faults(stage: StageFacts) -> bool:
     if stage.kind != "rl" or stage.setting("env.name") in ("textworld", "corridor", "ladder"):
         return False
-    if not stage.job:
+    if not (path := stage.metrics):
         return True
-    path = stage.job.path / METRICS
     return path.exists() and bool(re.search(rb'"end_env_fault": [0.]*[1-9]', path.read_bytes()))
 
 

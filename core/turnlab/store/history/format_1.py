@@ -13,11 +13,11 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
-from turnlab import usercode
-from turnlab.dependencies import Dependency, code_version, digest
+from turnlab.data.files import file_digest
+from turnlab.plugins import usercode
+from turnlab.plugins.dependencies import Dependency, code_version, digest
 from turnlab.settings import defaults_of
 from turnlab.store.origin import Origin
-from turnlab.userfiles import file_digest
 
 BEGUN = "begun.json"  # had the provenance of a stage that was under way
 _BROWSER = "observe syntax instructions grid pages"

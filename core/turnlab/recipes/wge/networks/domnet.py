@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from turnlab.dom import NEAR, Leaf, Move, Page, plain
+from turnlab.data.dom import NEAR, Leaf, Move, Page, plain
 from turnlab.recipes.wge.networks.base import Message, Network
 from turnlab.types import Action
 

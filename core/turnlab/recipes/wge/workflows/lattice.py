@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from itertools import zip_longest
 from typing import NamedTuple
 
-from turnlab.dom import Move, Page
+from turnlab.data.dom import Move, Page
 from turnlab.recipes.wge.workflows.steps import WorkflowStep, steps_with
 from turnlab.types import Chat, replies
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from turnlab.dom import Page
+from turnlab.data.dom import Page
 from turnlab.recipes.wge.workflows.lattice import Lattice, Node
 from turnlab.types import Action, Chat, End, Episode, Rollout
 

@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from turnlab.dom import Move, Page, plain
+from turnlab.data.dom import Move, Page, plain
 
 ANY = "*"
 PHRASE = 3  # words

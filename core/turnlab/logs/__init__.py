@@ -1,0 +1,1 @@
+"""Reads the files of other trainers, for `compare`. `turnlab.logs.scores` is the way in."""

@@ -1,0 +1,1 @@
+"""Turns a conversation into token ids under a model's chat template, and a reply back into an action."""

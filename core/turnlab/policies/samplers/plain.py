@@ -1,0 +1,134 @@
+"""How tokens are drawn, and the plain sampler that works for any model."""
+
+import random
+from collections.abc import Hashable, Sequence
+from typing import Any, Protocol
+
+import torch
+from torch import Tensor
+from transformers import GenerationConfig
+
+from turnlab.errors import InputError
+from turnlab.policies.chat.images import image_inputs
+from turnlab.policies.chat.stopping import StopText
+from turnlab.policies.model.forward import padded
+from turnlab.policies.model.network import computing
+
+GROSS_MISMATCH = 0.2  # nats a token, at a temperature of 1
+
+
+def choose(logits: Tensor, temperature: float, points: Sequence[float]) -> tuple[Tensor, Tensor]:
+    """The token at which each row's cumulative probability passes its point, and its log-probability: both [rows].
+
+    All of it stays on the device, since the probabilities of one step can be a hundred megabytes.
+    """
+    logprobs = (logits / (temperature or 1.0)).log_softmax(-1)
+    if temperature:
+        probabilities = logprobs.exp().cpu() if logits.is_mps else logprobs.exp()  # MPS has no float64
+        cumulative = probabilities.cumsum(-1, dtype=torch.float64)
+        reached = cumulative.new_tensor(points)[:, None] * cumulative[:, -1:]
+        chosen = torch.searchsorted(cumulative, reached, right=True).clamp(max=logits.shape[1] - 1).to(logits.device)
+    else:
+        chosen = logprobs.argmax(-1, keepdim=True)
+    return chosen[:, 0], logprobs.gather(1, chosen)[:, 0]
+
+
+def require_same_policy(gap: float, temperature: float) -> None:
+    """Fail if a sampler's log-probabilities are further from the trainer's, on average, than rounding explains."""
+    limit = GROSS_MISMATCH / min(temperature, 1)  # a low temperature magnifies the rounding too
+    if gap > limit:
+        raise InputError(
+            f"the sampler is not running the trainer's model: their log-probabilities differ by {gap:.2g} a token, "
+            f"and rounding explains at most {limit:.2g}. Use sampler=transformers, or policy.dtype=float32."
+        )
+
+
+class Replies:
+    """A batch of replies being drawn, each from its own generator. There is no top-k or top-p to bias the ratio."""
+
+    def __init__(
+        self,
+        rngs: Sequence[random.Random],
+        limits: list[int],
+        stops: set[int],
+        temperature: float,
+        stop_text: StopText | None = None,
+    ) -> None:
+        self.rngs, self.limits, self.stops, self.temperature = rngs, limits, stops, temperature
+        self.stop_text = stop_text  # one that may take several tokens
+        self.tokens: list[list[int]] = [[] for _ in rngs]
+        self.logprobs: list[list[float]] = [[] for _ in rngs]
+        self.open = list(range(len(rngs)))
+
+    def draw(self, logits: Tensor) -> list[int]:
+        """Extend each open reply from its row of `logits`, [open, vocabulary]. Returns the last token of all."""
+        points = [self.rngs[row].random() for row in self.open] if self.temperature else []
+        chosen, scores = choose(logits, self.temperature, points)
+        for row, token, score in zip(self.open, chosen.tolist(), scores.tolist(), strict=True):
+            self.tokens[row].append(token)
+            self.logprobs[row].append(score)
+        self.open = [
+            row
+            for row in self.open
+            if self.tokens[row][-1] not in self.stops and len(self.tokens[row]) < self.limits[row]
+        ]
+        if self.stop_text:
+            self.open = [row for row in self.open if not self.stop_text.ends(self.tokens[row])]
+        return [tokens[-1] for tokens in self.tokens]
+
+    def take(self, row: int, tokens: list[int], logprobs: list[float]) -> None:
+        """A reply that was drawn elsewhere. It is cut where `draw` would have ended it."""
+        for token, score in zip(tokens, logprobs, strict=True):
+            self.tokens[row].append(token)
+            self.logprobs[row].append(score)
+            if token in self.stops or (self.stop_text and self.stop_text.ends(self.tokens[row])):
+                break
+
+
+class Sampler(Protocol):
+    def sample(
+        self,
+        keys: Sequence[Hashable],
+        contexts: list[list[int]],
+        replies: Replies,
+        images: Sequence[Sequence[str]] = (),
+    ) -> None:
+        """Fill in a reply after each context. A key is the same for all the turns of an episode."""
+
+    def release(self) -> None:
+        """Drop whatever was kept by key: those episodes are over."""
+
+
+class PlainSampler:
+    """Reads each context afresh, through `generate` and the model's own kind of cache."""
+
+    def __init__(self, model: Any) -> None:
+        self.model = model
+
+    def sample(
+        self,
+        keys: Sequence[Hashable],
+        contexts: list[list[int]],
+        replies: Replies,
+        images: Sequence[Sequence[str]] = (),
+    ) -> None:
+        def force(_: Tensor, logits: Tensor) -> Tensor:
+            tokens = replies.draw(logits[replies.open].float())
+            return torch.zeros_like(logits).scatter_(1, torch.tensor(tokens, device=logits.device)[:, None], 1.0)
+
+        def finished(ids: Tensor, *_: Any, **__: Any) -> Tensor:
+            return torch.full((len(ids),), not replies.open, device=ids.device)
+
+        ids = padded([context[::-1] for context in contexts], self.model.device).flip(1)
+        mask = padded([[1] * len(context) for context in contexts], self.model.device).flip(1)
+        inputs = {"attention_mask": mask, **image_inputs(self.model, ids, images)}
+        published = self.model.generation_config  # its repetition penalty and the like would change the logits
+        self.model.generation_config = GenerationConfig(max_new_tokens=max(replies.limits), pad_token_id=0)
+        try:
+            with computing(self.model):
+                self.model.generate(ids, **inputs, logits_processor=[force], stopping_criteria=[finished])
+        finally:
+            self.model.generation_config = published
+
+    def release(self) -> None:
+        pass

@@ -1,0 +1,138 @@
+"""Tables and figures as LaTeX, in plain ASCII where the text allows. A user's words stay words."""
+
+import re
+import unicodedata
+
+from turnlab.report import maths
+from turnlab.report.page import Table
+
+ROWS = 40  # in one float, which cannot break across pages
+LINE = 105  # characters across two columns
+FLOATS = 12  # LaTeX holds only so many back
+_SHRUNK = r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}"  # only where the text is narrower
+_SIGNS = {"±": "pm", "×": "times", "†": "dagger", "≤": "leq", "≥": "geq", "→": "rightarrow", "λ": "lambda"}
+_WRITTEN = (
+    {character: f"\\{character}" for character in "&%$#_{}"}
+    | {sign: f"$\\{name}$" for sign, name in _SIGNS.items()}
+    | {
+        sign: f"\\text{name}{{}}"
+        for sign, name in zip(
+            "\\~^<>|", ("backslash", "asciitilde", "asciicircum", "less", "greater", "bar"), strict=True
+        )
+    }
+    | {letter: f"\\{name}{{}}" for letter, name in zip("ßøØæÆłŁ", ("ss", "o", "O", "ae", "AE", "l", "L"), strict=True)}
+    | {"[": "{[}", "*": "{*}"}  # at the start of a row, `\\` would read these two as its own argument
+    | {"−": "$-$", "\u2013": "--", "\u2014": "---", "\u2018": "`", "\u2019": "'", "“": "``", "”": "''", '"': "''"}
+)
+_ACCENTS = dict(
+    zip("\u0300\u0301\u0302\u0303\u0304\u0306\u0307\u0308\u030a\u030b\u030c\u0327", "`'^~=u.\"rHvc", strict=True)
+)
+_GREEK = re.compile(
+    r"GREEK (?:SMALL LETTER (?!OMICRON)(\w+)|CAPITAL LETTER (GAMMA|DELTA|THETA|XI|PI|SIGMA|PHI|PSI|OMEGA))"
+)
+
+
+def _character(character: str) -> str:
+    if character in _WRITTEN or (character.isascii() and character.isprintable()):
+        return _WRITTEN.get(character, character)
+    if not character.isprintable():
+        return " "
+    base, *marks = list(unicodedata.normalize("NFD", character))
+    if base.isascii() and base.isalpha() and len(marks) == 1 and marks[0] in _ACCENTS:
+        return f"\\{_ACCENTS[marks[0]]}{{{base}}}"
+    if "Α" <= character <= "ω" and (greek := _GREEK.fullmatch(unicodedata.name(character, ""))):  # noqa: RUF001
+        return f"$\\{greek[1].lower() if greek[1] else greek[2].capitalize()}$"
+    # pdfLaTeX would stop at it, so it gets the code point; XeLaTeX and LuaLaTeX get the character.
+    return f"{{\\ifx\\Umathcode\\undefined (U+{ord(character):04X})\\allowbreak\\else {character}\\fi}}"
+
+
+def escape(text: str) -> str:
+    return maths.converted(text, _escaped)
+
+
+def _escaped(text: str) -> str:
+    quoted = re.sub(r"(?<!\w)'(?=\S)", "`", text)
+    return re.sub(r"(?<![\w)-])-(?=\d)", "$-$", "".join(map(_character, unicodedata.normalize("NFC", quoted))))
+
+
+def _width(cell: str) -> int:
+    """In characters. The signs of the seeds' own values add up, and each is wider than a letter."""
+    return len(cell) + (cell.count("+") + cell.count("-") if cell.endswith("]") else 0)
+
+
+def _columns(table: Table) -> list[str]:
+    """Long text wraps, in the room that the other columns leave. Each keeps enough for its longest word."""
+    kinds = ["l" if index < table.text_columns else "r" for index in range(len(table.header))]
+    cells = list(zip(table.header, *table.rows, strict=True))
+    full = [min(100, max(map(_width, column))) for column in cells]
+    least = [
+        min(30, max(len(word) for cell in column for word in cell.split(" "))) if kind == "l" and width > 20 else width
+        for kind, width, column in zip(kinds, full, cells, strict=True)
+    ]
+    spare, wanted = max(0, LINE - sum(least) - 2 * len(cells)), sum(full) - sum(least)
+    # Beside the seeds' values, a share of a narrow line would hold no word. So such a table shrinks instead.
+    crowded = any(kind == "r" and cell.endswith("]") for kind, own in zip(kinds, cells, strict=True) for cell in own)
+    scale, unit = (6.75, "in") if crowded else (1, r"\linewidth")
+    return [
+        f"p{{{scale * (low + 1 + spare * (high - low) / wanted) / (LINE + 5):.2f}{unit}}}"
+        if low < high and wanted > spare
+        else kind
+        for kind, low, high in zip(kinds, least, full, strict=True)
+    ]
+
+
+def _row(cells: list[str], columns: list[str]) -> str:
+    """\\raggedright takes `\\\\` for itself, so a row that ends in it needs the long form."""
+    written = (r"\raggedright " * (kind[0] == "p") + escape(cell) for cell, kind in zip(cells, columns, strict=True))
+    return " & ".join(written) + (r" \tabularnewline" if columns[-1][0] == "p" else r" \\")
+
+
+def _label(*parts: object) -> str:
+    return rf"\label{{{re.sub(r'[^A-Za-z0-9:.]+', '-', ':'.join(map(str, parts)))}}}"
+
+
+def tables(made: list[Table], name: str) -> str:
+    floats = []
+    for number, table in enumerate(made, 1):
+        size, columns = ROWS // 4 if table.prose else ROWS, _columns(table)
+        header, *rows = (_row(row, columns) for row in [table.header, *table.rows])
+        for start in range(0, len(rows), size):
+            caption = escape(table.caption) + " Continued." * bool(start)
+            lines = [
+                r"\begin{table*}",
+                r"\centering\footnotesize\setlength{\tabcolsep}{4pt}",
+                rf"\caption{{{caption}}}" + ("" if start else _label("tab", name, number)),
+            ]
+            lines += [
+                _SHRUNK + "{%",
+                rf"\begin{{tabular}}{{{''.join(columns)}}}",
+                r"\toprule",
+                header,
+                r"\midrule",
+                *rows[start : start + size],
+            ]
+            floats.append([*lines, r"\bottomrule", r"\end{tabular}}", r"\end{table*}"])
+    return _file("booktabs,graphicx", floats)
+
+
+def figures(captions: dict[str, str], study: str) -> str:
+    floats = []
+    for name, caption in captions.items():
+        body = rf"\includegraphics[width=\linewidth]{{{name}.pdf}}", rf"\caption{{{escape(caption)}}}"
+        floats.append([r"\begin{figure*}", r"\centering", *body, _label("fig", study, name), r"\end{figure*}"])
+    return "% \\graphicspath must name this folder.\n" + _file("graphicx", floats)
+
+
+def comments(warnings: list[str]) -> str:
+    """Each on one line, since a line's end would end the comment. They are for whoever opens the file."""
+    lines = ("".join(each if each.isprintable() else " " for each in maths.converted(warning)) for warning in warnings)
+    return "".join(f"% Warning: {line}\n" for line in lines)
+
+
+def _file(package: str, floats: list[list[str]]) -> str:
+    if re.search(r"\\(mathbb|mathfrak|text|boldsymbol|operatorname|[dt]frac|binom)\b", "".join(map("".join, floats))):
+        package += ",amsmath,amssymb"
+    lines = [rf"% Needs \usepackage{{{package}}}."]
+    for number, own in enumerate(floats, 1):
+        lines += own + [r"\clearpage"] * (number % FLOATS == 0)
+    return "\n".join(lines) + "\n"

@@ -1,0 +1,136 @@
+"""A study's results for Python: the report's tables as data frames, and the way to each run's turns and weights."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import pandas as pd
+
+from turnlab.analysis import frames
+from turnlab.analysis.comparisons import without_seeds
+from turnlab.errors import InputError, unknown
+from turnlab.store.jobs import Job
+from turnlab.store.results import SCORED, RunResult, StudyResults
+from turnlab.store.rollouts import TRAIN, episodes_of
+
+if TYPE_CHECKING:
+    from turnlab.report.build import Report
+
+TURN_COLUMNS = ["split", "update", "task", "episode", "turn", "observation", "action", "reward", "advantage"]
+TURN_COLUMNS += ["group", "end", "reasoning"]
+
+
+class Results:
+    """What `turnlab.run` and `turnlab.load` return. Each table has the columns of the report's CSV file of its name."""
+
+    def __init__(self, stored: StudyResults, folder: Path) -> None:
+        self._stored, self._folder = stored, folder
+
+    @property
+    def folder(self) -> Path:
+        """Of the report, with its page and figures. `turnlab.load` takes it."""
+        return self._folder
+
+    @cached_property
+    def answer(self) -> pd.DataFrame:
+        """A row for each primary comparison."""
+        return without_seeds(self._report.data["answer"])
+
+    @cached_property
+    def runs(self) -> pd.DataFrame:
+        """A row for each run and test set."""
+        return self._report.data["runs"]
+
+    @cached_property
+    def curves(self) -> pd.DataFrame:
+        """A row for each run and update."""
+        return frames.curves(self._stored).astype({"update": int, "episodes": int})
+
+    @cached_property
+    def summary(self) -> pd.DataFrame:
+        """A row for each arm and test set, over seeds."""
+        return without_seeds(self._report.data["summary"])
+
+    @cached_property
+    def comparisons(self) -> pd.DataFrame:
+        """A row for each arm against its baseline, on each test set. These are exploratory."""
+        return without_seeds(frames.comparisons(self._stored))
+
+    @cached_property
+    def warnings(self) -> pd.DataFrame:
+        """A row for each reason to doubt the other tables."""
+        return self._report.data["warnings"]
+
+    def turns(self, run_id: str) -> pd.DataFrame:
+        """A row for each stored turn of a run: the sample of its training episodes, and all of its test episodes."""
+        run, job = self._find(run_id, "turns")
+        if not run.evaluations:
+            raise InputError("this report does not say where its episodes are. Write it again with `turnlab report`.")
+        stages = {name: [Job(job.path.with_name(stage)) for stage in pair] for name, pair in run.evaluations.items()}
+        tests = {name: (before, after) for name, (before, after) in stages.items()}
+        splits = [episodes_of(job, {}, TRAIN), *(episodes_of(job, tests, name) for name in tests)]
+        rows = [
+            {"split": episode.split, "update": episode.update, "task": episode.task, "episode": episode.number}
+            | {"turn": number, "observation": turn.observation, "action": turn.action, "reward": turn.reward}
+            | {"advantage": turn.advantage, "group": episode.group, "end": episode.end, "reasoning": turn.reasoning}
+            for episodes in splits
+            for episode in sorted(episodes, key=lambda episode: episode.update)
+            for number, turn in enumerate(episode.turns)
+        ]
+        return pd.DataFrame(rows, columns=TURN_COLUMNS).astype({"reward": float, "advantage": float})
+
+    def model(self, run_id: str, update: int | None = None) -> Path:
+        """The folder of a run's weights: its last, or those of an update that it kept. Under LoRA, the adapter."""
+        run, job = self._find(run_id, "model")
+        if not job.done:
+            raise InputError(f"{run_id} has not finished, so it has no weights: it is {run.status}.")
+        if not job.available:
+            raise InputError(
+                f"the weights of {run_id} are gone, as after keep=none or a purge: {job.loss()}. "
+                f"To train them again, delete {job.path} and run the study."
+            )
+        last, kept = job.last_update(), list(map(int, job.result().get("kept", {})))
+        if update is not None and update not in (last, *kept):
+            others = f", and of {', '.join(map(str, kept))}" if kept else ""
+            raise InputError(
+                f"{run_id} has kept only the weights of its last update, {last}{others}, and not of {update!r}. "
+                "train.save_every and train.save_best keep more."
+            )
+        return job.weights(last if update is None else int(update))
+
+    def _find(self, run_id: str, method: str) -> tuple[RunResult, Job]:
+        runs = {run.run_id: run for run in self._stored.runs}
+        if not isinstance(run_id, str):
+            raise InputError(f"{method}() takes one run_id, such as runs.run_id[0], and not a {type(run_id).__name__}.")
+        if run_id not in runs:
+            raise InputError(f"{unknown('run', run_id, runs)} The ids are in the column run_id of `runs`.")
+        # A report's folder is OUT/reports/STUDY/SCALE.
+        job = Job(self._folder.parent.parent.parent / "results" / "runs" / run_id)
+        if not job.path.exists() and runs[run_id].status in SCORED:
+            raise InputError(f"{run_id} is not in {job.path.parent}, the store that this report's place points to.")
+        # Arms that differ only in how they are scored share a run. Each of their evaluations is named for its arm.
+        sharing = [run for run in self._stored.runs if run.run_id == run_id]
+        evaluations = dict(sharing[0].evaluations)
+        for run in sharing[1:]:
+            own = run.evaluations.items()
+            evaluations |= {f"{name} ({run.arm})": pair for name, pair in own if pair not in evaluations.values()}
+        return replace(sharing[0], evaluations=evaluations), job
+
+    @cached_property
+    def _report(self) -> Report:
+        from turnlab.report.build import Report
+
+        return Report(self._stored)
+
+    def __repr__(self) -> str:
+        from turnlab.report.formats import as_text
+
+        return as_text(self._report.page())
+
+    def _repr_html_(self) -> str:
+        from turnlab.report.formats import for_notebook
+
+        return for_notebook(self._report.page())

@@ -1,0 +1,1 @@
+"""What every running stage shares: its processes, its event loop and its stopwatch."""

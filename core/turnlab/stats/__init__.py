@@ -1,0 +1,1 @@
+"""Estimates, tests and the sequential rule. Each function takes numbers and returns numbers."""

@@ -1,0 +1,78 @@
+"""A study file's `primary` entry: the few comparisons that answer its question."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+from typing import Any
+
+from turnlab.analysis.primaries import ARM, Cell, matched_pairs, name_of
+from turnlab.config.run import RunConfig
+from turnlab.errors import InputError, unknown
+from turnlab.store.metrics import better_of, is_of_test_tasks, is_speed
+from turnlab.store.results import Presentation, Primary
+from turnlab.study.definition.entries import Levels, label, mapping
+from turnlab.study.definition.report import Names, read_metric
+
+ENTRIES = ("arm", "against", "metric", "test_set", "better")
+EXAMPLE = "`- {arm: dense, against: sparse}`"
+
+
+def read_primaries(value: Any, names: Names, report: Presentation, threshold: float | None) -> list[Primary]:
+    """Check the entry. Its arms and its default test set are filled in by `settle`, once the overrides are known."""
+    if value is not None and not (isinstance(value, list) and value):
+        raise InputError(f"primary is a list of comparisons, such as {EXAMPLE}, not {value!r}.")
+    found = [_read_primary(each, names, report) for each in value or []]
+    for index, each in enumerate(found):
+        if each in found[:index] or replace(each, arm=each.against, against=each.arm) in found[:index]:
+            raise InputError(f"primary has {name_of(each.arm)} against {name_of(each.against)} twice.")
+    if not threshold and "to_threshold" in (report.metric, *(each.metric for each in found)):
+        raise InputError("the metric to_threshold needs the validation success to reach, such as `threshold: 0.75`.")
+    return found
+
+
+def _read_primary(value: Any, names: Names, report: Presentation) -> Primary:
+    entry = {name: v for name, v in mapping(value, "an entry of primary", ENTRIES).items() if v not in (None, {})}
+    if not {"arm", "against"} <= entry.keys():
+        raise InputError(f"each entry of primary needs `arm` and `against`, as in {EXAMPLE}.")
+    arm, against = (names.selector(entry[side], "primary") for side in ("arm", "against"))
+    if arm == against:
+        raise InputError(f"primary compares {name_of(arm)} with itself.")
+    metric = read_metric(entry.get("metric", report.metric), "primary")
+    better = entry.get("better", report.better if metric == report.metric else better_of(metric))
+    if better not in ("higher", "lower"):
+        raise InputError(f"in primary, say which {metric} is better: `better: higher` or `better: lower`.")
+    test_set = label(entry["test_set"]) if "test_set" in entry else ""
+    if test_set and test_set not in names.test_sets:
+        raise InputError(f"in primary: {unknown('test set', test_set, dict.fromkeys(names.test_sets))}")
+    if test_set and not is_of_test_tasks(metric):
+        raise InputError(f"in primary: {metric} is not measured on a test set, so it takes no test_set.")
+    return Primary(arm, against, [], metric, test_set, better)
+
+
+def settle(written: Sequence[Primary], arms: dict[str, Cell], test_sets: Sequence[str]) -> list[Primary]:
+    """Fill in the arms and test set of each. One is passed over if this scale, or an override, leaves it without."""
+    found: dict[Any, Primary] = {}
+    for each in written:
+        each = replace(each, pairs=matched_pairs(each.arm, each.against, arms), test_set=each.test_set or test_sets[0])
+        if each.pairs and each.test_set in test_sets:
+            found.setdefault((frozenset(each.pairs), each.metric, each.test_set), each)  # overrides can make two one
+    return list(found.values())
+
+
+def require_arms(written: Sequence[Primary], arms: dict[str, Cell], factors: Levels, extras: Collection[str]) -> None:
+    """Refuse a primary that names only what this scale has, and that still compares nothing."""
+    levels = {**factors, ARM: extras}
+    for each in written:
+        is_here = all(level in levels.get(factor, ()) for factor, level in (*each.arm.items(), *each.against.items()))
+        pairs, said = (
+            matched_pairs(each.arm, each.against, arms),
+            f"{name_of(each.arm)} against {name_of(each.against)}",
+        )
+        if is_here and not pairs:
+            raise InputError(f"the primary {said} has no arms to pair.")
+        if on_both := {a for a, _ in pairs} & {b for _, b in pairs}:
+            raise InputError(f"the primary {said} has {min(on_both)} on both sides. Name one factor in both.")
+
+
+def can_measure(metric: str, config: RunConfig) -> bool:
+    """Learning speed takes a validation curve."""
+    return not is_speed(metric) or bool(config.train.validation_tasks and config.train.updates)

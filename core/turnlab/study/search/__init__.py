@@ -1,0 +1,1 @@
+"""Tunes a study's settings with Optuna."""

@@ -1,0 +1,223 @@
+"""Packs a study into one archive, from which someone else can redraw its report and run it again."""
+
+import json
+import shlex
+import tempfile
+import zipfile
+from collections.abc import Iterator
+from dataclasses import replace
+from importlib import metadata
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+import yaml
+
+from turnlab.errors import InputError, listed, unknown
+from turnlab.log import warn
+from turnlab.plugins import usercode
+from turnlab.redaction import Secrets, hidden, secrets_in
+from turnlab.store import FORMAT
+from turnlab.store.files import replacing
+from turnlab.store.results import SCORED, StudyResults
+from turnlab.study.privacy import LocalPaths, secret_line
+from turnlab.study.request import writable
+from turnlab.study.study import Study
+from turnlab.tools.bundle_files import Belongings, files_read
+
+BUNDLE_OPTIONS = ("to", "include", "leave_out", "checked")
+EPISODES = "episodes"  # in `include`, beside the names of files
+NOT_PACKED = "its text is not in this bundle, since it may quote an episode."
+CONTENTS = "bundle.json"
+SCREENSHOT = "iVBORw0KGg"  # how a PNG file begins, in base64
+README = """# A study made with turnlab
+
+`report/index.html` has its question and results. Install turnlab ({version}) and, for the same weights bit for bit,
+the libraries that it ran with: `pip install -r requirements.txt`. `bundle.json` names the hardware.
+
+To redraw the report, which runs none of the author's code:
+
+    turnlab report from=report/results.json
+
+To run the study again, and be told whether each run came out the same.
+This does run the code in `study/`, so read that first:
+
+    cd study
+    {command}
+"""
+
+
+def write_bundle(study: Study) -> Path:
+    study.placement.require_current(study.accept_command)  # or else its files would not repeat its results
+    request, results = study.request, study.manifest.results()
+    if not any(run.status in SCORED for run in results.runs):
+        raise InputError(f"{request.store} holds no finished run of this study, scale and overrides. Run it first.")
+    if unfinished := sum(run.status not in SCORED for run in results.runs):
+        warn(f"{unfinished} of {len(results.runs)} runs have not finished, and the bundle has no result for them.")
+    target = _target(study)
+    origins = study.manifest.origins().values()
+    belongings = Belongings(study.file, study.design, study.command, files_read(origins, study.present))
+    folders = [belongings.top, Path.cwd(), request.out, *filter(None, [request.scratch]), *usercode.found.values()]
+    paths = LocalPaths([*folders, *(path.parent for path in belongings.named)])
+
+    files, left_out = _users_files(study, belongings, paths)
+    words = hidden(typed := list(belongings.command()), results.secrets)
+    has_secret = words != typed
+    if threads := {origin["hardware"]["threads"] for origin in results.provenance if origin} - {None, 1}:
+        words.append(f"launcher.threads={max(threads)}")  # which sets the order of sums
+    command = shlex.join([*words, "same_as=../report/results.json"])
+    if python_path := belongings.python_path():
+        command = f"PYTHONPATH={shlex.quote(':'.join(python_path))} {command}"
+
+    results.command = shlex.join(words)
+    place = belongings.study_place
+    results.sources |= {"command": results.command, "name": str(place), "text": files[place].decode()}
+    commits = {origin["commit"][:12] + origin["commit"][40:] for origin in results.provenance if origin.get("commit")}
+    version = ", ".join([f"version {metadata.version('turnlab')}", *(f"commit {commit}" for commit in sorted(commits))])
+    readme = README.format(version=version, command=command.replace("\n", "\n    "))
+    if has_secret:
+        readme += "\nWhere that says SECRET, give a value of your own.\n"
+    if left_out:
+        lines = (f"    {name}".replace("\n", " ") for name in left_out)
+        readme += "\n".join(["\nThese files are not here, and must first be put under `study/`:\n", *lines, ""])
+    contents = {"format": FORMAT, "command": command, "provenance": results.provenance, "left_out": left_out}
+
+    archive = {"README.md": readme, CONTENTS: json.dumps(contents, indent=1) + "\n"}
+    archive["requirements.txt"] = "".join(f"{line}\n" for line in _requirements(results, files))
+    members = {name: text.encode() for name, text in archive.items()}
+    members |= {f"study/{place}": data for place, data in files.items()}
+    if EPISODES not in request.options.get("include", "").split(","):
+        _drop_episodes(results)
+    members |= _report(results, paths)
+    with replacing(target) as scratch, zipfile.ZipFile(scratch, "w") as packed:
+        for name, data in members.items():
+            entry = zipfile.ZipInfo(f"{target.stem}/{name}")  # with no date or owner
+            entry.external_attr = 0o100644 << 16  # a plain file, which anyone may read and none can run
+            packed.writestr(entry, data, zipfile.ZIP_DEFLATED)
+    if left_out:
+        warn(f"the study also reads {listed(left_out)}. To pack a file or a folder, name it in include=.")
+    return target
+
+
+def _target(study: Study) -> Path:
+    default = study.request.out / f"{study.file.name}-{study.folder.name}.zip"
+    target = Path(study.request.options.get("to", default)).expanduser().absolute()
+    if target.suffix != ".zip":
+        raise InputError(f"to= names the archive, which is a .zip file, not '{target.name}'.")
+    writable("to", str(target.parent))
+    if target.exists() and not _is_bundle(target):
+        raise InputError(f"{target} exists, and is no bundle. Move it, or set to=.")
+    return target
+
+
+def _is_bundle(path: Path) -> bool:
+    if not zipfile.is_zipfile(path):
+        return False
+    with zipfile.ZipFile(path) as archive:
+        return any(name.endswith(f"/{CONTENTS}") for name in archive.namelist())
+
+
+def _users_files(
+    study: Study, belongings: Belongings, paths: LocalPaths
+) -> tuple[dict[PurePosixPath, bytes], list[str]]:
+    """Return the contents of the files that are packed, by their places; and the places of those that are not."""
+    options, secrets, study_file = study.request.options, study.plan.secrets, study.file.path
+    wanted, unwanted = (_chosen(options, key, belongings.files) for key in ("include", "leave_out"))
+    checked = _chosen(options, "checked", [study_file, *belongings.files])
+    text = belongings.study_text()
+    if study_file not in checked:
+        _require_public_study(text, study, belongings, paths)
+        text = paths.shortened_in_study(text, study.design)
+    files, left_out = {belongings.study_place: text.encode()}, []
+    for path in belongings.files:
+        place = belongings.place(path)
+        if path in wanted and not place:
+            raise InputError(f"include: the code reads {path} from outside the project, so it cannot be packed.")
+        if place and path in (belongings.code | wanted) - unwanted:
+            files[place] = path.read_bytes()
+            if path not in checked:
+                _require_public(path, files[place], secrets, paths)
+        else:
+            left_out.append(str(place or path.name))
+    return files, left_out
+
+
+def _chosen(options: dict[str, str], key: str, files: list[Path]) -> set[Path]:
+    """Return the files that a key lists: by name, by path or by a folder's path."""
+    chosen: set[Path] = set()
+    for name in options[key].split(",") if key in options else ():
+        given = Path(name).expanduser().resolve()
+        found = [path for path in files if path.name == name or (name and path.resolve().is_relative_to(given))]
+        if (key, name) == ("include", EPISODES):
+            continue
+        if not found:
+            names = [*dict.fromkeys(path.name for path in files), *[EPISODES] * (key == "include")]
+            raise InputError(f"in {key}: {unknown('file', name, names)}")
+        chosen.update(found)
+    return chosen
+
+
+def _require_public_study(text: str, study: Study, belongings: Belongings, paths: LocalPaths) -> None:
+    unless = f"If it may be passed on, add checked={study.file.path.name}. Nothing was written."
+    secrets = study.plan.secrets | secrets_in(yaml.safe_load(text))  # of every scale
+    if line := secret_line(text, study.file.path.name, secrets):
+        raise InputError(
+            f"{study.file.path}, line {line}, seems to hold a secret. Write ${{oc.env:NAME}} in its place, and set "
+            f"that environment variable; the runs stay cached. {unless}"
+        )
+    for key, _, value in (word.partition("=") for word in belongings.command()):
+        if paths.first_line(value):
+            raise InputError(
+                f"{key} holds a local path, and no file there was seen to be read. Run the study with a path from "
+                f"the project's folder. {unless}"
+            )
+
+
+def _require_public(path: Path, data: bytes, secrets: Secrets, paths: LocalPaths) -> None:
+    """Refuse code or data that seems private. A cleaned file would not be the one that ran."""
+    text = "" if path.suffix == ".safetensors" else data.replace(b"\0", b"").decode(errors="replace")  # UTF-16 too
+    for what, line in (("a secret", secret_line(text, path.name, secrets)), ("a local path", paths.first_line(text))):
+        if line:
+            raise InputError(
+                f"{path}, line {line}, seems to hold {what}. Take that out and run the study again; or add "
+                f"leave_out={path.name}; or, if it may be passed on, checked={path.name}. Nothing was written."
+            )
+
+
+def _drop_episodes(results: StudyResults) -> None:
+    """Take out all text that an environment, a model or an error wrote, and keep the scores."""
+    for run in results.runs:
+        run.samples, run.rollouts, run.reasoning, run.workflows = {}, [], [], []
+        run.cause = run.cause and NOT_PACKED
+    results.warnings = [
+        replace(warning, message=NOT_PACKED) if warning.run_id else warning for warning in results.warnings
+    ]
+
+
+def _requirements(results: StudyResults, files: dict[PurePosixPath, bytes]) -> Iterator[str]:
+    """The libraries that training rests on, as they were; and those that the user's code imports, as they are."""
+    imported = {name for place, code in files.items() if place.suffix == ".py" for name in usercode.imported(code)}
+    providers = metadata.packages_distributions()
+    versions = {name: metadata.version(name) for top in sorted(imported) for name in providers.get(top, ())}
+    for origin in results.provenance:
+        versions |= origin.get("packages", {})
+    versions.pop("turnlab", None)
+    yield f"# Python {versions.pop('python', 'not recorded')}"
+    yield from (f"{name}=={version.partition('+')[0]}" for name, version in sorted(versions.items()))
+
+
+def _report(results: StudyResults, paths: LocalPaths) -> dict[str, bytes]:
+    """Draw the report afresh, without the paths of its author's folders."""
+    from turnlab.report.build import write_report
+
+    def cleaned(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {cleaned(key): cleaned(each) for key, each in value.items()}
+        if isinstance(value, list):
+            return list(map(cleaned, value))
+        return paths.shortened(value) if isinstance(value, str) and not value.startswith(SCREENSHOT) else value
+
+    with tempfile.TemporaryDirectory() as scratch:
+        results.save(file := Path(scratch, "results.json"))
+        file.write_text(json.dumps(cleaned(json.loads(file.read_text())), separators=(",", ":")) + "\n")
+        write_report(StudyResults.load(file), Path(scratch))
+        return {f"report/{path.name}": path.read_bytes() for path in sorted(Path(scratch).iterdir())}

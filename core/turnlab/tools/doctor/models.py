@@ -1,0 +1,60 @@
+"""Random models of Qwen2's kind, with tiny's tokenizer, and episodes of random tokens for them."""
+
+from pathlib import Path
+from typing import Any
+
+import torch
+from transformers import AutoModelForCausalLM, Qwen2Config
+
+from turnlab.policies.language import LanguagePolicy
+from turnlab.policies.model.loading import read_tokenizer
+from turnlab.policies.model.shapes import Shape
+from turnlab.policies.model.weights import TINY
+from turnlab.policies.samplers.plain import Replies
+from turnlab.types import Action, rng_for
+
+
+def random_model(shape: Shape, dtype: torch.dtype = torch.float32, spread: float = 0.02) -> Any:
+    """`spread` is the standard deviation of its weights."""
+    config = Qwen2Config(
+        num_hidden_layers=shape.layers,
+        hidden_size=shape.hidden,
+        intermediate_size=shape.intermediate,
+        num_attention_heads=shape.heads,
+        num_key_value_heads=shape.kv_heads,
+        vocab_size=shape.vocabulary,
+        max_position_embeddings=shape.context,
+        tie_word_embeddings=shape.tied,
+        initializer_range=spread,
+        pad_token_id=0,
+        eos_token_id=1,
+    )
+    torch.manual_seed(0)
+    return AutoModelForCausalLM.from_config(config, dtype=dtype)
+
+
+def saved_model(work: Path, shape: Shape, spread: float = 0.02) -> Path:
+    folder = work / f"model-{shape.parameters}-{spread:g}"
+    if not folder.exists():
+        random_model(shape, spread=spread).save_pretrained(folder)
+        read_tokenizer(TINY).save_pretrained(folder)
+    return folder
+
+
+@torch.no_grad()
+def play(policy: LanguagePolicy, observations: list[list[int]], reply: int) -> list[list[Action]]:
+    """An episode for each list, which has the lengths of its observations. Every four begin alike, as a group does."""
+    episodes: list[list[Action]] = [[] for _ in observations]
+    texts: list[list[int]] = [[] for _ in observations]
+    for turn in range(max(map(len, observations))):
+        rows = [row for row, lengths in enumerate(observations) if turn < len(lengths)]
+        for row in rows:
+            seen = rng_for(turn, row if turn else row // 4).choices(range(10, 1000), k=observations[row][turn])
+            texts[row] = texts[row] + seen
+        replies = Replies([rng_for("reply", turn, row) for row in rows], [reply] * len(rows), set(), 1.0)
+        policy.sampler.sample(rows, [texts[row] for row in rows], replies)
+        for row, tokens, logprobs in zip(rows, replies.tokens, replies.logprobs, strict=True):
+            episodes[row].append(Action("", texts[row], tokens, logprobs))
+            texts[row] = texts[row] + tokens
+    policy.release()
+    return episodes

@@ -1,0 +1,55 @@
+"""Draws reports again from their results files, with no store: a user's own, or the reference results."""
+
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from pathlib import Path
+
+from turnlab.errors import InputError, unknown
+from turnlab.launch.machine import cores
+from turnlab.report.page import Page
+from turnlab.store.results import StudyResults
+from turnlab.study.definition import loading
+
+SEARCH = ".search"  # ends the stem of a search's file among the reference results
+A_REPORT_HAS = ({"results.json", "runs.csv"}, {"search.json", "trials.csv"})
+
+
+def is_search(path: Path) -> bool:
+    return path.stem == "search" or path.stem.endswith(SEARCH)
+
+
+def own_folder(path: Path) -> Path:
+    """That of a results file, unless a report there could replace something else."""
+    if not path.is_file():
+        raise InputError(f"from: there is no file {path}.")
+    folder = path.absolute().parent
+    beside = {each.name for each in folder.iterdir() if not each.name.startswith(".")}
+    if beside - {path.name} and not any(own <= beside and path.name in own for own in A_REPORT_HAS):
+        raise InputError(
+            f"from=FILE redraws the report beside that file, which could replace what else is in {folder}. "
+            f"Put it in a folder of its own, as {'search' if is_search(path) else 'results'}.json."
+        )
+    return folder
+
+
+def reference_folders(name: str, top: Path) -> dict[Path, Path]:
+    """The reference results of a study, or of all, each with the folder under `top` for its report."""
+    stored = sorted((loading.HOME / "results" / "reference").glob("*.json"))
+    studies = {path: path.stem.removesuffix(SEARCH) for path in stored}
+    if name in loading.shipped().keys() - studies.values():
+        raise InputError(f"turnlab ships no measured results of {name}.")
+    if name != "all" and name not in studies.values():
+        raise unknown("reference study", name, dict.fromkeys(studies.values()))
+    return {
+        path: top / study / "search" if is_search(path) else top / study
+        for path, study in studies.items()
+        if name in ("all", study)
+    }
+
+
+def draw_studies(folders: dict[Path, Path]) -> dict[Path, Page]:
+    """Each study's file into its folder, side by side. Returns the pages, by folder."""
+    from turnlab.report.build import write_report
+
+    studies = {folder: StudyResults.load(path) for path, folder in folders.items() if not is_search(path)}
+    with ProcessPoolExecutor(min(cores(), len(studies))) if len(studies) > 1 else ThreadPoolExecutor(1) as pool:
+        return dict(zip(studies, pool.map(write_report, studies.values(), studies), strict=True))
