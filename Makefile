@@ -9,11 +9,11 @@ study: $(READY)
 	$(BIN)/python studies/run.py study=reward_sparsity
 
 test: $(READY) browser
-	$(BIN)/pytest --numprocesses=auto --maxprocesses=4 --dist=worksteal --ignore=tests/cluster
+	$(BIN)/pytest --numprocesses=auto --maxprocesses=4 --dist=worksteal --ignore=tests/cluster -m 'not slow and not exhaustive'
 
-# Kills, full disks, no network, all of MiniWoB, and real SLURM and vLLM; see tests/README.md.
+# The slow tests: kills, full disks, no network, published models, and real SLURM and vLLM; see tests/README.md.
 test-cluster: $(READY) browser
-	$(BIN)/pytest --numprocesses=2 --dist=worksteal tests/cluster
+	$(BIN)/pytest --numprocesses=2 --dist=worksteal -m 'slow and not exhaustive'
 
 # Every case of what the others sample, such as all of ALFWorld's games. It needs the same set-up.
 test-exhaustive: $(READY) browser

@@ -366,6 +366,13 @@ def exhaustive(*values):
     return pytest.param(*values, marks=pytest.mark.exhaustive)
 
 
+def slow(*values):
+    """A case that `make test` leaves to `make test-cluster`."""
+    import pytest
+
+    return pytest.param(*values, marks=pytest.mark.slow)
+
+
 SWE_EXAMPLE = HOME / "studies/swe_example/instances.jsonl"
 
 
