@@ -82,7 +82,7 @@ class Slow(Corridor):
 """
 
 
-@pytest.mark.exhaustive  # it waits for minutes, since SLURM has no shorter limit than one
+# It waits for minutes, since SLURM has no shorter limit than one.
 def test_a_run_of_two_processes_outlasts_two_time_limits_and_a_preemption(turnlab, slurm, monkeypatch):
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
     Path("slow.py").write_text(SLOW)

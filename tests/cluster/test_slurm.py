@@ -158,7 +158,6 @@ def test_a_warm_start_goes_on_in_the_next_job(turnlab, keys):  # T11
     assert column(".", "weights_sha256") == column("whole", "weights_sha256")
 
 
-@pytest.mark.exhaustive
 def test_a_stage_that_cannot_resume_and_outlasts_its_job_is_not_started_again(turnlab):
     status, output = turnlab(["eval", "eval.tasks=2", "launcher=slurm", "launcher.time=1", "launcher.setup=sleep 300"])
     assert status == 1 and "ended as TIMEOUT, and 1 job(s) in a row saved no progress. Raise launcher.time" in output

@@ -12,11 +12,10 @@ from support import SWE_EXAMPLE, configured
 from turnlab.config.registry import ENVS
 from turnlab.config.run import RunConfig
 from turnlab.envs.browser import chromium_on_path
-from turnlab.stages.demos import add_demos
 from turnlab.stages.evaluation import add_evaluation
 from turnlab.stages.graph import Graph
 from turnlab.stages.rl import add_rl
-from turnlab.stages.tasks import add_tasks
+from turnlab.stages.tasks import add_demos, add_tasks
 
 OWN = """
 import gymnasium

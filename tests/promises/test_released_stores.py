@@ -92,6 +92,7 @@ def test_clean_keeps_all_that_an_old_report_needs(turnlab, finished):
     assert "nothing to run" in turnlab("study=study.yaml")[1] and hashes() == finished
 
 
+@pytest.mark.slow
 def test_a_migration_can_be_killed_at_any_step(turnlab, finished):
     for steps in (0, 7, 50, 57, 80, 100):  # it writes some 48 files, renames them, and then tidies up
         assert subprocess.run([sys.executable, "-c", KILLED_AT_A_STEP, str(steps)]).returncode == -signal.SIGKILL
@@ -141,6 +142,7 @@ def test_an_upgrade_never_redoes_a_finished_study_and_extending_it_needs_a_word(
     assert (status, "locks are oiled" in output) == (0, True) and hashes().items() > finished.items()
 
 
+@pytest.mark.slow
 def test_a_redo_after_an_upgrade_keeps_the_earlier_runs_and_their_report(turnlab, finished, corrected):
     before = tables()[0]
     status, output = turnlab("study=study.yaml redo=stale")

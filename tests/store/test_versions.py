@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from support import read_csv
+from support import read_csv, slow
 from turnlab import load
 from turnlab.plugins.dependencies import code_version
 from turnlab.plugins.usercode import PACKAGE
@@ -335,7 +335,7 @@ def test_a_file_that_changes_while_a_study_runs_fails_the_runs_that_saw_it_befor
     assert scores(next(REPORT.parent.iterdir())) == [1, 1]
 
 
-@pytest.mark.parametrize("launcher", ["inline", "local"])
+@pytest.mark.parametrize("launcher", ["inline", slow("local")])
 def test_each_stage_starts_with_fresh_modules_and_can_import_what_the_command_could(turnlab, launcher):
     write("../on_the_path/extra.py", "STEPS = []")
     write("beside.py", "")
@@ -351,6 +351,7 @@ def test_each_stage_starts_with_fresh_modules_and_can_import_what_the_command_co
     assert scores(next(REPORT.parent.iterdir())) == [0.25, 0.25]
 
 
+@pytest.mark.slow
 def test_modules_that_a_study_names_and_that_import_each_other_get_a_verdict(turnlab):
     write("other.py", "from game import Game as Base\nclass Game(Base): pass")
     edit("s.yaml", "env.side: [0, 1]", 'env: ["game:Game", "other:Game"]')
@@ -405,6 +406,7 @@ def test_a_search_follows_the_same_rule(turnlab):
     assert (status, "table.txt changed while the search ran" in output) == (2, True)
 
 
+@pytest.mark.slow
 def test_an_uncommitted_edit_to_turnlab_counts_as_the_users_but_an_upgrade_does_not(tmp_path, monkeypatch):
     clone = shutil.copytree(PACKAGE, tmp_path / "clone/core/turnlab", ignore=shutil.ignore_patterns("__pycache__"))
 

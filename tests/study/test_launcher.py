@@ -13,8 +13,8 @@ from turnlab.launch import machine
 from turnlab.launch.config import LauncherConfig
 from turnlab.launch.machine import slots
 from turnlab.launch.progress import seconds_left
-from turnlab.stages.demos import add_demos
 from turnlab.stages.graph import Graph
+from turnlab.stages.tasks import add_demos
 from turnlab.store.jobs import Job
 from turnlab.study.launching import launch as launch_stages
 

@@ -108,6 +108,7 @@ def test_a_bad_search_is_refused(tmp_path, right, wrong, message):
         problem(tmp_path, STUDY.replace(right, wrong))
 
 
+@pytest.mark.slow
 @pytest.mark.figures
 def test_a_killed_search_resumes_and_a_study_takes_its_result(turnlab):  # L8, S4
     Path("s.yaml").write_text(STUDY)
@@ -147,7 +148,7 @@ def test_a_killed_search_resumes_and_a_study_takes_its_result(turnlab):  # L8, S
 
 def test_failed_trials_name_their_cause_and_are_tried_again_by_the_next_command(turnlab):  # L8, S7
     Path("s.yaml").write_text(STUDY)
-    line = "search study=s.yaml algo=grpo trials=2 parallel=1 sft.demos=1 env.max_steps=1 launcher.workers=1"
+    line = "search study=s.yaml algo=grpo trials=2 parallel=1 sft.demos=1 env.max_steps=1"
     tried = []
     for numbers in (["0", "1"], ["2", "3"]):
         assert turnlab(line)[0] == 1

@@ -55,7 +55,7 @@ def _process_of(note: dict[str, Any]) -> psutil.Process | None:
 
 
 def stop_drivers(folder: Path) -> tuple[int, list[str]]:
-    """Returns how many were stopped, and the other hosts that may have some."""
+    """Stop this host's commands that drive a study. Return their number, and the other hosts that may have some."""
     stopped, elsewhere = [], []
     for path in folder.glob("driver-*.json"):
         with suppress(FileNotFoundError, psutil.NoSuchProcess):

@@ -2,49 +2,36 @@
 
 import os
 import threading
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 
+from turnlab.launch.base import OnThisMachine
 from turnlab.launch.config import NO_CUDNN_ATTENTION, LauncherConfig
 from turnlab.launch.execute import execute
 from turnlab.launch.progress import Progress
 from turnlab.launch.resources import needs_of
-from turnlab.launch.schedule import Schedule, Workspace
+from turnlab.launch.schedule import Workspace
 from turnlab.policies.samplers.vllm_process import VLLMProcess
-from turnlab.stages.graph import Stage
 
 
-class InlineLauncher:
-    capacity = 1
-
+class InlineLauncher(OnThisMachine):
     def __init__(self, workspace: Workspace, config: LauncherConfig, verbose: bool = False) -> None:
-        self.schedule, self.threads = Schedule(workspace), config.threads
-        # A bar would draw over a debugger's prompt.
-        self.progress = Progress(self.capacity, workspace.root, verbose, bar=False)
-
-    def add(self, stages: Iterable[Stage], wanted: Collection[str] = ()) -> None:
-        self.schedule.add(stages, wanted)
-        self.progress.expect(self.schedule.waiting.values(), len(self.schedule.stages))
+        super().__init__(workspace, Progress(1, workspace.root, verbose, bar=False))  # a bar would hide a debugger
+        self.threads = config.threads
 
     def step(self) -> bool:
-        stage = next(self.schedule.ready(), None)
-        if stage is None:
+        if not (stage := next(self.schedule.ready(), None)):
             return False
-        job = self.schedule.start(stage)
-        self.progress.started(stage)
+        job = self._start(stage)
         # torch takes seconds to import, so a stage with no model goes without.
         with _as_in_a_worker(self.threads) if needs_of(stage.spec).model else nullcontext(), self._showing_runs():
             cause = execute(job, interactive=True)
-        if cause:
-            self.progress.drop(self.schedule.abandon(stage.id))
-        else:
-            self.schedule.finished(stage)
-        self.progress.ended(stage, cause)
+        self._end(stage, cause)
         return True
 
     @contextmanager
     def _showing_runs(self) -> Iterator[None]:
-        """From a thread, since the stage has this one. At a breakpoint no metric changes, so nothing is printed."""
+        """Show the running stage's progress from a second thread, since the stage has the main one."""
         ended = threading.Event()
 
         def show() -> None:
@@ -58,13 +45,6 @@ class InlineLauncher:
             ended.set()
             thread.join()
 
-    def pending(self, stage: str) -> bool:
-        return stage in self.schedule.waiting and not self.schedule.over_budget
-
-    def abandon(self, stage: str) -> None:
-        if stage in self.schedule.waiting:
-            self.progress.drop([stage, *self.schedule.abandon(stage)])
-
     def close(self) -> None:
         VLLMProcess.stop_kept()  # this process may be a notebook's, and live on
         self.progress.close()
@@ -72,7 +52,7 @@ class InlineLauncher:
 
 @contextmanager
 def _as_in_a_worker(threads: int) -> Iterator[None]:
-    """A worker is told these by its environment. The number of threads changes the order of sums, and so the bits."""
+    """Give torch a worker's settings. The number of threads changes the order of sums, and so the weights' bits."""
     import torch
     from transformers.utils import logging
 

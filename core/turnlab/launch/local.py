@@ -5,16 +5,16 @@ import select
 import signal
 import subprocess
 import sys
-from collections.abc import Collection, Iterable
 from contextlib import suppress
 
+from turnlab.launch.base import OnThisMachine
 from turnlab.launch.config import LauncherConfig
-from turnlab.launch.failures import LESS_MEMORY
+from turnlab.launch.execute import LESS_MEMORY
 from turnlab.launch.machine import slots
 from turnlab.launch.progress import Progress
-from turnlab.launch.schedule import Schedule, Workspace
+from turnlab.launch.schedule import Workspace
 from turnlab.stages.graph import Stage
-from turnlab.store.jobs import STOP, Job
+from turnlab.store.jobs import Job
 
 
 class _Worker:
@@ -42,7 +42,7 @@ class _Worker:
         return self.process.stdout.fileno()
 
     def collect(self, job: Job) -> str | None:
-        """Why the job failed, if it did. The answer comes by pipe, since a full disk could not hold it."""
+        """Return why the job failed, or None. The answer comes by pipe, since a full disk could not hold it."""
         assert self.process and self.process.stdout
         if answer := self.process.stdout.readline():
             return bytes.fromhex(answer.decode()).decode() or None
@@ -59,49 +59,25 @@ class _Worker:
             self.process = None
 
 
-class LocalLauncher:
+class LocalLauncher(OnThisMachine):
     def __init__(self, workspace: Workspace, config: LauncherConfig, processes: int = 1, verbose: bool = False) -> None:
-        self.schedule = Schedule(workspace)
         shared = config.variables() | workspace.job_variables()
         self.workers = [_Worker(shared | own) for own in slots(config, processes)]
-        self.capacity = len(self.workers)
         self.running: dict[_Worker, Stage] = {}
-        self.progress = Progress(self.capacity, workspace.root, verbose)
-
-    def add(self, stages: Iterable[Stage], wanted: Collection[str] = ()) -> None:
-        self.schedule.add(stages := list(stages), wanted)
-        for stage in self.running.values():
-            if stage in stages:  # it is wanted again
-                (self.schedule.workspace.job(stage.id).path / STOP).unlink(missing_ok=True)
-        self.progress.expect(self.schedule.waiting.values(), len(self.schedule.stages))
+        super().__init__(workspace, Progress(len(self.workers), workspace.root, verbose))
 
     def step(self) -> bool:
         free = [worker for worker in self.workers if worker not in self.running]
         for worker, stage in zip(free, self.schedule.ready(), strict=False):
-            worker.start(self.schedule.start(stage))
+            worker.start(self._start(stage))
             self.running[worker] = stage
-            self.progress.started(stage)
         if not self.running:
             return False
         for worker in select.select(list(self.running), [], [], 1.0)[0]:
             stage = self.running.pop(worker)
-            if cause := worker.collect(self.schedule.workspace.job(stage.id)):
-                self.progress.drop(self.schedule.abandon(stage.id))
-            else:
-                self.schedule.finished(stage)
-            self.progress.ended(stage, cause)
+            self._end(stage, worker.collect(self.schedule.workspace.job(stage.id)))
         self.progress.refresh()
         return True
-
-    def pending(self, stage: str) -> bool:
-        waits = stage in self.schedule.waiting and not self.schedule.over_budget
-        return waits or any(stage == running.id for running in self.running.values())
-
-    def abandon(self, stage: str) -> None:
-        if stage in self.schedule.waiting:
-            self.progress.drop([stage, *self.schedule.abandon(stage)])
-        elif self.pending(stage):
-            (self.schedule.workspace.job(stage).path / STOP).touch()
 
     def close(self) -> None:
         for worker in self.workers:

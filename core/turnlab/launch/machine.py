@@ -11,7 +11,7 @@ from turnlab.launch.config import LauncherConfig
 
 
 def slots(config: LauncherConfig, processes: int = 1) -> list[dict[str, str]]:
-    """The environment variables of each worker: as many as cores, memory and GPUs allow, for runs of this size."""
+    """Return the environment variables of each local worker. There are as many as cores, memory and GPUs allow."""
     devices = gpus()
     fitting = min(cores() // config.threads, int(memory_gb() // config.memory_gb), len(devices) or cores())
     width = min(processes, len(devices))

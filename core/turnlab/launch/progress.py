@@ -28,7 +28,7 @@ def how_far(jobs: Iterable[Job]) -> str:
 
 
 def live_lines(stages: Iterable[Stage], root: Path) -> list[str]:
-    """One for each of these that is a run, and has begun to log."""
+    """Describe the latest metrics of each RL stage among these that has logged any."""
     runs = (stage for stage in stages if stage.kind == "rl")
     return [f"{stage.label}: {state}" for stage in runs if (state := live(Job(root / stage.id)))]
 
@@ -36,9 +36,9 @@ def live_lines(stages: Iterable[Stage], root: Path) -> list[str]:
 def seconds_left(
     sizes: list[tuple[str, float]], seen: Mapping[str, list[tuple[float, float]]], workers: int
 ) -> float | None:
-    """From each stage's kind and size, and the seconds and sizes seen so far of each kind.
+    """Estimate the time that is left, from the sizes of the remaining stages and the pace so far of each kind.
 
-    A size alone suits only `tiny`. So there is no answer while most of the work is of kinds that have not been timed.
+    A size alone suits only `tiny`, so return None while most of the work is of kinds that have not been timed.
     """
     pace = {kind: sum(s for s, _ in pairs) / sum(size for _, size in pairs) for kind, pairs in seen.items() if pairs}
     if 2 * sum(size for kind, size in sizes if kind in pace) <= sum(size for _, size in sizes):

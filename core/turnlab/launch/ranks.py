@@ -13,8 +13,7 @@ from typing import NoReturn
 
 from turnlab.config.run import RunConfig
 from turnlab.errors import InputError
-from turnlab.launch.failures import explain
-from turnlab.launch.processes import SRUN
+from turnlab.launch.execute import SRUN, explain
 from turnlab.launch.resources import needs_of
 from turnlab.rollout import time_limit
 from turnlab.stages import kinds
@@ -40,7 +39,7 @@ def main() -> None:
 
 
 def _lost_a_peer(error: Exception) -> bool:
-    """An environment's broken connection has the same words, and is not raised from within torch."""
+    """Say whether an error is torch's report that another process has gone, and not an environment's own."""
     in_torch = "torch" in Path(traceback.extract_tb(error.__traceback__)[-1].filename).parts
     return in_torch and bool(
         re.search(r"Connection (closed|reset) by peer|remote process exited|ncclRemote", str(error))
@@ -48,7 +47,7 @@ def _lost_a_peer(error: Exception) -> bool:
 
 
 def leave(status: int) -> NoReturn:
-    """With no teardown, in which torch's communication threads now and then hang or abort the interpreter."""
+    """End the process without Python's teardown, in which torch's communication threads sometimes hang or abort."""
     with suppress(OSError):
         sys.stdout.flush()
         sys.stderr.flush()

@@ -25,7 +25,7 @@ def needs_of(spec: Spec) -> Needs:
 
 
 def sbatch_options(config: LauncherConfig, needs: Needs | None) -> dict[str, Any]:
-    """By sbatch's own names. With no `needs`, for a job that only looks after others: the steward, or a driver."""
+    """Return the sbatch options of a job with these needs. A steward or a driver has none, and gets a small job."""
     usual: dict[str, Any] = {"account": config.account, "qos": config.qos, "requeue": True}
     usual["partition"] = config.partition if needs and needs.model else config.light_partition or config.partition
     if needs is None:
@@ -50,7 +50,7 @@ def _for_gpus(name: str, value: Any) -> bool:
 
 
 def host_memory_gb(config: LauncherConfig, needs: Needs) -> float | None:
-    """What SLURM gives each of a job's processes. None where that is all of the node, or cannot be read."""
+    """Return the memory that SLURM gives each of a job's processes, or None if that is the whole node's or unknown."""
     if not (option := config.memory_option):
         return config.memory_gb
     if not (amount := re.fullmatch(r"([1-9]\d*)([KMGT]?)B?", str(config.sbatch[option]).upper())):
@@ -61,7 +61,7 @@ def host_memory_gb(config: LauncherConfig, needs: Needs) -> float | None:
 
 
 def gpus_a_process(config: LauncherConfig, needs: Needs) -> float | None:
-    """None where that cannot be read from the user's own options."""
+    """Return the GPUs that each process gets, or None if the user's sbatch options do not show that."""
     per_node = needs.processes // min(config.nodes, needs.processes)
     sharing = {"gres": per_node, "gpus-per-node": per_node, "gpus": needs.processes}
     for name, value in config.sbatch.items():

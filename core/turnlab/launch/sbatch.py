@@ -65,7 +65,7 @@ def max_array_size() -> int:
 
 
 def states() -> dict[str, str]:
-    """Of each of the user's jobs that the controller remembers, which it does for some minutes after their end."""
+    """Return the state of each of the user's SLURM jobs. A job is remembered for some minutes after its end."""
     lines = _ask("squeue", "--noheader", "--all", "--array", "--states=all", "-u", getpass.getuser(), "-o", "%i %T")
     return {line.split()[0]: line.split()[1] for line in lines.splitlines()}
 
@@ -107,7 +107,7 @@ def submit(
     needs: Needs | None = None,
     **options: Any,
 ) -> list[str]:
-    """One array, with a task for each argument. Returns their ids. `needs` is as in `sbatch_options`."""
+    """Submit one job array, with a task for each argument, and return the tasks' ids."""
     from submitit import SlurmExecutor
     from submitit.core.utils import FailedJobError
 
@@ -135,7 +135,7 @@ def submit(
 
 @contextmanager
 def _outside_any_job() -> Iterator[None]:
-    """A job that submits others must not pass its own allocation on to them."""
+    """Hide this job's SLURM variables, so that the jobs that it submits do not inherit its allocation."""
     inherited = [name for name in os.environ if name.startswith(("SLURM_", "SLURMD_", "SUBMITIT_", "CUDA_VISIBLE"))]
     hidden = {name: os.environ.pop(name) for name in inherited if not name.startswith("SLURM_CONF")}
     try:

@@ -81,7 +81,7 @@ class Schedule:
         self.seconds = 0.0  # spent on these stages, by whichever command; counted only under a cap
 
     def add(self, stages: Iterable[Stage], wanted: Collection[str] = ()) -> None:
-        """Parents come before their children."""
+        """Take on some stages, in which parents come before their children. `wanted` are those whose output is read."""
         stages = list(stages)
         self.wanted.update(wanted)
         for stage in stages:
@@ -97,7 +97,7 @@ class Schedule:
                 self.unfinished.add(stage.id)
 
     def _with_stored_data(self, stage: Stage) -> Stage:
-        """Jobs read a copy of the user's demonstrations, which may be edited while the study waits."""
+        """Point a warm start at a copy of sft.data, since the user may edit that file while the study waits."""
         if stage.kind != "sft" or "data" not in stage.spec.args:
             return stage
         sft, planned = stage.spec.config["sft"], stage.spec.args["data"]
@@ -118,7 +118,7 @@ class Schedule:
             self.seconds += self.workspace.job(stage.id).result().get("seconds", 0)
 
     def ready(self) -> Iterator[Stage]:
-        """In the plan's order. No later seed's RL starts until every arm's first seed has."""
+        """Yield the stages that can start, in order. No later seed's RL starts until every arm's first has."""
         first_seed_waits = False
         for stage in [] if self.over_budget else list(self.waiting.values()):
             if stage.id not in self.waiting or (stage.kind == "rl" and stage.later_seed and first_seed_waits):
@@ -149,7 +149,7 @@ class Schedule:
         self.tidy([stage.id, *stage.parents])
 
     def tidy(self, stages: Iterable[str]) -> None:
-        """Apply `keep` to those of these stages that are done."""
+        """Delete the weights of these stages, or record their checkpoints, as `keep` asks."""
         for name in stages if self.workspace.keep != "final" else []:
             stage, job = self.stages[name], self.workspace.job(name)
             if stage.kind not in ("sft", "rl") or not job.done:
@@ -168,7 +168,7 @@ class Schedule:
         )
 
     def abandon(self, stage: str) -> list[str]:
-        """Give up on a stage and on all that waits for it. Returns the latter."""
+        """Give up on a stage and on all the stages that wait for it. Return the ids of the latter."""
         self.waiting.pop(stage, None)
         self.abandoned.add(stage)
         blocked = [child for child in self.children[stage] if self.waiting.pop(child, None)]

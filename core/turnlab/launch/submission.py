@@ -25,8 +25,7 @@ from turnlab.analysis.manifest import Manifest
 from turnlab.errors import InputError
 from turnlab.launch import sbatch
 from turnlab.launch.config import LauncherConfig
-from turnlab.launch.execute import execute_with_log
-from turnlab.launch.processes import SRUN
+from turnlab.launch.execute import SRUN, execute_with_log
 from turnlab.launch.resources import needs_of
 from turnlab.launch.schedule import Schedule, Workspace
 from turnlab.stages.graph import Stage
@@ -75,7 +74,7 @@ class Submission:
         )
 
     def describe(self, schedule: Schedule, config: LauncherConfig, retry: Collection[str], first: bool) -> None:
-        """Say what is to be run, and how. The stages in `retry` get a fresh start if they failed before."""
+        """Record which stages are to run, and how. Those in `retry` get a fresh start if they failed before."""
         workspace = {key: str(v) if isinstance(v, Path) else v for key, v in vars(schedule.workspace).items()}
         stages = [vars(stage) | {"spec": vars(stage.spec)} for stage in schedule.stages.values()]
         order = {"workspace": workspace, "launcher": vars(config), "stages": stages, "wanted": sorted(schedule.wanted)}
@@ -97,7 +96,7 @@ class Submission:
         return schedule, LauncherConfig(**order["launcher"])
 
     def code_in_use(self) -> Path | None:
-        """The snapshot of a study that is still under way."""
+        """Return the code snapshot that the study's queued and running jobs have, or None if there are none."""
         is_ordered = self.is_under_way() and (self.folder / "order.json").exists()
         return Path(read_json(self.folder / "order.json")["workspace"]["code"]) if is_ordered else None
 
@@ -107,7 +106,7 @@ class Submission:
         return bool(jobs and shutil.which("squeue")) and any(map(sbatch.alive, map(sbatch.states().get, jobs)))
 
     def advance(self) -> set[str]:
-        """Returns the stages that may yet finish."""
+        """Record the jobs that have ended, and submit the stages that are ready. Return those that may still finish."""
         with self._locked() as state:
             queue = sbatch.states()  # before the store is read: a job that has ended has written all that it will
             schedule, config = self.order()
@@ -161,7 +160,7 @@ class Submission:
                     )
 
     def _stopped(self, stage: str, schedule: Schedule) -> bool:
-        """Whether it failed by itself, or never ran because a parent did."""
+        """Say whether a stage failed by itself, or never ran because a parent failed."""
         parents = [parent for parent in schedule.stages[stage].parents if parent in schedule.unfinished]
         return bool(schedule.workspace.job(stage).failure()) or any(
             self._stopped(parent, schedule) for parent in parents
@@ -205,7 +204,7 @@ class Submission:
         self._wake_steward(state, bool(batches))
 
     def _wake_steward(self, state: SubmissionState, more: bool) -> None:
-        """It starts when the oldest job ends. With none, it waits a minute for the user's other jobs to leave room."""
+        """Have the steward job start when the oldest job ends, or in a minute if the queue had no room for any."""
         oldest = next(iter(state.jobs), "")
         if state.steward and oldest != state.waits_for:
             with suppress(sbatch.Unreachable):  # it may have just started, and will then see to its successor
@@ -220,7 +219,7 @@ class Submission:
                 (job.path / STOP).touch()
 
     def cancel(self) -> int:
-        """Stop this study's jobs, and no others. Returns how many there were."""
+        """Cancel this study's jobs, and no others. Return how many there were."""
         with self._locked() as state:
             queue = sbatch.states()
             jobs = [name for name in state.jobs if sbatch.alive(queue.get(name))]
@@ -235,7 +234,7 @@ class Submission:
             state.driver = job
 
     def dismiss_steward(self) -> None:
-        """For an attached driver that has seen the study end, and writes the report itself."""
+        """Cancel the steward job, once an attached command has seen the study end and will write the report."""
         with self._locked() as state:
             if state.steward and sbatch.alive(sbatch.states().get(state.steward)):
                 sbatch.cancel([state.steward])
@@ -243,7 +242,7 @@ class Submission:
 
 
 def _ending_in(log: Path) -> str:
-    """How a job that the controller has forgotten ended. One that never started can only have been cancelled."""
+    """Read from its log how a job ended that the controller has forgotten. A job with no log was cancelled."""
     if not log.exists():
         return "CANCELLED"
     notices = [line for line in log.read_text(errors="replace").splitlines() if " CANCELLED AT " in line]
@@ -253,7 +252,7 @@ def _ending_in(log: Path) -> str:
 
 
 def _batches(schedule: Schedule, pack: int) -> list[list[Stage]]:
-    """The ready stages, as the work of one job each. A model's evaluations follow it, unless GPUs would idle."""
+    """Group the stages that are ready into SLURM jobs. A model's evaluations follow it, unless GPUs would idle."""
     chains = defaultdict(list)  # by their needs, and by how many share a job
     for stage in schedule.ready():
         children = [schedule.waiting[child] for child in schedule.children[stage.id] if child in schedule.waiting]
@@ -269,12 +268,12 @@ def _batches(schedule: Schedule, pack: int) -> list[list[Stage]]:
 
 
 def _obey_slurm() -> None:
-    """submitit ignores SIGTERM. Checkpoints are on disk already, so a job may as well end at once."""
+    """Let SIGTERM end the job at once, which submitit prevents. Its checkpoints are on disk already."""
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
 
 
 def work(argument: tuple[str, list[str]]) -> None:
-    """The body of a SLURM job. After a requeue it starts again here, and finds its checkpoint."""
+    """Run the stages of one SLURM job. After a requeue the job starts here again, and finds its checkpoint."""
     _obey_slurm()
     os.environ[SRUN] = "1"
     submission, output = Submission(Path(argument[0])), os.dup(1)

@@ -67,7 +67,7 @@ def run(stage: Inputs) -> StageResult:
 
 
 def _store_prompts(job: Job, policy: Policy, episodes: Sequence[Episode]) -> None:
-    """Scripted players and endpoints have none."""
+    """Store the prompts that the model saw. Scripted policies and endpoints have none."""
     if prompts := getattr(policy, "prompts", None):
         rows = ({"prompts": packed(prompts([turn.action for turn in episode.turns]))} for episode in episodes)
         write_lines(job.path / PROMPTS, rows)

@@ -75,7 +75,7 @@ def _digest(facts: Any) -> str:
 
 
 def policy_with(policy: PolicyConfig, *names: str) -> PolicyConfig:
-    """The settings that a stage reads, with defaults for the rest."""
+    """Return a policy config with only the settings that a stage reads, and defaults for the rest."""
     return policy_config(
         **{name: getattr(policy, name) for name in ("dtype", "device", "vision", "image_tiles", *names)}
     )
@@ -88,7 +88,7 @@ class Graph:
     """Stages in an order that can be run. Each kind's `add_...` function adds what is missing, and returns ids."""
 
     def __init__(self, download: bool = True, measures_memory: bool = False) -> None:
-        """A pilot `measures_memory`, so its runs differ by policy.batch_tokens, which changes no result."""
+        """Start an empty graph. In one that `measures_memory`, as a pilot's does, keys take in policy.batch_tokens."""
         self.stages: dict[str, Stage] = {}
         self.sections: dict[str, dict[str, Section]] = {}  # by key
         self.arm, self.later_seed = "", False  # what the stages being added are for
@@ -143,7 +143,7 @@ class Graph:
             self.stages = {folders[key]: placed(stage) for key, stage in self.stages.items()}
 
     def once(self, key: Hashable, work_out: Callable[[], Value]) -> Value:
-        """Thousands of runs share a few configs, task sets and files, so what follows from those is remembered."""
+        """Work a value out once for each key, since thousands of runs share a few configs, task sets and files."""
         if key not in self._known:
             self._known[key] = work_out()
         value: Value = self._known[key]
@@ -162,7 +162,7 @@ class Graph:
         return bool(spec.config["policy"]["lora_rank"] if spec.kind == "rl" else spec.args.get("adapter"))
 
     def policy_args(self, config: RunConfig, model: list[str]) -> Arguments:
-        """The arguments that name the base model, unless an earlier stage provides the weights."""
+        """Return the arguments that name the base model, which are none if an earlier stage provides the weights."""
         name = config.policy.name
         if model and not self.is_adapter(model[0]):
             return {}
@@ -176,7 +176,7 @@ class Graph:
         return self._weights_args("base", name, config.policy.revision, config.policy.vision)
 
     def aux_model_args(self, role: str, config: AuxModelConfig) -> Arguments:
-        """An endpoint is taken to keep the same weights under a model's name."""
+        """Return the arguments that name a judge's or a writer's weights. An endpoint's are taken never to change."""
         return self._weights_args(role, config.name) if config.name and config.name != "endpoint" else {}
 
     def _weights_args(self, role: str, name: str, revision: str | None = None, vision: bool = False) -> Arguments:

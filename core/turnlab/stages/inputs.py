@@ -52,7 +52,7 @@ class Inputs:
 
     @cached_property
     def _skipped(self) -> set[str]:
-        """The tasks to keep out of training. A run that resumes keeps to those that it began with."""
+        """Return the fingerprints of the tasks to keep out of training. A resumed run keeps to its first ones."""
         if (self.job.files / CHECKPOINT).exists():
             return skipped_by(self.job)
         skipped = Overlap(self.job.path.parent).to_skip(self.job)
@@ -104,7 +104,7 @@ class Inputs:
         return kept
 
     def chosen_update(self) -> int | None:
-        """Of the run that it reads, under `eval.weights`. None for the last, which any model has."""
+        """Return the update whose weights eval.weights chooses, or None for the last."""
         choice = self.config.eval.weights
         return None if choice == "last" else self.job.parents("model")[-1].update_for(choice)
 
@@ -124,7 +124,7 @@ class Inputs:
 
     @short_of_memory("loading the model", "Set policy.dtype=bfloat16 and policy.lora_rank")
     def model(self, train: bool) -> LanguagePolicy:
-        """The base model or an earlier stage's, with any adapter that a later one trained."""
+        """Load the base model or an earlier stage's, with any adapter that a later stage trained."""
         from turnlab.policies.language import LanguagePolicy
 
         folders, config = self._model_folders(), self.config
@@ -146,7 +146,7 @@ class Inputs:
         return folder
 
     def aux_model(self, role: str, train: bool = False) -> AuxModel | None:
-        """The judge or the writer, where this stage has one."""
+        """Load the judge or the task writer, or return None if this stage has none."""
         if not (config := getattr(self.config, role)).name:
             return None
         trained = [parent.output for parent in self.job.parents(role)]
@@ -160,7 +160,7 @@ class Inputs:
         return Judge(self.config.judge, model, self.job.path / VERDICTS, self.world) if model else None
 
     def save(self, policy: TrainablePolicy) -> StageResult:
-        """As this stage's output."""
+        """Save the policy's weights as this stage's output, and return their hash and the names of their files."""
         from turnlab.training.weight_sync import save_weights
 
         save_weights(policy, self.job.output, self.world)
@@ -175,6 +175,6 @@ def weights_sha256(folder: Path) -> str:
 
 
 def require_unchanged(path: str | Path, found: str, planned: str) -> None:
-    """A stage's id names the contents that were planned with, so its result must not come from others."""
+    """Fail the stage if a file no longer has the contents that went into the stage's id."""
     if found != planned:
         raise InputError(f"{path} has changed since this command began. Run the command again.")

@@ -10,19 +10,18 @@ from turnlab.config.run import RunConfig
 from turnlab.data.files import DataPath
 from turnlab.errors import InputError
 from turnlab.rollout.config import EvalConfig
-from turnlab.stages.demos import add_demos
 from turnlab.stages.evaluation import add_evaluation
 from turnlab.stages.graph import Graph, policy_config
 from turnlab.stages.inputs import Inputs, StageResult, require_unchanged
 from turnlab.stages.labelled import audit, divided, has_label, read_labelled, teach
 from turnlab.stages.sft import add_warm_start, checkpointing_of, set_up_training
-from turnlab.stages.tasks import SHARD
+from turnlab.stages.tasks import SHARD, add_demos
 from turnlab.store.files import read_lines, write_json, write_lines
 from turnlab.store.jobs import JUDGE
 
 
 def add_judge(graph: Graph, config: RunConfig) -> list[str]:
-    """No stage unless it is to be trained. All seeds share it, as they do the environment."""
+    """Add the stage that trains the judge, if it is to be trained. All seeds share it."""
     if not config.judge.learns:
         return []
     stage = _add_on_labels(graph, "judge", config, config.judge.tasks * config.judge.epochs / 50)
@@ -44,9 +43,10 @@ def add_audit(graph: Graph, config: RunConfig) -> str:
 
 
 def _add_on_labels(graph: Graph, kind: str, config: RunConfig, size: float, **parents: list[str]) -> str:
-    """The episodes are those of seed 0's start policy, on tasks of the demos split that it has not learned from.
+    """Add a stage that trains or audits a judge on labelled episodes.
 
-    Training also gets any expert's on the same tasks. Or else a judge learns which goals tend to fail.
+    They are those of seed 0's start policy, on tasks of the demos split that it has not learnt from. Training also gets
+    any expert's episodes on the same tasks, or else a judge would only learn which goals tend to fail.
     """
     judge, env, played = config.judge, config.env, list[str]()
     args = graph.aux_model_args("judge", judge).copy()

@@ -5,9 +5,9 @@ from typing import Any
 from turnlab.config.run import RunConfig
 from turnlab.errors import InputError
 from turnlab.policies.config import ContextConfig
-from turnlab.stages.demos import add_aimless_play, add_demos
 from turnlab.stages.graph import Graph
 from turnlab.stages.inputs import Inputs, StageResult
+from turnlab.stages.tasks import add_aimless_play, add_demos
 from turnlab.store.spec import Arguments
 from turnlab.types import NOVICE
 
@@ -16,7 +16,7 @@ MODEL_SHAPE = ("vocabulary", "heads", "layers")  # the settings that size a new 
 
 
 def add_base_model(graph: Graph, config: RunConfig) -> list[str]:
-    """No stage unless the policy is a novice. All seeds share that, as they would a published model."""
+    """Add the stage that pretrains the novice, if that is the policy. All seeds share it, like a published model."""
 
     def add_novice() -> str:
         novice = config.novice
@@ -30,7 +30,7 @@ def add_base_model(graph: Graph, config: RunConfig) -> list[str]:
 
 
 def add_pretraining(graph: Graph, config: RunConfig, seed: int) -> str:
-    """Two stages, so that the short second one can be redone alone."""
+    """Add the two stages that pretrain a tiny model. The short second one can then be redone alone."""
     settings, skip, mixed = config.pretrain, 0, config.env.supports("actions")
     rest = 1 - settings.habit_aimless
     habit_mix = {"expert": rest * 2 / 3, "careless": rest / 3, "aimless": settings.habit_aimless}

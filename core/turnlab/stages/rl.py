@@ -33,7 +33,7 @@ IN_THE_LOG = (
 
 
 def add_rl(graph: Graph, config: RunConfig, seed: int, model: list[str], label: str) -> str:
-    """Its id takes in only what it reads, so that runs with no updates are shared by all algorithms."""
+    """Add an RL stage. Its id takes in only what it reads, so all algorithms share a run that has no updates."""
     train, env = config.train, config.env
     read = ["env", "policy", "context", "sampler", "train"]
     args: Arguments = {"seed": seed, **graph.policy_args(config, model)}
@@ -75,7 +75,7 @@ def add_rl(graph: Graph, config: RunConfig, seed: int, model: list[str], label: 
 
 
 def episodes_of(train: TrainConfig, draws: int = 1) -> tuple[int, int]:
-    """The most that a run plays, to train and to validate. `draws` batches are played for each update."""
+    """Return the most training and validation episodes that a run can have, at `draws` batches for each update."""
     limits = (train.updates * train.batch_size * draws, train.max_episodes, train.max_turns)
     episodes = min(filter(None, limits), default=0)
     updates = min(train.updates, episodes / train.batch_size)
@@ -83,7 +83,7 @@ def episodes_of(train: TrainConfig, draws: int = 1) -> tuple[int, int]:
 
 
 def final_policy(graph: Graph, rl: str) -> list[str]:
-    """The stages that hold it: an adapter needs the warm start under it."""
+    """List the stages that hold a run's trained policy. A LoRA adapter needs the warm start under it."""
     under = graph.stages[rl].spec.parents.get("model", []) if graph.is_adapter(rl) else []
     return [*under, rl]
 
@@ -108,7 +108,7 @@ def run(stage: Inputs) -> StageResult:
             job.log(_log_line(parts.log.rows[-1]))
             job.report_progress(min(parts.budget.share(state.spent), 1))
             if (job.path / STOP).exists():
-                raise InputError("its trial was pruned.")
+                raise InputError("the search pruned this run's trial.")
 
     state = train(parts, on_update)
     rows = parts.log.rows
@@ -144,7 +144,7 @@ def _carry_on_a_shorter_run(job: Job) -> None:
 
 
 def _take_over(shorter: Job, job: Job) -> None:
-    """The checkpoint comes last, since a run that has one does not look here again."""
+    """Copy a shorter run's files. The checkpoint comes last, since a run that has one copies nothing again."""
     with suppress(FileNotFoundError):  # it may have stored none
         shutil.copytree(shorter.path / ROLLOUTS, job.path / ROLLOUTS, dirs_exist_ok=True)
     with suppress(FileNotFoundError):

@@ -6,17 +6,17 @@ from pathlib import Path
 from turnlab.config.run import RunConfig
 from turnlab.data.demonstrations import fingerprint, read_chats
 from turnlab.log import warn_in_report
-from turnlab.stages.demos import add_aimless_play, add_demos
 from turnlab.stages.graph import Graph, policy_with
 from turnlab.stages.inputs import Inputs, StageResult
 from turnlab.stages.pretrain import add_base_model
 from turnlab.stages.recordings import add_recordings
+from turnlab.stages.tasks import add_aimless_play, add_demos
 from turnlab.store.jobs import CHECKPOINT
 from turnlab.store.spec import Arguments
 
 
 def add_warm_start(graph: Graph, config: RunConfig, seed: int) -> list[str]:
-    """The stages whose model RL starts from: the base model's, if any, where there is nothing to imitate."""
+    """Add the warm start, if there are demonstrations, and return the stages whose model RL starts from."""
     sft, base = config.sft, add_base_model(graph, config)
     if not sft.given or not sft.epochs:
         return base
@@ -44,12 +44,12 @@ def checkpointing_of(stage: Inputs) -> tuple[Path, float]:
 
 
 def sft_processes(config: RunConfig, lora_rank: int | None) -> int:
-    """Where RL has to shard the weights, so has any other training of them all. An adapter's fits on one card."""
+    """Return the processes for supervised training, which is sharded wherever RL shards all the weights."""
     return config.train.processes if config.train.parallel == "fsdp" and not lora_rank else 1
 
 
 def add_demonstrations(graph: Graph, config: RunConfig) -> tuple[Arguments, list[str]]:
-    """The arguments that name the user's, and the stages that give the played or the recorded ones."""
+    """Return the argument that names sft.data, and add the stages that play or read the other demonstrations."""
     sft, env, args = config.sft, config.env, Arguments()
     if data := sft.data:
         args["data"] = graph.once(("chats", data), lambda: fingerprint(read_chats(Path(data))))

@@ -1,16 +1,19 @@
-"""The stage `tasks`: some of an environment's tasks, made from their seeds."""
+"""The stages `tasks` and `demos`: tasks made from their seeds, and a scripted policy's episodes on them."""
 
 import dataclasses
 import gzip
 import json
 from collections.abc import Sequence
 
+from turnlab.config.run import RunConfig
 from turnlab.envs.base import EnvConfig
+from turnlab.recipes.tiny.config import PLAY_NOISE
 from turnlab.settings import defaults_of
 from turnlab.stages.graph import Graph, Section
 from turnlab.stages.inputs import Inputs, StageResult
 from turnlab.store.files import replacing
 from turnlab.store.overlap import fingerprint_of
+from turnlab.store.spec import Arguments
 
 SHARD = 100  # tasks to a stage: few files, yet enough stages to fill the cores
 
@@ -39,3 +42,23 @@ def run(stage: Inputs) -> StageResult:
             file.write((line := as_json(vars(stage.config.env.make_task(seed)))) + "\n")
             fingerprints.append(fingerprint_of(json.loads(line)))  # as JSON has made it
     return {"tasks": len(fingerprints), "fingerprints": " ".join(fingerprints)}
+
+
+def add_demos(graph: Graph, env: EnvConfig, seeds: Sequence[int], play: str = "expert", attempts: int = 1) -> list[str]:
+    if seeds and play != "aimless":
+        env.require("expert")
+    args: Arguments = {"noise": PLAY_NOISE[play], "seed": 0}
+    sections = {"env": env} | ({"eval": {"attempts": attempts}} if attempts > 1 else {})
+    return [
+        graph.add("demos", sections, args, f"{play} play", graph.stages[tasks].size * attempts / 5, tasks=[tasks])
+        for tasks in add_tasks(graph, env, seeds)
+    ]
+
+
+def add_aimless_play(graph: Graph, config: RunConfig, split: str, count: int, key: str, attempts: int = 1) -> list[str]:
+    """Add random episodes on `count` tasks, which are dealt out in turn to the environments of `novice.envs`."""
+    stages, envs = list[str](), config.aimless_envs()
+    for number, env in enumerate(envs):
+        seeds = env.seeds(split, count, key=key)[number :: len(envs)]
+        stages += add_demos(graph, env, seeds, "aimless", attempts)
+    return stages

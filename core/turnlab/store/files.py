@@ -21,7 +21,7 @@ class Damaged(InputError):
 
 @contextmanager
 def replacing(path: Path, durable: bool = True) -> Iterator[Path]:
-    """A scratch path to write a file or folder to, which takes the place of `path` if all goes well."""
+    """Yield a temporary path to write a file or folder to, which replaces `path` if no error is raised."""
     scratch = path.with_name(f".{path.name}.{os.getpid()}")
     path.parent.mkdir(parents=True, exist_ok=True)
     try:
@@ -60,21 +60,21 @@ def _as_lines(rows: Iterable[dict[str, Any]]) -> bytes:
 
 
 def write_lines(path: Path, rows: Iterable[dict[str, Any]], durable: bool = True) -> None:
-    """JSONL, compressed if the name ends in .gz."""
+    """Write rows as JSONL, compressed if the name ends in .gz."""
     data = _as_lines(rows)
     with replacing(path, durable) as scratch:
         scratch.write_bytes(gzip.compress(data, 6, mtime=0) if path.suffix == ".gz" else data)
 
 
 def write_lines_once(path: Path, rows: list[dict[str, Any]], what: str) -> None:
-    """For a file that its user may go on to edit, so that other contents are never replaced."""
+    """Write rows as JSONL, but never over other contents, since the user may have edited the file."""
     if path.exists() and path.read_bytes() != _as_lines(rows):
         raise InputError(f"{path} exists and holds other {what}. Move it, or choose another out.")
     write_lines(path, rows)
 
 
 def read_lines(path: Path) -> list[dict[str, Any]]:
-    """All whole lines: a running job may be halfway through the last."""
+    """Read the complete lines of a JSONL file. A running job may be halfway through the last."""
     size = path.stat().st_size
     try:
         if path.suffix == ".gz" and not size:
@@ -86,7 +86,7 @@ def read_lines(path: Path) -> list[dict[str, Any]]:
 
 
 def sha256(paths: Iterable[Path]) -> str:
-    """Of the files' contents, one after another."""
+    """Hash the contents of some files, one after another."""
     digest = hashlib.sha256()
     for path in paths:
         with path.open("rb") as file:

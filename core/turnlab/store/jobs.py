@@ -92,7 +92,7 @@ class Job:
 
     @property
     def files(self) -> Path:
-        """Where its bulky files are. They can be made again, so they may be purged."""
+        """Return the folder of the stage's bulky files. They can be made again, so it may be in a scratch folder."""
         scratch = self.spec().scratch if (self.path / SPEC).exists() else None
         return Path(scratch) / self.path.name if scratch else self.path
 
@@ -110,7 +110,7 @@ class Job:
 
     @property
     def available(self) -> bool:
-        """Done, with its output still whole."""
+        """Say whether the stage is done, and its output is still intact."""
         return self.done and not self.loss()
 
     def loss(self) -> str | None:
@@ -129,11 +129,11 @@ class Job:
         return None
 
     def last_update(self) -> int:
-        """Of a finished run."""
+        """Return the number of updates that a finished run made."""
         return int(self.result()["updates"] if "updates" in self.result() else self.whole_metrics()[-1]["update"])
 
     def update_for(self, choice: str) -> int:
-        """That which a value of `eval.weights` means in this run. One that ended too soon has only its last."""
+        """Return the update that a value of eval.weights means in this run, or its last if it ended sooner."""
         if choice == "best":
             return int(self.result()["best_update"])
         return self.last_update() if choice == "last" else min(int(choice), self.last_update())
@@ -142,7 +142,7 @@ class Job:
         return self.output if update == self.last_update() else self.files / KEPT / str(update)
 
     def follow_to(self, scratch: Path | None) -> None:
-        """Take its bulky files to be in this scratch folder, if they have left their own and are there."""
+        """Point the stage at this scratch folder, if its files have been moved there."""
         moved = (
             scratch and (self.path / SPEC).exists() and not self.files.exists() and (scratch / self.path.name).exists()
         )
@@ -157,7 +157,7 @@ class Job:
             shutil.rmtree(weights, ignore_errors=True)
 
     def lock(self) -> FileLock:
-        """Held while it runs. The system frees it however the process ends."""
+        """Return the lock that is held while the stage runs. The system frees it however the process ends."""
         return FileLock(self.path / "lock")
 
     @property
@@ -172,7 +172,7 @@ class Job:
         return False
 
     def origin(self) -> Origin | None:
-        """Return what its result, or its work so far, was made with. None if it has never begun."""
+        """Return the code and inputs that the stage's work so far was done with, or None if it has never begun."""
         with suppress(FileNotFoundError):
             return Origin.from_json(read_json(self.path / ORIGIN))
         begun = self.path / format_1.BEGUN
@@ -186,7 +186,7 @@ class Job:
         write_json(self.path / ORIGIN, origin.as_json())
 
     def begin(self) -> None:
-        """Record that it rests on all that its parents do. A stage that resumes also keeps what it began with."""
+        """Start the stage's record with its parents' dependencies. A stage that resumes also keeps its own."""
         earlier = self.origin() if self.done or (self.files / CHECKPOINT).exists() else None
         parents = (Job(self.path.parent / name).origin() for name in self.spec().made_from())
         self.save_origin((earlier or Origin(used=time.time())).including(filter(None, parents)))
@@ -202,14 +202,14 @@ class Job:
             (self.path / name).unlink(missing_ok=True)
 
     def seconds(self) -> float:
-        """Return the time that it took, or has taken so far."""
+        """Return the time that the stage took, or has taken so far."""
         with suppress(Damaged, FileNotFoundError):
             rows = [self.result()] if self.done else self.metrics()
             return float(rows[-1].get("seconds", 0)) if rows else 0.0
         return 0.0
 
     def result(self) -> dict[str, Any]:
-        """Empty until the job is done."""
+        """Return the contents of done.json, or an empty dictionary until the stage is done."""
         return read_json(self.path / "done.json") if self.done else {}
 
     def log(self, line: str) -> None:
@@ -231,7 +231,7 @@ class Job:
             write_json(self.path / WARNINGS, {"warnings": [vars(warning) for warning in warnings]})
 
     def warnings(self) -> list[Warning]:
-        """The warnings that the stage itself has raised so far."""
+        """Return the warnings that the stage has raised so far."""
         noted = read_json(self.path / WARNINGS) if (self.path / WARNINGS).exists() else self.result()
         return [Warning(**warning) for warning in noted.get("warnings", [])]
 
@@ -246,7 +246,7 @@ class Job:
             return 0.0
 
     def whole_metrics(self) -> list[dict[str, Any]]:
-        """Refuses those of a finished run that stop short of its end, which would pass for its whole curve."""
+        """Return a run's metrics, and refuse those of a finished run that stop short of its last update."""
         rows, path = self.metrics(), self.path / METRICS
         if self.done and (not rows or rows[-1].get("episodes") != self.result().get("episodes")):
             raise Damaged(f"{path} {'has been cut short' if path.exists() else 'is missing'}.")

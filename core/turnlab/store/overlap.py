@@ -23,7 +23,7 @@ def fingerprint_of(task: dict[str, Any]) -> str:
 
 
 def is_too_many(repeats: int, tasks: int) -> bool:
-    """Say whether so many tasks repeat that, without them, the rest would be another set altogether."""
+    """Say whether over half of some tasks are repeats, so that the rest would be another set altogether."""
     return repeats > tasks / 2
 
 

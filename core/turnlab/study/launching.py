@@ -38,7 +38,7 @@ def check_launcher(request: Request, stages: Collection[Stage]) -> None:
 
 @contextmanager
 def open_launcher(request: Request, folder: Path, stages: Collection[Stage]) -> Iterator[Launcher]:
-    """For stages like these. `folder` holds the notes by which `status` and `cancel` find this work."""
+    """Start a launcher that suits these stages. `folder` gets the files by which `status` and `cancel` find it."""
     check_launcher(request, stages)
     widest = max((needs_of(stage.spec).processes for stage in stages), default=1)
     request.workspace()  # a refusal should leave nothing behind
@@ -76,7 +76,7 @@ def take_on(
 
 
 def find_outputs(stages: Collection[Stage], request: Request, wanted: Collection[str] = ()) -> None:
-    """Looks in this request's scratch folder for what has left its own, and says what must still be made again."""
+    """Look in the scratch folder for outputs that have been moved, and warn of those that must be made again."""
     for stage in stages if (scratch := request.scratch) else []:
         Job(request.store / stage.id).follow_to(scratch)
     again = (Job(request.store / stage.id) for stage in needed(stages, request.store, wanted))
@@ -87,12 +87,12 @@ def find_outputs(stages: Collection[Stage], request: Request, wanted: Collection
 
 
 def detached(request: Request, folder: Path) -> bool:
-    """Whether the study may be left to itself, which takes a steward."""
+    """Say whether the command may end now, because detach=true was given and a steward job has been queued."""
     return request.options.get("detach") == "true" and bool(Submission(folder).state().steward)
 
 
 def launch(stages: Collection[Stage], request: Request, folder: Path, wanted: Collection[str] = ()) -> bool:
-    """Returns whether every stage is now done. A failure stops only the stages that depend on it."""
+    """Run some stages, and return whether all are now done. A failure stops only the stages that depend on it."""
     with open_launcher(request, folder, stages) as launcher:
         take_on(launcher, stages, request, folder, wanted)
         while launcher.step() and not detached(request, folder):

@@ -85,7 +85,7 @@ class Plan:
         counts: Mapping[str, int] | None = None,
         measures_memory: bool = False,
     ) -> None:
-        """`counts` says, for any arm that does not get all the seeds, how many of the first it gets."""
+        """Plan each arm's runs. An arm in `counts` gets only that many of the first seeds."""
         self.study, self.design, self.seeds = study, design, seeds
         self.secrets = secrets_of(design)
         self.graph = Graph(download, measures_memory)
@@ -112,7 +112,7 @@ class Plan:
         return [*self.design.warnings, *twins, *self._unlike_novices(), *advised]
 
     def _unlike_novices(self) -> list[str]:
-        """Arms that differ in the environment then differ in their start too."""
+        """Warn if compared arms start from different novices, because their environments differ."""
         configs = {arm.name: arm.config for arm in self.design.arms if arm.config.policy.name == NOVICE}
         for a, b in ((configs[a], configs[b]) for a, b in self.design.comparisons if a in configs and b in configs):
             if a.env != b.env and a.aimless_envs() != b.aimless_envs():

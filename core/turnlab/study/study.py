@@ -43,12 +43,12 @@ def load_file(request: Request, name: str | None = None) -> StudyFile:
 
 
 class Study:
-    """Making one checks every setting and plans every stage. It runs nothing, and fetches models only if asked."""
+    """A checked and planned study. Making one runs nothing, and fetches models only if asked."""
 
     def __init__(
         self, request: Request, name: str | None = None, download: bool = False, as_last_run: bool = False
     ) -> None:
-        """`as_last_run` finds the stages that it last ran, even if its code has changed since."""
+        """Plan the study. With `as_last_run`, find the stages that it last ran, even if its code has changed since."""
         self.name = name = name or request.study
         self.request, self.download, self.as_last_run = request, download, as_last_run
         self.file = file = load_file(request, name)
@@ -78,7 +78,7 @@ class Study:
         warn(*self.plan.warnings())
 
     def _changes(self, auto: bool) -> list[str]:
-        """The keys in which it differs from its file. A variant that has any gets a report of its own."""
+        """List the keys in which the study differs from its file. A variant that has any gets a report of its own."""
         file, options = self.file, self.request.options
         try:
             as_written = not self.request.overrides or expand(file, {}, 1, self.tuned) == self.design
@@ -143,7 +143,7 @@ class Study:
 
     @property
     def typed_command(self) -> str:
-        """The command that runs it, with the keys that say where and how, such as `out` and `launcher`."""
+        """Return the command that runs the study, with the keys that say where and how, such as `out`."""
         name = shlex.split(self.command)[1]
         return shlex.join(["turnlab", name, *self.request.words(without=("study", "from", "redo", "same_as"))])
 
@@ -153,13 +153,13 @@ class Study:
 
     @property
     def started(self) -> bool:
-        """Whether the store has anything to report on."""
+        """Say whether the store has anything to report on."""
         manifest = self.manifest
         return any(manifest.job(run.rl).path.exists() or manifest.read(run).cause for run in manifest.runs)
 
     @property
     def detached(self) -> bool:
-        """Whether it has been left to go on by itself on SLURM, which then writes its report."""
+        """Say whether the study has been left to go on by itself on SLURM, which then writes its report."""
         return detached(self.request, self.notes)
 
     @property
@@ -206,7 +206,7 @@ class Study:
         return loads_of(stages, self.plan.design.arms, self.request.launcher)
 
     def check_fit(self) -> None:
-        """Before anything is queued."""
+        """Refuse a study that would not fit in memory, before anything is queued."""
         found = misfits(self.loads(self.left()))
         refused = [misfit for misfit in found if misfit.refused and not self.request.accepts("memory")]
         warn(*(misfit.in_words() for misfit in found if misfit not in refused))
@@ -215,7 +215,7 @@ class Study:
             raise InputError(f"{reasons} Nothing was started; accept=memory starts it all the same.")
 
     def run(self) -> bool:
-        """Runs what the store lacks. Returns whether all is now done; a failure stops only what depends on it."""
+        """Run the stages that the store lacks, and return whether all are done. A failure stops only its dependants."""
         self.check_fit()
         check_launcher(self.request, self.stages)
         self._check_max_hours()
@@ -258,7 +258,7 @@ class Study:
             )
 
     def prepare(self) -> bool:
-        """Makes the tasks. It is always on this machine, which is the one with a network."""
+        """Make the study's tasks on this machine, which is the one with a network."""
         request = self.request
         if request.launcher.name == "slurm":
             request = replace(request, launcher=replace(request.launcher, name="local"))
@@ -266,7 +266,7 @@ class Study:
         return launch(tasks, request, self.notes, [stage.id for stage in tasks])
 
     def models(self) -> list[str]:
-        """The folders that its jobs read from outside the store."""
+        """List the folders outside the store that the study's jobs read."""
         return sorted({folder for stage in self.stages for folder in stage.spec.folders().values()})
 
     def pilot(self) -> bool:
@@ -275,13 +275,13 @@ class Study:
         return launch(self.stored_pilot.graph.stages.values(), self.request, self.notes / "pilot")
 
     def unwritten_report(self) -> Page:
-        """For a reader with no right to write there."""
+        """Build the report without writing it, for a reader who may not write to its folder."""
         from turnlab.report.build import Report
 
         return Report(self.manifest.results()).page()
 
     def report(self) -> Page:
-        """Writes `folder` from what the store has."""
+        """Write the report's folder from what the store has."""
         writable("out", str(self.folder))
         if aside := set_report_aside(self.folder, self.manifest.parents):
             notify(f"the report of this study's earlier runs is now in {aside}.")
@@ -291,7 +291,7 @@ class Study:
 
 
 def studies_of(request: Request, to_run: bool = False) -> tuple[list[Study], bool]:
-    """The study that is asked for, or for study=all each that has the scale; and whether any of those was refused."""
+    """Plan the study that is asked for, or all that have the scale. Also return whether any was refused."""
     if request.study != "all":
         return [Study(request, download=to_run)], False
     studies, refused = [], False
@@ -316,7 +316,7 @@ def studies_of(request: Request, to_run: bool = False) -> tuple[list[Study], boo
 
 
 def run_on_shared_workers(studies: Sequence[Study], request: Request) -> None:
-    """Runs their stages as one graph, so that local workers start once, and none waits for a study's last run."""
+    """Run several studies as one graph, so that local workers start once and none sits idle between studies."""
     if request.launcher.name == "local" and "max_hours" not in request.options:  # which caps each study by itself
         stages = {stage.id: stage for study in studies for stage in study.stages}
         for study in studies:

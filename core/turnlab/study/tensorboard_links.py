@@ -13,7 +13,7 @@ from turnlab.store.jobs import TENSORBOARD
 
 @contextmanager
 def linked_for_tensorboard(manifest: Manifest) -> Iterator[None]:
-    """While a study runs, each of its runs has a link. Those that lead nowhere are removed afterwards."""
+    """Give each of a study's runs a link while it runs, and remove those that lead nowhere afterwards."""
     report = Path(manifest.folder)
     top = Path(manifest.root).with_name(TENSORBOARD) / report.parent.name / report.name
     public = {arm: hidden(arm, manifest.header["secrets"]) for arm in manifest.header["arms"]}

@@ -23,7 +23,7 @@ from turnlab.study.versions import Version
 
 
 class _NoLock:
-    """The driver holds a lock of its own. Optuna's is a file, which a killed driver would leave behind."""
+    """Stands in for Optuna's lock file, which a killed driver would leave behind. The driver has a lock of its own."""
 
     def acquire(self) -> bool:
         return True
@@ -55,7 +55,7 @@ class Journal:
         return Placement(graph, self.root, self.present, redo, graph.stages if arm in self.problem.former_arms else ())
 
     def _versions(self, arm: str) -> tuple[str, list[str]]:
-        """Return the name of an arm's first study, and those of its stored ones."""
+        """Return the name for an arm's first Optuna study, and the names of its stored ones."""
         graph, runs = self.problem.stages(arm, {}, "")
         earlier = self.placement(graph, arm).versions.format_1_ids
         variants = [runs, *zip(*(earlier.get(run, []) for run in runs), strict=True)]
@@ -63,7 +63,7 @@ class Journal:
         return names[0], [name for name in self.stored if name.startswith(names)]
 
     def versions(self, arm: str, redo: bool = False) -> tuple[str, list[str]]:
-        """Do as `_versions`, with an earlier turnlab's defaults if the arm has been searched only with those."""
+        """Name an arm's Optuna studies, keeping to an earlier turnlab's defaults if it was searched only with those."""
         first, stored = self._versions(arm)
         if self.stored and not stored and not redo:
             self.problem.former_arms.add(arm)
@@ -113,7 +113,7 @@ class Journal:
 
 
 def counted(study: optuna.Study) -> list[FrozenTrial]:
-    """The trials that use up the budget: all that have begun, but for failures that are being tried again."""
+    """List the trials that use up the budget: all that have begun, except failures that are being tried again."""
     trials = study.get_trials(deepcopy=False)
     retried = {trial.user_attrs.get("retries") for trial in trials}
     return [trial for trial in trials if trial.state is not TrialState.WAITING and trial.number not in retried]

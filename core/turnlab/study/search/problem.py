@@ -80,7 +80,7 @@ class Problem:
         return design.arms[0].config
 
     def suggest(self, arm: str, trial: optuna.Trial) -> dict[str, Any]:
-        """Asked again of the same trial, it gives the same answer."""
+        """Draw a trial's settings. Asked again for the same trial, Optuna gives the same ones."""
         chosen: dict[str, Any] = {}
         for key in self.keys[arm]:
             dimension, known = self.search.space[key], self.arms[arm] | chosen

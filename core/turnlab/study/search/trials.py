@@ -38,7 +38,7 @@ class _Running:
 
 class Driver:
     def __init__(self, journal: Journal, names: dict[str, str], submit: Callable[[Collection[Stage]], None]) -> None:
-        """`names` are those of each arm's Optuna study, and `submit` gives stages to the launcher."""
+        """Open each arm's Optuna study, by its name in `names`. `submit` gives stages to the launcher."""
         if journal.path.exists():  # a killed driver may have left half a line
             os.truncate(journal.path, journal.path.read_bytes().rfind(b"\n") + 1)
         self.journal, self.problem, self.root, self.submit = journal, journal.problem, journal.root, submit
@@ -55,7 +55,7 @@ class Driver:
         self.running: list[_Running] = []
 
     def run(self, launcher: Launcher, trials: int, at_once: int) -> None:
-        """Until each arm has had `trials` trials, counting those of earlier drivers."""
+        """Run trials until each arm has had `trials` of them, counting those of earlier commands."""
         for arm, study in self.studies.items():
             for left in study.get_trials(states=[TrialState.RUNNING]):
                 number = self.storage.get_study_id_from_name(study.study_name), left.number
@@ -79,10 +79,10 @@ class Driver:
             pass
 
     def _avoid_a_repeat(self, arm: str, number: int) -> None:
-        """Seeds are fixed, so settings that have been tried would give the same score again.
+        """Keep the next trial from repeating settings that were tried, which would give the same score again.
 
-        A trial cannot be taken back, so the next is first drawn in a copy of the study. If it is a repeat, the real
-        one is given random settings that are not, as long as any can be found.
+        A trial cannot be taken back, so the next is first drawn in a copy of the study. If it is a repeat, the real one
+        is given random settings that are not, as long as any can be found.
         """
         study, memory = self.studies[arm], optuna.storages.InMemoryStorage()
         if study.get_trials(states=[TrialState.WAITING]):  # a failed trial, to be tried again
@@ -143,7 +143,7 @@ class Driver:
         return True
 
     def _curve(self, jobs: list[Job]) -> dict[int, float]:
-        """Mean validation success after each update that every seed has passed. A diverged run keeps its last."""
+        """Return mean validation success at each update that all seeds have passed. A diverged run keeps its last."""
         ended = [job.done for job in jobs]
         curves = [{row["update"]: row[VALIDATION] for row in job.metrics() if VALIDATION in row} for job in jobs]
         last = [max(curve, default=-1) for curve in curves]
@@ -170,12 +170,12 @@ class Driver:
 
 
 def _sampler(number: int) -> optuna.samplers.BaseSampler:
-    """Seeded by the trial's number, so that a restarted driver does not repeat its first draws."""
+    """Make a sampler that is seeded by the trial's number, so that a restarted search does not repeat its draws."""
     return optuna.samplers.TPESampler(seed=number, n_startup_trials=RANDOM_TRIALS, constant_liar=True)
 
 
 def _importance(study: optuna.Study) -> dict[str, float]:
-    """PED-ANOVA, which needs a few trials that differ."""
+    """Estimate each setting's importance by PED-ANOVA, which needs trials whose scores differ."""
     if len({trial.value for trial in study.get_trials(states=[TrialState.COMPLETE])}) < 2:
         return {}
     with warnings.catch_warnings(action="ignore"):

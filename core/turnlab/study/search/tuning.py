@@ -88,7 +88,7 @@ class Tuning:
         return results
 
     def detach(self) -> tuple[str, Path]:
-        """The driver becomes a SLURM job, which runs the same command in the snapshot. Returns the job, and its log."""
+        """Submit the search's driver as a SLURM job, which runs the same command. Return the job's id and its log."""
         request, submission = self.request, Submission(self.notes)
         self._settle()
         workspace = request.workspace()
