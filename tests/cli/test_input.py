@@ -50,7 +50,7 @@ STUDY = "study=reward_sparsity"
         (f"{STUDY} seeds=auto max_seeds=1", "from 2 to"),
         (f"{STUDY} seeds=auto launcher=slurm detach=true", "needs its driver"),
         (f"{STUDY} seeds=auto algo=ppo reward.density=dense", "this study has none"),
-        ("study=placebo seeds=[0,1000]", "Report other seeds"),  # S4
+        ("study=placebo seeds=[0,1000]", "on other seeds"),  # S4
         (f"{STUDY} scale=smoke seeds=50000", "450,000 runs"),
         (f"{STUDY} scale=quests", 'See "Removed" in CHANGELOG.md'),
         ("study=webrl scale=shop", 'See "Removed" in CHANGELOG.md'),

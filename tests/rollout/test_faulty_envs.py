@@ -107,7 +107,7 @@ def test_a_step_that_hangs_is_a_fault_and_a_run_of_them_fails_the_stage(turnlab)
     assert faults == [hung, hung, hung, None, hung, *[None] * 6]
     status, output = turnlab(f"{line} env.always=true launcher.workers=1")
     assert status == 1 and "3 times in a row" in output
-    assert "has no env.step_timeout" in turnlab(line)[1]
+    assert "takes no env.step_timeout" in turnlab(line)[1]
 
 
 def test_an_environment_that_exits_fails_its_stage_and_not_the_caller(turnlab):

@@ -249,5 +249,5 @@ def test_a_whole_number_may_be_written_as_a_float(tmp_path, written):
 def test_a_line_s_end_in_a_name_reaches_no_batch_script(tmp_path):
     (path := tmp_path / "a\ntouch b.yaml").write_text("question: Q?")
     assert loading.load(str(path), None).name == "a_touch b"
-    with pytest.raises(InputError, match="plainer name"):
+    with pytest.raises(InputError, match="control character"):
         sbatch.submit(print, [1], name="a", folder=tmp_path / "out\nx", config=LauncherConfig(), variables={})

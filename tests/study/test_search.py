@@ -115,7 +115,7 @@ def test_a_killed_search_resumes_and_a_study_takes_its_result(turnlab):  # L8, S
     line = "search study=s.yaml trials=2"
     killed = subprocess.Popen([*COMMAND, *line.split(), "launcher.workers=1"])
     wait_for(lambda: list(Path("results").rglob("rl-*/done.json")))
-    assert "already has a driver" in turnlab(line)[1]
+    assert "is already running" in turnlab(line)[1]
     killed.kill()
     killed.wait()
     (journal,) = Path("results").rglob("journal.log")
@@ -138,7 +138,7 @@ def test_a_killed_search_resumes_and_a_study_takes_its_result(turnlab):  # L8, S
     best = {arm["when"]["algo"]: arm["settings"]["algo.lr"] for arm in yaml.safe_load(study.tuned.read_text())["arms"]}
     arms = expand(study, {}, 1, read_tuned(study.tuned)).arms
     assert [arm.config.algo.lr for arm in arms] == [best["ppo"]] * 2 + [best["grpo"]] * 2
-    assert "chosen on seeds [7]" in turnlab("plan study=s.yaml seeds=8")[1]
+    assert "tuned on seeds [7]" in turnlab("plan study=s.yaml seeds=8")[1]
     status, output = turnlab("plan study=s.yaml algo=rloo")
     assert status == 0 and "have no tuned settings" in output
     Path("s.yaml").write_text(Path("s.yaml").read_text().replace("[ppo, grpo]", "[ppo, rloo]"))

@@ -98,7 +98,7 @@ def run_together(job: Job) -> dict[str, Any]:
             return result
         if causes := sorted(Path(meeting).glob("cause-*")):
             raise InputError(causes[0].read_text())
-        killed = f"one of its {count} processes was killed (status {next(filter(None, statuses))})."
+        killed = f"one of the stage's {count} processes was killed (status {next(filter(None, statuses))})."
         if SRUN in os.environ:
             raise EndedBySlurm(killed)
         raise InputError(f"{killed} If memory ran out: {LESS_MEMORY}")

@@ -71,7 +71,9 @@ def _take_part(job: Job, meeting: Path) -> NoReturn:
         raise InputError("train.processes needs CUDA, or policy.device=cpu.")
     if not (cpu := device(config.policy) == "cpu"):
         if (local := int(os.environ["LOCAL_RANK"])) >= torch.cuda.device_count():
-            raise InputError(f"train.processes needs a GPU for each, and this node gave {torch.cuda.device_count()}.")
+            raise InputError(
+                f"train.processes needs one GPU per process, and this node has {torch.cuda.device_count()}."
+            )
         torch.cuda.set_device(local)
     world = DistributedWorld(meeting / "group", int(os.environ["RANK"]), size, shards, cpu)
     result = kinds.run(job, world)

@@ -112,7 +112,7 @@ def submit(
     from submitit.core.utils import FailedJobError
 
     if not f"{name}{folder}".isprintable():  # a line's end would begin a command of the batch script
-        raise InputError(f"SLURM cannot write its logs to {str(folder)!r}. Choose an out with a plainer name.")
+        raise InputError(f"SLURM cannot write its logs to {str(folder)!r}. Give an out= with no control character.")
     executor = SlurmExecutor(folder)
     asked = {"signal": NO_WARNING} | sbatch_options(config, needs) | options
     executor.update_parameters(

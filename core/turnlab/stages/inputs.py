@@ -95,7 +95,9 @@ class Inputs:
         asked = ({tuple(each["content"].split()) for each in chat if each["role"] == "user"} for chat in chats)
         kept = [chat for chat, own in zip(chats, asked, strict=True) if own.isdisjoint(held_out)] if held_out else chats
         if not kept:
-            raise InputError("every conversation in sft.data asks a validation or test question. Give others.")
+            raise InputError(
+                "every conversation in sft.data asks a validation or test question. Give other conversations."
+            )
         if len(kept) < len(chats):
             warn_in_report(
                 "left_out",

@@ -53,7 +53,7 @@ def _add_on_labels(graph: Graph, kind: str, config: RunConfig, size: float, **pa
     if data := judge.data:
         args["data"] = graph.once(("labelled", data), lambda: _checked_digest(data))
     if judge.tasks and env.supports("submissions"):
-        raise InputError(f"{env.name} cannot label episodes for judge.tasks. Give labelled ones in judge.data.")
+        raise InputError(f"{env.name} cannot label episodes for judge.tasks. Give a file of them as judge.data.")
     if judge.tasks:
         playing = dataclasses.replace(config, eval=EvalConfig(1, 1.0, judge.attempts))
         seeds = env.seeds("demos", judge.tasks, config.sft.demos, "judge.tasks")

@@ -37,7 +37,7 @@ def add_pretraining(graph: Graph, config: RunConfig, seed: int) -> str:
     skill = ("skill", SKILL_MIX if mixed else {"expert": 1.0}, settings.updates, settings.lr)
     habit = ("habit", habit_mix, settings.habit_updates if mixed else 0, settings.habit_lr)
     if not (phases := [phase for phase in (skill, habit) if phase[2]]):
-        raise InputError("pretrain.updates=0 leaves nothing to train, without the habit's stage.")
+        raise InputError("pretrain.updates=0 leaves nothing to train here. Give it a number above 0.")
 
     plays: dict[str, list[str]] = {play: [] for _, mix, _, _ in phases for play in mix if mix[play]}
     for env, share in config.env.pretraining_mix():

@@ -27,7 +27,7 @@ def check_launcher(request: Request, stages: Collection[Stage]) -> None:
     if request.launcher.name == "inline" and any(needs_of(stage.spec).processes > 1 for stage in stages):
         raise InputError("launcher=inline runs in this one process, so it cannot have train.processes above 1.")
     if request.launcher.name == "inline" and "env.step_timeout" in request.overrides:
-        raise InputError("launcher=inline waits for a debugger however long it takes, so it has no env.step_timeout.")
+        raise InputError("launcher=inline takes no env.step_timeout, since a step may be stopped in a debugger.")
     if request.launcher.name == "slurm":
         sbatch.require_slurm()
         sbatch.max_array_size()  # the controller answers

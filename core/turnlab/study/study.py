@@ -57,7 +57,9 @@ class Study:
         self.tuned = read_tuned(file.tuned) if file.tuned else None
         self.seeds, auto = request.seeds(file)  # all that it may use
         if self.tuned and (shared := sorted(set(self.seeds) & set(self.tuned.seeds))):
-            raise InputError(f"the settings in {file.tuned} were chosen on seeds {shared}. Report other seeds.")
+            raise InputError(
+                f"the settings in {file.tuned} were tuned on seeds {shared}. Run the study on other seeds."
+            )
         self.design = expand(file, request.overrides, len(self.seeds), self.tuned)
         if auto and not self.design.primary:
             raise InputError(
@@ -250,7 +252,7 @@ class Study:
             return
         cost, spent = self.cost(), hours_spent(self.stages, self.request.store)
         if not cost.measured:
-            warn("with no pilot, max_hours can act only once it has been spent.")
+            warn("max_hours can stop the study only once those hours are spent. Run `turnlab pilot` to check it first.")
         elif cost.hours and spent + cost.hours > cap:
             raise InputError(
                 f"the pilot predicts {cost.hours:.3g} more hours, after {spent:.3g} spent, and max_hours is {cap:g}. "

@@ -68,7 +68,7 @@ class Tuning:
         try:
             lock = FileLock(self.notes / "search.lock").acquire(timeout=0)
         except Timeout as error:
-            raise InputError(f"this search already has a driver. `cancel study={self.file.name}` stops it.") from error
+            raise InputError(f"this search is already running. `cancel study={self.file.name}` stops it.") from error
         for line in said:
             notify(line)
         with lock, open_launcher(request, self.notes, self.typical_stages) as launcher:
@@ -93,7 +93,7 @@ class Tuning:
         self._settle()
         workspace = request.workspace()
         if (driver := submission.state().driver) and sbatch.alive(sbatch.states().get(driver)):
-            raise InputError(f"this search already has a driver, SLURM job {driver}.")
+            raise InputError(f"this search is already running, as SLURM job {driver}.")
         command = [sys.executable, "-c", "import sys, turnlab.cli; sys.exit(turnlab.cli.main())"]
         command += ["search", f"study={self.file.path}", *request.words(without=("study", "detach"))]
         (job,) = sbatch.submit(
