@@ -1,10 +1,10 @@
-"""Tool calls, in the one form that they have outside a policy.
+"""The model-independent text form of tool calls, which is used everywhere outside a policy.
 
     I will multiply them.
     <tool_call>{"name": "multiply", "arguments": {"a": 3, "b": 4}}</tool_call>
 
-Each model has a form of its own, and its policy translates both ways, as it does for reasoning. So environments,
-experts, judges and stored episodes deal in the same text whatever the model. One with no form of its own writes this.
+Each model has a native format, and its policy translates both ways, as it does for reasoning. So environments,
+experts, judges and stored episodes deal in the same text whatever the model. A model that has none writes this form.
 """
 
 import json
@@ -15,11 +15,11 @@ from typing import Any, NamedTuple
 OPENING, CLOSING = "<tool_call>", "</tool_call>"
 MALFORMED = "<malformed_call>"  # a policy puts it before a reply that its model's parser could not read
 
-Schema = dict[str, Any]  # of one tool, as OpenAI's API and chat templates take it
+Schema = dict[str, Any]  # one tool's description, as OpenAI's API and chat templates take it
 
 
 class MalformedCall(Exception):
-    """Its message is for the policy."""
+    """A tool call that cannot be read. The message is written for the policy to see."""
 
 
 class ToolCall(NamedTuple):
@@ -28,7 +28,7 @@ class ToolCall(NamedTuple):
 
 
 def tool_call(name: str, /, **arguments: Any) -> str:
-    """A reply that calls one tool, for an environment's `expert()` and `actions()`. Join several with newlines."""
+    """Return a reply that calls one tool, for an environment's `expert()` or `actions()`. Join several by newlines."""
     text = json.dumps({"name": name, "arguments": arguments}, ensure_ascii=False)
     # In an argument, these would be taken for the end of reasoning. JSON reads \/ as a slash.
     return OPENING + text.replace("</think>", "<\\/think>").replace("[/THINK]", "[\\/THINK]") + CLOSING
@@ -40,7 +40,7 @@ def with_calls(content: str, calls: Iterable[ToolCall]) -> str:
 
 
 def checked_call(call: Any) -> ToolCall:
-    """From {"name": ..., "arguments": ...}, alone or under "function". The arguments may be JSON text."""
+    """Read a call from {"name": ..., "arguments": ...}, alone or under "function". Arguments may be JSON text."""
     call = call.get("function", call) if isinstance(call, dict) else None
     if not isinstance(call, dict) or not isinstance(name := call.get("name"), str) or not name:
         raise MalformedCall("a call needs the name of a tool")
@@ -56,7 +56,7 @@ def checked_call(call: Any) -> ToolCall:
 
 
 def read_calls(reply: str) -> tuple[str, list[ToolCall]]:
-    """The prose of a reply that has no reasoning, and its calls."""
+    """Split a reply that has no reasoning into its prose and its tool calls."""
     if reply.startswith(MALFORMED):
         raise MalformedCall("the call is not in the form that was described")
     prose, calls, decoder = [], [], json.JSONDecoder()
@@ -79,7 +79,7 @@ def function_schema(name: str, description: str, parameters: dict[str, Any]) -> 
 
 
 def checked_schema(tool: Any) -> Schema:
-    """It may lack the outer {"type": "function"}, or name its parameters as Anthropic's API and MCP do."""
+    """Return a tool's schema in OpenAI's form. It may be given bare, or in the form of Anthropic's API or MCP."""
     inner = tool.get("function", tool) if isinstance(tool, dict) else None
     if not isinstance(inner, dict) or not isinstance(name := inner.get("name"), str) or not name:
         raise ValueError(f'a tool\'s schema needs a "name", and {tool!r:.60} has none')
@@ -93,7 +93,7 @@ def checked_schema(tool: Any) -> Schema:
 
 
 def describe_tools(tools: Iterable[Schema]) -> str:
-    """For the system message of a model whose chat template has no place for tools."""
+    """Describe the tools and how to call them, for a model whose chat template has no place for tools."""
     shown = ({key: value for key, value in tool["function"].items() if key != "return"} for tool in tools)
     listed = "\n".join(json.dumps(tool, ensure_ascii=False) for tool in shown)
     return f'Tools:\n{listed}\nTo call one, write {OPENING}{{"name": NAME, "arguments": {{...}}}}{CLOSING}'

@@ -1,7 +1,8 @@
-"""Renders a chat template around placeholders, and refuses one that cannot hold a conversation."""
+"""Renders a chat template with numbered gaps in place of the messages, and refuses one that loses a message."""
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from datetime import UTC, datetime
 from itertools import count
 from typing import TYPE_CHECKING, Any
@@ -14,154 +15,141 @@ from turnlab.types import Chat
 if TYPE_CHECKING:
     from turnlab.policies.chat.images import Vision
 
-Shape = tuple[tuple[str, int], ...]  # each message's role and number of images
-Layout = list[Markup | int]  # the template's text and the numbers of its gaps, by turns; text is first and last
+MessageShape = tuple[str, int, str]  # a message's role, its number of images, and the `outline` of its text
+Skeleton = list[Markup | int]  # the template's text alternating with the numbers of its gaps; text is first and last
 
-PLAIN_TEMPLATE = (  # for base models, which have none
+BASE_MODEL_TEMPLATE = (  # for a model that has no chat template
     "{{ bos_token or '' }}{% for m in messages %}{{ m.role | capitalize }}:\n{{ m.content }}\n{% endfor %}"
     "{% if add_generation_prompt %}Assistant:\n{% endif %}"
 )
-# What a template is told of the date, or one stage id would stand for other episodes each day. It is Llama 3's default.
-TODAY = datetime(2024, 7, 26, tzinfo=UTC)
-# The variables by which templates turn reasoning on and off.
-SWITCHES: dict[str, dict[bool, Any]] = {
-    "enable_thinking": {True: True, False: False},
-    "thinking": {True: True, False: False},
-    "reasoning_effort": {True: "high", False: "none"},
-}
-REASONING_FIELDS = ("reasoning_content", "thinking", "reasoning")  # of a message, in which templates look for it
-_GAP = re.compile("\ue000(\\d+)\ue001")  # private-use characters, which no template holds
+# With the real date in its prompts, one stage id would stand for other episodes each day. This is Llama 3's default.
+FIXED_DATE = datetime(2024, 7, 26, tzinfo=UTC)
+# The variables by which templates turn reasoning on and off, each with those two values.
+THINKING_SWITCHES = {"enable_thinking": (True, False), "thinking": (True, False), "reasoning_effort": ("high", "none")}
+REASONING_FIELDS = ("reasoning_content", "thinking", "reasoning")  # where templates look for a message's reasoning
+GAP_START, GAP_END = "\ue000", "\ue001"  # private-use characters, which no template holds
 
 
-def _gap(number: int) -> str:
-    return f"\ue000{number}\ue001"
+def gap(number: int) -> str:
+    return f"{GAP_START}{number}{GAP_END}"
 
 
 def outline(text: str) -> str:
-    """Return a text's outer blanks around `{}`, which stands for the rest. Many templates trim those blanks."""
-    return text.replace(core, "{}", 1) if (core := text.strip()) else text
+    """Replace all of a text but its outer white space with `{}`, so that a template can still trim that space."""
+    stripped = text.strip()
+    return text.replace(stripped, "{}", 1) if stripped else text
 
 
 def _with_fixed_date(source: str) -> str:
-    """A macro hides the function by which templates read the clock. transformers lets no function be passed in."""
+    """Make a template's `strftime_now` give `FIXED_DATE`. It takes a macro, since transformers passes no function."""
     if "strftime_now" not in source:
         return source
     codes = [*(f"%{letter}" for letter in "aAbBcCdDeFGhHIjmMpRSTuUVwWxXyYzZ"), *(f"%-{letter}" for letter in "dHIjm")]
-    filled_in = "".join(f" | replace('{code}', '{TODAY.strftime(code)}')" for code in codes)
+    filled_in = "".join(f" | replace('{code}', '{FIXED_DATE.strftime(code)}')" for code in codes)
     return "{% macro strftime_now(format) %}{{ format" + filled_in + " }}{% endmacro %}\n" + source
 
 
-def _with_image_parts(message: dict[str, Any]) -> dict[str, Any]:
-    parts = [*[{"type": "image"}] * len(message["images"]), {"type": "text", "text": message["content"]}]
-    return {"role": message["role"], "content": parts}
-
-
-def shape_of(*roles: str) -> Shape:
-    return tuple((role, 0) for role in roles)
+def _multimodal(role: str, images: int, text: str) -> dict[str, Any]:
+    """Return a message whose content is a list of parts, as the templates of vision-language models take it."""
+    return {"role": role, "content": [{"type": "image"}] * images + [{"type": "text", "text": text}]}
 
 
 class Template:
+    """A model's chat template, with its switch for reasoning set as `thinking` asks."""
+
     def __init__(self, tokenizer: Any, thinking: bool | None, vision: "Vision | None" = None) -> None:
         self.tokenizer, self.vision = tokenizer, vision
-        tokenizer.chat_template = tokenizer.chat_template or PLAIN_TEMPLATE
+        tokenizer.chat_template = tokenizer.chat_template or BASE_MODEL_TEMPLATE
         source = (vision and vision.processor.chat_template) or tokenizer.chat_template
         if isinstance(source, dict) and "default" not in source:
-            raise InputError(f"the model has the chat templates {', '.join(source)}, and none is named default.")
+            raise InputError(f"the model has the chat templates {', '.join(source)}. Name one of them default.")
         self.source: str = source["default"] if isinstance(source, dict) else source
-        self._dated = _with_fixed_date(self.source)
-        self._variables: dict[str, Any] = {}
-        self.has_switch = thinking is not None and self._switch(thinking)
-        self.layout(shape_of("system", "user", "assistant", "user", "assistant", "user"))  # so it is refused now
+        self._dated_source = _with_fixed_date(self.source)
+        self.switch: dict[str, Any] = {}  # empty if `thinking` is None, or the template has no switch
+        if thinking is not None:
+            self._set_switch(thinking)
+        self.probe("system", "user", "assistant", "user", "assistant", "user")  # refuses a faulty template at once
 
-    def _switch(self, thinking: bool) -> bool:
-        """Set the first variable that makes a difference to the prompt. Returns whether there is one."""
-        for name, values in SWITCHES.items():
+    def _set_switch(self, thinking: bool) -> None:
+        """Set the first of `THINKING_SWITCHES` that makes a difference to the prompt."""
+        for name, (on, off) in THINKING_SWITCHES.items():
             if name == "reasoning_effort" and not re.search("""['"]none['"]""", self.source):
                 continue  # gpt-oss would write the word into its prompt, and knows only low, medium and high
-            prompts = []
-            for value in values.values():
-                self._variables = {name: value}
-                prompts.append(self.try_layout(shape_of("user")))
-            if all(prompts) and prompts[0] != prompts[1]:
-                self._variables = {name: values[thinking]}
-                return True
-        self._variables = {}
-        return False
+            with suppress(InputError):
+                self.switch = {name: on}
+                thinking_prompt = self.probe("user")
+                self.switch = {name: off}
+                if self.probe("user") != thinking_prompt:
+                    self.switch = {name: on if thinking else off}
+                    return
+        self.switch = {}
 
-    def layout(
-        self, shape: Shape, prompt: bool = True, reasoning: bool = False, outlines: Sequence[str] = ()
-    ) -> Layout:
-        """The messages' contents are numbered first, and then the images.
+    def probe(self, *roles: str, prompt: bool = True, reasoning: bool = False) -> Skeleton:
+        """Return the skeleton of a conversation that has one text message in each of these roles."""
+        return self.skeleton([(role, 0, "{}") for role in roles], prompt, reasoning)
 
-        With `prompt`, it ends in the generation prompt. With `reasoning`, the last message has some, numbered last.
-        Given each message's `outline`, its gap is for the stripped text, and a blank message has none.
+    def skeleton(self, shapes: Sequence[MessageShape], prompt: bool = True, reasoning: bool = False) -> Skeleton:
+        """Render a conversation with a numbered gap for each message that is not blank, and then for each image.
+
+        With `prompt`, it ends in the generation prompt. With `reasoning`, a last gap holds the last reply's reasoning.
         """
-        texts = [each.format(_gap(index)) for index, each in enumerate(outlines or ["{}"] * len(shape))]
-        blank = {index for index, text in enumerate(texts) if not text.strip()}
-        messages = [(role, images, text) for (role, images), text in zip(shape, texts, strict=True)]
-        forms = [messages]
-        if shape[0][0] == "system" and len(shape) > 1:  # some templates refuse that role, and some pass over it
+        messages = [(role, images, text.format(gap(index))) for index, (role, images, text) in enumerate(shapes)]
+        blank = {index for index, (_, _, text) in enumerate(messages) if not text.strip()}
+        gaps = len(messages) + sum(images for _, images, _ in messages) + reasoning
+        variants = [messages]
+        if messages[0][0] == "system" and len(messages) > 1:  # some templates refuse that role, and some skip it
             (_, _, system), (role, images, first), *rest = messages
-            forms.append([(role, images, f"{system}\n\n{first}"), *rest])
-        wanted = len(shape) + sum(images for _, images in shape) + reasoning
-        fields = dict.fromkeys(REASONING_FIELDS, _gap(wanted - 1)) if reasoning else {}
+            variants.append([(role, images, f"{system}\n\n{first}"), *rest])
         causes = []
-        for form in forms:
-            for in_parts in [True] if self.vision else [False, True]:
+        for variant in variants:
+            plain = [{"role": role, "content": text} for role, _, text in variant]
+            multimodal = [_multimodal(*message) for message in variant]
+            for chat in [multimodal] if self.vision else [plain, multimodal]:
+                if reasoning:
+                    chat[-1] |= dict.fromkeys(REASONING_FIELDS, gap(gaps - 1))
                 try:
-                    text = self._rendered(form, in_parts, fields, prompt)
-                except Exception as error:  # a template is a program, and can fail in any way
-                    causes.append(f"it fails with {type(error).__name__}: {error}")
+                    skeleton = self.split_at_gaps(self._apply(chat, add_generation_prompt=prompt), len(messages))
+                except InputError as error:
+                    causes.append(error)
                     continue
-                layout = self._parted(text, len(shape))
-                if set(layout[1::2]) == set(range(wanted)) - blank:
-                    return layout
-                causes.append("it leaves out a message or an image, or rewrites its text")
-        roles = ", ".join(role for role, _ in shape)
-        raise InputError(f"the model's chat template cannot lay out the messages {roles}: {causes[0]}")
+                if set(skeleton[1::2]) == set(range(gaps)) - blank:
+                    return skeleton
+                causes.append(_cannot_render(chat, "it leaves out a message or an image, or rewrites its text"))
+        raise causes[0]
 
-    def try_layout(self, shape: Shape, prompt: bool = True, reasoning: bool = False) -> Layout | None:
+    def render(self, chat: Chat, tools: list[Schema]) -> str:
+        """Return the text of a conversation with tools, up to where the next reply begins."""
+        messages = [
+            _multimodal(each["role"], len(each["images"]), each["content"]) if "images" in each else each
+            for each in chat
+        ]
         try:
-            return self.layout(shape, prompt, reasoning)
-        except InputError:
-            return None
+            return self._apply(messages, tools=tools, add_generation_prompt=True)
+        except InputError as error:
+            raise InputError(f"{error} To describe the tools in prose, set context.native_tools=false.") from error
 
-    def _rendered(
-        self, form: Sequence[tuple[str, int, str]], in_parts: bool, fields: dict[str, str], prompt: bool
-    ) -> str:
-        messages: list[dict[str, Any]] = []
-        for role, images, text in form:
-            parts = [*[{"type": "image"}] * images, {"type": "text", "text": text}]
-            messages.append({"role": role, "content": parts if in_parts else text})
-        messages[-1] |= fields
-        return self._applied(messages, add_generation_prompt=prompt)
-
-    def render(self, messages: Chat, tools: list[Schema]) -> str:
-        """A conversation with tools, as it is, up to the next reply."""
-        messages = [_with_image_parts(message) if "images" in message else message for message in messages]
+    def _apply(self, chat: Chat, **options: Any) -> str:
+        options |= {"chat_template": self._dated_source, "tokenize": False, **self.switch}
         try:
-            return self._applied(messages, tools=tools, add_generation_prompt=True)
+            return str(self.tokenizer.apply_chat_template(chat, **options))
         except Exception as error:  # a template is a program, and can fail in any way
-            roles = ", ".join(message["role"] for message in messages)
-            raise InputError(
-                f"the model's chat template cannot lay out the messages {roles} with tools: it fails with "
-                f"{type(error).__name__}: {error} For tools in prose, set context.native_tools=false."
-            ) from error
+            raise _cannot_render(chat, f"it fails with {type(error).__name__}: {error}") from error
 
-    def _applied(self, messages: Chat, **options: Any) -> str:
-        options |= self._variables
-        return str(self.tokenizer.apply_chat_template(messages, chat_template=self._dated, tokenize=False, **options))
-
-    def _parted(self, text: str, first_image: int) -> Layout:
+    def split_at_gaps(self, text: str, first_image: int) -> Skeleton:
+        """Turn rendered text into a skeleton. Its image markers become gaps too, numbered from `first_image`."""
         if self.vision:
             numbers = count(first_image)
-            text = re.sub(re.escape(self.vision.marker), lambda _: _gap(next(numbers)), text)
-        return [int(part) if index % 2 else Markup(part) for index, part in enumerate(_GAP.split(text))]
+            text = re.sub(re.escape(self.vision.marker), lambda _: gap(next(numbers)), text)
+        parts = re.split(rf"{GAP_START}(\d+){GAP_END}", text)
+        return [int(part) if index % 2 else Markup(part) for index, part in enumerate(parts)]
 
 
-def text_before(layout: Layout, gap: int) -> str:
-    return str(layout[layout.index(gap) - 1])
+def _cannot_render(chat: Chat, cause: str) -> InputError:
+    roles = ", ".join(message["role"] for message in chat)
+    return InputError(f"the model's chat template cannot render the messages {roles}: {cause.rstrip('.')}.")
 
 
-def text_after(layout: Layout, gap: int) -> str:
-    return str(layout[layout.index(gap) + 1])
+def text_around(skeleton: Skeleton, number: int) -> tuple[str, str]:
+    """Return the template's text before the gap with this number, and after it."""
+    index = skeleton.index(number)
+    return str(skeleton[index - 1]), str(skeleton[index + 1])

@@ -1,4 +1,4 @@
-"""What a policy is shown of a conversation, as messages: the context window, and the form that tools take."""
+"""Chooses the messages that a policy is shown: applies the `context` settings, and gives tool calls their roles."""
 
 from typing import Any
 
@@ -11,11 +11,12 @@ OMITTED = "..."
 
 
 def windowed(chat: Chat, config: ContextConfig) -> Chat:
-    """Each message's role, content, and any images or results of calls."""
+    """Return the conversation less the old observations, reasoning, actions and feedback that `config` hides."""
     observations = [index for index, message in enumerate(chat) if message["role"] == "user"]
     # Where the task is not in a system message it is in the first user message, which therefore stays.
     task_follows = chat[0].get("task_follows", False)
-    old = set(observations[task_follows or chat[0]["role"] != "system" : -config.k] if config.k else [])
+    first_to_drop = 1 if task_follows or chat[0]["role"] != "system" else 0
+    old = set(observations[first_to_drop : -config.k] if config.k else [])
     window = [
         _reply(message, config) if message["role"] == "assistant" else _observation(message, config, index in old)
         for index, message in enumerate(chat)
@@ -45,14 +46,13 @@ def _reply(message: dict[str, Any], config: ContextConfig) -> dict[str, Any]:
 
 
 def with_tools_in_prose(window: Chat, tools: list[dict[str, Any]]) -> Chat:
-    """The plain form: the system message describes the tools, and their results are the next user message."""
-    system = window[0]["content"] if window[0]["role"] == "system" else ""
-    described = {"role": "system", "content": f"{system}\n\n{describe_tools(tools)}".strip()}
-    return [described, *window[window[0]["role"] == "system" :]]
+    """Describe the tools in the system message, for a model that is not offered them natively."""
+    system, rest = (window[0]["content"], window[1:]) if window[0]["role"] == "system" else ("", window)
+    return [{"role": "system", "content": f"{system}\n\n{describe_tools(tools)}".strip()}, *rest]
 
 
 def parts_of(reply: str) -> tuple[str, str, list[ToolCall]]:
-    """Its reasoning, its prose and its calls. A malformed call is prose."""
+    """Split a reply into its reasoning, its prose and its tool calls. A malformed call counts as prose."""
     reasoning, action = split_reasoning(reply)
     try:
         return reasoning, *read_calls(action)
@@ -61,7 +61,7 @@ def parts_of(reply: str) -> tuple[str, str, list[ToolCall]]:
 
 
 def call_message(content: str, calls: list[ToolCall], first: int = 0) -> dict[str, Any]:
-    """Mistral's templates and servers take only ids of nine letters and digits."""
+    """Return an assistant message with tool calls. Their ids have nine letters and digits, as Mistral requires."""
     listed = [
         {"id": f"call{number:05}", "type": "function", "function": call._asdict()}
         for number, call in enumerate(calls, first)
@@ -70,7 +70,7 @@ def call_message(content: str, calls: list[ToolCall], first: int = 0) -> dict[st
 
 
 def answers_to(reply: dict[str, Any], seen: dict[str, Any]) -> Chat:
-    """An observation as the messages that follow a reply: one in the `tool` role for each call, or else a user's."""
+    """Turn the observation after a reply into a `tool` message for each of its calls, or else a user message."""
     calls, images = reply.get("tool_calls", []), {"images": seen["images"]} if "images" in seen else {}
     if not calls:
         return [{"role": "user", "content": seen["content"]} | images]
