@@ -62,8 +62,9 @@ def read_calls(reply: str) -> tuple[str, list[ToolCall]]:
     prose, calls, decoder = [], [], json.JSONDecoder()
     while OPENING in reply:
         before, _, rest = reply.partition(OPENING)
+        rest = rest.lstrip()
         try:
-            call, end = decoder.raw_decode(rest := rest.lstrip())
+            call, end = decoder.raw_decode(rest)
         except (ValueError, RecursionError) as error:
             raise MalformedCall("a call is not valid JSON") from error
         if not (closed := re.match(rf"\s*{CLOSING}", rest[end:])):

@@ -65,7 +65,7 @@ def peak_mb():
 def turnlab(folder, config, tasks, scratch, meter, fused=True):
     """The loop that studies run, with its logging, stored rollouts and checkpoint timer."""
     if not fused:  # as on a GPU
-        llama.LARGEST = 0
+        llama.MAX_PARAMETERS = 0
     config.env.max_cut_off = 1  # a race may be of replies that all run to the limit
     policy = LanguagePolicy.load(folder, config.policy, config.context)
     policy.ready_to_train(0)

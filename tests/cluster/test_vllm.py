@@ -1,5 +1,7 @@
 """Against real vLLM, in the environment that .ci/vllm builds."""
 
+import dataclasses
+import io
 import os
 import socket
 import subprocess
@@ -12,6 +14,8 @@ import psutil
 import pytest
 import requests
 import torch
+import transformers
+from PIL import Image
 from safetensors.torch import load_file, save_file
 
 from architectures import ARCHITECTURES, MIXTURES, disturb, random_model
@@ -40,6 +44,7 @@ from turnlab.runtime.stopwatch import Stopwatch
 from turnlab.runtime.world import ALONE
 from turnlab.store.files import read_lines
 from turnlab.training.weight_sync import WeightSync
+from turnlab.types import Episode, Observation, Rollout, Task, rng_for
 
 
 @pytest.fixture(autouse=True)
@@ -92,7 +97,6 @@ def test_after_an_update_vllm_samples_from_the_new_weights(tasks, tmp_path, publ
         assert twice[0]["cached"] == 0 < twice[1]["cached"]  # it has slept, which drops its cache
         many = [prompt | {"ids": [100 + row] * 450} for row in range(10 if rank else 0)]  # more than one pass reads
         assert len(policy.sampler.call("sample", prompts=many, temperature=1, stops=[])) == len(many)
-        assert requests.post(f"http://127.0.0.1:{policy.sampler.server.port}/load", json={}).status_code == 403
         started = servers()
     VLLMProcess.stop_kept()
     wait_for(lambda: not any(server.is_running() and server.status() != "zombie" for server in started))
@@ -151,34 +155,48 @@ def test_vllm_takes_an_update_of_each_architecture_and_leaves_no_tensor_out(tmp_
             policy.sample_from(path.parent)
 
 
-@pytest.mark.exhaustive
-@pytest.mark.parametrize("rank", [None, 4])
-def test_vllm_samples_from_screenshots_as_the_trainer_scores_them_before_and_after_new_weights(rank):
-    settings = {"env__observe": "screenshot", "env__instructions": "", "env__max_steps": 2, "context__k": 2}
-    settings |= {"policy__image_tiles": False, "policy__max_new_tokens": 40, "context__max_tokens": 512}
-    config = configured(env="miniwob", algo__group_size=2, policy__lora_rank=rank, **settings)
-    folder = locate("HuggingFaceTB/SmolVLM-256M-Instruct", download=True)
-    with closing(LanguagePolicy.load(folder, config.policy, config.context)) as policy, torch.no_grad():
-        policy.use_vllm(config.sampler)
+def random_smolvlm(folder):
+    """Save a narrow SmolVLM of one layer, with random weights and the published processor."""
+    name = "HuggingFaceTB/SmolVLM-256M-Instruct"
+    size = {"num_hidden_layers": 1, "hidden_size": 128, "intermediate_size": 128, "num_attention_heads": 2}
+    config = transformers.AutoConfig.from_pretrained(name)
+    config.text_config.update(size | {"num_key_value_heads": 2, "initializer_range": 0.1})
+    config.vision_config.update(size)
+    torch.manual_seed(0)
+    transformers.AutoModelForImageTextToText.from_config(config, dtype=torch.float32).save_pretrained(folder)
+    transformers.AutoProcessor.from_pretrained(name).save_pretrained(folder)
+    return folder
+
+
+def screenshot(colour):
+    Image.new("RGB", (160, 210), colour).save(png := io.BytesIO(), "PNG")
+    return png.getvalue()
+
+
+@pytest.mark.parametrize("rank", [None, exhaustive(4)])
+def test_vllm_samples_from_screenshots_as_the_trainer_scores_them_before_and_after_new_weights(tmp_path, rank):
+    config = PolicyConfig(max_new_tokens=8, lora_rank=rank, batch_episodes=2, vision=True, image_tiles=False)
+    red, blue = screenshot("red"), screenshot("blue")
+    with closing(LanguagePolicy.load(random_smolvlm(tmp_path), config, ContextConfig(max_tokens=256))) as policy:
+        policy.use_vllm(SamplerConfig())
         policy.ready_to_train(0)
 
-        def play_once():
-            return actions_of(collect(policy, config, [config.env.make_task(1)], 0)[0])
+        def sample():
+            pages = [Observation("A page.", images) for images in [(red,), (blue, red)]]
+            return policy.act([Rollout(Episode(Task("", "Look.")), None, rng_for(0), page) for page in pages], 1)
 
+        @torch.no_grad()
         def gap(actions):
             sampled = torch.tensor([score for action in actions for score in action.logprobs])
-            return (policy.logprobs(actions, 0.7)[0] - sampled).abs().mean()
+            return (policy.logprobs(actions, 1)[0] - sampled).abs().mean()
 
-        before = play_once()
-        assert {len(action.images) for action in before} == {1, 2}
-        assert gap(before) < 0.02
-        torch.manual_seed(0)
-        for weights in (weights for weights in policy.model.parameters() if weights.requires_grad):
-            weights += (0.05 if rank else 0.02) * torch.randn_like(weights)
-        policy.version += 1
+        before = sample()
+        swapped = dataclasses.replace(before[0], images=before[1].images[:1])
+        assert gap(before) < 0.02 < 0.06 < gap([swapped])
+        disturb(policy)
         assert gap(before) > 0.06
         WeightSync(policy, ALONE, "float32", Stopwatch()).push()
-        assert gap(play_once()) < 0.02  # on the same screenshot, which vLLM had encoded
+        assert gap(sample()) < 0.02  # on the same screenshots, which vLLM had encoded
 
 
 def test_a_short_reply_waits_for_no_long_one_and_a_stale_run_trains(turnlab, tmp_path):

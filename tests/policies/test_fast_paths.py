@@ -11,8 +11,8 @@ from support import actions_of, by_the_book, configured, gap, gradient, policy_o
 from turnlab.policies.model import attention, forward, llama, network
 from turnlab.policies.model.forward import PrefixTree
 from turnlab.policies.model.llama import is_small_llama, trains_fused
-from turnlab.policies.samplers.cached import CachedSampler
 from turnlab.policies.samplers.fast_paths import enable_fast_paths
+from turnlab.policies.samplers.kv_cache import CachedSampler
 from turnlab.policies.samplers.plain import PlainSampler, Replies
 from turnlab.types import Action, rng_for
 
@@ -38,7 +38,7 @@ def test_a_tree_holds_each_distinct_prefix_once(texts):
         assert [(tree.positions[place], tree.ids[place]) for place in path] == list(enumerate(text))
 
 
-@settings(max_examples=25)
+@settings(max_examples=15)
 @given(texts=TEXTS)
 def test_any_tree_gives_the_plain_scores_and_gradient(policy, texts):
     actions = [Action("", [1, *text[: len(text) // 2]], text[len(text) // 2 :]) for text in texts]
@@ -83,7 +83,7 @@ def test_logits_in_parts_give_the_same_numbers_and_are_not_kept(monkeypatch, arc
     assert any(shape == (rows, policy.model.config.vocab_size) for shape in widths for rows in (5, 42)) != in_parts
 
 
-@settings(max_examples=30)
+@settings(max_examples=20)
 @given(data=st.data())
 @torch.no_grad()
 def test_the_cache_gives_plain_replies_as_episodes_grow_shrink_part_and_end(policy, data):

@@ -1,7 +1,7 @@
 import torch
 
 from support import gap
-from turnlab.recipes.tiny.muon import Muon
+from turnlab.recipes.tiny.pretrain import Muon
 
 
 def test_it_takes_the_steps_of_torch_s_own():

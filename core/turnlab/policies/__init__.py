@@ -1,1 +1,1 @@
-"""What acts in an episode: a language model, an endpoint or a scripted player."""
+"""What acts in an episode: a language model, an endpoint or a script."""

@@ -15,10 +15,10 @@ from turnlab.policies.model.weights import can_see
 from turnlab.policies.sequences import common_length
 from turnlab.types import Action, Chat, End, Episode, Observation, Rollout, Task, rng_for
 
-AT_ONCE = 32
-LITTLE = 0.1  # probability
-NO_THOUGHT = "<think>\n\n</think>\n\n"
-CUT = "\n[...]\n"
+AT_ONCE = 32  # prompts in a batch
+MIN_ANSWER_PROBABILITY = 0.1  # of the two answers together
+EMPTY_THOUGHT = "<think>\n\n</think>\n\n"
+ELLIPSIS = "\n[...]\n"
 
 
 def chat_of(instructions: str, text: str, images: Sequence[str] = ()) -> Chat:
@@ -27,7 +27,7 @@ def chat_of(instructions: str, text: str, images: Sequence[str] = ()) -> Chat:
 
 
 class AuxModel:
-    """With no folder, it is the endpoint of `config`."""
+    """A judge or a task writer, loaded from `folder`; or with no folder, reached at the endpoint of `config`."""
 
     def __init__(self, config: AuxModelConfig, folder: Path | None, like: PolicyConfig, train: bool = False) -> None:
         self.config, self.local = config, folder is not None
@@ -49,29 +49,32 @@ class AuxModel:
             from turnlab.policies.endpoint import EndpointPolicy
 
             self.policy = EndpointPolicy(config, ContextConfig(), config.max_new_tokens, patient=True)
-        self.sees = not self.local or bool(self.policy.vision)
+        self.sees = not self.local or bool(self.policy.vision)  # whether it takes images
 
     def greet(self) -> None:
-        """So that a wrong address, model or key costs one request, and not the episodes played before the first."""
-        if not self.local and (reply := self.write([chat_of("", "Say OK.")], 0)[0]).end is End.ENV_FAULT:
-            raise InputError(reply.text)
+        """Send an endpoint one request, so that a wrong address, model or key is found before any rollout."""
+        if not self.local:
+            (reply,) = self.write([chat_of("", "Say OK.")], 0)
+            if reply.end is End.ENV_FAULT:
+                raise InputError(reply.text)
 
     def fitted(self, chat: Chat, room: int) -> Chat:
-        """A text that is too long for a local model loses its middle."""
+        """Cut the middle from a question until it fits a local model's context, with `room` tokens to spare."""
         system, asked = chat
         text, keep = asked["content"], len(asked["content"]) // 2
         while self.local and keep and len(self.policy.format.context([system, asked], [])) + room > self.policy.limit:
             keep = keep * 3 // 4
-            asked = asked | {"content": text[:keep] + CUT + text[len(text) - keep :]}
+            asked = asked | {"content": text[:keep] + ELLIPSIS + text[len(text) - keep :]}
         return [system, asked]
 
     def write(self, chats: Sequence[Chat], temperature: float, key: object = None) -> list[Action]:
+        """Return a reply to each conversation. `key` seeds the sampling."""
         rollouts = []
         for number, chat in enumerate(chats):
             system, asked = self.fitted(chat, self.config.max_new_tokens)
             seen = Observation(asked["content"], tuple(map(base64.b64decode, asked.get("images", ()))))
-            nowhere: Any = None
-            rollouts.append(Rollout(Episode(Task("", system["content"])), nowhere, rng_for(key, key and number), seen))
+            no_env: Any = None
+            rollouts.append(Rollout(Episode(Task("", system["content"])), no_env, rng_for(key, key and number), seen))
         replies: list[Action] = []
         for start in range(0, len(rollouts), AT_ONCE):
             replies += self.policy.act(rollouts[start : start + AT_ONCE], temperature)
@@ -79,27 +82,27 @@ class AuxModel:
         return replies
 
     def prefers(self, chats: Sequence[Chat], first: str, second: str) -> list[bool]:
-        """Whether a local model is at least as likely to begin its answer with the one word as with the other."""
+        """Return for each conversation whether a local model is at least as likely to answer `first` as `second`."""
         layout = self.policy.format
         # A model may have been taught to reason under a template that shows no sign of it.
         may_think = "</think>" in layout.encoder.markers and not (layout.replies.closed or layout.replies.thought)
         pairs = []
         for chat in chats:
             pair = self._first_tokens(self.fitted(chat, 8), first, second)
-            if may_think and _chance(pair) < LITTLE:
-                after_thought = self._first_tokens(self.fitted(chat, 24), NO_THOUGHT + first, NO_THOUGHT + second)
-                pair = max(pair, after_thought, key=_chance)
+            if may_think and _total_probability(pair) < MIN_ANSWER_PROBABILITY:
+                after_thought = self._first_tokens(self.fitted(chat, 24), EMPTY_THOUGHT + first, EMPTY_THOUGHT + second)
+                pair = max(pair, after_thought, key=_total_probability)
             pairs.append(pair)
-        if pairs and fmean(map(_chance, pairs)) < LITTLE:
+        if pairs and fmean(map(_total_probability, pairs)) < MIN_ANSWER_PROBABILITY:
             warn_in_report(
                 "judge_answers_otherwise",
-                f"the judge gives {first} and {second} together a probability below {LITTLE:g}, so the likelier of the "
-                "two says little. Train it with judge.tasks or judge.data, or set judge.explain=true.",
+                f"the judge gives {first} and {second} together a probability below {MIN_ANSWER_PROBABILITY:g}, so the "
+                "likelier of the two says little. Train it with judge.tasks or judge.data, or set judge.explain=true.",
             )
         return [a >= b for a, b in pairs]
 
     def _first_tokens(self, chat: Chat, *answers: str) -> tuple[float, float]:
-        """The log-probabilities of the first tokens in which two answers differ."""
+        """Return the log-probabilities of the first tokens in which two answers differ."""
         import torch
 
         a, b = (next(self.policy.format.actions([*chat, {"role": "assistant", "content": text}])) for text in answers)
@@ -109,5 +112,5 @@ class AuxModel:
         return float(scores[shared]), float(scores[-1])
 
 
-def _chance(logprobs: tuple[float, float]) -> float:
+def _total_probability(logprobs: tuple[float, float]) -> float:
     return sum(map(math.exp, logprobs))

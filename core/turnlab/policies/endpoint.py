@@ -1,4 +1,4 @@
-"""A model behind an OpenAI-compatible server, as a policy that plays but is not trained."""
+"""A model behind an OpenAI-compatible server, as a policy that can be evaluated but not trained."""
 
 import json
 import os
@@ -24,13 +24,13 @@ from turnlab.policies.config import ContextConfig, EndpointConfig
 from turnlab.tool_calls import MALFORMED, MalformedCall, checked_call, with_calls
 from turnlab.types import Action, Chat, End, Rollout, with_reasoning
 
-PASSING = (408, 409, 429, 500, 502, 503, 504, 520, 521, 522, 523, 524, 529)  # the 52x are Cloudflare's and Anthropic's
-UNREACHED = 4  # the most retries where nothing answers at all, which is seldom a limit that passes
+TRANSIENT = (408, 409, 429, 500, 502, 503, 504, 520, 521, 522, 523, 524, 529)  # 52x are Cloudflare's and Anthropic's
+MAX_CONNECTION_RETRIES = 4  # fewer than after an error status, since silence is seldom a rate limit
 TOO_LONG = re.compile(
     r"context.(length|window|size)|maximum (model )?length|(prompt|input) is too long|input token count.*exceeds",
     re.IGNORECASE,
 )
-# Only within one sentence, since an error may repeat the whole request.
+# This matches only within one sentence, since an error may repeat the whole request.
 NO_TEMPERATURE = re.compile(
     r"(unsupported|not support|deprecated)[^.,{}]{0,40}temperature"
     r"|temperature[^.,{}]{0,40}(unsupported|not support|deprecated)",
@@ -40,7 +40,7 @@ NO_TEMPERATURE = re.compile(
 
 class _Retry(Retry):
     def get_retry_after(self, response: Any) -> float | None:
-        """Seconds, which need not be whole, or a date. Anything else leaves the usual wait."""
+        """Read the `Retry-After` header, which may hold a fraction of seconds. Return None if it is unreadable."""
         given = response.headers.get("Retry-After", "").strip()
         with suppress(InvalidHeader):
             seconds = float(given) if re.fullmatch(r"\d+\.\d+", given) else super().get_retry_after(response)
@@ -70,13 +70,13 @@ def _as_received(ours: dict[str, Any], received: dict[str, Any], context: Contex
     if not calls:
         message.pop("tool_calls", None)  # vLLM writes an empty list, which others refuse
     else:  # a few servers leave out the id
-        message["tool_calls"] = [own | call for own, call in zip(our_calls, calls, strict=True)]
+        message["tool_calls"] = [default | call for default, call in zip(our_calls, calls, strict=True)]
     if not context.reasoning:
         message = _without(message, *REASONING_FIELDS) | {"content": ours["content"]}
     return message
 
 
-def _with_tool_role(reply: str, first: int) -> dict[str, Any]:
+def _with_native_calls(reply: str, first: int) -> dict[str, Any]:
     reasoning, content, calls = parts_of(reply)
     message = call_message(reasoning + content, calls, first)
     for call in message.get("tool_calls", ()):
@@ -85,7 +85,7 @@ def _with_tool_role(reply: str, first: int) -> dict[str, Any]:
 
 
 def _with_calls(content: str, calls: list[Any]) -> str:
-    """A server passes on arguments that are not JSON, and those are the model's mistake."""
+    """Append a server's tool calls to a reply. Arguments that are not JSON mark it as the model's mistake."""
     try:
         return with_calls(content, map(checked_call, calls)) if calls else content
     except MalformedCall:
@@ -106,7 +106,7 @@ def _action_of(choice: dict[str, Any]) -> Action:
 
 
 class EndpointPolicy:
-    """A first request that fails is an error, unless it is `patient`, as a judge or a writer is."""
+    """A policy behind an endpoint. If the first request fails, that is an error, unless `patient` is set."""
 
     def __init__(
         self, config: EndpointConfig, context: ContextConfig, max_new_tokens: int, patient: bool = False
@@ -114,15 +114,15 @@ class EndpointPolicy:
         self.config, self.context, self.limit = config, context, {"max_tokens": max_new_tokens}
         self.key = os.environ.get(config.key_variable, "").strip()
         self.session, self.answered, self.patient = requests.Session(), patient, patient
-        self.refused_fields: set[str] = set()  # of a request, which this server does not take
-        self._received: WeakKeyDictionary[Rollout, dict[int, dict[str, Any]]] = WeakKeyDictionary()  # by turn
+        self.refused_fields: set[str] = set()  # the fields of a request that this server does not take
+        self._received: WeakKeyDictionary[Rollout, dict[int, dict[str, Any]]] = WeakKeyDictionary()  # messages, by turn
         self.refusal: str | None = None  # why the first request failed
         self.concurrency, self._first = config.concurrency, threading.Lock()
         retry = _Retry(
             config.retries,
-            connect=min(config.retries, UNREACHED),
-            read=min(config.retries, UNREACHED),
-            status_forcelist=PASSING,
+            connect=min(config.retries, MAX_CONNECTION_RETRIES),
+            read=min(config.retries, MAX_CONNECTION_RETRIES),
+            status_forcelist=TRANSIENT,
             allowed_methods=None,
             backoff_factor=1,
             backoff_max=60,
@@ -156,10 +156,11 @@ class EndpointPolicy:
             return Action("", end=End.OUT_OF_TOKENS)
         if response.status_code == 400 and "tools" in body and "tool" in response.text:
             said += " If the server cannot parse tool calls, set context.native_tools=false."
-        if response.status_code in (400, 413, *PASSING):
+        if response.status_code in (400, 413, *TRANSIENT):
             return Action(said, end=End.ENV_FAULT)
         try:
-            action = _action_of(choice := response.json()["choices"][0])
+            choice = response.json()["choices"][0]
+            action = _action_of(choice)
         except (ValueError, LookupError, TypeError, AttributeError):
             hint = f" The key is read from {self.config.key_variable}." if response.status_code in (401, 403) else ""
             raise InputError(said + hint) from None
@@ -174,7 +175,7 @@ class EndpointPolicy:
         messages: Chat = []
         for message in with_tools_in_prose(window, tools) if tools and not is_native else window:
             if message["role"] == "assistant":
-                ours = _with_tool_role(message["content"], calls_so_far) if is_native else message
+                ours = _with_native_calls(message["content"], calls_so_far) if is_native else message
                 messages.append(_as_received(ours, received.get(next(turns), {}), self.context))
                 calls_so_far += len(ours.get("tool_calls", ()))
             elif calls_so_far:
@@ -200,10 +201,10 @@ class EndpointPolicy:
         if response.status_code == 400 and "temperature" in body and NO_TEMPERATURE.search(response.text):
             if not self.patient and body["temperature"] != 1:
                 raise InputError(
-                    f"{self.config.model} refuses a temperature of {body['temperature']:g}. To play it at its own, "
+                    f"{self.config.model} refuses a temperature of {body['temperature']:g}. To use its default, "
                     "set eval.temperature=1."
                 )
-            warn_in_report("no_temperature", f"{self.config.model} takes no temperature, so it samples at its own.")
+            warn_in_report("no_temperature", f"{self.config.model} takes no temperature, so it samples at its default.")
             self.refused_fields.add("temperature")
             return self._post(body)
         if response.status_code in (400, 422) and "seed" in body and "seed" in response.text:

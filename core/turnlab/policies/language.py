@@ -14,26 +14,19 @@ from torch import Tensor, nn
 
 from turnlab.policies.chat.layout import ChatFormat
 from turnlab.policies.config import ContextConfig, PolicyConfig, SamplerConfig
-from turnlab.policies.model import network
+from turnlab.policies.model import loading, network
 from turnlab.policies.model.attention import accept_layouts
 from turnlab.policies.model.critics import HeadCritic, ModelCritic
 from turnlab.policies.model.forward import at_targets, context_limit, ends_with_head
-from turnlab.policies.model.loading import (
-    end_tokens,
-    read_tokenizer,
-    require_plain_names,
-    require_rows_for_template,
-    save_model,
-)
 from turnlab.policies.model.weights import is_adapter
-from turnlab.policies.samplers.cached import CachedSampler
 from turnlab.policies.samplers.fast_paths import enable_fast_paths
+from turnlab.policies.samplers.kv_cache import CachedSampler
 from turnlab.policies.samplers.plain import PlainSampler, Replies, Sampler, require_same_policy
 from turnlab.policies.samplers.vllm_sampler import VLLMSampler
 from turnlab.policies.sequences import TokenSequence, merge
 from turnlab.types import Action, Chat, End, Rollout
 
-CHECKED_REPLIES = 8
+CHECKED_REPLIES = 8  # of vLLM's first, which an evaluation scores again
 
 
 class LanguagePolicy:
@@ -41,22 +34,23 @@ class LanguagePolicy:
         self.model = model.eval()  # always: dropout would set the trainer's probabilities apart from the sampler's
         self.config, self.version = config, 0
         self.vision = getattr(model, "vision", None)
-        self.format = ChatFormat(tokenizer, context, self.vision, end_tokens(model))
-        require_rows_for_template(model, self.format)
+        self.format = ChatFormat(tokenizer, context, self.vision, loading.end_tokens(model))
+        loading.require_template_embeddings(model, self.format)
         self.limit = min(context_limit(model), context.max_tokens or 2**31)
         self.fast = not self.vision and enable_fast_paths(model)
         model.ends_with_head = ends_with_head(model)
         self.exact = not network.is_half(model)  # bf16 rounds differently in a sampling pass and a training pass
-        self.samples_apart, self.concurrency = False, 0
-        self._tokenising = threading.Lock()  # a tokenizer is not for several threads at once
-        self._check_next_replies = False  # against `model`, where another program samples them
-        self.peft: Any = None  # its wrapper around `model`, where that has an adapter
-        self._bare: Any = None  # the same weights, with the adapter off
+        self.samples_apart = False  # whether the sampler has a separate copy of the weights
+        self.concurrency = 0  # how many threads may call `act` at once, where the sampler batches their requests
+        self._tokenising = threading.Lock()  # a tokenizer is not thread-safe
+        self._check_next_replies = False  # whether to score them with `model`, as a check on vLLM
+        self.peft: Any = None  # peft's wrapper around `model`, under LoRA
+        self._base_model: Any = None  # under LoRA, the same weights with no adapter
         self.sampler = self._sampler_of(model)
 
     @classmethod
     def load(cls, folder: Path, config: PolicyConfig, context: ContextConfig, train: bool = True) -> LanguagePolicy:
-        return cls(network.load_model(folder, config, train), read_tokenizer(folder), config, context)
+        return cls(network.load_model(folder, config, train), loading.read_tokenizer(folder), config, context)
 
     def _sampler_of(self, model: Any) -> Sampler:
         return CachedSampler(model) if self.fast and accept_layouts(model) else PlainSampler(model)
@@ -64,8 +58,8 @@ class LanguagePolicy:
     def ready_to_train(self, seed: int, adapter: Path | None = None) -> None:
         """Prepare the model for gradients. Under LoRA, training continues `adapter`, or else begins a new one."""
         self._check_next_replies = False  # the learner compares every batch
-        # The fused pass bypasses LoRA and gradient checkpointing. The reference inherits this, and so rounds alike.
-        self.model.keeps_own_layers = bool(self.config.gradient_checkpointing or self.config.lora_rank)
+        # The fused forward pass bypasses LoRA and gradient checkpointing. The reference copies this, to round alike.
+        self.model.never_fused = bool(self.config.gradient_checkpointing or self.config.lora_rank)
         if self.config.gradient_checkpointing:
             network.recompute_layers(self.model)
         elif not self.config.lora_rank:
@@ -73,7 +67,7 @@ class LanguagePolicy:
         if adapter:
             self.load_adapter(adapter, train=True)
         elif self.config.lora_rank:
-            self._bare = network.twin(self.model.requires_grad_(False))
+            self._base_model = network.copy_trainable(self.model.requires_grad_(False))
             text_only = not self.vision or isinstance(self.sampler, VLLMSampler)
             self.peft = network.add_adapter(self.model, self.config, seed, text_only)
 
@@ -88,14 +82,14 @@ class LanguagePolicy:
             self.model, self.peft = self.peft.merge_and_unload(), None
 
     def use_vllm(self, config: SamplerConfig) -> None:
-        """Before `ready_to_train`, whose adapter then covers only what vLLM applies one to."""
-        require_plain_names(Path(self.model.name_or_path))
+        """Sample through vLLM. Call this before `ready_to_train`, so that LoRA covers only layers that vLLM adapts."""
+        loading.require_plain_names(Path(self.model.name_or_path))
         self.sampler = VLLMSampler(self.model, self.format.tokenizer, self.config, config, self.limit)
         self.exact, self.samples_apart, self.concurrency = False, True, self.config.batch_episodes
         self._check_next_replies = True
 
     def sample_from(self, folder: Path) -> None:
-        """Saved weights, or an adapter on those that it started with. For a sampler that is apart from `model`."""
+        """Have the sampler use saved weights, or a saved adapter on the first weights, in place of `model`."""
         if isinstance(self.sampler, VLLMSampler):
             return self.sampler.load(folder)
         del self.sampler  # frees the last copy first
@@ -106,15 +100,15 @@ class LanguagePolicy:
         self.sampler = self._sampler_of(model)
 
     def save(self, folder: Path, trained: dict[str, Tensor] | None = None) -> None:
-        """The adapter alone, where there is one. `trained` stands in for the model's own trainable weights."""
+        """Save the model, or under LoRA only its adapter. `trained`, if given, replaces its trainable weights."""
         if self.peft:
-            named = trained and {f"base_model.model.{name}": weights for name, weights in trained.items()}
+            named = {f"base_model.model.{name}": weights for name, weights in trained.items()} if trained else None
             self.peft.save_pretrained(folder, state_dict=named, save_embedding_layers=False)
             (folder / "README.md").unlink(missing_ok=True)
         else:
             kept = self.model.state_dict()
             buffers = {name: buffer for name, buffer in self.model.named_buffers() if name in kept}
-            save_model(self.model, folder, trained and buffers | trained, self.format.stopping)
+            loading.save_model(self.model, folder, buffers | trained if trained else None, self.format.stopping)
         self.format.tokenizer.save_pretrained(folder)
         if self.vision:
             self.vision.processor.save_pretrained(folder)
@@ -138,28 +132,27 @@ class LanguagePolicy:
     def _sample(self, rollouts: list[Rollout], contexts: list[list[int]], temperature: float) -> dict[Rollout, Action]:
         limits = [min(self.config.max_new_tokens, self.limit - len(context)) for context in contexts]
         rngs, stopping = [rollout.rng for rollout in rollouts], self.format.stopping
-        replies = Replies(rngs, limits, stopping.tokens, temperature, stopping.split_text)
         images = [self.format.images(rollout.chat()) if self.vision else [] for rollout in rollouts]
-        self.sampler.sample(rollouts, contexts, replies, images if self.vision else ())
-        actions = map(self._action, rollouts, contexts, replies.tokens, replies.logprobs, images)
+        replies = Replies(rngs, limits, stopping.tokens, temperature, stopping.split_text, images)
+        self.sampler.sample(rollouts, contexts, replies)
         with self._tokenising:
-            sampled = dict(zip(rollouts, actions, strict=True))
+            actions = list(map(self._action, rollouts, contexts, replies.tokens, replies.logprobs, images))
             if self._check_next_replies:
                 self._check_next_replies = False
-                self._check_sampler(list(sampled.values())[:CHECKED_REPLIES], temperature or 1)
-        return sampled
+                self._check_sampler(actions[:CHECKED_REPLIES], temperature or 1)
+        return dict(zip(rollouts, actions, strict=True))
 
     def _check_sampler(self, actions: list[Action], temperature: float) -> None:
-        """Score these replies with `model`, and fail if the sampler's log-probabilities are far from its own."""
-        own = torch.cat([self.logprobs([action], temperature)[0].cpu() for action in actions])
+        """Score these replies with `model`, and fail if the sampler's log-probabilities are far from those scores."""
+        scored = torch.cat([self.logprobs([action], temperature)[0].cpu() for action in actions])
         sampled = torch.tensor([logprob for action in actions for logprob in action.logprobs])
-        require_same_policy(float((own - sampled).abs().mean()), temperature)
+        require_same_policy(float((scored - sampled).abs().mean()), temperature)
 
     def _action(
         self, rollout: Rollout, context: list[int], tokens: list[int], logprobs: list[float], images: list[str]
     ) -> Action:
         end = None if self.format.stopping.reached(tokens) else End.OUT_OF_TOKENS
-        if math.isnan(sum(logprobs)):  # the weights have blown up
+        if math.isnan(sum(logprobs)):  # training has diverged
             end = End.UNPARSEABLE
         reply = self.format.read(tuple(tokens), rollout.episode._tools)
         return Action(reply.action, context, tokens, logprobs, self.version, end, reply.reasoning, images)
@@ -170,7 +163,7 @@ class LanguagePolicy:
     def logprobs(
         self, actions: Sequence[Action], temperature: float, entropy_grad: bool = False
     ) -> tuple[Tensor, Tensor]:
-        """Each is [tokens]. The turns of an episode are merged into one sequence wherever their contexts nest."""
+        """Return the log-probability and the entropy at each action token, both [tokens]."""
         return self.sequence_logprobs(merge(actions), temperature, entropy_grad)
 
     def sequence_logprobs(
@@ -188,7 +181,7 @@ class LanguagePolicy:
         return logprobs, entropy if entropy_grad else entropy.detach()
 
     def sequences(self, chat: Chat) -> list[TokenSequence]:
-        """A written conversation, laid out as it would have been in play."""
+        """Tokenise a demonstration into training sequences, just as a rollout would have been."""
         return merge(self.format.actions(chat))
 
     def num_tokens(self, actions: Sequence[Action]) -> int:
@@ -201,10 +194,11 @@ class LanguagePolicy:
         return [self.format.encoder.decode(action.context) for action in actions]
 
     def reference(self) -> LanguagePolicy:
-        twin = copy.copy(self)
-        twin.model = self._bare or network.twin(self.model).requires_grad_(False)
-        twin.sampler = self._sampler_of(twin.model)
-        return twin
+        """Return a frozen copy of this policy, for the KL term."""
+        frozen = copy.copy(self)
+        frozen.model = self._base_model or network.copy_trainable(self.model).requires_grad_(False)
+        frozen.sampler = self._sampler_of(frozen.model)
+        return frozen
 
     def critic(self, own_model: bool = True) -> nn.Module:
         return (ModelCritic if own_model else HeadCritic)(self.model, self.fast)

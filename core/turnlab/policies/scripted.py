@@ -1,4 +1,4 @@
-"""Players that ask the environment what to do: for demonstrations, pre-training and reference scores."""
+"""The policy that asks the environment what to do, for demonstrations, pre-training and reference scores."""
 
 import random
 from collections.abc import Sequence
@@ -10,7 +10,7 @@ from turnlab.types import Action, Rollout
 
 
 class ScriptedPolicy:
-    """The expert, except that with probability `noise` a step is any valid action."""
+    """The environment's expert, except that with probability `noise` it takes a random valid action."""
 
     def __init__(self, noise: float) -> None:
         self.noise = noise

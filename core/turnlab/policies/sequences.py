@@ -1,4 +1,4 @@
-"""Merges turns whose contexts nest into one sequence, so that the model reads an episode once."""
+"""Merges turns that extend each other's context into one sequence, so that the model reads an episode once."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -14,13 +14,13 @@ class TokenSequence:
     turns: int = 1
 
     def labels(self) -> list[int]:
-        """The ids, with the -100 that losses ignore wherever the policy did not choose."""
+        """Return the ids, with the -100 that losses ignore in place of every token that is not an action's."""
         chosen = set(self.targets)
         return [token if position in chosen else -100 for position, token in enumerate(self.ids)]
 
 
 def merge(actions: Iterable[Action]) -> list[TokenSequence]:
-    """Sequences whose targets, read in order, are the actions' tokens, each after exactly the context it had."""
+    """Return sequences whose targets are the actions' tokens in order, each after exactly the context that it had."""
     sequences: list[TokenSequence] = []
     for action in actions:
         ids = [*action.context, *action.tokens]
@@ -36,6 +36,6 @@ def merge(actions: Iterable[Action]) -> list[TokenSequence]:
 
 
 def common_length(a: Sequence[object], b: Sequence[object]) -> int:
-    """Of the longest common prefix."""
+    """Return the length of the longest common prefix."""
     length = min(len(a), len(b))
     return length if a[:length] == b[:length] else next(index for index in range(length) if a[index] != b[index])

@@ -132,7 +132,8 @@ class ToolFormat:
         if thought:
             fields = dict.fromkeys(REASONING_FIELDS, thought)
             with suppress(InputError):  # gpt-oss has no place for both reasoning and prose
-                if thought in (text := self._beyond_prompt(call_message(content, calls) | fields, tools)):
+                text = self._beyond_prompt(call_message(content, calls) | fields, tools)
+                if thought in text:
                     return text
         # Where the template has no place for reasoning it is prose, and where it has none for that, it goes first.
         prose = reasoning + content

@@ -1,6 +1,6 @@
-"""Lets a model read many sequences as one row with no padding: a `Layout` tells its attention who sees whom.
+"""Lets a model read many sequences as one row with no padding. A `Layout` says which tokens each token attends to.
 
-Everything but attention treats each token alone, so the model's own code runs unchanged.
+Everything but attention treats each token alone, so the model's code runs unchanged.
 """
 
 from abc import ABC, abstractmethod
@@ -15,24 +15,26 @@ from torch.nn.attention.bias import causal_lower_right
 from torch.nn.functional import scaled_dot_product_attention
 from transformers import AttentionInterface, AttentionMaskInterface, DynamicCache, DynamicLayer
 
-NAME = "turnlab_sdpa"
-QUERIES = 128  # at a time, on a CPU
+IMPLEMENTATION = "turnlab_sdpa"
+QUERY_CHUNK = 128  # the most queries in one call, on a CPU
 
 
 def indices(numbers: Sequence[int] | Sequence[Sequence[int]], device: torch.device) -> Tensor:
-    """NumPy reads a long list several times as fast as torch does."""
+    """Turn lists of integers into a tensor, through NumPy, which reads them several times as fast as torch."""
     return torch.as_tensor(np.array(numbers, dtype=np.int64), device=device)
 
 
 class Layout(ABC):
+    """The tokens of one forward pass, packed into a single row, with the attention among them."""
+
     ids: list[int]
     positions: list[int]
     wanted: list[int]  # the places in `ids` whose output will be read, in order
-    calls = 0  # that the model's layers have made
+    calls = 0  # how many of the model's layers have called `attend`
 
     @abstractmethod
     def attend(self, query: Tensor, key: Tensor, value: Tensor, scale: float | None) -> Tensor:
-        """One layer's attention. All are [tokens, heads, size]. `query` may hold only the `wanted` tokens."""
+        """Compute one layer's attention. All are [tokens, heads, size]; `query` may hold only the `wanted` tokens."""
 
     def inputs(self, device: torch.device) -> dict[str, Any]:
         return {
@@ -45,13 +47,13 @@ class Layout(ABC):
 
 
 def accept_layouts(model: Any) -> bool:
-    """Switches a model to our attention, if every layer of it attends to all that came before."""
+    """Switch a model to turnlab's attention if every layer attends to the full context, and return whether so."""
     windowed = getattr(model.config, "window_size", None)
     if windowed or any(type(layer) is not DynamicLayer for layer in DynamicCache(config=model.config).layers):
         return False
     if model.config._attn_implementation == "sdpa" and model.is_backend_compatible():
-        model.set_attn_implementation(NAME)
-    return bool(model.config._attn_implementation == NAME)
+        model.set_attn_implementation(IMPLEMENTATION)
+    return bool(model.config._attn_implementation == IMPLEMENTATION)
 
 
 def _attention(module: Any, *tensors: Tensor, token_layout: Layout | None = None, **options: Any) -> Any:
@@ -59,33 +61,33 @@ def _attention(module: Any, *tensors: Tensor, token_layout: Layout | None = None
         return AttentionInterface()["sdpa"](module, *tensors, **options)
     masked = tensors[3] is not None and tensors[3].numel() > 1
     if masked or any(options.get(name) is not None for name in ("sliding_window", "softcap", "position_bias", "s_aux")):
-        raise NotImplementedError("this model's attention is not plainly causal")
+        raise NotImplementedError("this model's attention is not standard causal attention")
     token_layout.calls += 1
     query, key, value = (tensor.squeeze(0).transpose(0, 1) for tensor in tensors[:3])
     return token_layout.attend(query, key, value, options.get("scaling"))[None], None
 
 
-AttentionInterface.register(NAME, _attention)
-AttentionMaskInterface.register(NAME, AttentionMaskInterface()["sdpa"])
+AttentionInterface.register(IMPLEMENTATION, _attention)
+AttentionMaskInterface.register(IMPLEMENTATION, AttentionMaskInterface()["sdpa"])
 
 
 def causal(query: Tensor, key: Tensor, value: Tensor, scale: float | None) -> Tensor:
-    """Attention for the last tokens of one sequence. All are [1, heads, tokens, size]."""
+    """Compute causal attention for the last tokens of one sequence. All are [1, heads, tokens, size]."""
     count, width = query.shape[2], key.shape[2]
     if not query.is_cpu:
         return _by_kernel(query, key, value, scale)
-    if count > QUERIES:  # in pieces, which skips most of the hidden half and needs no mask of tokens × tokens
+    if count > QUERY_CHUNK:  # in pieces, which skips most of the hidden half and needs no mask of tokens × tokens
         pieces, end = [], width - count
-        for piece in query.split(QUERIES, 2):
+        for piece in query.split(QUERY_CHUNK, 2):
             end += piece.shape[2]
             pieces.append(causal(piece, key[:, :, :end], value[:, :, :end], scale))
         return torch.cat(pieces, 2)
-    mask = _staircase(1 << width.bit_length(), value.dtype)[-count:, -width:] if count > 1 else None
+    mask = _causal_mask(1 << width.bit_length(), value.dtype)[-count:, -width:] if count > 1 else None
     return scaled_dot_product_attention(query, key, value, mask, scale=scale, enable_gqa=True)
 
 
 def _by_kernel(query: Tensor, key: Tensor, value: Tensor, scale: float | None) -> Tensor:
-    """CUDA's kernels need no mask for this, but want one dtype, and not all of them share keys between heads."""
+    """Compute `causal` with GPU kernels, which need no mask, but want one dtype and a key head for each query head."""
     repeats = query.shape[1] // key.shape[1]
     key, value = (part.to(value.dtype).repeat_interleave(repeats, 1) for part in (key, value))
     count, width = query.shape[2], key.shape[2]
@@ -95,6 +97,6 @@ def _by_kernel(query: Tensor, key: Tensor, value: Tensor, scale: float | None) -
 
 @lru_cache
 @torch.inference_mode(False)  # since backward passes keep it too
-def _staircase(width: int, dtype: torch.dtype) -> Tensor:
-    """Its lower right corner, of any size, is a causal mask."""
-    return torch.full((QUERIES, width), -torch.inf, dtype=dtype).triu(width - QUERIES + 1)
+def _causal_mask(width: int, dtype: torch.dtype) -> Tensor:
+    """Return a matrix whose lower right corner, of any size, is a causal mask."""
+    return torch.full((QUERY_CHUNK, width), -torch.inf, dtype=dtype).triu(width - QUERY_CHUNK + 1)

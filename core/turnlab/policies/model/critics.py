@@ -1,4 +1,4 @@
-"""A value before each action token, from a network of its own or from a head on the policy's. Both start at zero."""
+"""PPO's critics, which give a value before each action token. Every value starts at zero."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from turnlab.policies.model.forward import at_targets
-from turnlab.policies.model.network import twin
+from turnlab.policies.model.network import copy_trainable
 from turnlab.policies.sequences import merge
 from turnlab.types import Action
 
@@ -20,9 +20,11 @@ def _zero_head(model: Any) -> nn.Linear:
 
 
 class ModelCritic(nn.Module):
+    """A critic that is a copy of the policy's model, with a value head in place of its language head."""
+
     def __init__(self, model: Any, fast: bool) -> None:
         super().__init__()
-        self.model, self.fast = twin(model), fast
+        self.model, self.fast = copy_trainable(model), fast
         self.model.set_output_embeddings(_zero_head(model))
 
     def forward(self, actions: Sequence[Action]) -> Tensor:
@@ -30,7 +32,7 @@ class ModelCritic(nn.Module):
 
 
 class HeadCritic(nn.Module):
-    """Reads the policy's last hidden state, and sends no gradient into it."""
+    """A critic that is a linear head on the policy's last hidden state, and sends no gradient into the policy."""
 
     def __init__(self, model: Any, fast: bool) -> None:
         super().__init__()
@@ -41,5 +43,5 @@ class HeadCritic(nn.Module):
         (model,) = self._policy
         with torch.no_grad(), model.get_output_embeddings().register_forward_hook(lambda _, inputs, __: inputs[0]):
             hidden = at_targets(model, merge(actions), self.fast)
-        values: Tensor = self.head(nn.functional.normalize(hidden))  # so that one rate suits any width
+        values: Tensor = self.head(nn.functional.normalize(hidden))  # so that one learning rate suits any width
         return values[:, 0]

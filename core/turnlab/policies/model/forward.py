@@ -18,17 +18,17 @@ from turnlab.policies.sequences import TokenSequence, common_length
 
 Score = Callable[[Tensor, Tensor], Tensor]  # from logits and the tokens that they predict, to a row for each
 LOGITS_AT_ONCE = 2**22
-ROWS_AT_ONCE = 256  # at least, or a large head would be read too often
+ROWS_AT_ONCE = 256  # the fewest in a chunk, or a large head would be read too often
 
 
 def padded(rows: Sequence[Sequence[int]], device: torch.device) -> Tensor:
-    """Padded on the right, where a causal model needs no mask."""
+    """Stack rows into a tensor, padded on the right, where a causal model needs no mask."""
     width = max(map(len, rows))
     return torch.tensor([[*row, *[0] * (width - len(row))] for row in rows], device=device)
 
 
 def logits_at(model: Any, places: Sequence[int], inputs: dict[str, Any]) -> Tensor:
-    """[places, vocabulary], counted through the rows. Picked before the head, so any scaling after it applies."""
+    """Run the model, and return its logits only at these indices of the flattened batch: [places, vocabulary]."""
     head, layout = model.get_output_embeddings(), inputs.get("token_layout")
     where = indices(places, model.device)
     if isinstance(layout, PrefixTree) and trains_fused(model):
@@ -36,18 +36,17 @@ def logits_at(model: Any, places: Sequence[int], inputs: dict[str, Any]) -> Tens
         layout.wanted = wanted.tolist()
         logits: Tensor = head(FusedLlama(model).last_hidden(layout).index_select(0, rows)[None])
         return logits.squeeze(0)
-    with (
-        computing(model),
-        head.register_forward_pre_hook(
-            lambda _, args: (args[0].flatten(0, 1).index_select(0, where)[None], *args[1:]), prepend=True
-        ),
-    ):
+
+    def pick(_: Any, args: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
+        return (args[0].flatten(0, 1).index_select(0, where)[None], *args[1:])
+
+    with computing(model), head.register_forward_pre_hook(pick, prepend=True):
         logits = model(**inputs).logits
     return logits.squeeze(0).float()
 
 
 def _scores_at(model: Any, places: Sequence[int], inputs: dict[str, Any], score: Score, tokens: Tensor) -> Tensor:
-    """Many logits are made a few rows at a time, and again in the backward pass, so they are never all held."""
+    """Score the logits at `places`. Many are computed in chunks, and again in the backward pass, to save memory."""
     rows = max(ROWS_AT_ONCE, LOGITS_AT_ONCE // model.config.get_text_config().vocab_size)
     if len(places) <= rows or not getattr(model, "ends_with_head", False):
         return score(logits_at(model, places, inputs), tokens)
@@ -56,7 +55,7 @@ def _scores_at(model: Any, places: Sequence[int], inputs: dict[str, Any], score:
     def part(hidden: Tensor, chosen: Tensor) -> Tensor:
         return score(head.forward(hidden).float(), chosen)
 
-    def hold_back(_: Any, args: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
+    def keep_hidden(_: Any, args: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
         picked.append(args[0].squeeze(0))
         return (args[0][:, :1], *args[1:])
 
@@ -64,25 +63,24 @@ def _scores_at(model: Any, places: Sequence[int], inputs: dict[str, Any], score:
         parts = zip(picked.pop().split(rows), tokens.split(rows), strict=True)
         return torch.cat([checkpoint(part, *pair, use_reentrant=False) for pair in parts])[None]
 
-    with head.register_forward_pre_hook(hold_back), head.register_forward_hook(in_parts):
+    with head.register_forward_pre_hook(keep_hidden), head.register_forward_hook(in_parts):
         return logits_at(model, places, inputs)
 
 
 @torch.no_grad()
 def ends_with_head(model: Any) -> bool:
-    """Whether it returns what its head does. Some scale or cap that."""
+    """Return whether a model's logits are its head's output unchanged. Some models scale or cap that output."""
     probe = torch.tensor([[[-1000.1, 1000.1]]], device=model.device)
+    inputs = {"input_ids": padded([[0, 0]], model.device), "use_cache": False}
     with model.get_output_embeddings().register_forward_hook(lambda *_: probe.clone()):
         try:
-            return logits_at(model, [0], {"input_ids": padded([[0, 0]], model.device), "use_cache": False}).equal(
-                probe[0]
-            )
+            return logits_at(model, [0], inputs).equal(probe[0])
         except Exception:  # whatever it does after the head, it did not expect this shape
             return False
 
 
 def at_targets(model: Any, sequences: Sequence[TokenSequence], packed: bool, score: Score | None = None) -> Tensor:
-    """A row for each target of each sequence, in order: the logits that predict it, or their `score`."""
+    """Return a row for each target of each sequence, in order: the logits that predict it, or their `score`."""
     pieces: dict[int, Tensor] = {}
     for numbers, places, inputs in (_as_tree if packed else _in_rows)(model, sequences):
         batch = [sequences[number] for number in numbers]
@@ -96,26 +94,25 @@ _Calls = Iterator[tuple[Sequence[int], list[int], dict[str, Any]]]  # which sequ
 
 
 def _as_tree(model: Any, sequences: Sequence[TokenSequence]) -> _Calls:
+    """Yield one forward pass, which holds all the sequences as a prefix tree."""
     tree = PrefixTree([sequence.ids[:-1] for sequence in sequences], model.device)
     places = [path[target - 1] for each, path in zip(sequences, tree.paths, strict=True) for target in each.targets]
     yield range(len(sequences)), places, tree.inputs(model.device)
 
 
 def _in_rows(model: Any, sequences: Sequence[TokenSequence]) -> _Calls:
+    """Yield a padded forward pass for each group of sequences of similar length."""
     sharded = hasattr(model, "unshard")  # by FSDP, whose processes must all call the model equally often
     lengths = [len(sequence.ids) for sequence in sequences]
     for bucket in [list(range(len(sequences)))] if sharded else _similar_lengths(lengths):
         ids = padded([sequences[index].ids[:-1] for index in bucket], model.device)
-        starts = range(0, ids.numel(), ids.shape[1])
-        places = [
-            start + at - 1 for start, index in zip(starts, bucket, strict=True) for at in sequences[index].targets
-        ]
+        places = [row * ids.shape[1] + at - 1 for row, index in enumerate(bucket) for at in sequences[index].targets]
         images = image_inputs(model, ids, [sequences[index].images for index in bucket])
         yield bucket, places, {"input_ids": ids, "use_cache": False, **images}
 
 
 def _similar_lengths(lengths: list[int], waste: int = 200) -> Iterator[list[int]]:
-    """Indices in batches that each hold at most `waste` tokens of padding, about the fixed cost of one more pass."""
+    """Group indices into batches with at most `waste` tokens of padding, about the cost of one more forward pass."""
     bucket: list[int] = []
     for index in sorted(range(len(lengths)), key=lengths.__getitem__):
         if sum(lengths[index] - lengths[other] for other in bucket) > waste:
@@ -126,20 +123,20 @@ def _similar_lengths(lengths: list[int], waste: int = 200) -> Iterator[list[int]
 
 
 class PrefixTree(Layout):
-    """Whatever beginning texts share is read once. Gradients flow back into it from all its continuations."""
+    """A layout that holds each prefix of the texts once. Gradients reach a prefix from all its continuations."""
 
     def __init__(self, texts: Sequence[list[int]], device: torch.device) -> None:
         self.ids, self.positions = [], []
         self.paths: list[list[int]] = [[] for _ in texts]  # where in `ids` each text's tokens are
-        self._news, branches = list[int](), list[list[int]]()  # of each text that adds tokens: how many, and its path
+        self._added, branches = list[int](), list[list[int]]()  # for each text that adds tokens: how many, its path
         last, path = list[int](), list[int]()
         for index in sorted(range(len(texts)), key=texts.__getitem__):  # so it shares most with the one before
-            known = common_length(last, last := texts[index])
+            known, last = common_length(last, texts[index]), texts[index]
             self.paths[index] = path = [*path[:known], *range(len(self.ids), len(self.ids) + len(last) - known)]
             self.ids += last[known:]
             self.positions += range(known, len(last))
             if known < len(last):
-                self._news.append(len(last) - known)
+                self._added.append(len(last) - known)
                 branches.append(path)
         self._widths = [len(path) for path in branches]
         self._seen = indices([place for path in branches for place in path], device)
@@ -148,28 +145,28 @@ class PrefixTree(Layout):
         keys, values = (part.index_select(0, self._seen)[None].split(self._widths, 1) for part in (key, value))
         if len(query) < len(self.ids):
             return self._attend_wanted(query, keys, values, scale)
-        branches = zip(query[None].split(self._news, 1), keys, values, strict=True)
+        branches = zip(query[None].split(self._added, 1), keys, values, strict=True)
         read = [causal(q.transpose(1, 2), k.transpose(1, 2), v.transpose(1, 2), scale) for q, k, v in branches]
         return torch.cat([part.squeeze(0).transpose(0, 1) for part in read])
 
     def _attend_wanted(
         self, query: Tensor, keys: Sequence[Tensor], values: Sequence[Tensor], scale: float | None
     ) -> Tensor:
-        """A branch's wanted tokens are scattered through it, so their mask is no staircase."""
-        edges = [bisect_left(self.wanted, edge) for edge in accumulate(self._news, initial=0)]
+        """Attend for the `wanted` tokens only. They are scattered through a branch, so they need an explicit mask."""
+        edges = [bisect_left(self.wanted, edge) for edge in accumulate(self._added, initial=0)]
         counts = [end - start for start, end in pairwise(edges)]
         positions = indices([self.positions[place] for place in self.wanted], query.device)
         every, read = torch.arange(max(self._widths), device=query.device), []
-        for own, q, k, v in zip(positions.split(counts), query[None].split(counts, 1), keys, values, strict=True):
-            if len(own):
-                visible = every[: k.shape[1]] <= own[:, None]
+        for at, q, k, v in zip(positions.split(counts), query[None].split(counts, 1), keys, values, strict=True):
+            if len(at):
+                visible = every[: k.shape[1]] <= at[:, None]
                 q, k, v = (part.transpose(1, 2) for part in (q, k, v))
                 read.append(scaled_dot_product_attention(q, k, v, visible, scale=scale, enable_gqa=True))
         return torch.cat([part.squeeze(0).transpose(0, 1) for part in read])
 
 
 def context_limit(model: Any) -> int:
-    """Past its first length, LongRoPE changes for a whole call, so a turn's scores would depend on later tokens."""
+    """Return a model's longest context. For LongRoPE that is the original one, past which earlier scores change."""
     config = model.config.get_text_config()
     rope = getattr(config, "rope_parameters", None) or {}
     first = rope.get("original_max_position_embeddings") if rope.get("rope_type") == "longrope" else None

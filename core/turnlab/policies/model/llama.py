@@ -1,4 +1,4 @@
-"""A small Llama's pass on a CPU, in a third of the operations, and with its last layer only where an output is read."""
+"""A faster forward pass for a small Llama on a CPU. It runs the last layer only where an output is read."""
 
 from collections.abc import Callable
 from functools import partial
@@ -11,13 +11,13 @@ from torch.nn.functional import linear, silu
 from turnlab.policies.model.attention import Layout, indices
 from turnlab.policies.model.network import WIDE, is_half
 
-LARGEST = 2**28  # parameters, which are copied for each batch
+MAX_PARAMETERS = 2**28  # since they are copied for each batch
 CPU = torch.device("cpu")
-Product = Callable[[Tensor], Tensor]  # with one matrix of weights
+Product = Callable[[Tensor], Tensor]  # multiplies rows by one matrix of weights
 
 
 def is_small_llama(model: Any) -> bool:
-    """In fp32 on a CPU, with no adapter, bias or other departure."""
+    """Return whether `FusedLlama` can run a model: a small, standard Llama in fp32 on a CPU, with no adapter."""
     config = model.config
     if type(model).__name__ != "LlamaForCausalLM" or model.device.type != "cpu" or is_half(model):
         return False
@@ -27,13 +27,13 @@ def is_small_llama(model: Any) -> bool:
         and type(model.lm_head) is nn.Linear
         and (model.dtype, config.hidden_act) == (torch.float32, "silu")
         and config.rope_parameters["rope_type"] in ("default", "llama3")  # others change with the length
-        and model.num_parameters() <= LARGEST
+        and model.num_parameters() <= MAX_PARAMETERS
     )
 
 
 def trains_fused(model: Any) -> bool:
-    """A wide model's copied weights would cost more than they save, and FSDP needs the model's own layers to run."""
-    if getattr(model, "keeps_own_layers", False) or hasattr(model, "unshard"):
+    """Return whether training uses `FusedLlama`. That is slower for a wide model, and would bypass FSDP."""
+    if getattr(model, "never_fused", False) or hasattr(model, "unshard"):
         return False
     return is_small_llama(model) and model.config.hidden_size < WIDE
 
@@ -49,19 +49,17 @@ class _Layer(NamedTuple):
 
 
 class FusedLlama:
-    """Of the model's weights as they are now. Gradients flow back to them, unless it is made in inference mode."""
+    """A Llama's current weights, rearranged for fewer operations. Gradients flow back to the model's weights."""
 
     def __init__(self, model: Any) -> None:
         self.body, config = model.model, model.config
         self.size, self.epsilon = config.head_dim, config.rms_norm_eps
         self.layers = [self._fused(layer) for layer in self.body.layers]
-        self.head = _product(
-            model.lm_head.weight
-        )  # for sampling; training calls the model's own, which may be a critic's
-        self.turns = torch.zeros(0)  # each position's rotation: [positions, 1, size / 2], complex
+        self.head = _product(model.lm_head.weight)  # for sampling; training calls the model's, which may be a critic's
+        self.rotations = torch.zeros(0)  # RoPE at each position: [positions, 1, size / 2], complex
 
     def _fused(self, layer: Any) -> _Layer:
-        """A norm's weights go into the products after it, and features that rotate together adjoin."""
+        """Fold a layer's norm weights into its projections, and put the features that RoPE pairs side by side."""
         attention, mlp = layer.self_attn, layer.mlp
         query, key = (
             part.weight.unflatten(0, (-1, 2, self.size // 2)).transpose(1, 2).flatten(0, 2)
@@ -79,39 +77,42 @@ class FusedLlama:
         )
 
     def last_hidden(self, layout: Layout) -> Tensor:
-        """What the head reads, at the layout's `wanted` tokens: [wanted, width]."""
+        """Return the last hidden state at the layout's `wanted` tokens: [wanted, width]."""
         ids, positions = indices([layout.ids, layout.positions], CPU)
-        hidden, turns = self.body.embed_tokens(ids), self._turns(positions)
+        hidden, rotations = self.body.embed_tokens(ids), self._rotations(positions)
         for layer in self.layers:
-            normal = self._normal(hidden)
-            key, value = self._rotated(layer.key(normal), turns), layer.value(normal).view(len(hidden), -1, self.size)
+            normed = self._rms_norm(hidden)
+            key, value = (
+                self._rotated(layer.key(normed), rotations),
+                layer.value(normed).view(len(hidden), -1, self.size),
+            )
             if layer is self.layers[-1] and len(layout.wanted) < len(hidden):  # no later layer looks at the others
                 wanted = indices(layout.wanted, CPU)
-                hidden, normal, turns = (each.index_select(0, wanted) for each in (hidden, normal, turns))
-            query = self._rotated(layer.query(normal), turns)
+                hidden, normed, rotations = (each.index_select(0, wanted) for each in (hidden, normed, rotations))
+            query = self._rotated(layer.query(normed), rotations)
             hidden = layer.output(layout.attend(query, key, value, None).flatten(1)).add_(hidden)
-            normal = self._normal(hidden)
-            hidden = layer.down(silu(layer.gate(normal)) * layer.up(normal)).add_(hidden)
-        scaled: Tensor = self._normal(hidden) * self.body.norm.weight
+            normed = self._rms_norm(hidden)
+            hidden = layer.down(silu(layer.gate(normed)) * layer.up(normed)).add_(hidden)
+        scaled: Tensor = self._rms_norm(hidden) * self.body.norm.weight
         return scaled
 
-    def _turns(self, positions: Tensor) -> Tensor:
-        if len(self.turns) <= (last := int(positions.max())):
+    def _rotations(self, positions: Tensor) -> Tensor:
+        if len(self.rotations) <= (last := int(positions.max())):
             cos, sin = self.body.rotary_emb(self.body.norm.weight, torch.arange(2 * last + 1)[None])
-            self.turns = torch.complex(cos, sin)[0, :, None, : self.size // 2]
-        return self.turns.index_select(0, positions)
+            self.rotations = torch.complex(cos, sin)[0, :, None, : self.size // 2]
+        return self.rotations.index_select(0, positions)
 
-    def _rotated(self, features: Tensor, turns: Tensor) -> Tensor:
-        """From [tokens, heads × size] to [tokens, heads, size]."""
+    def _rotated(self, features: Tensor, rotations: Tensor) -> Tensor:
+        """Apply RoPE, and reshape [tokens, heads × size] to [tokens, heads, size]."""
         pairs = torch.view_as_complex(features.view(len(features), -1, self.size // 2, 2))
-        return torch.view_as_real(pairs * turns).flatten(2)
+        return torch.view_as_real(pairs * rotations).flatten(2)
 
-    def _normal(self, hidden: Tensor) -> Tensor:
+    def _rms_norm(self, hidden: Tensor) -> Tensor:
         return hidden * (hidden * hidden).sum(1, keepdim=True).div_(hidden.shape[1]).add_(self.epsilon).rsqrt_()
 
 
 def _product(weights: Tensor) -> Product:
-    """A product with a few rows spends half its time rearranging a large matrix, so a sampler has that done once."""
+    """Return a function that multiplies by these weights. For sampling, wide ones are packed once, not per call."""
     if torch.is_inference_mode_enabled() and weights.shape[1] >= WIDE and torch.backends.mkldnn.is_available():
         packed = torch.ops.mkldnn._reorder_linear_weight(weights)
         return lambda rows: torch.ops.mkldnn._linear_pointwise(rows, packed, None, "none", [], "")

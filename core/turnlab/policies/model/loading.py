@@ -1,9 +1,8 @@
-"""Reads a transformers model from its folder, all of it or not at all, and writes one back."""
+"""Loads and saves a transformers model, and refuses a folder whose weights do not match its config."""
 
 import copy
 import json
 import re
-from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
@@ -11,46 +10,46 @@ import torch
 from safetensors import SafetensorError, safe_open
 from transformers import AutoTokenizer, GenerationConfig
 
-from turnlab.errors import InputError
+from turnlab.errors import InputError, listed
 from turnlab.policies.chat.layout import ChatFormat
 from turnlab.policies.chat.stopping import Stopping
 
 # What torch.compile, DDP, FSDP and activation checkpointing leave in the names of a model that was saved inside them.
 WRAPPERS = re.compile(r"^(?:module\.|_orig_mod\.)+|(?:_orig_mod|_fsdp_wrapped_module|_checkpoint_wrapped_module)\.")
-# Of a published model, which a policy does without: other senses, extra heads, and buffers that are computed anew.
-OTHER_PARTS = re.compile(
+# The weights that a policy may leave out: vision and audio towers, extra heads, and buffers that are computed anew.
+OPTIONAL_WEIGHTS = re.compile(
     r"vision|visual|audio|multi_modal|mtp|v_head|value_head|^score\.|inv_freq|masked_bias|\.attn\.bias"
 )
 GENERATION_CONFIG = "generation_config.json"
 
 
 def read_model(kind: Any, folder: Path, dtype: torch.dtype) -> Any:
-    """transformers fills any weight that the files lack with random numbers, and only logs that."""
+    """Load a model, and fail if any weight is missing or misshapen, which transformers would fill in at random."""
     renaming = _without_wrappers(_weight_names(folder))
     try:
         model, report = kind.from_pretrained(
             folder,
             dtype=dtype,
             key_mapping=renaming or None,
-            generation_config=_stand_in_generation_config(folder),
+            generation_config=_fallback_generation_config(folder),
             ignore_mismatched_sizes=True,  # they are refused below, by name
             output_loading_info=True,
         )
     except OSError as error:  # such as a shard that is not there
         raise InputError(f"the model in {folder} does not load: {error}") from error
     if missing := report["missing_keys"]:
-        unused = report["unexpected_keys"]
+        unused = listed(sorted(report["unexpected_keys"]), 3)
         raise InputError(
             f"{folder} lacks weights that its config.json calls for, which would be initialised at random: "
-            f"{_some(missing)}." + (f" It holds others that fit nowhere: {_some(unused)}." if unused else "")
+            f"{listed(sorted(missing), 3)}." + (f" It holds others that fit nowhere: {unused}." if unused else "")
         )
     if mismatched := report["mismatched_keys"]:
         shapes = [f"{name} is {list(found)} and not {list(wanted)}" for name, found, wanted in mismatched]
-        raise InputError(f"the weights in {folder} do not fit its config.json: {_some(shapes)}.")
-    if unused := [name for name in report["unexpected_keys"] if not OTHER_PARTS.search(name)]:
+        raise InputError(f"the weights in {folder} do not fit its config.json: {listed(sorted(shapes), 3)}.")
+    if surplus := [name for name in report["unexpected_keys"] if not OPTIONAL_WEIGHTS.search(name)]:
         raise InputError(
             f"{folder} holds weights that its config.json has no place for, so the model would not be the one that "
-            f"was saved: {_some(unused)}. Correct config.json, or save the model without them."
+            f"was saved: {listed(sorted(surplus), 3)}. Correct config.json, or save the model without them."
         )
     if model.config.output_attentions:  # nothing reads them, and transformers would refuse to save that with SDPA
         model.config.output_attentions = False
@@ -79,18 +78,14 @@ def _weight_names(folder: Path) -> list[str]:
 
 
 def _without_wrappers(names: list[str]) -> dict[str, str]:
-    """Patterns for transformers' `key_mapping`: each beginning of a name that holds wrappers, the longest first."""
+    """Return a `key_mapping` for transformers that strips `WRAPPERS` from these weight names, longest first."""
     beginnings = {name[: found[-1].end()] for name in names if (found := list(WRAPPERS.finditer(name)))}
     longest_first = sorted(beginnings, key=len, reverse=True)
     return {f"^{re.escape(beginning)}": WRAPPERS.sub("", beginning) for beginning in longest_first}
 
 
-def _some(names: Collection[str]) -> str:
-    return ", ".join(sorted(names)[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")
-
-
-def _stand_in_generation_config(folder: Path) -> Any:
-    """Its tokens alone, where transformers would refuse the file for settings that turnlab never uses."""
+def _fallback_generation_config(folder: Path) -> Any:
+    """Return a config with only the file's special tokens, if transformers would refuse its other settings."""
     if not (path := folder / GENERATION_CONFIG).exists():
         return None
     try:
@@ -105,7 +100,7 @@ def _stand_in_generation_config(folder: Path) -> Any:
 
 
 def require_plain_names(folder: Path) -> None:
-    """For vLLM, which reads the files itself."""
+    """Fail if a folder's weight names hold any of `WRAPPERS`, since vLLM reads the files itself."""
     if wrapped := [name for name in _weight_names(folder) if WRAPPERS.search(name)]:
         raise InputError(
             f"vLLM cannot read {folder}, whose weights have a wrapper's names, such as {wrapped[0]}. "
@@ -113,15 +108,15 @@ def require_plain_names(folder: Path) -> None:
         )
 
 
-def require_rows_for_template(model: Any, chat_format: ChatFormat) -> None:
-    """Markers are sometimes added to a tokenizer and not to its model."""
+def require_template_embeddings(model: Any, chat_format: ChatFormat) -> None:
+    """Fail if the chat template writes a token that was added to the tokenizer and not to the model."""
     chat = [{"role": role, "content": "a"} for role in ("system", "user", "assistant", "user", "assistant")]
     *_, action = chat_format.actions(chat)
     rows = model.get_input_embeddings().weight.shape[0]
     if (highest := max(*action.context, *action.tokens)) >= rows:
         raise InputError(
             f"the model's chat template writes {chat_format.encoder.decode([highest])!r}, token {highest}, "
-            f"and the model has embeddings for only {rows} tokens."
+            f"and the model has embeddings for only {rows} tokens. Resize them to fit the tokenizer."
         )
 
 
@@ -131,7 +126,7 @@ def end_tokens(model: Any) -> list[int]:
 
 
 def save_model(model: Any, folder: Path, weights: dict[str, torch.Tensor] | None, stopping: Stopping) -> None:
-    """Its generation config names every stop, so that `generate` and servers end a reply where turnlab does."""
+    """Save a model with every stop in its generation config, so that `generate` ends a reply where turnlab does."""
     published = model.generation_config
     saved = copy.deepcopy(published)
     if stopping.tokens != set(known := end_tokens(model)):

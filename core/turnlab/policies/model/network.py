@@ -1,4 +1,4 @@
-"""A transformers model on its device and in its precision, with any adapter and recomputed layers."""
+"""Prepares a transformers model for use: its device, its precision, LoRA and gradient checkpointing."""
 
 import copy
 from collections.abc import Callable
@@ -17,7 +17,8 @@ from turnlab.policies.chat.images import Vision, load_processor
 from turnlab.policies.config import PolicyConfig
 from turnlab.policies.model.loading import read_model
 
-GATED, WIDE = ("LlamaMLP", "MistralMLP", "Qwen2MLP", "Qwen3MLP"), 512
+GATED_MLPS = ("LlamaMLP", "MistralMLP", "Qwen2MLP", "Qwen3MLP")
+WIDE = 512  # the hidden size from which matrix products dominate a layer's time
 
 
 def device(config: PolicyConfig) -> str:
@@ -28,20 +29,20 @@ def device(config: PolicyConfig) -> str:
 
 
 def load_model(folder: Path, config: PolicyConfig, train: bool) -> Any:
-    """Weights that are trained stay in fp32, since bf16 would round small steps away. It computes in `config.dtype`."""
+    """Load a model that computes in `config.dtype`. Trained weights stay in fp32, as bf16 rounds small steps away."""
     dtype = getattr(torch, config.dtype)
     shape = AutoConfig.from_pretrained(folder)
-    sees = hasattr(shape, "vision_config") and (config.vision or type(shape) not in MODEL_FOR_CAUSAL_LM_MAPPING)
-    kind = AutoModelForImageTextToText if sees else AutoModelForCausalLM
+    with_vision = hasattr(shape, "vision_config") and (config.vision or type(shape) not in MODEL_FOR_CAUSAL_LM_MAPPING)
+    kind = AutoModelForImageTextToText if with_vision else AutoModelForCausalLM
     model = read_model(kind, folder, torch.float32 if train and not config.lora_rank else dtype)
     model.computes_in = dtype
-    if sees:
+    if with_vision:
         model.vision = Vision(model, load_processor(folder), config.image_tiles)
     return model.to(device(config)).eval()
 
 
 def computing(model: Any) -> torch.autocast:
-    """With no cache, which would hold a second, unsharded copy of the weights."""
+    """Return the autocast context for a forward pass. Its cache is off, as it would hold an unsharded weight copy."""
     return torch.autocast(model.device.type, torch.bfloat16, is_half(model), cache_enabled=False)
 
 
@@ -61,11 +62,11 @@ def add_adapter(model: Any, config: PolicyConfig, seed: int, text_only: bool = F
     scope = model.get_decoder() if text_only and hasattr(model.config, "vision_config") else model
     within = set(scope.modules()) - {model.get_output_embeddings()}
     parts = {name: part for name, part in model.named_modules() if part in within}
-    # transformers stacks the experts' matrices in three dimensions, which peft's "all-linear" passes over.
+    # transformers stacks the experts' matrices in three dimensions, which peft's "all-linear" skips.
     experts = [
-        f"{name}.{own}"
+        f"{name}.{matrix}"
         for name, part in parts.items()
-        for own, weights in part.named_parameters(recurse=False)
+        for matrix, weights in part.named_parameters(recurse=False)
         if weights.ndim == 3 and holds_experts(part)
     ]
     linear = [name for name, part in parts.items() if isinstance(part, nn.Linear | Conv1D)]
@@ -93,39 +94,38 @@ def load_adapter(model: Any, folder: Path, train: bool = False) -> Any:
     return peft.PeftModel.from_pretrained(model, folder, is_trainable=train).eval()
 
 
-def twin(model: Any) -> Any:
-    """A copy that shares every frozen weight, so under LoRA it costs next to nothing."""
+def copy_trainable(model: Any) -> Any:
+    """Copy a model, sharing its frozen weights with the original. Under LoRA that takes next to no memory."""
     return copy.deepcopy(model, {id(weights): weights for weights in model.parameters() if not weights.requires_grad})
 
 
 def layers(module: nn.Module) -> list[nn.Module]:
-    """The transformer blocks within."""
+    """Return the transformer blocks in a module."""
     names = {name for part in module.modules() for name in getattr(part, "_no_split_modules", None) or []}
     return [part for part in module.modules() if type(part).__name__ in names]
 
 
 def recompute_layers(model: Any) -> None:
-    """Gradient checkpointing. transformers' own acts only in training mode, which would also turn dropout on."""
+    """Turn on gradient checkpointing. transformers' version needs training mode, which would also turn dropout on."""
     if not layers(model):
-        raise InputError(f"policy.gradient_checkpointing: {type(model).__name__} does not name its layers.")
+        raise InputError(f"{type(model).__name__} does not name its layers. Set policy.gradient_checkpointing=false.")
     for layer in layers(model):
         layer.forward = partial(_recomputed, layer.forward)
 
 
 def recompute_pointwise(model: Any) -> None:
-    """Keeps a third less for the backward pass, by redoing only steps that cost next to nothing in a wide model."""
+    """Recompute a wide model's norms and gates in the backward pass, which is cheap and saves a third of its memory."""
     for part in model.modules():
-        if type(part).__name__ in GATED and part.down_proj.out_features >= WIDE:
+        if type(part).__name__ in GATED_MLPS and part.down_proj.out_features >= WIDE:
             part.forward = partial(_gated, part)
         elif type(part).__name__.endswith("RMSNorm") and any(len(weights) >= WIDE for weights in part.parameters()):
             part.forward = partial(_recomputed, part.forward)
 
 
 def _gated(mlp: Any, hidden: torch.Tensor) -> Any:
-    """The redoing stops once it has the input of `down_proj`, so no matrix product is repeated."""
-    return _recomputed(
-        lambda gate, up: mlp.down_proj(mlp.act_fn(gate) * up), mlp.gate_proj(hidden), mlp.up_proj(hidden)
-    )
+    """Run a gated MLP, recomputing its gate. That stops at the input of `down_proj`, so no product is repeated."""
+    projected = mlp.gate_proj(hidden), mlp.up_proj(hidden)
+    return _recomputed(lambda gate, up: mlp.down_proj(mlp.act_fn(gate) * up), *projected)
 
 
 def _recomputed(forward: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:

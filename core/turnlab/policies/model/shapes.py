@@ -16,14 +16,14 @@ from turnlab.policies.model.weights import SHIPPED
 class Shape:
     layers: int
     hidden: int
-    intermediate: int  # of the feed-forward layers that one token goes through
+    intermediate: int  # the width of the feed-forward layers that one token goes through
     heads: int
     kv_heads: int
     head_size: int
     vocabulary: int
     context: int
-    tied: bool = False  # the head is the embedding
-    stored_intermediate: int = 0  # of all a mixture's experts
+    tied: bool = False  # whether the head shares the embedding's weights
+    stored_intermediate: int = 0  # the total width of a mixture's experts
     vision_parameters: int = 0
     experts: int = 0
 
@@ -46,11 +46,12 @@ class Shape:
 
     @property
     def parameters(self) -> int:
-        """Less norms and biases, which are under a thousandth."""
-        return self.layers * self.layer_parameters + (2 - self.tied) * self.head_parameters + self.vision_parameters
+        """Count the parameters, leaving out norms and biases, which are under a thousandth of them."""
+        embedding = 0 if self.tied else self.head_parameters
+        return embedding + self.layers * self.layer_parameters + self.head_parameters + self.vision_parameters
 
     def lora_parameters(self, rank: int) -> int:
-        inputs = 2 * self.experts or 3  # an expert's gate and up projections are one matrix
+        inputs = 2 * self.experts if self.experts else 3  # an expert's gate and up projections are one matrix
         feed_forward = inputs * self.hidden + 3 * (self.stored_intermediate or self.intermediate)
         widths = 4 * self.hidden + 2 * (self.attention_width + self.kv_width) + feed_forward
         return self.layers * rank * widths
@@ -70,7 +71,7 @@ PUBLISHED = {
 
 @cache
 def shape_of(name: str, revision: str | None = None) -> Shape | None:
-    """Of a shipped model, a folder or a Hugging Face id. None where there is no transformer's config to be had."""
+    """Return the sizes of a shipped model, a folder or a Hugging Face id; or None if no config can be read."""
     folder = SHIPPED.get(name) or Path(name).expanduser()
     if not folder.is_dir() and name in (*PUBLISHED, *POLICIES):
         return PUBLISHED.get(name)
@@ -88,8 +89,8 @@ def _config_from_hub(name: str, revision: str | None) -> Path:
     return Path(cached if isinstance(cached, str) else hf_hub_download(name, "config.json", revision=revision))
 
 
-def _read(whole: dict[str, Any]) -> Shape:
-    config = whole | whole.get("text_config", {})
+def _read(file: dict[str, Any]) -> Shape:
+    config = file | file.get("text_config", {})
 
     def given(*names: str, among: dict[str, Any] = config) -> int:
         return next((int(among[name]) for name in names if among.get(name)), 0)
@@ -97,7 +98,8 @@ def _read(whole: dict[str, Any]) -> Shape:
     hidden, heads = given("hidden_size", "n_embd"), given("num_attention_heads", "n_head")
     intermediate = given("intermediate_size") or 8 * hidden // 3  # as many weights as GPT-2's two matrices
     experts, expert = given("num_experts", "num_local_experts", "n_routed_experts"), given("moe_intermediate_size")
-    vision = whole.get("vision_config", {})
+    vision = file.get("vision_config", {})
+    vision_layers = given("num_hidden_layers", "depth", among=vision)
     return Shape(
         layers=config.get("num_hidden_layers") or config["n_layer"],
         hidden=hidden,
@@ -110,7 +112,5 @@ def _read(whole: dict[str, Any]) -> Shape:
         tied=bool(config.get("tie_word_embeddings", True)),
         stored_intermediate=(expert or intermediate) * experts,
         experts=experts,
-        vision_parameters=12
-        * given("num_hidden_layers", "depth", among=vision)
-        * given("hidden_size", among=vision) ** 2,
+        vision_parameters=12 * vision_layers * given("hidden_size", among=vision) ** 2,
     )

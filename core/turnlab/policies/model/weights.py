@@ -1,8 +1,10 @@
-"""Finds a policy's files, and names them by their contents."""
+"""Finds a model's folder, and reads facts from its files. This module does not import torch."""
 
 import difflib
 import json
+from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from turnlab.errors import InputError, unknown
 from turnlab.policies.config import POLICIES
@@ -14,13 +16,13 @@ MODEL_FILES = ["*.safetensors", "*.json", "*.jinja", "*.model", "merges.txt", "v
 
 
 def locate(name: str, download: bool, revision: str | None = None, role: str = "policy") -> Path | None:
-    """The folder of a shipped or local model, or a Hugging Face id; None if it would have to be downloaded."""
+    """Return the folder of a shipped, local or Hugging Face model; or None if it needs a download and may not."""
     folder = SHIPPED.get(name) or Path(name).expanduser()
     if name not in SHIPPED and not folder.exists():
         if name.startswith((".", "/", "~")) or name.count("/") > 1 or ("/" in name and folder.parent.is_dir()):
             raise InputError(f"{role} '{name}': no such folder.")
         if not name or difflib.get_close_matches(name.lower(), POLICIES, cutoff=0.7):
-            raise unknown(role, name, _names(role))
+            raise _unknown_model(name, role)
         if (fetched := _from_hub(name, download, revision, role)) is None:
             return None
         folder = fetched
@@ -33,15 +35,12 @@ def locate(name: str, download: bool, revision: str | None = None, role: str = "
     return folder.resolve()
 
 
-def _names(role: str) -> list[str]:
-    return list(POLICIES) if role == "policy" else [*SHIPPED, "endpoint"]
-
-
 def is_adapter(folder: Path) -> bool:
     return (folder / "adapter_config.json").exists()
 
 
 def can_see(folder: Path) -> bool:
+    """Return whether a saved model takes images."""
     return '"vision_config"' in (folder / "config.json").read_text(encoding="utf-8")
 
 
@@ -54,23 +53,22 @@ def model_files(folder: Path) -> list[Path]:
 
 
 def _from_hub(name: str, download: bool, revision: str | None, role: str) -> Path | None:
-    """A copy in the local cache wins, so a new upload cannot change the base halfway through a study."""
+    """Return a Hugging Face model's folder. A cached copy wins, so a new upload cannot change a study halfway."""
     from huggingface_hub import snapshot_download
 
-    for local in (True, False)[: 1 + download]:
-        try:
-            folder = Path(
-                snapshot_download(
-                    name, revision=revision, allow_patterns=MODEL_FILES, ignore_patterns=["*/*"], local_files_only=local
-                )
-            )
-        except Exception as error:  # the hub's client raises its own errors, its HTTP library's, and the system's
-            if not local:
-                raise InputError(
-                    f"{unknown(role, name, _names(role))} It is no folder either, and fetching it from Hugging Face "
-                    f"failed: {str(error).strip().splitlines()[0]}"
-                ) from error
-        else:
-            if not local or any(folder.glob("*.safetensors")):
-                return folder
-    return None
+    options: dict[str, Any] = {"revision": revision, "allow_patterns": MODEL_FILES, "ignore_patterns": ["*/*"]}
+    with suppress(Exception):  # the hub's client raises its errors, its HTTP library's, and the system's
+        cached = Path(snapshot_download(name, local_files_only=True, **options))
+        if any(cached.glob("*.safetensors")):
+            return cached
+    try:
+        return Path(snapshot_download(name, local_files_only=False, **options)) if download else None
+    except Exception as error:
+        raise InputError(
+            f"{_unknown_model(name, role)} It is no folder either, and fetching it from Hugging Face failed: "
+            f"{str(error).strip().splitlines()[0]}"
+        ) from error
+
+
+def _unknown_model(name: str, role: str) -> InputError:
+    return unknown(role, name, POLICIES if role == "policy" else [*SHIPPED, "endpoint"])

@@ -1,8 +1,10 @@
-"""How tokens are drawn, and the plain sampler that works for any model."""
+"""The drawing of tokens, which all samplers share, and the plain sampler that works for any model."""
 
 import random
+from abc import ABC, abstractmethod
 from collections.abc import Hashable, Sequence
-from typing import Any, Protocol
+from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -14,13 +16,13 @@ from turnlab.policies.chat.stopping import StopText
 from turnlab.policies.model.forward import padded
 from turnlab.policies.model.network import computing
 
-GROSS_MISMATCH = 0.2  # nats a token, at a temperature of 1
+MAX_ROUNDING_GAP = 0.2  # in mean log-probability per token, at a temperature of 1
 
 
 def choose(logits: Tensor, temperature: float, points: Sequence[float]) -> tuple[Tensor, Tensor]:
-    """The token at which each row's cumulative probability passes its point, and its log-probability: both [rows].
+    """Return each row's token at which the cumulative probability passes its point, and that token's log-probability.
 
-    All of it stays on the device, since the probabilities of one step can be a hundred megabytes.
+    The work stays on the device, since the probabilities of one step can be a hundred megabytes.
     """
     logprobs = (logits / (temperature or 1.0)).log_softmax(-1)
     if temperature:
@@ -35,7 +37,7 @@ def choose(logits: Tensor, temperature: float, points: Sequence[float]) -> tuple
 
 def require_same_policy(gap: float, temperature: float) -> None:
     """Fail if a sampler's log-probabilities are further from the trainer's, on average, than rounding explains."""
-    limit = GROSS_MISMATCH / min(temperature, 1)  # a low temperature magnifies the rounding too
+    limit = MAX_ROUNDING_GAP / min(temperature, 1)  # a low temperature magnifies the rounding too
     if gap > limit:
         raise InputError(
             f"the sampler is not running the trainer's model: their log-probabilities differ by {gap:.2g} a token, "
@@ -43,25 +45,24 @@ def require_same_policy(gap: float, temperature: float) -> None:
         )
 
 
+@dataclass
 class Replies:
-    """A batch of replies being drawn, each from its own generator. There is no top-k or top-p to bias the ratio."""
+    """A batch of replies being drawn, each with its random generator. No top-k or top-p biases the PPO ratio."""
 
-    def __init__(
-        self,
-        rngs: Sequence[random.Random],
-        limits: list[int],
-        stops: set[int],
-        temperature: float,
-        stop_text: StopText | None = None,
-    ) -> None:
-        self.rngs, self.limits, self.stops, self.temperature = rngs, limits, stops, temperature
-        self.stop_text = stop_text  # one that may take several tokens
-        self.tokens: list[list[int]] = [[] for _ in rngs]
-        self.logprobs: list[list[float]] = [[] for _ in rngs]
-        self.open = list(range(len(rngs)))
+    rngs: Sequence[random.Random]
+    limits: list[int]  # the most tokens in each reply
+    stops: set[int]
+    temperature: float
+    stop_text: StopText | None = None  # one that may take several tokens
+    images: Sequence[Sequence[str]] = ()  # those in each reply's context
+
+    def __post_init__(self) -> None:
+        self.tokens: list[list[int]] = [[] for _ in self.rngs]
+        self.logprobs: list[list[float]] = [[] for _ in self.rngs]
+        self.open = list(range(len(self.rngs)))  # the rows that have not stopped
 
     def draw(self, logits: Tensor) -> list[int]:
-        """Extend each open reply from its row of `logits`, [open, vocabulary]. Returns the last token of all."""
+        """Extend each open reply from its row of `logits`, [open, vocabulary]. Return every reply's last token."""
         points = [self.rngs[row].random() for row in self.open] if self.temperature else []
         chosen, scores = choose(logits, self.temperature, points)
         for row, token, score in zip(self.open, chosen.tolist(), scores.tolist(), strict=True):
@@ -77,7 +78,7 @@ class Replies:
         return [tokens[-1] for tokens in self.tokens]
 
     def take(self, row: int, tokens: list[int], logprobs: list[float]) -> None:
-        """A reply that was drawn elsewhere. It is cut where `draw` would have ended it."""
+        """Store a reply that another program drew, cut where `draw` would have ended it."""
         for token, score in zip(tokens, logprobs, strict=True):
             self.tokens[row].append(token)
             self.logprobs[row].append(score)
@@ -85,33 +86,22 @@ class Replies:
                 break
 
 
-class Sampler(Protocol):
-    def sample(
-        self,
-        keys: Sequence[Hashable],
-        contexts: list[list[int]],
-        replies: Replies,
-        images: Sequence[Sequence[str]] = (),
-    ) -> None:
-        """Fill in a reply after each context. A key is the same for all the turns of an episode."""
+class Sampler(ABC):
+    @abstractmethod
+    def sample(self, keys: Sequence[Hashable], contexts: list[list[int]], replies: Replies) -> None:
+        """Fill `replies` with a reply to each context. A key is the same for all the turns of an episode."""
 
-    def release(self) -> None:
-        """Drop whatever was kept by key: those episodes are over."""
+    def release(self) -> None:  # noqa: B027
+        """Free the memory that was kept for episodes, since they are all over."""
 
 
-class PlainSampler:
-    """Reads each context afresh, through `generate` and the model's own kind of cache."""
+class PlainSampler(Sampler):
+    """A sampler that reads each context from its start, through transformers' `generate`."""
 
     def __init__(self, model: Any) -> None:
         self.model = model
 
-    def sample(
-        self,
-        keys: Sequence[Hashable],
-        contexts: list[list[int]],
-        replies: Replies,
-        images: Sequence[Sequence[str]] = (),
-    ) -> None:
+    def sample(self, keys: Sequence[Hashable], contexts: list[list[int]], replies: Replies) -> None:
         def force(_: Tensor, logits: Tensor) -> Tensor:
             tokens = replies.draw(logits[replies.open].float())
             return torch.zeros_like(logits).scatter_(1, torch.tensor(tokens, device=logits.device)[:, None], 1.0)
@@ -121,7 +111,7 @@ class PlainSampler:
 
         ids = padded([context[::-1] for context in contexts], self.model.device).flip(1)
         mask = padded([[1] * len(context) for context in contexts], self.model.device).flip(1)
-        inputs = {"attention_mask": mask, **image_inputs(self.model, ids, images)}
+        inputs = {"attention_mask": mask, **image_inputs(self.model, ids, replies.images)}
         published = self.model.generation_config  # its repetition penalty and the like would change the logits
         self.model.generation_config = GenerationConfig(max_new_tokens=max(replies.limits), pad_token_id=0)
         try:
@@ -129,6 +119,3 @@ class PlainSampler:
                 self.model.generate(ids, **inputs, logits_processor=[force], stopping_criteria=[finished])
         finally:
             self.model.generation_config = published
-
-    def release(self) -> None:
-        pass

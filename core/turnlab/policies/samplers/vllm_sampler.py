@@ -1,4 +1,4 @@
-"""Samples through vLLM, which has the card while episodes are in play, and sleeps at all other times."""
+"""A sampler that uses vLLM, which occupies the GPU during rollouts and sleeps at all other times."""
 
 import gc
 import hashlib
@@ -14,17 +14,19 @@ from turnlab.errors import InputError
 from turnlab.policies.config import PolicyConfig, SamplerConfig
 from turnlab.policies.model.network import holds_experts
 from turnlab.policies.model.weights import is_adapter
-from turnlab.policies.samplers.plain import Replies
+from turnlab.policies.samplers.plain import Replies, Sampler
 from turnlab.policies.samplers.vllm_process import VLLMProcess
 
 LORA_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)  # those that vLLM has kernels for
 SHARE, RANK = "gpu_memory_utilization", "max_lora_rank"
-SPARE = 0.1  # of the card, for what vLLM takes beyond its share
-MOST = 0.75  # so that a server started for an evaluation will also fit beside a small trainer
-OF_SAVING = ("_name_or_path", "architectures", "transformers_version", "dtype", "use_cache")
+SPARE_SHARE = 0.1  # of the GPU's memory, for what vLLM takes beyond its share
+MAX_SHARE = 0.75  # so that a server started for an evaluation will also fit beside a small trainer
+# Saving or a warm start changes these entries of a model's config. Each request names its stop tokens.
+CHANGED_BY_SAVING = {"_name_or_path", "architectures", "transformers_version", "dtype", "use_cache"}
+CHANGED_BY_SAVING |= {"pad_token_id", "bos_token_id", "eos_token_id"}
 
 
-class VLLMSampler:
+class VLLMSampler(Sampler):
     def __init__(self, model: Any, tokenizer: Any, policy: PolicyConfig, sampler: SamplerConfig, limit: int) -> None:
         self.folder, self.device, self.vision = Path(model.name_or_path), model.device, getattr(model, "vision", None)
         self.share = sampler.memory_share
@@ -44,7 +46,7 @@ class VLLMSampler:
             self.options["language_model_only"] = True
         if policy.image_tiles is not None:
             self.options["mm_processor_kwargs"] = {"do_image_splitting": policy.image_tiles}
-        # A warm start, and a run from it, differ from their base model in nothing of this.
+        # A server can load the weights of any model that has the same `facts`, such as a warm start of this one.
         images = self.vision and self.vision.processor.image_processor.to_dict()
         facts = [_architecture(model.config.to_dict()), tokenizer.get_vocab(), images, self.options, str(self.device)]
         facts += json.loads((self.folder / "config.json").read_bytes()).get("architectures") or []  # vLLM's classes
@@ -57,24 +59,18 @@ class VLLMSampler:
         self._failure: Exception | None = None
         self._awake, self._waking = False, threading.Lock()
 
-    def sample(
-        self,
-        keys: Sequence[Hashable],
-        contexts: list[list[int]],
-        replies: Replies,
-        images: Sequence[Sequence[str]] = (),
-    ) -> None:
+    def sample(self, keys: Sequence[Hashable], contexts: list[list[int]], replies: Replies) -> None:
         prompts = [
             {"ids": ids, "seed": rng.getrandbits(31), "limit": limit}
             for ids, rng, limit in zip(contexts, replies.rngs, replies.limits, strict=True)
         ]
         if self.vision:
-            for prompt, ids, own in zip(prompts, contexts, images, strict=True):
-                prompt |= {"ids": self.vision.folded(ids, own), "images": own, "banned": self.vision.banned}
+            for prompt, ids, images in zip(prompts, contexts, replies.images, strict=True):
+                prompt |= {"ids": self.vision.folded(ids, images), "images": images, "banned": self.vision.banned}
         stopping = {"stops": sorted(replies.stops), "stop_text": replies.stop_text and replies.stop_text.text}
         answers = self.call("sample", prompts=prompts, temperature=replies.temperature, **stopping)
         if [answer["read"] for answer in answers] != list(map(len, contexts)):
-            raise InputError("vLLM lays this model's images out unlike its processor. Use sampler=transformers.")
+            raise InputError("vLLM gives images another number of tokens than the trainer. Use sampler=transformers.")
         for row, answer in enumerate(answers):
             replies.take(row, answer["tokens"], answer["logprobs"])
 
@@ -89,12 +85,13 @@ class VLLMSampler:
         self._wake()
 
     def release(self) -> None:
-        """Its weights wait in the host's memory, and its cache is dropped."""
+        """Put the server to sleep, which moves its weights to the host's memory and drops its cache."""
         if self.server and self.server.alive and self._awake:
             self.server.call("sleep")
         self._awake = False
 
     def close(self) -> None:
+        """Leave the server asleep, for a later stage to reuse."""
         self.release()
         if self.server and self.server.alive:
             VLLMProcess.stop_kept()
@@ -105,9 +102,9 @@ class VLLMSampler:
         return self._wake().call(method, **arguments)
 
     def _wake(self) -> VLLMProcess:
-        """Make room for the server, and start it if need be. Without lockstep, each episode has its own thread."""
+        """Free GPU memory for the server, and start it if need be. Several threads may call this at once."""
         with self._waking:
-            if self._failure:  # or each of those would try a start that takes minutes
+            if self._failure:  # or each thread would try a start that takes minutes
                 raise self._failure
             if not self._awake and self.device.type == "cuda":
                 gc.collect()
@@ -124,18 +121,12 @@ class VLLMSampler:
             return self.server
 
     def _server(self) -> VLLMProcess:
-        """The one that an earlier stage left, if it suits. One that takes adapters also runs without."""
-        kept, free = VLLMProcess.kept, self._free_share()
-        if (
-            self._can_reload
-            and kept
-            and kept.alive
-            and kept.kind == self.kind
-            and kept.options.get(RANK, 0) >= self.rank
-        ):
-            share = kept.options.get(SHARE)
-            # What it holds asleep is not free, and is within its share.
-            if share is None or (share == self.share if self.share else share <= free):
+        """Return the server that an earlier stage left, if it suits this model; or else start a new one."""
+        kept = VLLMProcess.kept
+        if self._can_reload and kept and kept.alive and kept.kind == self.kind:
+            share = kept.options.get(SHARE)  # None on a CPU
+            fits = share is None or (share == self.share if self.share else share <= self._free_share())
+            if fits and kept.options.get(RANK, 0) >= self.rank:
                 VLLMProcess.kept = None
                 print("vLLM is warm from an earlier stage.", flush=True)
                 kept.call("load", folder=str(self.folder))
@@ -145,23 +136,24 @@ class VLLMSampler:
         options |= {"enable_lora": True, "enable_mixed_moe_lora_format": True, RANK: self.rank} if self.rank else {}
         if self.device.type != "cuda":
             return VLLMProcess(options, self.kind, gpu=None)
-        if (free := self._free_share()) < 2 * SPARE and not self.share:
+        if (free := self._free_share()) < 2 * SPARE_SHARE and not self.share:
             raise InputError(
-                f"only {free:.0%} of the card is free for vLLM. Set policy.lora_rank, or train.processes with "
+                f"only {free:.0%} of the GPU is free for vLLM. Set policy.lora_rank, or train.processes with "
                 "train.parallel=fsdp."
             )
-        return VLLMProcess(options | {SHARE: self.share or min(MOST, free - SPARE)}, self.kind, self.device.index)
+        options[SHARE] = self.share or min(MAX_SHARE, free - SPARE_SHARE)
+        return VLLMProcess(options, self.kind, self.device.index)
 
     def _free_share(self) -> float:
-        """Beside the weights and optimisers, which stay on the card."""
-        free, total = torch.cuda.mem_get_info(self.device) if self.device.type == "cuda" else (1, 1)
+        """Return the share of the GPU's memory that the trainer's weights and optimisers leave free."""
+        free, total = torch.cuda.mem_get_info(self.device)
         return free / total
 
 
 def _architecture(config: dict[str, Any]) -> dict[str, Any]:
-    """Less what saving or a warm start changes. Requests name their own stop tokens."""
+    """Return a model's config without the entries that saving or a warm start changes."""
     return {
         name: _architecture(value) if isinstance(value, dict) else value
         for name, value in config.items()
-        if name not in (*OF_SAVING, "pad_token_id", "bos_token_id", "eos_token_id")
+        if name not in CHANGED_BY_SAVING
     }

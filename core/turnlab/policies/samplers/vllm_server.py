@@ -1,11 +1,11 @@
-"""vLLM behind three HTTP calls on loopback. A run starts this script, maybe in another environment, without turnlab.
+"""Runs vLLM for a trainer. This script may run in another Python environment, so it does not import turnlab.
 
-It reads one line of JSON from stdin, writes its port to the pipe named there, and ends when stdin closes.
-Calls may overlap: their prompts join the batch that is being decoded, and each is answered as soon as its own are done.
+Each line of stdin is a call, as JSON: `[number, method, arguments]`. Answers, `[number, replies]`, go to the pipe that
+the script's argument names. Calls may overlap: their prompts join the batch that is being decoded, and each call is
+answered as soon as its prompts are done. The script ends when stdin closes, or after it answers `[null, error]`.
 """
 
 import base64
-import hmac
 import io
 import json
 import os
@@ -16,11 +16,9 @@ import sys
 import tempfile
 import threading
 import traceback
-from concurrent.futures import Future
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 from unittest.mock import patch
 
 ADAPTER_WEIGHTS = "adapter_model.safetensors"
@@ -31,60 +29,44 @@ OTHER_NAMES = (  # parts of a layer's name in transformers, and in vLLM
 
 
 class Engine:
-    def __init__(self, options: dict[str, Any]) -> None:
+    """The methods that a trainer can call, of which `start` must be the first."""
+
+    def start(self, options: dict[str, Any]) -> None:
         from vllm import LLM
 
         # These log-probabilities are those after the temperature, as the trainer's are.
         fixed = {"enable_prefix_caching": True, "generation_config": "vllm", "logprobs_mode": "processed_logprobs"}
         self.llm, self.adapter, self.loads = LLM(**fixed | options), None, 0
         self.model = self.llm.apply_model(lambda model: model)[0]  # it is in this process
-        self.calls: queue.Queue[tuple[str, dict[str, Any], Future[Any]]] = queue.Queue()
-        self._replies: dict[str, Future[dict[str, Any]]] = {}  # of the prompts being decoded, by vLLM's id
-
-    def serve(self) -> None:
-        """vLLM is used from this thread alone. Calls are taken between its steps."""
-        methods: dict[str, Any] = {"/sample": self.sample, "/load": self.load, "/sleep": self.sleep}
-        while True:
-            while not self._replies or not self.calls.empty():
-                method, arguments, outcome = self.calls.get()
-                try:
-                    outcome.set_result(methods[method](**arguments))
-                except Exception as error:
-                    outcome.set_exception(error)
-            try:
-                for done in (output for output in self.llm.llm_engine.step() if output.finished):
-                    reply = _reply(done)
-                    self._replies.pop(done.request_id).set_result(reply)
-            except Exception as error:
-                while self._replies:
-                    self._replies.popitem()[1].set_exception(error)
 
     def sample(
         self, prompts: list[dict[str, Any]], temperature: float, stops: list[int], stop_text: str | None = None
-    ) -> list[Future[dict[str, Any]]]:
-        """A prompt has `ids`, a `seed`, a `limit`; and maybe `banned` ids, and `images` with a marker for each."""
+    ) -> list[str]:
+        """Queue prompts for decoding, and return their request ids.
+
+        A prompt has `ids`, a `seed` and a `limit`; and maybe `banned` ids, and `images` with a marker for each.
+        """
         from PIL import Image
         from vllm import SamplingParams
 
         self._wake()
         inputs, rules = [], []
         shared = {"temperature": temperature, "stop_token_ids": stops, "ignore_eos": True, "detokenize": False}
+        shared["logprobs"] = 0  # only that of the sampled token
         if stop_text:  # only decoding can find it
             shared |= {"stop": [stop_text], "detokenize": True, "skip_special_tokens": False}
         for prompt in prompts:
             images = [Image.open(io.BytesIO(base64.b64decode(image))) for image in prompt.get("images", [])]
-            inputs.append(
-                {"prompt_token_ids": prompt["ids"]} | ({"multi_modal_data": {"image": images}} if images else {})
-            )
-            own = {"seed": prompt["seed"], "max_tokens": prompt["limit"]}
-            own["logit_bias"] = dict.fromkeys(prompt.get("banned", ()), -100) or None
-            rules.append(SamplingParams(logprobs=0, **own, **shared))
+            image_input = {"multi_modal_data": {"image": images}} if images else {}
+            inputs.append({"prompt_token_ids": prompt["ids"]} | image_input)
+            bias = dict.fromkeys(prompt.get("banned", ()), -100) or None
+            rules.append(SamplingParams(seed=prompt["seed"], max_tokens=prompt["limit"], logit_bias=bias, **shared))
         queued = self.llm.enqueue(inputs, rules, lora_request=self.adapter, use_tqdm=False)
-        # An output names its request by a number, to which the id that is returned here adds a random part.
-        return [self._replies.setdefault(name.partition("-")[0], Future()) for name in queued]
+        # `enqueue` adds a random suffix to each id, which the request's output lacks.
+        return [name.partition("-")[0] for name in queued]
 
     def load(self, folder: str) -> None:
-        """Whole weights, which also take any adapter off; or an adapter, on the weights that it has."""
+        """Load a folder's full weights, which also takes any adapter off; or its adapter, onto the present weights."""
         from vllm.lora.request import LoRARequest
 
         self._wake()
@@ -99,7 +81,7 @@ class Engine:
                 # Prefixes are cached by this name. peft stacks the adapters of a layer's experts.
                 self.adapter = LoRARequest(f"load-{self.loads}", self.loads, renamed, is_3d_lora_weight=True)
                 engine.add_lora(self.adapter)  # now, while the folder is there
-            # vLLM passes over a tensor for which it has no layer, and would sample from the base model.
+            # vLLM skips a tensor for which it has no layer, and would sample from the base model.
             _require_loaded(manager.get_adapter(self.loads).loras.keys() - manager.modules.keys())
         else:
             self._reload(folder)
@@ -109,7 +91,7 @@ class Engine:
             raise RuntimeError("vLLM kept cached prefixes of the old weights.")
 
     def _reload(self, folder: str) -> None:
-        """Replace all the weights. vLLM itself only logs those that the folder leaves as they were."""
+        """Replace all the weights, and fail if the folder lacks any, which vLLM itself would only log."""
         model, config = self.model, self.llm.llm_engine.model_config
         started_from, load_weights, loaded = config.model, model.load_weights, []
         wanted = {name.replace(".base_layer.", ".") for name, _ in model.named_parameters()}
@@ -120,10 +102,13 @@ class Engine:
 
         with patch.object(model, "load_weights", recording):
             self.llm.collective_rpc("reload_weights", kwargs={"weights_path": folder})
-        config.model = started_from  # by which it finds the image processor that it has cached
-        if loaded[0] is not None:  # a few of its models do not say
+        config.model = started_from  # vLLM finds its cached image processor by this path
+        if loaded[0] is not None:  # a few of vLLM's models do not report what they loaded
             _require_loaded(wanted - {name.replace(".base_layer.", ".") for name in loaded[0]})
-        _repack_tied_head(model)
+        # On a CPU, the head computes from a packed copy. A reload skips that where its weights are the embedding's.
+        for layer in model.modules():
+            if type(layer).__name__ == "ParallelLMHead" and hasattr(layer, "cpu_linear"):
+                layer.quant_method.process_weights_after_loading(layer)
 
     def sleep(self) -> None:
         self.llm.sleep(level=1)  # the level that keeps the weights, in the host's memory
@@ -172,48 +157,43 @@ def _require_loaded(left_out: set[str]) -> None:
         )
 
 
-class Server(ThreadingHTTPServer):
-    request_queue_size = 4096  # every episode may call at the same moment
-
-
-def _repack_tied_head(model: Any) -> None:
-    """On a CPU, the head computes from a packed copy. A reload skips it where its weights are the embedding's."""
-    for layer in model.modules():
-        if type(layer).__name__ == "ParallelLMHead" and hasattr(layer, "cpu_linear"):
-            layer.quant_method.process_weights_after_loading(layer)
+def serve(calls: queue.Queue[Any], answers: TextIO) -> None:
+    """Take calls between vLLM's decoding steps, and answer each when all its prompts have a reply."""
+    engine = Engine()
+    open_calls: dict[int, list[str]] = {}  # the ids of each call's requests to vLLM
+    replies: dict[str, Any] = {}
+    while True:
+        if open_calls and calls.empty():
+            replies |= {output.request_id: _reply(output) for output in engine.llm.llm_engine.step() if output.finished}
+        else:
+            number, method, arguments = calls.get()
+            open_calls[number] = getattr(engine, method)(**arguments) or []
+        for number, requests in list(open_calls.items()):
+            if all(request in replies for request in requests):
+                del open_calls[number]
+                print(json.dumps([number, [replies.pop(request) for request in requests]]), file=answers, flush=True)
 
 
 def main() -> None:
-    order = json.loads(sys.stdin.readline())
+    calls: queue.Queue[Any] = queue.Queue()
+    answers = os.fdopen(int(sys.argv[1]), "w")
+    # The trainer learns of this process's end when the pipe closes, so no child of vLLM's may hold it open.
+    os.set_inheritable(answers.fileno(), False)
+    os.register_at_fork(after_in_child=answers.close)
 
-    def follow_the_run() -> None:
-        while os.read(0, 1):
-            pass
-        os.killpg(0, signal.SIGKILL)  # with vLLM's own processes
+    def read_calls() -> None:
+        try:
+            for line in os.fdopen(os.dup(0)):  # a forked child would hang on the lock of `sys.stdin`
+                calls.put(json.loads(line))
+        finally:
+            os.killpg(0, signal.SIGKILL)  # the trainer has ended, so end with all of vLLM's processes
 
-    threading.Thread(target=follow_the_run, daemon=True).start()
-    engine = Engine(order["options"])
-
-    class Handler(BaseHTTPRequestHandler):
-        def do_POST(self) -> None:
-            if not hmac.compare_digest(self.headers.get("Authorization", "").encode(), order["token"].encode()):
-                return self.send_error(403)  # other people share this node
-            try:
-                arguments = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-                engine.calls.put((self.path, arguments, outcome := Future[Any]()))
-                answer: dict[str, Any] = {"result": [reply.result() for reply in outcome.result() or ()]}
-            except Exception as error:
-                traceback.print_exc()
-                answer = {"error": f"{type(error).__name__}: {error}"}
-            self.send_response_only(200)
-            self.end_headers()
-            self.wfile.write(json.dumps(answer).encode())
-
-    server = Server(("127.0.0.1", 0), Handler)
-    with os.fdopen(order["answer_to"], "w") as pipe:
-        pipe.write(f"{server.server_port}\n")
-    threading.Thread(target=server.serve_forever, daemon=True).start()
-    engine.serve()
+    threading.Thread(target=read_calls, daemon=True).start()
+    try:
+        serve(calls, answers)
+    except Exception as error:
+        traceback.print_exc()
+        print(json.dumps([None, f"{type(error).__name__}: {error}"]), file=answers, flush=True)
 
 
 if __name__ == "__main__":

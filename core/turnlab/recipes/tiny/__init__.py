@@ -1,1 +1,1 @@
-"""Small base models from nothing: pre-training, the novice's loss, and in `models/` those that are shipped."""
+"""Pre-trains small base models from scratch. The shipped ones are in `models/`."""

@@ -1,4 +1,4 @@
-"""For `pretrain`: a new small Llama, or an Idefics3 around one, and its tokenizer."""
+"""Makes an untrained small Llama, or an Idefics3 around one, and trains its tokenizer."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -20,7 +20,7 @@ IMAGE_SIDE, PATCH = 96, 12  # pixels; four patches make one of an image's 16 tok
 
 
 def new_tokenizer(texts: Iterable[str], size: int) -> Any:
-    """Byte-level BPE: words that `texts` lacks fall back to single bytes, so any text can be written."""
+    """Train a byte-level BPE tokenizer. Words that `texts` lacks become single bytes, so it can write any text."""
     bpe = Tokenizer(models.BPE(byte_fallback=True))
     bpe.pre_tokenizer, bpe.decoder = pre_tokenizers.ByteLevel(add_prefix_space=False), decoders.ByteLevel()
     alphabet = pre_tokenizers.ByteLevel.alphabet()
@@ -59,7 +59,7 @@ def new_model(tokenizer: Any, heads: int, layers: int) -> Any:
 
 
 def new_vision_model(tokenizer: Any, heads: int, layers: int) -> Any:
-    """Pages are mostly white, so that is scaled to about zero; not exactly, since Idefics3 takes zeros for padding."""
+    """Make an Idefics3. The white of pages is scaled to nearly zero, since it takes exact zeros for padding."""
     tokenizer.add_tokens(IMAGE_MARKERS, special_tokens=True)
     text, edge = _llama(tokenizer, heads, layers), {"longest_edge": IMAGE_SIDE}
     sizes = {name: getattr(text, name) for name in ("hidden_size", "intermediate_size", "num_attention_heads")}

@@ -1,17 +1,18 @@
-"""The settings of `policy=novice` and of `pretrain`, and those with which the latter builds each shipped model."""
+"""The settings of `policy=novice` and of `turnlab pretrain`, and the recipe of each shipped model."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 from turnlab.policies.model.shapes import Shape
 from turnlab.settings import setting
 
 TINY_VISION_TASKS = ("click-test", "click-dialog", "recall-cue-1", "recall-cue-3")
-PLAY_NOISE = {"expert": 0.0, "careless": 0.3, "aimless": 1.0}  # the chance that a step is any valid action
+PLAY_NOISE = {"expert": 0.0, "careless": 0.3, "aimless": 1.0}  # the chance that a step is a random valid action
 
 NOVICE_ALGO = {"lr": 1e-3, "warmup_updates": 3}  # the defaults of these `algo` keys, for a model so small
-CONTEXT = 4096  # 24 turns of the Z-machine's text fit
+CONTEXT = 4096  # tokens; enough for 24 turns of TextWorld's longest text
 HEAD_SIZE = 24
+MIN_VOCABULARY = 261  # 256 bytes and 5 markers
 
 
 def small_llama(heads: int, layers: int, vocabulary: int) -> Shape:
@@ -21,32 +22,31 @@ def small_llama(heads: int, layers: int, vocabulary: int) -> Shape:
 
 @dataclass
 class NoviceConfig:
-    # Where aimless play happens. As written, each entry holds `env` keys; once resolved, each holds the fields in which
-    # that environment differs from the run's.
-    envs: list[Any] = field(default_factory=list)
-    tasks: int = setting(400, min=1)
-    attempts: int = setting(4, min=1)  # episodes on each task
-    vocabulary: int = setting(512, min=261)
-    heads: int = setting(2, min=1)
-    layers: int = setting(2, min=1)
-    batch_size: int = setting(16, min=1)
-    updates: int = setting(500, min=1)
-    lr: float = setting(1e-2, above=0)
-    seed: int = setting(0, min=0)
+    # Once resolved, each entry holds only the fields in which that environment differs from the run's.
+    envs: list[Any] = setting([], "The `env` settings under which the novice's random episodes are collected.")
+    tasks: int = setting(400, "The number of tasks on which random episodes are collected.", min=1)
+    attempts: int = setting(4, "The number of random episodes on each task.", min=1)
+    vocabulary: int = setting(512, "The most tokens in the novice's vocabulary.", min=MIN_VOCABULARY)
+    heads: int = setting(2, "The novice's attention heads; its width is 24 for each.", min=1)
+    layers: int = setting(2, "The novice's transformer layers.", min=1)
+    batch_size: int = setting(16, "The episodes in each step of the novice's pre-training.", min=1)
+    updates: int = setting(500, "The optimiser steps of the novice's pre-training.", min=1)
+    lr: float = setting(1e-2, "The peak learning rate of the novice's pre-training.", above=0)
+    seed: int = setting(0, "The seed for the novice's initial weights and the order of its batches.", min=0)
 
 
 @dataclass
 class PretrainConfig:
-    tasks: int = setting(8000, min=1)
-    vocabulary: int = setting(1536, min=261)  # 256 bytes and 5 markers
-    heads: int = setting(4, min=1)
-    layers: int = setting(3, min=1)
-    batch_size: int = setting(32, min=1)
-    updates: int = setting(4500, min=0)
-    lr: float = setting(3e-3, above=0)
-    habit_updates: int = setting(300, min=0)
-    habit_lr: float = setting(5e-4, above=0)
-    habit_aimless: float = setting(0.95, min=0, max=1)
+    tasks: int = setting(8000, "The number of tasks on which scripted episodes are collected.", min=1)
+    vocabulary: int = setting(1536, "The most tokens in the new model's vocabulary.", min=MIN_VOCABULARY)
+    heads: int = setting(4, "The new model's attention heads; its width is 24 for each.", min=1)
+    layers: int = setting(3, "The new model's transformer layers.", min=1)
+    batch_size: int = setting(32, "The episodes in each step of pre-training.", min=1)
+    updates: int = setting(4500, "The optimiser steps of the first stage, which teaches the skill; 0 skips it.", min=0)
+    lr: float = setting(3e-3, "The peak learning rate of the stage that teaches the skill.", above=0)
+    habit_updates: int = setting(300, "The steps of the second stage, which teaches a poor habit; 0 skips it.", min=0)
+    habit_lr: float = setting(5e-4, "The peak learning rate of the stage that teaches the habit.", above=0)
+    habit_aimless: float = setting(0.95, "The share of random episodes in the habit's stage.", min=0, max=1)
 
 
 RECIPES: dict[str, dict[str, object]] = {
@@ -72,7 +72,7 @@ RECIPES: dict[str, dict[str, object]] = {
         "pretrain.habit_updates": 100,
         "pretrain.habit_aimless": 0.8,
     },
-    "tiny_alfworld": {  # aimless play alone, so that it knows no task type
+    "tiny_alfworld": {  # random episodes alone, so that it knows no task type
         "env": "alfworld",
         "env.train_split": "valid_train",
         "pretrain.tasks": 184,

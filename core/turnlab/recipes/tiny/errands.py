@@ -18,10 +18,10 @@ from turnlab.errors import InputError
 from turnlab.types import End, Observation, Step, Task, rng_for
 
 GOALS = ("put a {} in {}.", "put some {} on {}.")
-# No errand needs these. Careless play uses them, so that a warm start on other task types meets familiar commands.
+# No errand needs these. Random steps use them, so that a warm start on other task types meets familiar commands.
 APPLIANCES = {"sinkbasin": "clean", "microwave": "heat", "fridge": "cool"}
 CURRENT_GRAMMAR = 0.25  # the share of errands that say "move X to Y", and not the older "put X in/on Y"
-LOCATIONS = 40  # the older grammar says "You arrive at loc 12", with a number that tells a player nothing
+LOCATIONS = 40  # the older grammar says "You arrive at loc 12", with a number that tells the policy nothing
 
 
 @dataclass
@@ -66,7 +66,7 @@ def _kind(name: str) -> str:
 
 
 def _as_listed(names: list[str]) -> list[str]:
-    """In ALFWorld's order: by kind, and then from the highest number down."""
+    """Sort names as ALFWorld lists them: by kind, and then from the highest number down."""
     return sorted(set(names), key=lambda name: (_kind(name), -int(name.split()[-1])))
 
 
@@ -86,7 +86,7 @@ class Errands:
         rng = rng_for(seed, "errand")
         room = rng.choice(rooms(self.data))
         movable = {thing: places for thing, places in room.fits.items() if places}
-        contents = {place: [each for each in own if each not in movable] for place, own in room.contents.items()}
+        contents = {place: [each for each in held if each not in movable] for place, held in room.contents.items()}
         for thing, places in movable.items():  # crowded places stay the likelier ones
             crowds = [0.2 + len(room.contents[place]) for place in places]
             contents[rng.choices(places, crowds)[0]].append(thing)
@@ -139,12 +139,11 @@ class Errands:
         return f"{where}, you see {_listing(self.contents[self.here])}."
 
     def _put(self) -> str:
-        return (
-            f"move {self.held} to {self.here}" if self.task["current_grammar"] else f"put {self.held} in/on {self.here}"
-        )
+        held, here = self.held, self.here
+        return f"move {held} to {here}" if self.task["current_grammar"] else f"put {held} in/on {here}"
 
     def _handling(self) -> list[str]:
-        """What can be done without going anywhere."""
+        """Return the commands that work at the current place, other than going elsewhere."""
         verb = APPLIANCES.get(_kind(self.here))
         treating = [f"{verb} {self.held} with {self.here}"] if verb and self.held else []
         if self.here in self.closed:
@@ -154,7 +153,7 @@ class Errands:
         return [f"take {thing} from {self.here}" for thing in self.contents.get(self.here, [])]
 
     def actions(self) -> list[str]:
-        """A few, so that walking does not crowd out the rest. One fails, so that a model sees how to go on then."""
+        """Return a few commands, so that walking does not crowd out the rest. One fails, to show how to recover."""
         place, other = self.rng.choices(list(self.contents), k=2)
         slips = [f"go to {_kind(other)} {sum(_kind(each) == _kind(other) for each in self.contents) + 1}"]
         if self.here:
@@ -163,7 +162,7 @@ class Errands:
         return [f"go to {place}", self.rng.choice(slips), *self.rng.sample(handling, min(2, len(handling)))]
 
     def expert(self) -> str:
-        """It searches in the order of `env.expert=searching`."""
+        """Return the expert's next command. It searches in the same order as `env.expert=searching`."""
         from turnlab.envs.alfworld.searching import search_order
 
         wanted = self.task["thing"]

@@ -1,6 +1,6 @@
-"""What a novice learns from aimless play: all of its text, and to keep the last exchange in mind when it acts.
+"""The novice's pre-training loss: predict all the text of random episodes, and recall the last turn when acting.
 
-Aimless actions depend on almost nothing, so imitating them alone gives a model that ignores what it is shown. RL must
+Random actions depend on almost nothing, so imitating them alone gives a model that ignores what it is shown. RL must
 then first teach it to look, and sits on a plateau for thousands of episodes. So the model also predicts observations;
 and wherever it writes an action, a spare linear head must recall the tokens of the observation and of the action
 before. That head is thrown away. Neither loss sees a reward, or says which action is good.
@@ -31,9 +31,11 @@ class NoviceLoss(nn.Module):
 
     def forward(self, batch: Sequence[TokenSequence]) -> Tensor:
         model, head = self.policy.model, self.policy.model.get_output_embeddings()
-        whole = [TokenSequence(each.ids, list(range(1, len(each.ids))), each.images) for each in batch]
+        every_token = [TokenSequence(each.ids, list(range(1, len(each.ids))), each.images) for each in batch]
         with head.register_forward_hook(lambda _, inputs, __: inputs[0]):
-            hidden = at_targets(model, whole, self.policy.fast)  # [tokens, width], before each token but the first
+            hidden = at_targets(
+                model, every_token, self.policy.fast
+            )  # [tokens, width], before each token but the first
         tokens = torch.tensor([token for each in batch for token in each.ids[1:]])
         text_loss = cross_entropy(linear(hidden, head.weight), tokens)
 
@@ -44,7 +46,7 @@ class NoviceLoss(nn.Module):
 
 
 def last_exchange(sequence: TokenSequence, vocabulary: int) -> Tensor:
-    """For each action token, which ids are in the last observation, and in the last action: [tokens, 2, ids]."""
+    """Mark, for each action token, the ids in the last observation and in the last action: [tokens, 2, ids]."""
     present, row = torch.zeros(len(sequence.targets), 2, vocabulary), 0
     observation, action = list[int](), list[int]()
     for is_action, run in groupby(zip(sequence.ids, sequence.labels(), strict=True), lambda pair: pair[1] >= 0):
