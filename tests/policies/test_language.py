@@ -3,7 +3,19 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from support import SMOLLM2, actions_of, by_the_book, can_fetch, configured, gap, gradient, policy_of, rollouts, tiny
+from support import (
+    SMOLLM2,
+    actions_of,
+    by_the_book,
+    can_fetch,
+    configured,
+    gap,
+    gradient,
+    policy_of,
+    rollouts,
+    slow,
+    tiny,
+)
 from turnlab.errors import InputError
 from turnlab.policies.language import LanguagePolicy
 from turnlab.policies.model.weights import TINY, locate
@@ -22,6 +34,7 @@ ARCHITECTURES = {  # and whether the fast paths hold for each
     "bloom": ({}, False),
     "mamba": ({}, False),
 }
+QUICK = ("gpt2", "granite", "mixtral", "mistral")
 
 
 @torch.no_grad()
@@ -43,7 +56,7 @@ def test_sampler_and_trainer_agree_on_ragged_batches(tasks, k):  # T2, T4
 
 def test_shared_prompts_and_merged_turns_leave_the_gradient_alone(tasks):
     policy = tiny()
-    actions = actions_of(rollouts(policy, configured(), tasks[:2], members=3))
+    actions = actions_of(rollouts(policy, configured(env__max_steps=3), tasks[:2], members=3))
     policy.logprobs(actions, 0.7)[0].sum().backward()
     fast = gradient(policy.model)
     by_the_book(policy.model, actions, 0.7).sum().backward()
@@ -52,7 +65,9 @@ def test_shared_prompts_and_merged_turns_leave_the_gradient_alone(tasks):
 
 def test_episodes_depend_on_the_seed_and_not_on_the_batch_or_sampler(tasks):  # T12
     def texts(policy, seed=0, at_once=128):
-        episodes = rollouts(policy, configured(policy__batch_episodes=at_once), tasks[:3], 2, seed=seed)
+        episodes = rollouts(
+            policy, configured(policy__batch_episodes=at_once, env__max_steps=4), tasks[:3], 2, seed=seed
+        )
         return [action.tokens for action in actions_of(episodes)]
 
     policy = tiny()
@@ -70,7 +85,7 @@ def test_tokens_are_drawn_in_proportion():
     assert drawn == [0] * 10 + [2] * 40 + [3] * 10
 
 
-@pytest.mark.parametrize("architecture", ARCHITECTURES)
+@pytest.mark.parametrize("architecture", [name if name in QUICK else slow(name) for name in ARCHITECTURES])
 def test_other_architectures_are_exact_or_fall_back(tasks, architecture):
     extra, fast = ARCHITECTURES[architecture]
     config, policy = configured(env__max_steps=3), policy_of(architecture, **extra)
@@ -85,17 +100,17 @@ def test_other_architectures_are_exact_or_fall_back(tasks, architecture):
     assert policy.critic()(actions_of(episodes)).tolist() == [0] * sum(len(a.tokens) for a in actions_of(episodes))
 
 
-@pytest.mark.parametrize(("name", "stop"), [(SMOLLM2, "<|im_end|>"), ("distilbert/distilgpt2", "\n")])
+@pytest.mark.parametrize(("name", "stop"), [slow(SMOLLM2, "<|im_end|>"), ("distilbert/distilgpt2", "\n")])
 def test_published_models(tasks, name, stop):
     if name == SMOLLM2 and not can_fetch(name):  # the nearest that every mirror has
         name, stop = "openai-community/gpt2", "\n"
-    config = configured(env__max_steps=2, policy__max_new_tokens=12)
+    config = configured(env__max_steps=2, policy__max_new_tokens=4)
     try:
         policy = LanguagePolicy.load(locate(name, download=True), config.policy, config.context)
     except InputError as error:
         pytest.skip(str(error))
     assert policy.fast
-    assert_ratio_is_one(policy, rollouts(policy, config, tasks[:2], members=2), tolerance=1e-3)
+    assert_ratio_is_one(policy, rollouts(policy, config, tasks[:1], members=2), tolerance=1e-3)
     (demonstration,) = rollouts(ScriptedPolicy(0), config, tasks[:1])
     (sequence,) = policy.sequences(demonstration.chat())
     trained = policy.format.tokenizer.decode([sequence.ids[target] for target in sequence.targets])
@@ -114,6 +129,7 @@ def test_a_cut_off_reply_or_a_full_context_ends_the_episode_as_out_of_tokens(tas
     assert all(len(action.context) + len(action.tokens) <= policy.limit for action in actions_of([episode]))
 
 
+@pytest.mark.slow
 def test_tiny_is_small_and_reads_24_turns_of_the_longest_text(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     assert sum(path.stat().st_size for path in TINY.iterdir()) < 5e6

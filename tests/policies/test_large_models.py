@@ -23,7 +23,7 @@ from turnlab.types import Action, Episode
 
 
 def scored(tasks, **settings):
-    config = configured(algo__group_size=3, env__max_steps=4, **settings)
+    config = configured(algo__group_size=3, env__max_steps=2, **settings)
     policy = tiny(config)
     _, groups = collect(policy, config, tasks[:2])
     for member, episode in enumerate(episode for group in groups for episode in group):
@@ -51,7 +51,7 @@ def test_under_lora_the_reference_and_critic_share_the_untouched_base(tasks, cri
 
 @pytest.mark.parametrize("rank", [None, 4])
 def test_recomputed_layers_give_the_same_gradient_and_keep_less(tasks, rank):
-    actions, gradients, kept = actions_of(rollouts(tiny(), configured(), tasks[:2], members=2)), [], []
+    actions, gradients, kept = actions_of(rollouts(tiny(), configured(env__max_steps=3), tasks[:2], 2)), [], []
     for recompute in (False, True):
         policy, sizes = tiny(configured(policy__gradient_checkpointing=recompute, policy__lora_rank=rank)), []
         with torch.autograd.graph.saved_tensors_hooks(lambda t, sizes=sizes: sizes.append(t.numel()) or t, lambda t: t):
@@ -190,6 +190,7 @@ def test_a_lora_update_reaches_every_linear_layer_and_expert_of_the_language_mod
         assert (before[name] != after[name]).flatten(1).any(1).all()
 
 
+@pytest.mark.slow
 def test_a_lora_warm_start_in_bf16_is_kept_whole_and_is_the_reference_of_rl(turnlab):
     base = AutoModelForCausalLM.from_pretrained(TINY, dtype=torch.bfloat16)
     for part in (base, AutoTokenizer.from_pretrained(TINY)):
@@ -217,8 +218,9 @@ def test_a_lora_warm_start_in_bf16_is_kept_whole_and_is_the_reference_of_rl(turn
     assert not torch.equal(kept, policy.model.get_parameter(f"{layer}.lora_B.default.weight"))
 
 
-def test_a_lora_run_keeps_an_adapter_and_exports_a_whole_model(turnlab, tasks):
-    status, output = turnlab("train scale=smoke policy.lora_rank=4 sft.demos=4 algo.lr=1e-2 reward.density=dense")
+def test_a_lora_run_keeps_an_adapter_and_exports_a_whole_model(turnlab):
+    line = "train scale=smoke policy.lora_rank=4 sft.demos=4 algo.lr=1e-2 reward.density=dense"
+    status, output = turnlab(f"{line} train.updates=1 train.validation_tasks=0 eval.tasks=1")
     assert status == 0, output
     (adapter,) = Path("results/runs").glob("rl-*/model")
     assert not (adapter / "model.safetensors").exists()

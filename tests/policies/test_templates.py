@@ -9,7 +9,7 @@ from unittest.mock import patch
 import pytest
 from tokenizers import AddedToken
 
-from support import exhaustive
+from support import exhaustive, slow
 from toy_models import CHATML, CHATML_MARKERS, FAMILIES, TRL_TEMPLATES, continuing, tokenizer_of, trl_template
 from turnlab.errors import InputError
 from turnlab.policies.chat.layout import ChatFormat
@@ -23,6 +23,7 @@ KINDS = """cohere2 deepseek_r1_distill deepseek_r1_distill_v2 deepseekv3_v5 gemm
 glm4moe gptoss idefics3 inkling laguna llama3_2 llava_next mistral mistral_large_4 muse_glimmer olmo3_think phi3
 qwen2_5 qwen3 qwen3_5_think""".split()  # noqa: SIM905
 EVERY = [name if name in KINDS else exhaustive(name) for name in NAMES]
+TWO_QUICK = [slow(case) if case in KINDS and case not in ("gemma", "qwen2_5") else case for case in EVERY]
 # Laguna's </assistant> is left out, so that it is a stop text of many tokens.
 MARKER = re.compile(
     r"<[|\uff5c][\w\u2581]+[|\uff5c]?>|<\w+\|>|</?think>|<(?:start|end)_of_\w+>|\[/?(?:INST|THINK|SYSTEM_PROMPT)\]"
@@ -85,7 +86,7 @@ def test_an_action_arrives_whole_and_the_context_is_the_template_s(name, family)
     assert layout.read(first.tokens).action == ACTION
 
 
-@pytest.mark.parametrize("name", EVERY)
+@pytest.mark.parametrize("name", TWO_QUICK)
 def test_blanks_around_a_message_are_trimmed_where_the_template_trims_them(name):
     tokenizer = tokenizer_for(name, "byte_level")
     layout = ChatFormat(tokenizer, ContextConfig(reasoning=False))

@@ -186,18 +186,18 @@ def test_an_edited_template_is_still_read_by_the_parser_that_fits_it():
 
 def test_a_template_with_no_tools_gets_the_plain_form():
     tokenizer = tokenizer_of("byte_level", markers=CHATML_MARKERS, template=CHATML)
-    with warnings_of_a_stage() as flags:
+    with warnings_of_a_stage() as warnings:
         shown = tokenizer.decode(list(ChatFormat(tokenizer, ContextConfig()).actions(turns(MESSAGES)))[1].context)
-    assert not flags and 'Be brief.\n\nTools:\n{"name": "find", "description": "Looks it up."' in shown
+    assert not warnings and 'Be brief.\n\nTools:\n{"name": "find", "description": "Looks it up."' in shown
     assert f"assistant\n{tool_call('find', **ARGUMENTS)}<|im_end|>\n<|im_start|>user\n{RESULT}<|im_end|>" in shown
     with pytest.raises(InputError, match="no place for tools"):
         list(ChatFormat(tokenizer, ContextConfig(native_tools=True)).actions(turns(MESSAGES)))
 
 
 def test_a_model_whose_own_form_cannot_be_read_is_reported_and_one_can_ask_for_prose():
-    with warnings_of_a_stage() as flags:
+    with warnings_of_a_stage() as warnings:
         assert layout_for("mistral_medium_3_5").tool_format is None
-    assert [each.code for each in flags] == ["plain_tools"]
+    assert [each.code for each in warnings] == ["plain_tools"]
     assert layout_for("qwen2_5", native_tools=False).tool_format is None
 
 

@@ -9,7 +9,7 @@ import torch
 import transformers
 from PIL import Image
 
-from support import Custom, actions_of, configured, rollouts
+from support import Custom, actions_of, configured, rollouts, slow
 from turnlab.policies.chat.window import windowed
 from turnlab.policies.config import ContextConfig
 from turnlab.policies.language import LanguagePolicy
@@ -73,7 +73,7 @@ def played(folder, **settings):
     return policy, rollouts(policy, config, [Task("1", "Look."), Task("2", "Look again, and longer.")], members=2)
 
 
-@pytest.mark.parametrize("k", [1, 2, None])
+@pytest.mark.parametrize("k", [slow(1), 2, slow(None)])
 @torch.no_grad()
 def test_placeholders_match_the_images_that_a_context_keeps(folder, k):  # T13, T4
     policy, episodes = played(folder, context__k=k)
@@ -117,6 +117,7 @@ def test_the_window_keeps_feedback_and_each_part_can_be_dropped():
     assert shown(k=1, actions=False, reasoning=False, feedback=False) == [("...",), ("...",), ("two", "B")]
 
 
+@pytest.mark.slow
 def test_a_study_in_the_browser_from_pretraining_to_report(turnlab):
     line = (
         "pretrain env=miniwob env.task=click-test env.observe=screenshot env.syntax=short env.grid=20 env.max_steps=1"

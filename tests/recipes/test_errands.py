@@ -13,6 +13,7 @@ from turnlab.types import Task
 ERRANDS = "turnlab.recipes.tiny.errands:Errands"
 
 
+@pytest.mark.slow
 def test_an_errand_reads_as_the_real_game_does_and_its_expert_searches_alike(games):
     config = configured(env="alfworld", env__data=str(games), env__expert="searching")
     game, room = config.env.make_task(config.env.seeds("train", 1)[0]), rooms(str(games))[0]

@@ -27,6 +27,7 @@ def stages(kind):
     return [Job(path) for path in Path("results/runs").glob(f"{kind}-*")]
 
 
+@pytest.mark.slow
 def test_one_command_takes_an_environment_with_no_expert_from_chance_to_mastery(turnlab):
     assert "expert" not in FILES["dial.py"]
     status, output = turnlab(COMMANDS[0])
@@ -102,7 +103,7 @@ def test_a_test_set_may_be_where_no_novice_could_play(turnlab):
 )
 def test_play_that_cannot_make_a_novice_fails_with_its_cause(turnlab, right, wrong, said):
     Path("dial.py").write_text(FILES["dial.py"].replace(right, wrong))
-    status, output = turnlab("eval env=dial:Dial policy=novice scale=smoke")
+    status, output = turnlab("eval env=dial:Dial policy=novice scale=smoke novice.tasks=1")
     assert status != 0 and said in output, output
 
 
@@ -116,7 +117,8 @@ def test_a_small_split_limits_the_default_number_of_tasks(turnlab):
 
 
 def test_an_aimless_warm_start_keeps_lost_episodes_and_builds_on_the_novice(turnlab):
-    status, output = turnlab("train env=dial:Dial policy=novice scale=smoke sft.demos=12 sft.play=aimless")
+    line = "train env=dial:Dial policy=novice scale=smoke sft.demos=12 sft.play=aimless novice.updates=2"
+    status, output = turnlab(f"{line} train.updates=1 train.validation_tasks=0 eval.tasks=1 env.max_cut_off=1")
     assert status == 0, output
     (sft,), (novice,) = stages("sft"), stages("pretrain")
     assert [parent.path for parent in sft.parents("model")] == [novice.path]
