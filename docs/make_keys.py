@@ -1,48 +1,88 @@
-"""Writes docs/keys.md from the configs' fields. `make keys` runs it, and a test holds the page to it."""
+"""Writes docs/keys.md from the code. `make keys` runs it, and a test holds the page to it."""
 
 import dataclasses
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from turnlab.config.keys import fields
-from turnlab.config.registry import ALGORITHMS, ENVS
-from turnlab.config.run import SECTIONS, RunConfig
-from turnlab.launch.config import LauncherConfig
-from turnlab.study.definition.entries import label
+from turnlab.cli.arguments import VERBS, keys_of
+from turnlab.cli.list import NAMED_KINDS, Key, catalogue
+from turnlab.settings import meaning_of
+from turnlab.store.results import Presentation
+from turnlab.study.definition.loading import STUDY_ENTRIES
+from turnlab.study.definition.search import SEARCH_ENTRIES
 
 DOCS = Path(__file__).parent
-NO_REFERENCE: tuple[str, ...] = (
-    "keys.md",
-    "tutorial.md",
-    "glossary.md",
-    "measurements.md",
-    "methods.md",
-    "performance.md",
-)
-NO_REFERENCE += ("architecture.md", "studies.md")
-HEAD = """# All keys
+NO_REFERENCE = {"keys", "tutorial", "glossary", "measurements", "methods", "performance", "architecture", "studies"}
+PRIMARY_ENTRIES = {
+    "arm": "The side that the question expects to win: an extra arm, a level, or a cell such as {algo: ppo}.",
+    "against": "The other side, written in the same way. Factors that neither side names are averaged over.",
+    "metric": "What is compared, such as auc for learning speed. By default the report's headline metric.",
+    "test_set": "The test set on which the metric is measured. By default the first.",
+    "better": "Whether `higher` or `lower` is better. Only a metric such as steps needs it.",
+}
+REPORT_ENTRIES = {
+    "pairs": "The exploratory comparisons: a list of [arm, against], or `all`. By default, with the baseline.",
+    **{field.name: meaning_of(Presentation, field.name) for field in dataclasses.fields(Presentation)},
+}
+PAGE = """# All keys
 
-`make keys` writes this page from the code. A key goes in a study file or on the command line, as `key=value`;
-[Commands](commands.md) has the verbs' own. A default of `null` is off, or follows from other settings.
-`policy=novice`, the shipped models and some algorithms change a few defaults; a report's last tables have its own.
+`make keys` writes this page from the code. It has the [settings](#settings), the [study file's entries](#the-study-file)
+and the [verbs' own keys](#the-verbs-own-keys).
 
-| Key | Takes | Default | Explained in |
-|---|---|---|---|
+## Settings
+
+A setting goes in a study file, or on the command line as `key=value`; the launcher's go on the command line or in a
+[profile](slurm.md). `turnlab list` prints the same meanings. `policy=novice`, the shipped models and some algorithms
+change a few defaults; a report's last tables have its own.
+
+{settings}
+
+## The study file
+
+[Studies](studies.md) has an example.
+
+{study}
+
+Each item of [`primary`](studies.md#primary-comparisons) has these entries:
+
+{primary}
+
+[`search`](studies.md#tuning) has these:
+
+{search}
+
+[`report`](reports.md#the-report-entry) has these:
+
+{report}
+
+## The verbs' own keys
+
+[Commands](commands.md) describes the verbs, and `turnlab VERB --help` prints these keys for one.
+
+{verbs}
 """
 
 
-def owners() -> Iterator[tuple[str, str, Any]]:
-    """Each section, with the name of an environment or algorithm where it has several, and its config."""
-    for section in SECTIONS:
-        registry: dict[str, Any] = {"env": ENVS, "algo": ALGORITHMS}.get(section) or {"": getattr(RunConfig(), section)}
-        yield from ((section, name, kind) for name, kind in registry.items() if ":" not in name)
-    yield "launcher", "", LauncherConfig
+def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    """Write a Markdown table whose first column is code."""
+    lines = [f"| {' | '.join(header)} |", "|" + "---|" * len(header)]
+    for name, *cells in rows:
+        lines.append(f"| `{name}` | " + " | ".join(map(escaped, cells)) + " |")
+    return "\n".join(lines)
+
+
+def escaped(text: str) -> str:
+    """Escape what Markdown would take for the end of a cell, or outside code for a tag or maths."""
+    parts = text.replace("|", r"\|").split("`")
+    parts[::2] = [re.sub(r"([<$*])", r"\\\1", part) for part in parts[::2]]
+    return "`".join(parts)
 
 
 def takes(field: dataclasses.Field[Any]) -> str:
+    """Describe the values that a setting takes."""
     rules = field.metadata
     if "choices" in rules:
         return ", ".join(f"`{choice}`" for choice in rules["choices"])
@@ -57,58 +97,48 @@ def takes(field: dataclasses.Field[Any]) -> str:
     return " ".join([kinds.get(written[1] if written else "", "text"), *limits])
 
 
-def default_of(field: dataclasses.Field[Any]) -> str:
-    value = field.default_factory() if field.default_factory is not dataclasses.MISSING else field.default
-    text = label(None if value is dataclasses.MISSING else value)
-    return "empty" if not text else "built in" if len(text) > 40 else f"`{text}`"
-
-
-def defaults(by_owner: dict[str, str], everyone: int) -> str:
-    """The commonest stands alone, if every environment or algorithm has the key."""
-    names = defaultdict(list)
-    for owner, value in by_owner.items():
-        names[value].append(owner)
-    ranked = sorted(names.items(), key=lambda item: -len(item[1]))
-    return "; ".join(
-        value if not place and len(by_owner) == everyone else f"{value} for {', '.join(own)}"
-        for place, (value, own) in enumerate(ranked)
-    )
+def values_of(name: str, key: Key) -> str:
+    if name in NAMED_KINDS:
+        return ", ".join(f"`{each}`" for each in (*NAMED_KINDS[name], "module:name"))
+    if name == "eval.weights":
+        return "`last`, `best`, or an update"
+    return "; ".join(dict.fromkeys(takes(kind.__dataclass_fields__[key.name]) for kind in key.kinds.values()))
 
 
 def pages_on(key: str, texts: dict[str, str]) -> str:
-    """Those that have it in a table's first column; or else those that name it."""
+    """Link to the pages that have a key in a table's first column, or else to those that name it."""
     named = rf"`{re.escape(key)}[`= ]"
     for pattern in (rf"^\|[^|\n]*{named}", named, rf"\b{re.escape(key)}\b"):
         if found := [name for name, text in texts.items() if re.search(pattern, text, re.MULTILINE)]:
-            return ", ".join(f"[{texts[name].partition(chr(10))[0].lstrip('# ')}]({name})" for name in found[:3])
+            return ", ".join(f"[{texts[name].splitlines()[0].lstrip('# ')}]({name})" for name in found[:3])
     section, _, name = key.partition(".")
     if section == "launcher":  # a site profile has them without the section
         return pages_on(name, {"slurm.md": texts["slurm.md"]})
     return pages_on(f"endpoint.{name}", texts) if section in ("judge", "writer") else ""  # they have its keys
 
 
+def setting_rows() -> Iterator[Sequence[str]]:
+    texts = {path.name: path.read_text() for path in sorted(DOCS.glob("*.md")) if path.stem not in NO_REFERENCE}
+    for name, key in catalogue().items():
+        yield name, key.meaning(), values_of(name, key), key.default(), pages_on(name, texts)
+
+
+def verb_rows() -> Iterator[Sequence[str]]:
+    verbs = defaultdict(list)
+    for verb in VERBS:
+        for key, meaning in keys_of(verb).items():
+            verbs[key, meaning].append(f"`{verb}`")
+    for (key, meaning), names in sorted(verbs.items()):
+        yield key, meaning, ", ".join(names)
+
+
 def page() -> str:
-    texts = {path.name: path.read_text() for path in sorted(DOCS.glob("*.md")) if path.name not in NO_REFERENCE}
-    found: dict[str, dict[str, dataclasses.Field[Any]]] = defaultdict(dict)
-    counts: dict[str, int] = defaultdict(int)
-    for section, owner, kind in owners():
-        counts[section] += 1
-        unread = kind().unread_keys() if section == "algo" else {}
-        for key, field in fields(section, kind).items():
-            if key.partition(".")[2] not in unread:
-                found[key][owner] = field
-    rows = []
-    for key, by_owner in sorted(found.items()):
-        values = "; ".join(dict.fromkeys(map(takes, by_owner.values())))
-        default = defaults(
-            {owner: default_of(field) for owner, field in by_owner.items()}, counts[key.partition(".")[0]]
-        )
-        if key in ("env", "algo"):
-            values = ", ".join(f"`{name}`" for name in (*by_owner, "module:name"))
-            default = "`textworld`" if key == "env" else "`grpo`"
-        values = "`last`, `best`, or an update" if key == "eval.weights" else values
-        rows.append(f"| `{key}` | {values} | {default} | {pages_on(key, texts)} |\n")
-    return HEAD + "".join(rows)
+    entries = {"study": STUDY_ENTRIES, "primary": PRIMARY_ENTRIES, "search": SEARCH_ENTRIES, "report": REPORT_ENTRIES}
+    return PAGE.format(
+        settings=table(["Key", "Meaning", "Takes", "Default", "Explained in"], setting_rows()),
+        verbs=table(["Key", "Meaning", "Verbs"], verb_rows()),
+        **{name: table(["Entry", "Meaning"], meanings.items()) for name, meanings in entries.items()},
+    )
 
 
 if __name__ == "__main__":

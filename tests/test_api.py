@@ -15,10 +15,10 @@ import pytest
 from transformers import AutoModelForCausalLM
 
 import turnlab
-from support import documented, wait_for, without_rendering
+from support import documented, slow, wait_for, without_rendering
+from turnlab.api import as_pairs
 from turnlab.store import snapshots
 from turnlab.store.files import sha256
-from turnlab.study.values import as_pairs
 
 STUDY = """
 question: Is <b>$5 & $6</b> text?
@@ -145,6 +145,7 @@ def test_overrides_mean_what_they_would_on_the_command_line(overrides, words):
         ("s.yaml", {"algo.lrr": 1}, "Did you mean 'algo.lr'"),
         ("s.yaml", ["algo=ppo"], "maps keys to values"),
         ("s.yaml", {"algo": []}, "empty list"),
+        ("s.yaml", {"algo": ""}, "empty value"),
         ("s.yaml", {"env": Path}, "module:name"),
         ("s.yaml", {"env": "__main__:Env"}, "Save it in a file"),
         ("s.yaml", {"out": ["a", "b"]}, "takes one value"),
@@ -201,7 +202,7 @@ def test_studies_in_two_folders_each_get_their_own_module():
     assert [turnlab.run(f"{each}/played.yaml", {"out": each, **INLINE}).runs.success[0] for each in "ab"] == [1, 0]
 
 
-@pytest.mark.parametrize("launcher", ["inline", "local"])
+@pytest.mark.parametrize("launcher", ["inline", slow("local")])
 def test_it_runs_inside_an_event_loop_and_sets_no_signal_handler(monkeypatch, launcher):
     async def cell():
         with monkeypatch.context() as patch:
@@ -248,6 +249,7 @@ async def pause():
         signal.signal(signal.SIGINT, before)
 
 
+@pytest.mark.slow
 def test_the_documented_example_runs_a_study_and_plots_its_curves(monkeypatch):
     monkeypatch.setenv("MPLBACKEND", "agg")
     files, _ = documented("api.md")

@@ -32,7 +32,7 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
-    """`api` brings pandas, so it is imported when first used: an environment's module should load at once."""
+    """Import `api` only when one of its names is used, since it imports pandas, which is slow."""
     if name in __all__:
         return getattr(importlib.import_module("turnlab.api"), name)
     raise AttributeError(f"module 'turnlab' has no attribute '{name}'")

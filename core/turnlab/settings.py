@@ -27,13 +27,13 @@ def meaning_of(kind: type, name: str) -> str:
 
 
 def check(config: Any, section: str) -> None:
-    """Hold each field of a config to its rules."""
+    """Refuse a config in which any value is outside the limits of its field."""
     for field in dataclasses.fields(config):
         check_value(f"{section}.{field.name}", getattr(config, field.name), field.metadata)
 
 
 def check_value(key: str, value: Any, rules: Mapping[str, Any]) -> None:
-    """Hold one setting's value to its rules."""
+    """Refuse a value that is outside its setting's limits or choices. None is always allowed."""
     if value is None:
         return
     if isinstance(value, float) and not math.isfinite(value):
@@ -61,5 +61,5 @@ def identity(config: Any) -> dict[str, Any]:
 
 
 def is_number(value: object) -> bool:
-    """Python's, NumPy's or a tensor's. Text is none, even where `float` could read it."""
+    """Say whether a value is a number of Python, NumPy or torch. Text such as "1.5" does not count."""
     return hasattr(value, "__float__") and not isinstance(value, str)

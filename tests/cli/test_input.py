@@ -1,10 +1,15 @@
+import os
 import subprocess
 import sys
 
 import pytest
 
+from support import COMMAND, slow
+from turnlab.cli.arguments import BUNDLE, SHOW, VERBS, keys_of
 from turnlab.study.definition.loading import HOME
 from turnlab.study.request import tag
+from turnlab.tools.bundle import BUNDLE_OPTIONS
+from turnlab.tools.show import SHOW_OPTIONS
 
 STUDY = "study=reward_sparsity"
 
@@ -57,7 +62,7 @@ STUDY = "study=reward_sparsity"
         (f"{STUDY} algo=ppo algo=grpo", "given twice"),
         (f"{STUDY} sft.data=none.jsonl", "cannot read"),
         (f"{STUDY} train.batch_size=2", "less than one group"),
-        (f"{STUDY} train.early_steps=13 train.early_updates=1", "cannot pass env.max_steps=8"),
+        (f"{STUDY} train.early_steps=13 train.early_updates=1", "cannot be above env.max_steps=8"),
         (f"{STUDY} report", "key=value"),
         (f"report {STUDY}", "holds no run"),
         ("study=placebo rewards=shufled", "Did you mean 'shuffled'"),
@@ -76,6 +81,8 @@ STUDY = "study=reward_sparsity"
         ("train reward.density=native", "has no `has_native_reward"),
         ("train sampler=vllm", "pip install 'turnlab[vllm]'"),
         ("report from=nowhere.json", "nowhere.json"),
+        ("list algo.lrr", "Did you mean 'algo.lr'?"),
+        ("train lr=1", "Did you mean 'judge.lr' or 'sft.lr' or 'algo.lr'"),
     ],
 )
 def test_bad_input_exits_2_with_its_cause_and_starts_nothing(turnlab, tmp_path, monkeypatch, line, said):
@@ -91,10 +98,11 @@ def test_bad_input_exits_2_with_its_cause_and_starts_nothing(turnlab, tmp_path, 
     ("line", "heavy"),
     [
         ("--help", "omegaconf"),
+        ("bundle --help", "omegaconf"),
         (f"{STUDY} algo=pppo", "pandas"),
         (f"plan {STUDY}", "pandas"),
         ("list", "pandas"),
-        ("report study=small_model from=reference", "torch"),
+        slow("report study=small_model from=reference", "torch"),
     ],
 )
 def test_quick_answers_import_nothing_heavy(tmp_path, line, heavy):
@@ -104,6 +112,50 @@ def test_quick_answers_import_nothing_heavy(tmp_path, line, heavy):
     assert done.returncode == (2 if "pppo" in line else 0)
     assert "turnlab.cli" in imported
     assert not imported & {"torch", "transformers", "textworld", heavy}
+
+
+@pytest.mark.parametrize("line", ["gc", "train zebra=1", "train algo.zz=1", "train env=chess", "list nothing"])
+def test_nothing_is_suggested_for_a_name_that_is_far_from_all(turnlab, line):
+    status, output = turnlab(line)
+    assert (status, "unknown" in output, "Did you mean" in output) == (2, True, False), output
+
+
+@pytest.mark.parametrize("verb", VERBS)
+def test_each_verb_s_help_explains_its_keys(turnlab, verb):
+    status, output = turnlab(f"{verb} --help")
+    assert (status, output.startswith(f"usage: turnlab {verb} ")) == (0, True)
+    for key, meaning in keys_of(verb).items():
+        assert f"{key} {meaning}" in " ".join(output.split())
+    assert ("trials" in output) == (verb in ("search", "cancel", "accept"))
+
+
+def test_the_help_has_the_keys_that_show_and_bundle_read():
+    assert (list(SHOW), list(BUNDLE)) == (list(SHOW_OPTIONS), list(BUNDLE_OPTIONS))
+
+
+@pytest.mark.parametrize(
+    ("topic", "shown", "left_out"),
+    [
+        ("", ["reward_sparsity", "corridor", "grpo", "tiny_shop", "budget.demo_price", "launcher.pack"], []),
+        ("budget.demo_price", ["What one demonstration costs, in RL tasks. Default: `10`."], ["budget.total"]),
+        ("algo", ["Algorithms", "algo.lr", "algo.critic_lr"], ["env.task", "reward_sparsity"]),
+        ("grpo", ["algo.lr", "Default: `8`."], ["algo.critic_lr", "for wge"]),
+        ("studies", ["reward_sparsity"], ["Keys"]),
+    ],
+)
+def test_list_shows_everything_or_one_topic(turnlab, topic, shown, left_out):
+    status, output = turnlab(f"list {topic}")
+    assert status == 0
+    assert [text for text in (*shown, *left_out) if text in " ".join(output.split())] == shown
+
+
+@pytest.mark.parametrize("line", ["--help", "list"])  # the first fits in the stream's buffer, and the second does not
+def test_a_pipe_whose_reader_has_gone_is_no_error(line):
+    reader, writer = os.pipe()
+    os.close(reader)
+    done = subprocess.run([*COMMAND, line], stdout=writer, stderr=subprocess.PIPE, text=True)
+    os.close(writer)
+    assert (done.returncode, done.stderr) == (0, "")
 
 
 def test_a_folder_s_tag_shows_a_path_by_its_name_and_still_tells_paths_apart():

@@ -16,7 +16,7 @@ import yaml
 import turnlab
 from turnlab.algorithms.custom.config import HOOKS
 from turnlab.algorithms.custom.hooks import EpisodeTokens
-from turnlab.cli import VERBS, compare, main
+from turnlab.cli.arguments import VERBS, keys_of
 from turnlab.config.keys import fields
 from turnlab.config.registry import ALGORITHMS, ENVS
 from turnlab.config.run import SECTIONS, RunConfig
@@ -25,7 +25,8 @@ from turnlab.launch.config import LauncherConfig
 from turnlab.policies.config import POLICIES
 from turnlab.study.definition import loading
 from turnlab.study.definition.report import ENTRIES
-from turnlab.study.request import ACCEPTABLE, CHOICES, COMMON, Request
+from turnlab.study.options import COMMON
+from turnlab.study.request import CHOICES
 from turnlab.types import Action, Turn
 
 PRIVATE = ("dom", "points", "claims", "fault", "model_labelled", "instructions")  # arguments that api.md leaves out
@@ -33,20 +34,6 @@ PROMISED = Path(__file__).with_name("interface.txt")
 ROOT = Path(__file__).parents[2]
 RELEASE = "5877a27"  # the commit of the last release
 MARK = "  # removed: "
-
-
-class Parsed(BaseException):  # which `main` lets through
-    pass
-
-
-def own_keys(verb):
-    def stop(pairs, *options):
-        raise Parsed(options)
-
-    with pytest.MonkeyPatch.context() as patch, pytest.raises(Parsed) as caught:
-        patch.setattr(Request, "of", stop)
-        main([verb])
-    return caught.value.args[0]
 
 
 def keys(section, kind):
@@ -77,11 +64,9 @@ def offered():
     yield from (f"python tokens.{field.name}" for field in dataclasses.fields(EpisodeTokens))
     for verb in VERBS:
         yield f"verb {verb}"
-        yield from (f"verb {verb} {key}" for key in (compare.KEYS if verb == "compare" else own_keys(verb)))
+        yield from (f"verb {verb} {key}" for key in keys_of(verb) if key not in COMMON or verb == "compare")
     yield from (f"key {key}" for key in (*COMMON, "launcher.profile"))
-    yield from (
-        f"key {key}={choice}" for key, choices in (CHOICES | {"accept": ACCEPTABLE}).items() for choice in choices
-    )
+    yield from (f"key {key}={choice}" for key, choices in CHOICES.items() for choice in choices)
     sections = {name: getattr(RunConfig(), name) for name in SECTIONS if name not in ("env", "algo")}
     for section, kind in (sections | {"launcher": LauncherConfig}).items():
         yield from (f"key {key}" for key in keys(section, kind))

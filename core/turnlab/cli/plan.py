@@ -1,9 +1,8 @@
-"""The verb `plan`."""
+"""The verbs `plan` and `pilot`, which show what a study would run and what that would cost."""
 
 from collections import Counter
 
 from turnlab.analysis.primaries import name_of
-from turnlab.cli.arguments import parse
 from turnlab.errors import InputError
 from turnlab.log import warn
 from turnlab.runtime.stopwatch import GB, PARTS
@@ -12,18 +11,17 @@ from turnlab.store.metrics import split_of
 from turnlab.store.results import Primary
 from turnlab.study.advice import require_extras
 from turnlab.study.launching import find_outputs
-from turnlab.study.request import STUDY_OPTIONS
+from turnlab.study.request import Request
 from turnlab.study.sizing.memory_checks import heaviest, misfits, unsized
 from turnlab.study.sizing.pilot import measured_by_kind
 from turnlab.study.sizing.totals import size_of, slurm_requests
 from turnlab.study.study import Study, studies_of
 
-LISTED = 60  # arms, and comparisons
+MAX_LISTED = 60  # arms, and comparisons
 PLACES = {"gpu": "card", "host": "host"}
 
 
-def main(words: list[str]) -> int:
-    request = parse(words, *STUDY_OPTIONS, "detach", "detect")
+def plan(request: Request) -> int:
     size = request.number("detect")
     studies, refused = studies_of(request)
     for study in studies:
@@ -32,12 +30,12 @@ def main(words: list[str]) -> int:
             from turnlab.tools.detect import seeds_to_find
 
             print(*seeds_to_find(study, size), sep="\n", flush=True)
-        for misfit in misfits(study.loads(study.left())):
-            is_refused = misfit.refused and not request.accepts("memory")
-            warn(misfit.in_words(" So `run` refuses it, without accept=memory." * is_refused))
+        for load in misfits(study.loads(study.left())):
+            is_refused = load.refused and not request.accepts("memory")
+            warn(load.in_words(" So `run` refuses it, without accept=memory." if is_refused else ""))
         for name in unsized(study.left(), study.design.arms):
             warn(
-                f"{name} is not sized, and nothing is checked against it, since its config.json cannot be read. Check "
+                f"{name} is not sized: its config.json cannot be read, so its memory cannot be estimated. Check "
                 "the name and any licence, and run `prepare` where there is a network."
             )
         try:
@@ -47,7 +45,16 @@ def main(words: list[str]) -> int:
     return 2 if refused else 0
 
 
+def pilot(request: Request) -> int:
+    study = Study(request, download=True)
+    if not study.pilot():
+        return 1
+    show_plan(study)
+    return 0
+
+
 def show_plan(study: Study) -> None:
+    """Print a study's arms and comparisons, and the size of the stages that are left to run."""
     arms, runs, seeds = [arm.name for arm in study.design.arms], study.plan.runs, study.counts
     find_outputs(study.stages, study.request)
     left = study.left()
@@ -55,12 +62,8 @@ def show_plan(study: Study) -> None:
     to_train = Counter(run.arm for run in runs if run.rl in ids)
     to_score = Counter(run.arm for run in runs if run.rl not in ids and ids.intersection(sum(run.tests.values(), ())))
     print(f"{study.file.question}\n{len(arms)} arms, {len(runs)} runs, {_work(to_train.total(), to_score.total())}")
-    _list(
-        [
-            f"{arm}: {_work(to_train[arm], to_score[arm])}, {seeds[arm] - to_train[arm] - to_score[arm]} cached"
-            for arm in arms
-        ]
-    )
+    cached = Counter(seeds) - to_train - to_score
+    _list([f"{arm}: {_work(to_train[arm], to_score[arm])}, {cached[arm]} cached" for arm in arms])
     _list([_primary(each) for each in study.design.primary])
     _list([f"compares {arm} with {baseline}" for arm, baseline in study.design.comparisons])
     if study.looks:
@@ -77,7 +80,9 @@ def show_plan(study: Study) -> None:
 
 def _primary(primary: Primary) -> str:
     sides, tasks = f"{name_of(primary.arm)} against {name_of(primary.against)}", split_of(primary.metric)
-    chosen = " in place of the written ones" if primary.stands_in else " by default" * primary.default
+    chosen = " by default" if primary.default else ""
+    if primary.stands_in:
+        chosen = " in place of the written ones"
     return f"primary{chosen}: {sides}, in {primary.metric} on {tasks or primary.test_set}"
 
 
@@ -95,10 +100,12 @@ def _show_size(study: Study, left: list[Stage]) -> None:
         print("Peak memory of each process, by estimate:")
     for load in heaviest(loads):
         card = f"{load.peak.card / GB:.1f} GB on the card in {load.peak.when}, " if load.on_card else ""
-        card += f"{max(each.host_gb() for each in loads if each.kind == load.kind):.1f} GB on the host"
-        print(f"  {load.kind}: {card}" + f", for each of {load.peak.processes} processes" * (load.peak.processes > 1))
-    for options, kinds in slurm_requests(left, request.launcher).items() if request.launcher.name == "slurm" else ():
-        print(f"SLURM, for {', '.join(kinds)}: {options}")
+        host = max(each.host_gb() for each in loads if each.kind == load.kind)
+        processes = f", for each of {load.peak.processes} processes" if load.peak.processes > 1 else ""
+        print(f"  {load.kind}: {card}{host:.1f} GB on the host{processes}")
+    if request.launcher.name == "slurm":
+        for options, kinds in slurm_requests(left, request.launcher).items():
+            print(f"SLURM, for {', '.join(kinds)}: {options}")
 
 
 def _show_pilot(study: Study) -> None:
@@ -123,7 +130,7 @@ def _work(to_train: int, to_score: int) -> str:
 
 
 def _list(lines: list[str]) -> None:
-    for line in lines[:LISTED]:
+    for line in lines[:MAX_LISTED]:
         print(f"  {line}")
-    if len(lines) > LISTED:
-        print(f"  and {len(lines) - LISTED} more")
+    if len(lines) > MAX_LISTED:
+        print(f"  and {len(lines) - MAX_LISTED} more")

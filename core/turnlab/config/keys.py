@@ -18,40 +18,35 @@ from turnlab.plugins import usercode
 from turnlab.settings import check
 
 Settings = dict[str, Any]  # by dotted key; `algo` stands for `algo.name`
-NAMED = ("env", "algo", "policy", "sampler", "launcher", "judge", "writer")
-# The keys that may name a file.
-PATHS = (
-    "policy",
-    "judge",
-    "writer",
-    "sft.data",
-    "sft.recordings",
-    "judge.data",
-    "env.data",
-    "env.train_data",
-)
-# The other keys that may name the user's code. In the first, it is a module that registers a game.
+NAMED = ("env", "algo", "policy", "sampler", "launcher", "judge", "writer")  # sections that have a `name`
+# The keys that may name a file or folder.
+PATHS = ("policy", "judge", "writer", "sft.data", "sft.recordings", "judge.data", "env.data", "env.train_data")
+# Besides those of REGISTRIES, the keys that may name the user's code. `env.task` names a module that registers a game.
 NAMING_MODULES = (".env.task", ".env.grader", ".env.tools")
 
 
 def canonical(key: str) -> str:
+    """Return a key in its short form: `algo` for `algo.name`."""
     return key.removesuffix(".name") if key.removesuffix(".name") in NAMED else key
 
 
 def fields(section: str, kind: Any) -> dict[str, dataclasses.Field[Any]]:
+    """Return the fields of a section's config, by their dotted keys."""
     return {canonical(f"{section}.{field.name}"): field for field in dataclasses.fields(kind)}
 
 
+def holds_list(field: dataclasses.Field[Any]) -> bool:
+    return str(field.type).startswith("list[")
+
+
 def all_keys() -> dict[str, dataclasses.Field[Any]]:
-    """With those of the user's code that has been named so far."""
+    """Return the field of every key, including those of the user's code that has been imported so far."""
     return _keys_of(tuple((key, kind) for key, registry in REGISTRIES.items() for kind in registry.values()))
 
 
 @lru_cache(maxsize=1)
-def _keys_of(picked: tuple[tuple[str, type], ...]) -> dict[str, dataclasses.Field[Any]]:
-    kinds = [(name, getattr(RunConfig(), name)) for name in SECTIONS] + [
-        (key.partition(".")[0], kind) for key, kind in picked
-    ]
+def _keys_of(registered_kinds: tuple[tuple[str, type], ...]) -> dict[str, dataclasses.Field[Any]]:
+    kinds = [*vars(RunConfig()).items(), *((key.partition(".")[0], kind) for key, kind in registered_kinds)]
     return {key: field for section, kind in kinds for key, field in fields(section, kind).items()}
 
 
@@ -60,6 +55,7 @@ def keys_in(*sections: str) -> list[str]:
 
 
 def study_keys() -> list[str]:
+    """Return the keys that a study may set."""
     return keys_in(*(section for section in SECTIONS if section not in ("pretrain", "endpoint")))
 
 
@@ -81,27 +77,29 @@ def import_named(content: Any, folder: Path | None = None, key: str = "") -> Non
 
 
 def flatten(nested: Mapping[Any, Any], prefix: str = "") -> Settings:
+    """Return nested settings by their dotted keys: {"algo": {"lr": 1}} becomes {"algo.lr": 1}."""
     flat: Settings = {}
     for name, value in nested.items():
-        section = isinstance(value, Mapping) and (value or name in SECTIONS)
-        part = flatten(value, f"{prefix}{name}.") if section else {f"{prefix}{name}": value}
         if "\0" in str(name) or (isinstance(value, str) and "\0" in value):
-            raise InputError(f"{prefix}{name} holds a NUL character.")
+            raise InputError(f"{prefix}{name} holds a NUL character. Remove it.")
+        is_section = isinstance(value, Mapping) and (value or name in SECTIONS)
+        part = flatten(value, f"{prefix}{name}.") if is_section else {f"{prefix}{name}": value}
         for key in part:
             if canonical(key) in flat:
-                raise InputError(f"{key} is set twice.")
+                raise InputError(f"{key} is set twice. Remove one.")
             flat[canonical(key)] = part[key]
     return flat
 
 
 def require(keys: Iterable[str], valid: list[str]) -> None:
+    """Refuse any key that is not among `valid`."""
     for key in keys:
         if key not in valid:
             raise unknown("key", key, valid)
 
 
 def layered(*layers: Settings) -> Settings:
-    """Later layers win."""
+    """Merge layers of settings, of which later ones win. Setting a key also drops an earlier one that `refines` it."""
     merged: Settings = {}
     for layer in layers:
         for key in list(merged):
@@ -112,7 +110,7 @@ def layered(*layers: Settings) -> Settings:
 
 
 def build(kinds: dict[str, Any], settings: Settings) -> dict[str, Any]:
-    """A config for each section, from the settings that its class has."""
+    """Return a checked config for each section. A setting that the section's class lacks is skipped."""
     tree = OmegaConf.create({section: OmegaConf.structured(kind) for section, kind in kinds.items()})
     known = {key: field for section, kind in kinds.items() for key, field in fields(section, kind).items()}
 
@@ -122,16 +120,16 @@ def build(kinds: dict[str, Any], settings: Settings) -> dict[str, Any]:
 
     for key in (key for key in settings if key in known):
         try:
-            listed = isinstance(settings[key], str) and str(known[key].type).startswith("list[")
-            value = yaml.safe_load(settings[key]) if listed else settings[key]
+            value = settings[key]
+            if isinstance(value, str) and holds_list(known[key]):
+                value = yaml.safe_load(value)
             if known[key].type in (int, int | None):
-                value = _whole(value)
+                value = _int_if_whole(value)
             if isinstance(value, str):
                 value = re.sub(r"(?<=\$\{)[\w.]+(?=\})", lambda named: path(named[0]), value)
             OmegaConf.update(tree, path(key), value, merge=False)
         except (OmegaConfBaseException, yaml.YAMLError) as error:
-            wanted = getattr(known[key].type, "__name__", known[key].type)
-            raise InputError(f"{key} must be {_in_words(str(wanted))}, not {settings[key]!r}.") from error
+            raise InputError(f"{key} must be {_type_in_words(known[key].type)}, not {settings[key]!r}.") from error
     try:
         configs = {section: OmegaConf.to_object(tree[section]) for section in kinds}
     except OmegaConfBaseException as error:
@@ -141,15 +139,13 @@ def build(kinds: dict[str, Any], settings: Settings) -> dict[str, Any]:
     return configs
 
 
-def _whole(value: Any) -> Any:
-    """1e6 and 40.0 are whole numbers too."""
-    if isinstance(value, float) or (isinstance(value, str) and re.fullmatch(r"\d+(\.\d*|(\.\d*)?[eE]\+?\d+)", value)):
-        if re.fullmatch(r"[1-9]\d{0,2}\.\d{3}", str(value)):  # 1.000 may mean a thousand
-            return value
-        return int(float(value)) if float(value).is_integer() else value
-    return value
+def _int_if_whole(value: Any) -> Any:
+    """Convert a whole number that is written as a float, such as 1e6 or 40.0. Return any other value as it is."""
+    is_float = re.fullmatch(r"-?\d+(\.\d*|(\.\d*)?[eE]\+?\d+)", str(value))
+    may_mean_thousands = re.fullmatch(r"[1-9]\d{0,2}\.\d{3}", str(value))  # as 1.000 does in German
+    return int(float(value)) if is_float and not may_mean_thousands and float(value).is_integer() else value
 
 
-def _in_words(annotation: str) -> str:
+def _type_in_words(kind: Any) -> str:
     words = {"int": "a whole number", "float": "a number", "bool": "true or false", "str": "text", "None": "null"}
-    return " or ".join(words.get(part, part) for part in annotation.split(" | "))
+    return " or ".join(words.get(part, part) for part in getattr(kind, "__name__", str(kind)).split(" | "))

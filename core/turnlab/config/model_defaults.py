@@ -12,14 +12,14 @@ from turnlab.envs.browser import BrowserConfig
 from turnlab.policies.config import POLICIES
 from turnlab.policies.model.weights import model_files
 
-LARGE = 100e6  # bytes of weights
-RATES = {  # of a large model: for all its weights, and for a LoRA adapter
+LARGE_MODEL_BYTES = 100e6
+LARGE_MODEL_RATES = {  # for training all the weights, and for a LoRA adapter
     "algo.lr": (1e-6, 1e-5),
     "algo.critic_lr": (1e-5, 1e-4),
     "sft.lr": (1e-5, 1e-4),
     "judge.lr": (1e-5, 1e-4),
 }
-HOMES = {"tiny": "textworld", "tiny_shop": "shop", "tiny_alfworld": "alfworld", "tiny_errands": "alfworld"}
+TRAINED_ON = {"tiny": "textworld", "tiny_shop": "shop", "tiny_alfworld": "alfworld", "tiny_errands": "alfworld"}
 COMMAND_TOKENS, CALL_TOKENS, SOLUTION_TOKENS = 256, 1024, 4096
 
 
@@ -28,20 +28,20 @@ def is_large(name: str | None) -> bool:
     if not name or name in POLICIES:
         return False
     folder = Path(name).expanduser()
-    return not folder.is_dir() or sum(path.stat().st_size for path in model_files(folder)) >= LARGE
+    return not folder.is_dir() or sum(path.stat().st_size for path in model_files(folder)) >= LARGE_MODEL_BYTES
 
 
-def is_away_from_home(config: RunConfig) -> bool:
+def is_in_unseen_env(config: RunConfig) -> bool:
     """Say whether the policy is a shipped tiny model, in another environment than the one that it has seen."""
-    return HOMES.get(config.policy.name, config.env.name) != config.env.name
+    return TRAINED_ON.get(config.policy.name, config.env.name) != config.env.name
 
 
 def apply_model_defaults(config: RunConfig, settings: Settings) -> None:
-    """Set those of the defaults to which neither the user nor the user's own algorithm has given a value."""
+    """Apply the model's defaults to the keys that neither the user nor the user's own algorithm has set."""
     given = {*settings, *(f"algo.{name}" for name in getattr(config.algo, "own", ()))}
-    defaults: Settings = usual_rates(config) | {"policy.max_new_tokens": _reply_tokens(config)}
-    # Such a model rambles however high the limit, so its score is a true one. But one token leaves room for no reply.
-    if is_away_from_home(config) and not config.sft.given and config.policy.max_new_tokens > 1:
+    defaults: Settings = large_model_rates(config) | {"policy.max_new_tokens": _reply_tokens(config)}
+    # Such a model is cut off however high the limit, so its low score is real. A limit of one token is still a mistake.
+    if is_in_unseen_env(config) and not config.sft.given and config.policy.max_new_tokens > 1:
         defaults["env.max_cut_off"] = 1.0
     # Merging an adapter into bf16 would round much of it away. On a GPU, vLLM always holds its weights in bf16.
     if config.policy.dtype == "bfloat16" or (config.sampler.name == "vllm" and config.policy.device != "cpu"):
@@ -52,18 +52,20 @@ def apply_model_defaults(config: RunConfig, settings: Settings) -> None:
             setattr(getattr(config, section), name, value)
 
 
-def usual_rates(config: RunConfig) -> dict[str, float]:
-    """Return the default rate, by its key, of each large model that the run may train."""
+def large_model_rates(config: RunConfig) -> dict[str, float]:
+    """Return the default learning rate, by its key, of each large model that the run may train."""
     ranks: dict[str, int | None] = {}
     if is_large(config.policy.name):
-        has_critic = getattr(config.algo, "critic", None) == "model" and "critic_lr" not in config.algo.unread_keys()
-        ranks = dict.fromkeys(["algo.lr", "sft.lr", *["algo.critic_lr"] * has_critic], config.policy.lora_rank)
+        ranks = dict.fromkeys(["algo.lr", "sft.lr"], config.policy.lora_rank)
+        if getattr(config.algo, "critic", None) == "model" and "critic_lr" not in config.algo.unread_keys():
+            ranks["algo.critic_lr"] = config.policy.lora_rank
     if config.judge.learns and is_large(config.judge.name):
         ranks["judge.lr"] = config.judge.lora_rank
-    return {key: RATES[key][bool(rank)] for key, rank in ranks.items()}
+    return {key: LARGE_MODEL_RATES[key][bool(rank)] for key, rank in ranks.items()}
 
 
 def _reply_tokens(config: RunConfig) -> int:
+    """Return the default of `policy.max_new_tokens`, by how long a reply the environment needs."""
     name, env = config.policy.name, config.env
     is_free_form = env.name in ("dataset", "swe") or env.supports("tools")
     if name == "endpoint" or is_large(name):

@@ -49,44 +49,17 @@ from turnlab.recipes.wge.wge import WGE
 from turnlab.rollout.custom_reward import own_reward
 from turnlab.rollout.rewards import RewardConfig
 
-ENVS: dict[str, type[EnvConfig]] = {
-    "textworld": TextWorldConfig,
-    "alfworld": ALFWorldConfig,
-    "swe": SWEConfig,
-    "miniwob": MiniWoBConfig,
-    "shop": ShopConfig,
-    "web": WebConfig,
-    "gymnasium": GymnasiumConfig,
-    "textarena": TextArenaConfig,
-    "gem": GEMConfig,
-    "openenv": OpenEnvConfig,
-    "dataset": DatasetConfig,
-    "corridor": own_env("corridor", Corridor),  # as a user's class would be
-    "ladder": own_env("ladder", Ladder),
-    "known_answer": own_env("known_answer", KnownAnswer),
-}
-ALGORITHMS: dict[str, type[AlgoConfig]] = {
-    "ppo": PPO,
-    "grpo": GRPO,
-    "rloo": RLOO,
-    "mm_grpo": MMGRPO,
-    "reinforce_pp": ReinforcePP,
-    "dapo": DAPO,
-    "dr_grpo": DrGRPO,
-    "gspo": GSPO,
-    "cispo": CISPO,
-    "gigpo": GiGPO,
-    "rebn": ReBN,
-    "turn_ppo": TurnPPO,
-    "webrl": WebRL,
-    "reinforce": Reinforce,
-    "awr": AWR,
-    "digirl": DigiRL,
-    "filtered_bc": FilteredBC,
-    "a2c": A2C,
-    "wge": WGE,
-}
-# The keys that pick their section's class, each with the classes known so far and the maker of one for a user's code.
+_GAMES_AND_SITES = (TextWorldConfig, ALFWorldConfig, SWEConfig, MiniWoBConfig, ShopConfig, WebConfig)
+_ADAPTERS = (GymnasiumConfig, TextArenaConfig, GEMConfig, OpenEnvConfig, DatasetConfig)
+_EXAMPLES = {"corridor": Corridor, "ladder": Ladder, "known_answer": KnownAnswer}  # written as a user's class would be
+ENVS: dict[str, type[EnvConfig]] = {kind.name: kind for kind in (*_GAMES_AND_SITES, *_ADAPTERS)}
+ENVS |= {name: own_env(name, kind) for name, kind in _EXAMPLES.items()}
+
+_COMPOSED = (PPO, GRPO, RLOO, MMGRPO, ReinforcePP, DAPO, DrGRPO, GSPO, CISPO, GiGPO, ReBN, TurnPPO)
+_RECIPES = (WebRL, Reinforce, AWR, DigiRL, FilteredBC, A2C, WGE)
+ALGORITHMS: dict[str, type[AlgoConfig]] = {kind.name: kind for kind in (*_COMPOSED, *_RECIPES)}
+
+# The keys that pick their section's class: the classes known so far, and what makes one from the user's code.
 REGISTRIES: dict[str, dict[Any, Any]] = {"env": ENVS, "algo": ALGORITHMS, "reward.function": {None: RewardConfig}}
 _MAKERS: dict[str, Any] = {"env": own_env, "algo": own_algorithm, "reward.function": own_reward}
 # A user's part adds its keys to whichever algorithm it goes into. These classes only make those keys known.
@@ -95,25 +68,25 @@ _MAKERS |= {f"algo.{part}": partial(own_part, part) for part in PARTS}
 
 
 def registered(key: str, name: Any, folder: Path | None = None) -> type:
-    """The config class that `key=name` picks. `module:name` is imported, from `folder` or the current one."""
+    """Return the config class that `key=name` picks. `module:name` is imported, from `folder` or the current one."""
     registry = REGISTRIES[key]
     if isinstance(name, list | dict):
         raise InputError(f"{key} takes one name, not {name!r}.")
     if name not in registry:
         if not usercode.is_reference(name):
-            raise InputError(f"{unknown(key, name, filter(None, registry))} Your own is written as module:name.")
+            raise InputError(f"{unknown(key, name, filter(None, registry))} Write your own as module:name.")
         registry[name] = _MAKERS[key](name, usercode.load(name, folder))
     kind: type = registry[name]
     return kind
 
 
-def picked(section: str, settings: Mapping[str, Any], usual: type) -> type:
-    """The class of a section's config, under these settings by dotted key."""
+def picked(section: str, settings: Mapping[str, Any], default: type) -> type:
+    """Return the class of a section's config under these settings, or `default` if they name none."""
     key = "reward.function" if section == "reward" else section
-    kind = registered(key, settings[key]) if key in REGISTRIES and key in settings else usual
+    kind = registered(key, settings[key]) if key in REGISTRIES and key in settings else default
     for part in PARTS if issubclass(kind, Composed) else ():
-        taken = part in getattr(kind, "_sources", ())
-        if usercode.is_reference(reference := settings.get(f"algo.{part}")) and not taken:
+        reference: Any = settings.get(f"algo.{part}")
+        if usercode.is_reference(reference) and part not in getattr(kind, "_sources", ()):
             kind = _with_part(kind, part, reference)
     return kind
 
@@ -127,7 +100,7 @@ def _with_part(kind: type, part: str, reference: str) -> type:
 def fresh_user_code(is_stage: bool = False) -> Iterator[None]:
     """Import the user's modules afresh within this block, so that it sees their edits and none of their state.
 
-    A command looks for them anew. A stage that runs inline finds them where its command did.
+    With `is_stage`, for a stage that runs inline, they are looked for in the folders where its command found them.
     """
     outside = {key: dict(registry) for key, registry in REGISTRIES.items()}
     for registry in REGISTRIES.values():

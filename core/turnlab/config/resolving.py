@@ -1,4 +1,4 @@
-"""From settings to a run's config: the defaults that follow from other settings, and the checks between sections."""
+"""Builds a run's config from its settings, with the defaults that follow from them and the checks between sections."""
 
 import copy
 import json
@@ -13,8 +13,8 @@ from typing import Any
 from turnlab.config.keys import Settings, build, fields, flatten, layered, require
 from turnlab.config.model_defaults import apply_model_defaults
 from turnlab.config.registry import picked
-from turnlab.config.run import SECTIONS, RunConfig
-from turnlab.config.unused import no_effect, unused
+from turnlab.config.run import RunConfig
+from turnlab.config.unused import unread
 from turnlab.envs import EnvConfig
 from turnlab.envs.adapters.textarena import TextArenaConfig
 from turnlab.envs.browser import BrowserConfig
@@ -29,57 +29,21 @@ from turnlab.store.jobs import JUDGE
 from turnlab.types import NOVICE
 
 
-@lru_cache(maxsize=4096)
-def _section(name: str, kind: Hashable, settings: str) -> Any:
-    return build({name: kind}, json.loads(settings))[name]
-
-
-def _built(settings: Settings) -> RunConfig:
-    """Each section checked by itself, and not yet against the others."""
-    defaults = RunConfig()
-    kinds: dict[str, Any] = {name: picked(name, settings, type(getattr(defaults, name))) for name in SECTIONS}
-    if "${" in repr(settings):  # a value may refer to any other
-        return RunConfig(**build(kinds, settings))
-    # Thousands of arms have few distinct sections among them, and OmegaConf is slow.
-    parts = {name: {key: settings[key] for key in settings if key.partition(".")[0] == name} for name in kinds}
-    return RunConfig(
-        **{name: copy.copy(_section(name, kinds[name], json.dumps(parts[name], default=str))) for name in kinds}
-    )
-
-
-def _asked_as(judge: Any) -> Settings:
-    """A trained judge is asked as it was in training. The shipped models read no English."""
-    if not isinstance(judge, str) or judge in SHIPPED:
-        return {"judge.instructions": ""} if judge else {}
-    path = Path(judge).expanduser() / JUDGE
-    return flatten(read_json(path), "judge.") if path.is_file() else {}
-
-
 def resolve(settings: Settings, only_scored: bool = False, model_defaults: bool = True) -> RunConfig:
-    """Settings that the chosen algorithm or environment lacks are passed over; `unused` names them.
+    """Return the checked config of a run. A setting that its algorithm or environment lacks is skipped; see `unread`.
 
-    `only_scored` is for a test set, in whose environment no aimless play happens. Without `model_defaults`, a large
-    model gets the defaults of a tiny one.
+    `only_scored` is for a test set, whose environment need not list valid actions for a novice. Without
+    `model_defaults`, a large model gets the defaults of a tiny one.
     """
-    network = network_in(policy := str(settings.get("policy")))
-    unsaid = FORMS.get(network or policy, {}) | ({"sft.epochs": 0} if settings.get("algo") == "wge" else {})
-    if settings.get("train.max_turns") is not None:  # an update takes at least one
-        unsaid["train.updates"] = settings["train.max_turns"]
-    if settings.get("env") == "dataset":  # a grader's score is the reward
-        unsaid["reward.density"] = "native"
-    algo: Any = picked("algo", settings, type(RunConfig().algo))
-    unsaid |= algo.other_defaults
-    if policy == NOVICE:  # a user's algorithm keeps the defaults that it declares
-        declared = getattr(algo, "own", ())
-        unsaid |= {f"algo.{name}": value for name, value in NOVICE_ALGO.items() if name not in declared}
-    unsaid |= _asked_as(settings.get("judge"))
-    # The user's keys are checked first, so that a fault in one is not blamed on a key that follows from it.
-    settings = settings | {key: value for key, value in unsaid.items() if key not in settings}
-    config = _built(settings)
+    network = network_in(str(settings.get("policy")))
+    # The user's keys come first, so that a mistake in one is not blamed on a key that follows from it.
+    settings = settings | _implied_defaults(settings, network) | settings
+    config = _build_sections(settings)
     config.env.resolve()
-    for key, size in config.env.default_counts().items():
+    for key, count in config.env.default_counts().items():
         if key not in settings:
-            setattr(getattr(config, key.partition(".")[0]), key.partition(".")[2], size)
+            section, _, name = key.partition(".")
+            setattr(getattr(config, section), name, count)
     if model_defaults:
         apply_model_defaults(config, settings)
     episode_tokens = (config.env.max_steps or 1) * config.policy.max_new_tokens
@@ -95,49 +59,89 @@ def resolve(settings: Settings, only_scored: bool = False, model_defaults: bool 
     _check_networks(config, network)
     if config.train.batch_size < config.algo.group_size:
         raise InputError(f"train.batch_size ({config.train.batch_size}) is less than one group of algo.group_size.")
-    if config.train.dynamic_sampling and config.algo.group_size == 1:
-        raise InputError("train.dynamic_sampling compares a group's rewards, so it needs algo.group_size of 2 or more.")
-    if bool(config.train.early_steps) != bool(config.train.early_updates):
-        raise InputError("train.early_steps and train.early_updates go together: set both, or neither.")
-    if (config.train.early_steps or 0) > (config.env.max_steps or math.inf):
-        raise InputError(f"train.early_steps is a lower limit, so it cannot pass env.max_steps={config.env.max_steps}.")
     config.budget.spend(config)
+    _check_training(config)
     _check_kept_weights(config)
-    _check_staleness(config, network)
-    if config.train.lockstep and config.env.supports("queue"):
-        raise InputError(
-            "train.lockstep=true cannot go with a server that may be full: a batch would wait for an episode that "
-            "waits for a place. For one episode at a time, set env.sessions=1."
-        )
-    if config.train.lockstep == (not config.has_server):
+    if config.train.max_staleness:
+        _check_async_rollouts(config, network)
+    if config.train.lockstep == (not config.has_server):  # naming the default must not change a stage's id
         config.train.lockstep = None
     if config.plays_aimlessly and not only_scored:
-        _resolve_aimless_play(config, settings)
+        _resolve_random_rollouts(config, settings)
     return config
 
 
-def _check_staleness(config: RunConfig, network: str | None) -> None:
-    if not config.train.max_staleness:
-        return
+def _implied_defaults(settings: Settings, network: str | None) -> Settings:
+    """Return the defaults that follow from the choice of policy, environment, algorithm and judge."""
+    policy, judge = str(settings.get("policy")), settings.get("judge")
+    implied = dict(FORMS.get(network or policy, {}))
+    if settings.get("algo") == "wge":
+        implied["sft.epochs"] = 0
+    if settings.get("train.max_turns") is not None:  # an update takes at least one turn
+        implied["train.updates"] = settings["train.max_turns"]
+    if settings.get("env") == "dataset":  # a grader's score is the reward
+        implied["reward.density"] = "native"
+    algo: Any = picked("algo", settings, type(RunConfig().algo))
+    implied |= algo.other_defaults
+    if policy == NOVICE:  # a user's algorithm keeps the defaults that it declares
+        declared = getattr(algo, "own", ())
+        implied |= {f"algo.{name}": value for name, value in NOVICE_ALGO.items() if name not in declared}
+    if isinstance(judge, str) and judge in SHIPPED:  # those models read no English
+        implied["judge.instructions"] = ""
+    elif judge and (path := Path(str(judge)).expanduser() / JUDGE).is_file():  # prompt it as it was in training
+        implied |= flatten(read_json(path), "judge.")
+    return implied
+
+
+def _build_sections(settings: Settings) -> RunConfig:
+    """Build a config whose sections are each checked alone, and not yet against each other."""
+    kinds: dict[str, Any] = {name: picked(name, settings, type(each)) for name, each in vars(RunConfig()).items()}
+    if "${" in repr(settings):  # a value may refer to any other
+        return RunConfig(**build(kinds, settings))
+    sections = {}
+    for name, kind in kinds.items():
+        of_section = {key: value for key, value in settings.items() if key.partition(".")[0] == name}
+        sections[name] = copy.copy(_cached_section(name, kind, json.dumps(of_section, default=str)))
+    return RunConfig(**sections)
+
+
+@lru_cache(maxsize=4096)  # thousands of arms have few distinct sections among them, and OmegaConf is slow
+def _cached_section(name: str, kind: Hashable, settings_as_json: str) -> Any:
+    return build({name: kind}, json.loads(settings_as_json))[name]
+
+
+def _check_training(config: RunConfig) -> None:
+    train, env = config.train, config.env
+    if train.dynamic_sampling and config.algo.group_size == 1:
+        raise InputError("train.dynamic_sampling compares a group's rewards, so it needs algo.group_size of 2 or more.")
+    if bool(train.early_steps) != bool(train.early_updates):
+        raise InputError("train.early_steps and train.early_updates go together: set both, or neither.")
+    if (train.early_steps or 0) > (env.max_steps or math.inf):
+        raise InputError(f"train.early_steps shortens episodes, so it cannot be above env.max_steps={env.max_steps}.")
+    if train.lockstep and env.supports("queue"):
+        raise InputError(
+            "train.lockstep=true could wait forever on an environment's server that has no free session. Leave it "
+            "out, or set env.sessions=1 for one episode at a time."
+        )
+
+
+def _check_async_rollouts(config: RunConfig, network: str | None) -> None:
     if network or config.algo.recipe:
-        raise InputError(
-            f"train.max_staleness is not for {network or config.algo.name}, which plays with the model in training."
-        )
+        name = network or config.algo.name
+        raise InputError(f"train.max_staleness is not for {name}, whose rollouts need the latest weights. Set it to 0.")
     if config.train.processes > 1:
-        raise InputError(
-            "train.max_staleness needs train.processes=1: several cannot share out play and passes at once."
-        )
+        raise InputError("train.max_staleness needs train.processes=1.")
     if config.sampler.name == "vllm" and not config.sampler.memory_share and config.policy.device != "cpu":
         raise InputError(
-            "with train.max_staleness, vLLM is awake during training, and cannot take all that is free. Give it a part "
-            "of the card, as with sampler.memory_share=0.3."
+            "with train.max_staleness, vLLM shares the GPU with training. Give it a part of the memory, as with "
+            "sampler.memory_share=0.3."
         )
 
 
 def _check_kept_weights(config: RunConfig) -> None:
     train, choice = config.train, config.eval.weights
     if train.save_best and not train.validation_tasks:
-        raise InputError("train.save_best goes by validation success, so it needs train.validation_tasks.")
+        raise InputError("train.save_best chooses by validation success, so it needs train.validation_tasks.")
     if choice == "best" and not train.save_best:
         raise InputError("eval.weights=best needs train.save_best=true, so that the run keeps those weights.")
     if choice in ("last", "best"):
@@ -150,7 +154,8 @@ def _check_kept_weights(config: RunConfig) -> None:
         raise InputError(f"eval.weights={choice} is later than the run's end, train.updates={train.updates}.")
 
 
-def _resolve_aimless_play(config: RunConfig, settings: Settings) -> None:
+def _resolve_random_rollouts(config: RunConfig, settings: Settings) -> None:
+    """Check that the environment lists valid actions to draw from, and fill in `novice.tasks` and `novice.envs`."""
     env, novice = config.env, config.novice
     if isinstance(env, TextArenaConfig):
         env.require("actions")
@@ -167,20 +172,20 @@ def _resolve_aimless_play(config: RunConfig, settings: Settings) -> None:
 
 
 def _env_changes(env: EnvConfig, settings: Settings, entry: Any) -> dict[str, Any]:
-    """The fields that an entry of `novice.envs` changes. Some follow from others, as the step limit from a level."""
+    """Return the fields that an entry of `novice.envs` changes, with any that follow, such as the step limit."""
     if not isinstance(entry, dict):
         raise InputError(f"novice.envs is a list of env settings, such as [{{env.level: 2}}], and has {entry!r}.")
     try:
         changes = flatten(entry)
         require(changes, [key for key in fields("env", env) if key not in ("env", "env.split", "env.task_seeds")])
-        variant = _built(layered(settings, changes)).env
+        variant = _build_sections(layered(settings, changes)).env
         variant.resolve()
-        if idle := unused(changes, RunConfig(env=variant)):
-            raise InputError(no_effect(min(idle)))
+        if reasons := unread(changes, RunConfig(env=variant)):
+            raise InputError(min(reasons.values()))
     except InputError as error:
         raise InputError(f"in novice.envs: {error} To clear a study's entries, give novice.envs=[].") from error
-    usual = asdict(env)
-    return {name: value for name, value in asdict(variant).items() if value != usual[name]}
+    before = asdict(env)
+    return {name: value for name, value in asdict(variant).items() if value != before[name]}
 
 
 def _resolve_aux_models(config: RunConfig) -> None:
@@ -195,7 +200,7 @@ def _resolve_aux_models(config: RunConfig) -> None:
 
 
 def _check_networks(config: RunConfig, network: str | None) -> None:
-    """What the small networks, their algorithms and recordings need of the other settings."""
+    """Refuse settings that do not suit the small networks (cnn, domnet), their algorithms, or recordings."""
     env, algo, sft = config.env, config.algo, config.sft
     if network == "cnn" and not (isinstance(env, BrowserConfig) and env.supports("images")):
         raise InputError("policy=cnn needs a browser's screenshots, as from env=miniwob.")
@@ -204,7 +209,7 @@ def _check_networks(config: RunConfig, network: str | None) -> None:
     if network == "domnet" and getattr(env, "keystrokes", False):
         raise InputError("policy=domnet types whole fields, so it cannot have env.keystrokes.")
     if network and getattr(env, "syntax", "") != "short":
-        raise InputError(f"policy={network} writes only env.syntax=short.")
+        raise InputError(f"policy={network} supports only env.syntax=short.")
     if network and (config.train.processes > 1 or config.policy.lora_rank):
         raise InputError(f"policy={network} takes neither policy.lora_rank nor train.processes.")
     if algo.name == "wge" and network != "domnet" and config.policy.name not in UNTRAINABLE:
@@ -215,7 +220,7 @@ def _check_networks(config: RunConfig, network: str | None) -> None:
         wanted = "algo=wge" if algo.name == "wge" else "algo.demo_share"
         raise InputError(f"{wanted} needs demonstrations: sft.demos, sft.data or sft.recordings.")
     if sft.given and not sft.epochs and not algo.reads_demonstrations and network:
-        raise InputError("with sft.epochs=0 only algo=wge and algo.demo_share read demonstrations.")
+        raise InputError("with sft.epochs=0 only algo=wge and algo.demo_share read demonstrations. Raise sft.epochs.")
     if sft.recordings:
         if sft.play != "expert":
             raise InputError("sft.demos counts the recordings in sft.recordings, so sft.play cannot be aimless.")

@@ -23,14 +23,15 @@ BUDGETED = {"sft.demos", "train.tasks", "train.updates"}
 
 @dataclass
 class BudgetConfig:
-    """A budget of data. No stage reads it: it only sets `BUDGETED`."""
+    """A budget to split between demonstrations and RL tasks. No stage reads it: it only sets the keys in `BUDGETED`."""
 
-    total: int | None = setting(None, min=1)  # an RL task costs 1
-    demo_price: float = setting(10.0, above=0)
-    sft_share: float = setting(0.0, min=0, max=1)
-    epochs: int = setting(1, min=1)
+    total: int | None = setting(None, "A run's budget of data, in which an RL task costs 1; null is none.", min=1)
+    demo_price: float = setting(10.0, "What one demonstration costs, in RL tasks.", above=0)
+    sft_share: float = setting(0.0, "The share of budget.total that buys demonstrations.", min=0, max=1)
+    epochs: int = setting(1, "How many times RL goes through the tasks that the budget buys.", min=1)
 
     def spend(self, config: "RunConfig") -> None:
+        """Set the numbers of demonstrations, tasks and updates that the budget buys."""
         if self.total is None:
             return
         config.sft.demos = math.floor(round(self.total * self.sft_share / self.demo_price, 6))
@@ -59,11 +60,12 @@ class RunConfig:
 
     @property
     def plays_aimlessly(self) -> bool:
+        """Say whether the policy first learns from episodes of random valid actions."""
         return self.policy.name == NOVICE or bool(self.sft.demos and self.sft.play == "aimless")
 
     @property
     def has_server(self) -> bool:
-        """Its results then do not repeat bit for bit, so lockstep would cost time and buy nothing."""
+        """Say whether a server is involved. Results then never repeat bit for bit, so lockstep only costs time."""
         of_policy = self.sampler.name == "vllm" or self.policy.name == "endpoint" or bool(self.endpoint.url)
         return of_policy or self.env.supports("queue")
 
@@ -72,6 +74,7 @@ class RunConfig:
         return not self.has_server if self.train.lockstep is None else self.train.lockstep
 
     def aimless_envs(self) -> list[EnvConfig]:
+        """Return the environments in which the episodes of random valid actions are collected."""
         return [dataclasses.replace(self.env, **changes) if changes else self.env for changes in self.novice.envs]
 
     def sections(self) -> dict[str, dict[str, Any]]:
@@ -79,7 +82,7 @@ class RunConfig:
 
     @classmethod
     def from_sections(cls, sections: dict[str, dict[str, Any]]) -> "RunConfig":
-        """From stored, already checked values. What is missing takes its default."""
+        """Build a config from stored values, which were checked before. A missing one takes its default."""
         config = cls()
         for name, values in sections.items():
             settings = {f"{name}.{key}": value for key, value in values.items()} | {name: values.get("name")}

@@ -1,76 +1,97 @@
-"""Settings that would change nothing in a run, and why."""
+"""Finds the settings that have no effect on a run. Some are never read; others are read, but cannot act."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterator
 
 from turnlab.config.keys import Settings, fields
 from turnlab.config.run import BUDGETED, RunConfig
 from turnlab.envs.textworld import TextWorldConfig
-from turnlab.policies.config import AuxModelConfig, EndpointConfig
+from turnlab.policies.config import EndpointConfig
 from turnlab.recipes.wge.networks import network_in
-from turnlab.rollout.config import JudgeConfig
 from turnlab.types import NOVICE
 
-OF_LANGUAGE = {"sampler", "sampler.memory_share", "sampler.ratio_cap", "policy.max_new_tokens", "policy.dtype"}
-OF_LANGUAGE |= {"policy.gradient_checkpointing", "policy.image_tiles", "policy.revision", "train.log_kl"}
-NEEDS = {
-    "env.level": "env.task=coin_collector or treasure_hunter, or an environment of your own with that setting",
-    "sft.play": "sft.demos",
-    "sft.merge_adapter": "a warm start with policy.lora_rank",
-    "context.native_tools": "an environment with tools, or sft.data",
-    "reward.overlong_limit": "reward.overlong_buffer",
-    "novice.envs": "policy=novice or sft.play=aimless",
-    "policy.revision": "a Hugging Face id as the policy",
-}
+LANGUAGE_KEYS = {"sampler", "sampler.memory_share", "sampler.ratio_cap", "policy.max_new_tokens", "policy.dtype"}
+LANGUAGE_KEYS |= {"policy.gradient_checkpointing", "policy.image_tiles", "policy.revision", "train.log_kl"}
 
 
-def _unused_by_aux_model(role: str, config: AuxModelConfig) -> Iterable[str]:
-    if not config.name:
-        return fields(role, config).keys() - ({role} if role == "judge" else set())
-    lacking = [] if config.name == "endpoint" else list(fields(role, EndpointConfig))
-    if isinstance(config, JudgeConfig):
-        lacking += ["judge.attempts"] * (not config.tasks) + ["judge.max_new_tokens"] * (not config.writes)
-        lacking += [] if config.learns else ["judge.lr", "judge.batch_size", "judge.swap_goals", "judge.lora_rank"]
-    return lacking
+def unread(settings: Settings, config: RunConfig) -> dict[str, str]:
+    """Return a message, by key, for each of these settings that a run with this config never reads."""
+    reasons: dict[str, str] = {}
+    for keys, reason in _unread_keys(config):
+        reasons = {key: reason for key in settings if key in keys} | reasons  # the first reason is the best
+    for key, value in settings.items():
+        section = key.partition(".")[0]
+        if key not in fields(section, getattr(config, section)):
+            reasons.setdefault(key, f"it is not a setting of the chosen {section}")
+        elif value is None and section in ("judge", "writer"):  # null only switches that model off
+            reasons.pop(key, None)
+    return {key: f"{key} has no effect: {reason}." for key, reason in reasons.items()}
 
 
 def unused(settings: Settings, config: RunConfig) -> set[str]:
-    """Keys that would change nothing in this config."""
-    lacking = {key for key in settings if key not in fields(name := key.partition(".")[0], getattr(config, name))}
-    lacking |= {f"algo.{key}" for key in config.algo.unread_keys()} & set(settings)
-    if not config.sft.given:
-        lacking |= {key for key in settings if key.startswith("sft.")} - {"sft.demos", "sft.data", "sft.recordings"}
-    elif not config.sft.epochs:
-        lacking |= {"sft.lr", "sft.batch_size"} & set(settings)
-    if not config.sft.demos:
-        lacking |= {"sft.play"} & set(settings)
-    if config.policy.name != NOVICE:
-        read = {"novice.envs"} if config.plays_aimlessly else set()
-        lacking |= {key for key in settings if key.startswith("novice.")} - read
+    """Return the keys of those settings that a run with this config never reads."""
+    return set(unread(settings, config))
+
+
+def _unread_keys(config: RunConfig) -> Iterator[tuple[Collection[str], str]]:
+    """Yield each group of keys that this config never reads, with the reason."""
+
+    def section(name: str, *but: str) -> set[str]:
+        return fields(name, getattr(config, name)).keys() - but
+
+    env, policy, sft, judge = config.env, config.policy, config.sft, config.judge
+    for name, reason in config.algo.unread_keys().items():
+        yield [f"algo.{name}"], reason
+    if network_in(policy.name):
+        yield LANGUAGE_KEYS | section("context"), "it is for language models"
+    if policy.name == NOVICE:
+        yield ["policy.revision"], "it needs a Hugging Face id as the policy"
     else:
-        lacking |= {"policy.revision"} & set(settings)
-    if isinstance(config.env, TextWorldConfig) and not config.env.level:
-        lacking |= {"env.level"} & set(settings)
-    if network_in(config.policy.name):
-        lacking |= {key for key in settings if key.startswith("context.") or key in OF_LANGUAGE}
-    if not config.env.supports("tools") and not config.sft.data:
-        lacking |= {"context.native_tools"} & set(settings)
-    if config.env.task_seeds is not None:
-        lacking |= {"eval.tasks"} & set(settings)
-    if config.policy.name != "endpoint":
-        lacking |= {key for key in settings if key.startswith("endpoint.")}
-    for role in ("judge", "writer"):
-        lacking |= {key for key in _unused_by_aux_model(role, getattr(config, role)) if settings.get(key) is not None}
+        yield section("novice", "novice.envs"), "it needs policy=novice"
+    if not config.plays_aimlessly:
+        yield ["novice.envs"], "it needs policy=novice or sft.play=aimless"
+    if policy.name != "endpoint":
+        yield section("endpoint"), "it needs policy=endpoint"
+    if not policy.lora_rank:
+        yield ["policy.lora_alpha", "sft.merge_adapter"], "it needs policy.lora_rank"
+    if not sft.demos:
+        yield ["sft.play"], "it needs sft.demos"
+    if not sft.given:
+        sources = ("sft.demos", "sft.data", "sft.recordings")
+        yield section("sft", *sources), "it needs sft.demos, sft.data or sft.recordings"
+    if not sft.epochs:
+        yield ["sft.lr", "sft.batch_size"], "it needs sft.epochs of 1 or more"
+    if not hasattr(env, "level") or (isinstance(env, TextWorldConfig) and not env.level):
+        yield ["env.level"], "it needs env.task=coin_collector or treasure_hunter, or your own environment's setting"
+    if not env.supports("tools") and not sft.data:
+        yield ["context.native_tools"], "it needs an environment with tools, or sft.data"
+    if env.task_seeds is not None:
+        yield ["eval.tasks"], "env.task_seeds names the tasks"
     if not config.reward.overlong_buffer and "overlong_limit" not in getattr(config.reward, "own", ()):
-        lacking |= {"reward.overlong_limit"} & set(settings)
-    if not config.policy.lora_rank:
-        lacking |= {"policy.lora_alpha", "sft.merge_adapter"} & set(settings)
+        yield ["reward.overlong_limit"], "it needs reward.overlong_buffer"
     if config.budget.total is None:
-        return lacking | {key for key in settings if key.startswith("budget.")} - {"budget.total"}
-    return lacking | BUDGETED & set(settings)
+        yield section("budget", "budget.total"), "it needs budget.total"
+    else:
+        yield BUDGETED, "it follows from budget.total"
+    if not config.writer.name:
+        yield section("writer"), "it needs algo.curriculum, and writer=MODEL"
+    if not judge.name:
+        yield section("judge", "judge"), "it needs a judge, as judge=MODEL"
+    for role in ("judge", "writer"):
+        if getattr(config, role).name != "endpoint":
+            yield fields(role, EndpointConfig), f"it needs {role}=endpoint"
+    if not judge.tasks:
+        yield ["judge.attempts"], "it needs judge.tasks"
+    if not judge.writes:
+        yield ["judge.max_new_tokens"], "it needs a judge that writes out its verdict; see docs/judges.md"
+    if not judge.learns:
+        yield (
+            ["judge.lr", "judge.batch_size", "judge.swap_goals", "judge.lora_rank"],
+            "it needs a judge that learns",
+        )
 
 
 def idle(settings: Settings, config: RunConfig) -> dict[str, str]:
-    """A warning for each key that this config reads, but that its other settings keep from acting."""
+    """Return a warning, by key, for each setting that this config reads, but that other settings keep from acting."""
     groups = config.train.batch_size // config.algo.group_size
     reasons = {f"algo.{key}": reason for key, reason in config.algo.idle_keys(groups).items()}
     if not config.train.dynamic_sampling and not config.algo.makes_tasks:
@@ -85,28 +106,5 @@ def idle(settings: Settings, config: RunConfig) -> dict[str, str]:
         reasons["train.save_every"] = "the run ends before that update"
     if not config.train.stored_episodes or not config.env.supports("images"):
         reasons["train.stored_images_mb"] = "it needs train.stored_episodes, and an environment with images"
-    keys = (reasons.keys() & settings.keys()) - unused(settings, config)
-    return {key: f"{key} has no effect: {reasons[key]}." for key in keys}
-
-
-def no_effect(key: str, config: RunConfig | None = None) -> str:
-    if config and (reason := config.algo.unread_keys().get(key.removeprefix("algo."))):
-        return f"{key} has no effect: {reason}."
-    if key in NEEDS:
-        return f"{key} has no effect: it needs {NEEDS[key]}."
-    if key in BUDGETED:
-        return f"{key} has no effect: it follows from budget.total."
-    if key.startswith("context.") or key in OF_LANGUAGE:
-        return f"{key} has no effect: it is for language models."
-    reasons = {
-        "sft": "it needs sft.demos, sft.data or sft.recordings, and sft.epochs of 1 or more",
-        "eval": "env.task_seeds names the tasks",
-        "endpoint": "it needs policy=endpoint",
-        "policy": "it needs policy.lora_rank",
-        "judge": "it needs a judge, and one of the kind that reads it; see docs/judges.md",
-        "writer": "it needs algo.curriculum, and a writer of the kind that reads it",
-        "budget": "it needs budget.total",
-        "novice": "it needs policy=novice",
-    }
-    section = key.partition(".")[0]
-    return f"{key} has no effect: {reasons.get(section, f'it is not a setting of the chosen {section}')}."
+    given = {key: value for key, value in settings.items() if key in reasons}
+    return {key: f"{key} has no effect: {reasons[key]}." for key in given if not unread({key: given[key]}, config)}

@@ -1,51 +1,32 @@
-"""Refuses YAML that would load as something else than its author meant, or never finish loading."""
+"""Parses the YAML that users write: study files, tuned settings and launcher profiles."""
 
-from contextlib import suppress
+from typing import Any
 
 import yaml
+from omegaconf._yaml import get_yaml_loader
 
 from turnlab.errors import InputError
 
-MOST_VALUES = 200_000  # with every alias written out
+
+class _Loader(get_yaml_loader()):  # type: ignore[misc]
+    """OmegaConf's loader, which reads 2e-4 as a number, and refuses repeated names and runaway aliases."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> Any:
+        """Refuse repeated keys that are numbers too, such as 2e-4 and 0.0002. YAML would keep only the last."""
+        seen = []
+        for key in (key for key, _ in node.value if key.tag.endswith((":int", ":float", ":bool", ":null"))):
+            if self.construct_object(key) in seen:
+                raise InputError(f"found a duplicate key, {key.value}, at line {key.start_mark.line + 1}.")
+            seen.append(self.construct_object(key))
+        return super().construct_mapping(node, deep)
 
 
-def require_sound(text: str) -> None:
-    """It looks at the document's graph, in which an alias is still one node, before anything is built from that."""
-    sizes: dict[int, int | None] = {}  # by node; None while its children are being counted
-
-    def size(node: yaml.Node) -> int:
-        line = node.start_mark.line + 1
-        if id(node) in sizes:
-            if (known := sizes[id(node)]) is None:
-                raise InputError(f"the anchor at line {line} is used inside itself.")
-            return known
-        sizes[id(node)] = None
-        children = node.value if isinstance(node, yaml.SequenceNode) else []
-        if isinstance(node, yaml.MappingNode):
-            _require_distinct([key for key, _ in node.value])
-            children = [child for pair in node.value for child in pair]
-        total = sizes[id(node)] = 1 + sum(map(size, children))
-        if total > MOST_VALUES:
-            raise InputError(f"the aliases from line {line} on stand for over {MOST_VALUES:,} values.")
-        return total
-
+def parse_yaml(text: str) -> Any:
+    """Return a document as plain data. Invalid YAML raises InputError, to which the caller adds the file's name."""
     try:
-        if document := yaml.compose(text, yaml.SafeLoader):
-            size(document)
+        return yaml.load(text, _Loader)
     except RecursionError as error:
         raise InputError("it is nested too deeply.") from error
-
-
-def _require_distinct(keys: list[yaml.Node]) -> None:
-    """YAML keeps the last of two equal keys, and 2e-4 equals 0.0002."""
-    seen: set[object] = set()
-    for key in (key for key in keys if isinstance(key, yaml.ScalarNode) and key.value != "<<"):
-        meaning: object = key.value
-        if key.tag.endswith(":bool"):
-            meaning = float(yaml.SafeLoader.bool_values.get(key.value.lower(), False))  # Python takes true for 1
-        elif key.value.lower() not in ("nan", "inf", "infinity"):
-            with suppress(ValueError):
-                meaning = float(key.value)
-        if meaning in seen:
-            raise InputError(f"found a duplicate key, {key.value}, at line {key.start_mark.line + 1}.")
-        seen.add(meaning)
+    except yaml.YAMLError as error:
+        cause = " ".join(str(error).replace('in "<unicode string>", ', "at ").split())
+        raise InputError(f"it is not valid YAML: {cause}") from error

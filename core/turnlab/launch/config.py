@@ -1,8 +1,7 @@
 """The `launcher` keys, from the command line and from a profile."""
 
 import re
-from dataclasses import dataclass, field
-from itertools import product
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -10,24 +9,11 @@ import yaml
 
 from turnlab.config.keys import Settings, build, fields, flatten, require
 from turnlab.data.files import read_text
-from turnlab.data.yaml_files import require_sound
+from turnlab.data.yaml_files import parse_yaml
 from turnlab.errors import InputError
 from turnlab.settings import setting
 
-SLURM_ONLY = (
-    "partition",
-    "account",
-    "qos",
-    "gpus",
-    "gpu_type",
-    "nodes",
-    "time",
-    "driver_time",
-    "array_limit",
-    "pack",
-    "retries",
-    "light_partition",
-)
+NOT_ONLY_SLURM = ("", "profile", "workers", "threads", "memory_gb", "gpu_memory_gb")  # after `launcher.`
 SLURM_TIME = re.compile(r"(\d+-)?\d+(:\d+){0,2}")
 MEMORY_OPTIONS = ("mem", "mem-per-cpu", "mem-per-gpu")  # sbatch takes only one of them
 # The sbatch options that would break a job once it had waited in the queue, each with what to do instead.
@@ -38,34 +24,42 @@ RESERVED_OPTIONS = {
     "gpu-bind|tres-bind|tres-per-task": "Set launcher.gpus; each process must see all its job's GPUs on the node",
     "array|wrap|output|error": "Leave it out",
 }
-# On an H100 torch prefers cuDNN's attention, which builds a plan for each new shape, and ours are nearly all new.
+# On an H100 torch prefers cuDNN's attention, which builds a plan for each new shape, and nearly every batch is one.
 NO_CUDNN_ATTENTION = {"TORCH_CUDNN_SDPA_DEPRIORITIZED": "1"}
 
 
 @dataclass
 class LauncherConfig:
-    name: str = setting("local", choices=("local", "inline", "slurm"))
-    workers: int | None = setting(None, min=1)
-    threads: int = setting(1, min=1)
-    memory_gb: float = setting(2.0, above=0)
-    partition: str | None = None
-    light_partition: str | None = None
-    account: str | None = None
-    qos: str | None = None
-    gpus: int = setting(0, min=0)
-    gpu_type: str | None = None
-    gpu_memory_gb: float | None = setting(None, above=0, max=1000)
-    nodes: int = setting(1, min=1)
-    time: str = "60"
-    driver_time: str = "1-00"
-    array_limit: int = setting(256, min=1)
-    pack: int = setting(1, min=1)
-    retries: int = setting(2, min=0)
-    setup: Any = field(default_factory=list)  # shell lines
-    sbatch: Any = field(default_factory=dict)  # further options, by name
+    """Where stages run, and with which resources."""
+
+    name: str = setting(
+        "local",
+        "Where stages run: in worker processes (local), in the command's own process (inline), or as SLURM jobs.",
+        choices=("local", "inline", "slurm"),
+    )
+    workers: int | None = setting(None, "Stages run at once; null is as many as cores, memory and GPUs allow.", min=1)
+    threads: int = setting(1, "The CPU threads that each process gets.", min=1)
+    memory_gb: float = setting(2.0, "The memory that each process is assumed to need, and asks SLURM for.", above=0)
+    partition: str | None = setting(None, "The SLURM partition; null is the site's default.")
+    light_partition: str | None = setting(None, "The SLURM partition for jobs with no model; null is the same one.")
+    account: str | None = setting(None, "The SLURM account; null is the site's default.")
+    qos: str | None = setting(None, "The SLURM quality of service; null is the site's default.")
+    gpus: int = setting(0, "The GPUs that each process asks SLURM for. The form a100:1 sets the type too.", min=0)
+    gpu_type: str | None = setting(None, "The type of GPU to ask SLURM for; null takes any.")
+    gpu_memory_gb: float | None = setting(
+        None, "The memory of one GPU, in which each stage must fit by estimate; null assumes 80.", above=0, max=1000
+    )
+    nodes: int = setting(1, "The SLURM nodes over which a job's processes are spread.", min=1)
+    time: str = setting("60", "A SLURM job's time limit: minutes, 4:00:00 or 2-00. Longer runs go on in a new job.")
+    driver_time: str = setting("1-00", "The time limit of the SLURM job that drives a detached search.")
+    array_limit: int = setting(256, "The most SLURM jobs of a study that may be queued or running at once.", min=1)
+    pack: int = setting(1, "How many runs share one SLURM job, one after another.", min=1)
+    retries: int = setting(2, "Further SLURM jobs for a stage that keeps dying without saving a checkpoint.", min=0)
+    setup: Any = setting([], "Shell lines that each SLURM job runs first.")
+    sbatch: Any = setting({}, "Further options for sbatch, each written as launcher.sbatch.NAME=VALUE.")
 
     def variables(self) -> dict[str, str]:
-        """The environment of a job. It is offline, since the driver has fetched all that it needs."""
+        """Return a job's environment variables. It is offline, since the driver has downloaded all that it needs."""
         return {
             "OMP_NUM_THREADS": str(self.threads),
             "MKL_NUM_THREADS": str(self.threads),
@@ -74,7 +68,7 @@ class LauncherConfig:
             "HF_HUB_OFFLINE": "1",
             "HF_HUB_DISABLE_PROGRESS_BARS": "1",
             "PYTHONSAFEPATH": "1",
-            # Or glibc hands freed tensors back to the system, and faults their pages in again at the next pass.
+            # Or glibc hands freed tensors back to the system, and faults their pages in again for the next batch.
             "MALLOC_MMAP_THRESHOLD_": str(2**25),
             "MALLOC_TRIM_THRESHOLD_": str(2**28),
             **NO_CUDNN_ATTENTION,
@@ -87,34 +81,24 @@ class LauncherConfig:
 
     @property
     def memory_option(self) -> str | None:
-        """The user's own way of asking SLURM for memory, which then replaces `memory_gb`."""
+        """Return the sbatch option by which the user asks for memory, if any. It replaces `memory_gb`."""
         return next((name for name in MEMORY_OPTIONS if name in self.sbatch), None)
 
 
-LAUNCHER_KEYS = [*fields("launcher", LauncherConfig), "launcher.profile"]
+LAUNCHER_KEYS = list(fields("launcher", LauncherConfig))
 
 
 def launcher_config(given: Settings) -> LauncherConfig:
-    """From the command line's launcher keys, on top of the profile that they may name."""
+    """Build the config from the command line's launcher keys, on top of the profile that they may name."""
     settings = dict(given)
     if profile := settings.pop("launcher.profile", None):
-        settings = {"launcher": "slurm"} | _profile(Path(profile).expanduser()) | settings
-    sbatch = _sbatch_options(settings)
-    if per_task := sbatch.pop("gpus-per-task", None):  # under which srun would hide each process's GPU from the others
-        if str(settings.get("launcher.gpus") or per_task) != str(per_task):
-            raise InputError("launcher.gpus and launcher.sbatch.gpus-per-task disagree. Set the second to null.")
-        settings["launcher.gpus"] = per_task
-    require(settings, LAUNCHER_KEYS)
-    if settings.pop("launcher.sbatch", None):
-        raise InputError("further sbatch options are given by name, as in launcher.sbatch.constraint=a100.")
-    if settings.get("launcher.memory_gb", "") is None:  # which takes back a profile's
+        settings = {"launcher": "slurm"} | _read_profile(Path(profile).expanduser()) | settings
+    sbatch = _take_sbatch_options(settings)
+    require(settings, [*LAUNCHER_KEYS, "launcher.profile"])
+    _normalise_gpus(settings, sbatch.pop("gpus-per-task", None))
+    if settings.get("launcher.memory_gb", "") is None:  # null takes back a profile's value
         del settings["launcher.memory_gb"]
     setup = settings.pop("launcher.setup", None) or []  # kept from OmegaConf, which would read ${VARIABLE}
-    gpu_type, _, count = str(settings.get("launcher.gpus")).rpartition(":")
-    if gpu_type:  # SLURM's own form, such as a100:2
-        if settings.get("launcher.gpu_type") not in (None, gpu_type):
-            raise InputError(f"launcher.gpus names the type {gpu_type}, and launcher.gpu_type names another.")
-        settings |= {"launcher.gpus": count, "launcher.gpu_type": gpu_type}
     config: LauncherConfig = build({"launcher": LauncherConfig}, settings)["launcher"]
     config.setup = [str(line) for line in (setup if isinstance(setup, list) else [setup])]
     config.sbatch = sbatch
@@ -123,41 +107,56 @@ def launcher_config(given: Settings) -> LauncherConfig:
         if not SLURM_TIME.fullmatch(limit := getattr(config, key)):
             raise InputError(f"launcher.{key} takes minutes, or a form such as 4:00:00 or 2-00, not {limit!r}.")
     if any("\n" in str(value) for value in (*settings.values(), *sbatch, *sbatch.values())):
-        raise InputError("only launcher.setup may hold more than one line.")
-    asked = [f"launcher.sbatch.{name}" for name in MEMORY_OPTIONS if name in config.sbatch]
-    asked += ["launcher.memory_gb"] * ("launcher.memory_gb" in settings and "mem" not in config.sbatch)
+        raise InputError("of the launcher's keys, only launcher.setup may hold more than one line.")
+    asked = [f"launcher.sbatch.{name}" for name in MEMORY_OPTIONS if name in sbatch]
+    if "launcher.memory_gb" in settings and "mem" not in sbatch:
+        asked.append("launcher.memory_gb")
     if len(asked) > 1:
         raise InputError(f"{asked[0]} and {asked[1]} both ask for memory, and SLURM takes one. Set the other to null.")
     if config.gpu_type and not config.gpus:
         raise InputError("launcher.gpu_type has no effect: it needs launcher.gpus.")
-    if config.name != "slurm" and not profile:
-        for key in given:
-            if key.split(".")[1:2] and key.split(".")[1] in (*SLURM_ONLY, "setup", "sbatch"):
-                raise InputError(f"{key} has no effect: it needs launcher=slurm.")
+    slurm_keys = [key for key in given if key.partition(".")[2] not in NOT_ONLY_SLURM]
+    if slurm_keys and config.name != "slurm" and not profile:
+        raise InputError(f"{slurm_keys[0]} has no effect: it needs launcher=slurm.")
     if config.name == "inline" and ((config.workers or 1) > 1 or "launcher.memory_gb" in given):
         raise InputError("launcher=inline runs one stage at a time, so it takes no launcher.workers or memory_gb.")
     return config
 
 
-def _sbatch_options(settings: Settings) -> dict[str, Any]:
+def _normalise_gpus(settings: Settings, per_task: str | None) -> None:
+    """Rewrite SLURM's own ways of asking for GPUs as `launcher.gpus` and `launcher.gpu_type`."""
+    if per_task:  # under that option, srun would hide each process's GPU from the others
+        if str(settings.get("launcher.gpus") or per_task) != str(per_task):
+            raise InputError("launcher.gpus and launcher.sbatch.gpus-per-task disagree. Set the second to null.")
+        settings["launcher.gpus"] = per_task
+    gpu_type, _, count = str(settings.get("launcher.gpus")).rpartition(":")  # such as a100:2
+    if gpu_type:
+        if settings.get("launcher.gpu_type") not in (None, gpu_type):
+            raise InputError(f"launcher.gpus names the type {gpu_type}, and launcher.gpu_type names another.")
+        settings |= {"launcher.gpus": count, "launcher.gpu_type": gpu_type}
+
+
+def _take_sbatch_options(settings: Settings) -> dict[str, Any]:
     """Take the keys `launcher.sbatch.NAME` out of the settings, and return them by sbatch's own names."""
+    if settings.pop("launcher.sbatch", None):
+        raise InputError("launcher.sbatch takes each option by name, as in launcher.sbatch.constraint=a100.")
     keys = [key for key in settings if key.startswith("launcher.sbatch.")]
     given = {key.split(".", 2)[2].lstrip("-").replace("_", "-"): settings.pop(key) for key in keys}
     options = {name: True if value == "true" else value for name, value in given.items() if value is not None}
-    for name, (pattern, advice) in product(options, RESERVED_OPTIONS.items()):
-        if re.fullmatch(pattern, name):
-            raise InputError(f"launcher.sbatch.{name} would clash with how turnlab lays out its jobs. {advice}.")
+    for name in options:
+        for pattern, remedy in RESERVED_OPTIONS.items():
+            if re.fullmatch(pattern, name):
+                raise InputError(f"launcher.sbatch.{name} would clash with how turnlab lays out its jobs. {remedy}.")
     return options
 
 
-def _profile(path: Path) -> Settings:
+def _read_profile(path: Path) -> Settings:
     try:
-        require_sound(text := read_text(path))
-        content = yaml.load(text, yaml.BaseLoader)  # all text: YAML would take 4:00:00 for a number
-        if not isinstance(content, dict):
+        if not isinstance(parse_yaml(text := read_text(path)), dict):
             raise InputError("a profile is a mapping of launcher settings, such as `partition: gpu`.")
+        content = yaml.load(text, yaml.BaseLoader)  # all as text: YAML would take 4:00:00 for a number
         settings = flatten(content if "launcher" in content else {"launcher": content})
-        require([key for key in settings if not key.startswith("launcher.sbatch.")], LAUNCHER_KEYS[:-1])
-    except (yaml.YAMLError, InputError) as error:
-        raise InputError(f"{path}: {' '.join(str(error).split())}") from error
+        require([key for key in settings if not key.startswith("launcher.sbatch.")], LAUNCHER_KEYS)
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from error
     return {key: None if value in ("", "null") else value for key, value in settings.items()}

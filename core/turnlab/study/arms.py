@@ -10,7 +10,7 @@ from turnlab.config.keys import Settings, all_keys, layered, require, study_keys
 from turnlab.config.resolving import resolve
 from turnlab.config.run import RunConfig
 from turnlab.config.seeds import MAX_RUNS
-from turnlab.config.unused import idle, no_effect, unused
+from turnlab.config.unused import idle, unread
 from turnlab.errors import InputError, unknown
 from turnlab.store.metrics import k_of
 from turnlab.store.results import Presentation, Primary
@@ -22,12 +22,14 @@ from turnlab.study.definition.search import Tuned
 Overrides = dict[str, list[str | None]]  # one value pins a key, several sweep it
 Factors = dict[str, dict[str, Settings]]
 Resolver = Callable[..., RunConfig]
-A_CURVE = "train.validation_tasks and train.updates above 0"
+NEEDS_CURVE = "train.validation_tasks and train.updates above 0"
 TUNE_ALIKE = "Arms must be tuned alike for a fair comparison, so search them all."
 
 
 @dataclass
 class Arm:
+    """One configuration that a study compares. It is trained once for each seed."""
+
     name: str
     levels: Cell  # an extra arm has only those that the command line gave
     config: RunConfig
@@ -36,6 +38,8 @@ class Arm:
 
 @dataclass
 class Design:
+    """A study's arms, and the comparisons to make between them."""
+
     factors: list[str]
     arms: list[Arm]
     comparisons: list[tuple[str, str]]  # an arm, and its baseline
@@ -44,8 +48,10 @@ class Design:
     primary: list[Primary]
 
 
-@dataclass(eq=False)
+@dataclass
 class _Draft:
+    """An arm whose layers of settings have not been merged yet."""
+
     name: str
     levels: Cell
     layers: list[Settings]  # between the base and the command line
@@ -55,6 +61,7 @@ class _Draft:
 def expand(
     study: StudyFile, overrides: Overrides, seeds: int, tuned: Tuned | None = None, resolve: Resolver = resolve
 ) -> Design:
+    """Build and check every arm of a study, and choose the comparisons between them."""
     factors, pinned = _overridden(study, overrides)
     count = (math.prod(map(len, factors.values())) + len(study.arms)) * seeds
     if count > MAX_RUNS:
@@ -65,125 +72,145 @@ def expand(
     if len({draft.name for draft in drafts}) < len(drafts):
         raise InputError("two arms have the same name. Rename the one under `arms`.")
 
-    arms, unread = [], dict[int, set[str]]()  # by layer: its keys that no arm has used so far
-    inert: dict[int, set[str]] = {}  # and those that have not been able to act in any
-    reasons: dict[str, str] = {}
-    untuned = list[str]()
-    takers: dict[int, set[str]] = {}  # by tuned settings: the algorithms that take them
+    arms = []
+    tunings: list[tuple[_Draft, Settings | None, str]] = []  # with each arm's tuned settings, and its algorithm
     for draft in drafts:
-        asked = {
-            key: factors[key][level][key]
-            for key, level in draft.levels.items()
-            if key in overrides and key in all_keys()
-        }
-        settings = layered(study.base, *draft.layers, asked | pinned)
-        if tuned and (best := _tuned_for(tuned, draft, settings)) is not None:
-            settings = layered(study.base, best, *draft.layers, asked | pinned)
-            takers.setdefault(id(best), set()).add(label(settings.get("algo", RunConfig().algo.name)))
-        elif tuned and all(level in study.factors.get(factor, [level]) for factor, level in draft.levels.items()):
-            raise InputError(f"the tuned settings have none for {draft.name}. {TUNE_ALIKE}")
-        elif tuned:  # a level that the command line brought in, such as the user's own algorithm
-            untuned.append(draft.name)
+        swept = [key for key in draft.levels if key in overrides and key in all_keys()]
+        asked = {key: factors[key][draft.levels[key]][key] for key in swept} | pinned
+        best = _tuned_for(tuned, study, draft, layered(study.base, *draft.layers, asked)) if tuned else None
+        settings = layered(study.base, best or {}, *draft.layers, asked)
         config = resolve(settings)
         tests = {
             name: resolve(layered(settings, changes), only_scored=True) if changes else config
             for name, changes in study.test_sets.items()
         }
         arms.append(Arm(draft.name, draft.levels, config, tests))
-        for layer in (study.base, *draft.layers, pinned):
-            own_unread, own_idle = unused(layer, config), idle(layer, config)
-            unread[id(layer)] = unread.get(id(layer), set(layer)) & own_unread
-            inert[id(layer)] = inert.get(id(layer), set(layer)) & (own_unread | own_idle.keys())
-            reasons |= own_idle
-    spare = unread.pop(id(study.base))  # it may hold settings for an algorithm that an override brings in
-    # And a level may hold one for the algorithm that an override has replaced.
-    of_levels = {key for layer, keys in unread.items() if layer != id(pinned) for key in keys} - set(overrides)
-    passed_over = {key for key in of_levels if key.startswith("algo.") and "algo" in overrides}
-    for key in sorted(set().union(*unread.values()) - passed_over):
-        raise InputError(no_effect(key, arms[-1].config))
+        tunings.append((draft, best, config.algo.name))
+    without_effect = _settings_without_effect(study, drafts, arms, overrides, pinned)
 
     metric = study.report.plain.metric
     if any(config.eval.attempts < k_of(metric) for arm in arms for config in arm.test_sets.values()):
         raise InputError(f"report.metric is {metric}, which needs eval.attempts={k_of(metric)} or more.")
     if not any(can_measure(metric, arm.config) for arm in arms):
-        raise InputError(f"report.metric is {metric}, which needs {A_CURVE}.")
-    for arm in arms if "kl" in (metric, *(each.metric for each in study.primary)) else ():
-        arm.config = replace(arm.config, train=replace(arm.config.train, log_kl=True))
+        raise InputError(f"report.metric is {metric}, which needs {NEEDS_CURVE}.")
+    if "kl" in (metric, *(each.metric for each in study.primary)):
+        for arm in arms:
+            arm.config = replace(arm.config, train=replace(arm.config.train, log_kl=True))
 
     cells = {draft.name: draft.levels | ({ARM: draft.extra} if draft.extra else {}) for draft in drafts}
     chosen = study.report.compared(cells)
     comparisons, warnings = (chosen, []) if chosen else _comparisons(study, factors, drafts)
-    warnings += [no_effect(key, arms[-1].config) for key in sorted(spare) if not overrides]
-    warnings += [no_effect(key, arms[-1].config) for key in sorted(passed_over)]
-    warnings += [reasons[key] for key in sorted(reasons.keys() & set().union(*inert.values()))]
-    warnings += _prune_test_sets(study, arms)
-    if untuned:
-        warnings.append(
-            f"These arms have no tuned settings, and take those of `base`: {'; '.join(untuned)}. {TUNE_ALIKE}"
-        )
-    replaced = tuned and "algo" in overrides and any("algo" not in when for when, _, _ in tuned.arms)
-    if replaced or any(len(names) > 1 for names in takers.values()):
-        warnings.append("The tuned settings were searched for one algorithm, and any other only borrows them.")
-    report = study.report.settled(cells, list(arms[0].test_sets))
+    warnings += without_effect + _prune_test_sets(study, arms)
+    if tuned:
+        warnings += _unfair_tuning(tuned, tunings, overrides)
+    test_sets = list(arms[0].test_sets)
+    report = study.report.settled(cells, test_sets)
     if not overrides.keys() <= study.factors.keys():  # no arm is then the one that was published
         report.published = {}
     if not overrides:
         require_arms(study.primary, cells, study.factors, study.arms)
-    primary = _measurable(settle(study.primary, cells, list(arms[0].test_sets)), arms, bool(overrides), warnings)
+    primary = _measurable(settle(study.primary, cells, test_sets), arms, bool(overrides), warnings)
     if not primary:
-        found = default_primaries(cells, comparisons, report, next(iter(arms[0].test_sets)))
+        found = default_primaries(cells, comparisons, report, test_sets[0])
         primary = [replace(each, stands_in=bool(study.primary)) for each in found]
     return Design(list(factors), arms, comparisons, warnings, report, primary)
 
 
+def _settings_without_effect(
+    study: StudyFile, drafts: list[_Draft], arms: list[Arm], overrides: Overrides, pinned: Settings
+) -> list[str]:
+    """Refuse, or return a warning for, each setting that has no effect in any of the arms that get it."""
+    layers: dict[int, tuple[Settings, list[RunConfig]]] = {}  # each layer once, with the configs of its arms
+    for draft, arm in zip(drafts, arms, strict=True):
+        for layer in (study.base, *draft.layers, pinned):
+            layers.setdefault(id(layer), (layer, []))[1].append(arm.config)
+    warnings = {}
+    for layer, configs in layers.values():
+        never_read = _unread_by_all(layer, configs)
+        for key, message in sorted(never_read.items()):
+            is_for_replaced_algo = key.startswith("algo.") and "algo" in overrides and key not in overrides
+            if layer is not study.base and not is_for_replaced_algo:
+                raise InputError(message)
+            if layer is not study.base or not overrides:  # the base may be meant for arms that overrides removed
+                warnings[key] = message
+        cannot_act = {key: message for config in configs for key, message in idle(layer, config).items()}
+        for key, message in cannot_act.items():
+            if all(key in idle(layer, config) | unread(layer, config) for config in configs):
+                warnings[key] = message
+    return sorted(warnings.values())
+
+
+def _unread_by_all(settings: Settings, configs: list[RunConfig]) -> dict[str, str]:
+    """Return a message, by key, for each of these settings that none of the configs reads."""
+    messages: dict[str, str] = {}
+    for config in configs:
+        messages = unread(settings, config)
+        if not (settings := {key: settings[key] for key in messages}):
+            break
+    return messages
+
+
 def _measurable(primaries: list[Primary], arms: list[Arm], overridden: bool, warnings: list[str]) -> list[Primary]:
-    """Refuse a primary whose arms would have no such score, or leave it out if overrides may be the cause."""
+    """Return the primaries whose metric their arms measure. Another is an error, or a warning after overrides."""
     by_name, kept = {arm.name: arm for arm in arms}, []
     for each in primaries:
-        own, lack = [by_name[name] for name in each.arms], None
-        if not all(can_measure(each.metric, arm.config) for arm in own):
-            lack = f"{A_CURVE} in each of its arms"
-        if any(arm.test_sets[each.test_set].eval.attempts < k_of(each.metric) for arm in own):
-            lack = f"eval.attempts={k_of(each.metric)} or more"
-        said = (
-            f"the primary {name_of(each.arm)} against {name_of(each.against)} is on {each.metric}, which needs {lack}."
-        )
-        if lack and not overridden:
-            raise InputError(said)
-        if lack:
-            warnings.append(f"{said} So it is left out.")
+        compared = [by_name[name] for name in each.arms]
+        if any(arm.test_sets[each.test_set].eval.attempts < k_of(each.metric) for arm in compared):
+            needs = f"eval.attempts={k_of(each.metric)} or more"
+        elif not all(can_measure(each.metric, arm.config) for arm in compared):
+            needs = f"{NEEDS_CURVE} in each of its arms"
         else:
             kept.append(each)
+            continue
+        sides = f"{name_of(each.arm)} against {name_of(each.against)}"
+        message = f"the primary {sides} is on {each.metric}, which needs {needs}."
+        if not overridden:
+            raise InputError(message)
+        warnings.append(f"{message} So it is left out.")
     return kept
 
 
 def _prune_test_sets(study: StudyFile, arms: list[Arm]) -> list[str]:
-    """Warns of their settings that have no effect, as after an override of the environment.
+    """Return a warning for each setting of a test set that has no effect, as after an override of the environment.
 
     A set with nothing else to change its tasks is dropped, or one named `longer` would be the usual tasks again.
     """
     warnings = []
-    for name, own in study.test_sets.items():
-        unread = set.intersection(*(unused(own, arm.test_sets[name]) for arm in arms)) if own else set()
-        warnings += [f"In the test set '{name}', {no_effect(key)}" for key in sorted(unread)]
-        of_env = {key for key in own if key.partition(".")[0] == "env"} - {"env.max_steps"}
-        if of_env and of_env <= unread and len(arms[0].test_sets) > 1:
+    for name, settings in study.test_sets.items():
+        never_read = _unread_by_all(settings, [arm.test_sets[name] for arm in arms])
+        warnings += [f"In the test set '{name}', {message}" for message in sorted(never_read.values())]
+        env_keys = {key for key in settings if key.partition(".")[0] == "env"} - {"env.max_steps"}
+        if env_keys and env_keys <= never_read.keys() and len(arms[0].test_sets) > 1:
             warnings[-1] += " So that set is left out."
             for arm in arms:
                 del arm.test_sets[name]
     return warnings
 
 
-def _tuned_for(tuned: Tuned, draft: _Draft, settings: Settings) -> Settings | None:
+def _tuned_for(tuned: Tuned, study: StudyFile, draft: _Draft, settings: Settings) -> Settings | None:
+    """Return an arm's tuned settings. Only an arm with a level that the command line brought in may have none."""
     known = {"algo": RunConfig().algo.name} | settings | draft.levels
-    for when, chosen, _ in tuned.arms:
+    for when, best, _ in tuned.arms:
         if all(key in known and label(known[key]) == label(level) for key, level in when.items()):
-            return chosen
+            return best
+    if all(level in study.factors.get(factor, [level]) for factor, level in draft.levels.items()):
+        raise InputError(f"the tuned settings have none for {draft.name}. {TUNE_ALIKE}")
     return None
 
 
+def _unfair_tuning(tuned: Tuned, tunings: list[tuple[_Draft, Settings | None, str]], overrides: Overrides) -> list[str]:
+    """Return warnings of arms that were not tuned, or that take settings which were tuned for another algorithm."""
+    warnings = []
+    if untuned := "; ".join(draft.name for draft, best, _ in tunings if best is None):
+        warnings.append(f"These arms have no tuned settings, and take those of `base`: {untuned}. {TUNE_ALIKE}")
+    is_shared = any(len({algo for _, taken, algo in tunings if taken is best}) > 1 for _, best, _ in tuned.arms)
+    if is_shared or ("algo" in overrides and any("algo" not in when for when, _, _ in tuned.arms)):
+        warnings.append("The tuned settings were searched for one algorithm, and any other only borrows them.")
+    return warnings
+
+
 def _overridden(study: StudyFile, overrides: Overrides) -> tuple[Factors, Settings]:
-    """The factors with the levels that were asked for, and the settings pinned for every arm."""
+    """Return the factors with the levels that were asked for, and the settings pinned for every arm."""
     require(overrides, [*study_keys(), *study.factors])
     factors, pinned = dict(study.factors), {}
     for key, values in overrides.items():
@@ -200,12 +227,14 @@ def _overridden(study: StudyFile, overrides: Overrides) -> tuple[Factors, Settin
 
 
 def _grid(study: StudyFile, factors: Factors) -> Iterator[_Draft]:
+    """Yield an arm for each combination of levels that is not excluded."""
     for cell in _cells(factors) if study.factors or not study.arms else []:
         if not any(rule.items() <= cell.items() for rule in study.exclude):
             yield _Draft(_name(cell) or "base", cell, [factors[factor][cell[factor]] for factor in cell])
 
 
 def _extras(study: StudyFile, factors: Factors, overrides: Overrides) -> Iterator[_Draft]:
+    """Yield the arms under `arms`, once for each combination of the levels that the command line sweeps."""
     asked = {factor: levels for factor, levels in factors.items() if factor in overrides}
     for name, settings in study.arms.items():
         if any(label(settings[factor]) not in asked[factor] for factor in asked if factor in settings):
@@ -220,7 +249,7 @@ def _extras(study: StudyFile, factors: Factors, overrides: Overrides) -> Iterato
 
 
 def home_levels(study: StudyFile, factors: Factors) -> Cell:
-    """The baseline's level of each factor, or else the first."""
+    """Return the baseline's level of each factor, or else that factor's first level."""
     written = study.baseline if isinstance(study.baseline, dict) else {}
     return {
         factor: written[factor] if written.get(factor) in levels else next(iter(levels))
@@ -237,14 +266,14 @@ def _name(cell: Cell) -> str:
 
 
 def _comparisons(study: StudyFile, factors: Factors, drafts: list[_Draft]) -> tuple[list[tuple[str, str]], list[str]]:
-    """Each arm against its baseline, and a warning for each whose baseline is an excluded cell."""
+    """Pair each arm with its baseline. Also return a warning for each whose baseline is an excluded cell."""
     home = home_levels(study, factors)
     named = [draft for draft in drafts if draft.extra and draft.extra == study.baseline]
 
     def baseline(draft: _Draft) -> str:
         if isinstance(study.baseline, dict):
             fixed = {factor: home[factor] for factor in study.baseline if len(factors[factor]) > 1}
-            return _name(home | draft.levels | (fixed or home))  # all pinned, it would compare nothing
+            return _name(home | draft.levels | (fixed or home))  # if its factors are all pinned, take every factor
         levels = (home | draft.levels).items()
         return next((other for other in named if other.levels.items() <= levels), drafts[0]).name
 

@@ -1,79 +1,56 @@
-"""What the verbs that run without a study have in common. They share the cache with studies."""
+"""Runs stages without a study, for verbs such as `train` and `eval`. They share the cache with studies."""
 
+import filecmp
 import shlex
+import shutil
+from pathlib import Path
 
-from turnlab.config.keys import Settings, keys_in, require
+from turnlab.config.keys import Settings, require
 from turnlab.config.resolving import resolve
 from turnlab.config.run import RunConfig
 from turnlab.config.seeds import parse_seeds, run_seeds
-from turnlab.config.unused import idle, no_effect, unused
-from turnlab.errors import InputError, unknown
+from turnlab.config.unused import idle, unread
+from turnlab.errors import InputError, StageFailed, unknown
 from turnlab.log import warn
 from turnlab.stages.graph import Graph
-from turnlab.stages.judge import add_test
-from turnlab.stages.pretrain import add_base_model
 from turnlab.store import snapshots
-from turnlab.store.jobs import Job
-from turnlab.study import advice
+from turnlab.store.files import replacing
+from turnlab.store.jobs import KEPT, MODEL, Job
 from turnlab.study.cache import Placement
 from turnlab.study.definition.loading import SMOKE
 from turnlab.study.launching import check_launcher, launch
 from turnlab.study.request import Request
 
-SINGLE_OPTIONS = ("scale", "seed", "seeds")
-SCALES: dict[str, Settings] = {
-    "cpu": {},
-    "smoke": {
-        **SMOKE,
-        "train.updates": 2,
-        "train.tasks": 8,
-        "train.batch_size": 16,
-        "train.validation_tasks": 8,
-        "eval.tasks": 16,
-        "novice.tasks": 16,
-        "novice.updates": 20,
-        "pretrain.tasks": 20,
-        "pretrain.updates": 20,
-        "pretrain.habit_updates": 5,
-    },
-}
-PLAY = ("env", "policy", "novice", "context", "sampler", "endpoint", "eval", "judge")
-SCORED_TASKS = ("env.split", "env.task_seeds")
-TRAINING_ONLY: tuple[str, ...] = (
-    "policy.lora_rank",
-    "policy.lora_alpha",
-    "policy.gradient_checkpointing",
-    "sampler.ratio_cap",
-)
-TRAINING_ONLY += ("eval.weights",)
-
-
-def play_keys() -> list[str]:
-    return [key for key in keys_in(*PLAY) if key not in TRAINING_ONLY] + ["train.lockstep"]
+SMOKE_SIZES = {"train.updates": 2, "train.tasks": 8, "train.batch_size": 16, "train.validation_tasks": 8}
+SMOKE_SIZES |= {"eval.tasks": 16, "novice.tasks": 16, "novice.updates": 20}
+SMOKE_SIZES |= {"pretrain.tasks": 20, "pretrain.updates": 20, "pretrain.habit_updates": 5}
+SCALES: dict[str, Settings] = {"cpu": {}, "smoke": SMOKE | SMOKE_SIZES}
 
 
 def config_and_seed(request: Request, keys: list[str], defaults: Settings | None = None) -> tuple[RunConfig, int]:
-    """`keys` are those that the verb takes."""
+    """Return the config and the seed that a request asks for, refusing any setting that is not among `keys`."""
     require(request.overrides, [*keys, *request.own_keys])
     options = request.options
     if (scale := options.get("scale", "cpu")) not in SCALES:
         raise unknown("scale", scale, SCALES)
     seeds = parse_seeds("seed", options["seed"]) if "seed" in options else run_seeds(options.get("seeds", 1))
     if len(seeds) > 1:
-        raise InputError("this verb takes one seed. A study has several.")
+        raise InputError("this verb takes one seed. For several, write a study.")
     return config_of(request, (defaults or {}) | SCALES[scale]), seeds[0]
 
 
 def config_of(request: Request, defaults: Settings) -> RunConfig:
-    config = resolve(defaults | (settings := request.pinned()))
-    if unread := unused(settings, config):
-        raise InputError(no_effect(min(unread), config))
+    """Return the config of a request's settings on top of `defaults`, refusing any that would never be read."""
+    settings = request.pinned()
+    config = resolve(defaults | settings)
+    if never_read := unread(settings, config):
+        raise InputError(min(never_read.values()))
     warn(*sorted(idle(settings, config).values()))
     return config
 
 
-def make(graph: Graph, key: str, request: Request) -> dict[str, str] | None:
-    """Run the graph, so that this stage's output is there. Return each key's folder, or None if a stage failed."""
+def make(graph: Graph, key: str, request: Request) -> dict[str, str]:
+    """Run the graph until the stage `key` has its output, and return the folder of each stage by its key."""
     placement = Placement(graph, request.store, snapshots.present(request.out), request.redo)
     earlier = {version.job.path.name: version.spec for version in placement.to_accept()}
     last = earlier.keys() - {parent for spec in earlier.values() for parent in spec.made_from()}
@@ -84,13 +61,36 @@ def make(graph: Graph, key: str, request: Request) -> dict[str, str] | None:
     request.workspace()
     placement.claim(verdict)
     warn(*placement.lacking())
-    is_made = launch(graph.stages.values(), request, request.store / "single" / key, [folders[key]])
-    return folders if is_made else None
+    if not launch(graph.stages.values(), request, request.store / "single" / key, [folders[key]]):
+        raise StageFailed
+    return folders
 
 
-def play(request: Request, config: RunConfig, seed: int, tasks: list[int]) -> Job | None:
-    """Return the finished stage that holds the policy's episodes on these tasks."""
-    graph = Graph()
-    key = add_test(graph, config, seed, add_base_model(graph, config), tasks, config.policy.name)
-    warn(*advice.warnings(config, trains=False))
-    return Job(request.store / folders[key]) if (folders := make(graph, key, request)) else None
+def make_job(graph: Graph, key: str, request: Request) -> Job:
+    """Run the graph until the stage `key` has its output, and return that finished stage."""
+    return Job(request.store / make(graph, key, request)[key])
+
+
+def model_folder(request: Request, base: str, name: str = MODEL) -> Path:
+    """Return where a trained model will be copied. Refuse a folder that holds anything but a copy of a stored model."""
+    folder = request.out / name
+    if Path(base).expanduser().resolve() == folder.resolve():
+        raise InputError(f"the trained model would replace its own base, {folder}. Choose another out.")
+    if folder.exists():
+        jobs = (Job(path) for kind in ("rl", "merge", "pretrain", "judge") for path in request.store.glob(f"{kind}-*"))
+        stored = (model for job in jobs if job.available for model in (job.output, *job.files.glob(f"{KEPT}/*")))
+        if not folder.is_dir() or not any(_same_files(folder, model) for model in stored):
+            raise InputError(f"{folder} exists, and is not just a copy of a stored model. Move it, or set out.")
+    return folder
+
+
+def _same_files(a: Path, b: Path) -> bool:
+    names = sorted(path.name for path in a.iterdir())
+    return names == sorted(path.name for path in b.iterdir()) and filecmp.cmpfiles(a, b, names)[0] == names
+
+
+def export_model(job: Job, folder: Path, weights: Path | None = None) -> None:
+    """Copy a stage's model, or other weights that it kept, to the user's folder, and print both places."""
+    with replacing(folder) as scratch:
+        shutil.copytree(weights or job.output, scratch)
+    print(f"Model: {folder}\nStage: {job.path}")

@@ -1,4 +1,4 @@
-"""What a user asks for, on the command line or from Python: keys and their values, sorted and checked."""
+"""What a user asks for, on the command line or from Python: options, overrides and the launcher, all checked."""
 
 import hashlib
 import math
@@ -25,31 +25,31 @@ from turnlab.store.files import replacing
 from turnlab.store.jobs import Job, stage_ids
 from turnlab.study.arms import Overrides
 from turnlab.study.definition.loading import AUTO, HOME, StudyFile, shipped
+from turnlab.study.options import COMMON
+from turnlab.study.options import STUDY_OPTIONS as STUDY_OPTIONS
 
-STUDY_OPTIONS = ("study", "scale", "seeds", "max_seeds", "tuned", "accept", "verbose")
-COMMON = ("out", "scratch", "keep", "redo", "max_hours")
-PROSE = ("env.task_seeds", "env.start", "env.reset", "env.stop", "env.blocked", "judge.hide")
-CHOICES = {"keep": KEEP, "redo": ("none", "stale")} | dict.fromkeys(
-    ("detach", "prompt", "verbose", "yes"), ("false", "true")
-)
+FREE_TEXT = ("env.task_seeds", "env.start", "env.reset", "env.stop", "env.blocked", "judge.hide")  # commas are no sweep
+CHOICES = {"keep": KEEP, "redo": ("none", "stale"), "accept": ("memory",)}
+CHOICES |= dict.fromkeys(("detach", "prompt", "verbose", "yes"), ("false", "true"))
 OWNER = ".store"  # in a scratch folder: the path of the store that uses it
-ACCEPTABLE = ("memory",)
 
 
 @dataclass
 class Request:
     given: dict[str, str]  # every key, with its value as text
     options: dict[str, str]  # the verb's own keys, and those that all verbs have
-    overrides: Overrides
+    overrides: Overrides  # the settings of runs, and levels of factors
     out: Path
     launcher: LauncherConfig
-    own_keys: list[str]
+    own_keys: list[str]  # the options and launcher keys that the verb takes
 
     @classmethod
     def of(cls, pairs: Iterable[tuple[str, str]], *options: str) -> "Request":
-        """From keys and values. `options` are the verb's own keys; any other that is not common is an override."""
+        """Sort keys and values into a request. `options` are the verb's own keys; most others are overrides."""
         given: dict[str, str] = {}
         for key, value in pairs:
+            if not value and not key.endswith(".instructions"):
+                raise InputError(f"{key} has an empty value. Write it as key=value, or leave it out.")
             if key in (*PATHS, "tuned") and value.startswith("studies/") and not Path(value).exists():
                 value = str(HOME / value) if (HOME / value).exists() else value  # an installed turnlab has its own copy
             if given.setdefault(canonical(key), value) != value:
@@ -60,18 +60,15 @@ class Request:
         for key in CHOICES.keys() & own.keys():
             if own[key] not in CHOICES[key]:
                 raise unknown(key, own[key], CHOICES[key])
-        for code in own["accept"].split(",") if "accept" in own else ():
-            if code not in ACCEPTABLE:
-                raise unknown("accept", code, ACCEPTABLE)
         request = cls(
             given=given,
             options=own,
             overrides={key: values_in(key, text) for key, text in given.items() if key not in (*launcher, *own)},
             out=Path(own.get("out", ".")).expanduser().absolute(),
             launcher=launcher_config(launcher),
-            own_keys=[*options, *COMMON, *LAUNCHER_KEYS],
+            own_keys=[*options, *COMMON, *LAUNCHER_KEYS, "launcher.profile"],
         )
-        request.number("max_hours")
+        request.number("max_hours")  # which refuses a bad value
         if not nearest_existing(request.out).is_dir():
             raise InputError(f"out: {nearest_existing(request.out)} is not a folder that can be written to.")
         import_named(request.overrides, Path(own["study"]).expanduser().parent if "study" in own else None)
@@ -80,11 +77,11 @@ class Request:
         return request
 
     def words(self, without: Collection[str]) -> list[str]:
-        """As a command line would have them."""
+        """Return the request as `key=value` words, leaving out the keys in `without`."""
         return [f"{key}={value}" for key, value in self.given.items() if key not in without]
 
     def written(self) -> list[str]:
-        """The overrides in a standard form, which names a variant of a study."""
+        """Return the overrides as sorted `key=value` words, which name a variant of a study."""
         return sorted(f"{key}={','.join(v or 'null' for v in values)}" for key, values in self.overrides.items())
 
     @property
@@ -95,12 +92,12 @@ class Request:
         return self.options["study"]
 
     def seeds(self, file: StudyFile) -> tuple[list[int], bool]:
-        """All that may be used, and whether they are added in batches."""
+        """Return all the seeds that the study may use, and whether seeds=auto adds them in batches."""
         options = self.options
         auto = options["seeds"] == AUTO if "seeds" in options else file.auto
         if auto:
             if options.get("detach") == "true":
-                raise InputError("seeds=auto needs its driver to decide on each batch, so it cannot take detach=true.")
+                raise InputError("seeds=auto needs its driver to keep running and add seeds, so drop detach=true.")
             return list(range(seed_cap(options.get("max_seeds", file.max_seeds)))), True
         if "max_seeds" in options:
             raise InputError("max_seeds needs seeds=auto.")
@@ -128,11 +125,11 @@ class Request:
         return folder if self.owns(folder) else folder / digest(str(self.store.resolve()))
 
     def accepts(self, code: str) -> bool:
-        return code in self.options.get("accept", "").split(",")
+        return self.options.get("accept") == code
 
     @property
     def verbose(self) -> bool:
-        """A verb without this key runs few stages, and gives each its line."""
+        """Say whether to print a line for every stage. A verb without the key `verbose` always does."""
         return self.options.get("verbose") == "true" or "verbose" not in self.own_keys
 
     @property
@@ -140,14 +137,13 @@ class Request:
         return self.options.get("keep", "final")
 
     def pinned(self) -> Settings:
-        """The overrides, for a verb that sweeps nothing."""
+        """Return the one value of each override, for a verb that cannot sweep."""
         if swept := [key for key, values in self.overrides.items() if len(values) > 1]:
-            raise InputError(
-                f"this verb takes one value for each key, and {swept[0]} has several. A study sweeps them."
-            )
+            raise InputError(f"this verb takes one value for each key, and {swept[0]} has several. Use a study.")
         return {key: values[0] for key, values in self.overrides.items()}
 
     def number(self, key: str, whole: bool = False) -> float | None:
+        """Return an option as a number above 0, or None if it was not given."""
         if key not in self.options:
             return None
         try:
@@ -155,7 +151,8 @@ class Request:
         except ValueError:
             value = math.nan
         if not 0 < value < math.inf:
-            raise InputError(f"{key} must be a {'whole ' * whole}number above 0, not '{self.options[key]}'.")
+            kind = "whole number" if whole else "number"
+            raise InputError(f"{key} must be a {kind} above 0, not '{self.options[key]}'.")
         return value
 
     def store_lock(self) -> FileLock:
@@ -200,6 +197,7 @@ class Request:
 
 
 def writable(key: str, text: str) -> Path:
+    """Return the absolute path of a folder that `key` names, or refuse one that cannot be written to."""
     path = Path(text).expanduser().absolute()
     if not can_write(path):
         raise InputError(f"{key}: {nearest_existing(path)} is not a folder that can be written to.")
@@ -220,17 +218,17 @@ def _value(text: str) -> str | None:
 
 
 def values_in(key: str, text: str) -> list[str | None]:
-    """Commas make a sweep, except in a list, a command, prose or the name of a file."""
-    prose = key in PROSE or key.endswith(".instructions")
-    whole = text.startswith("[") or prose or (key in PATHS and Path(text).exists())
-    parts = [text] if whole else [part.strip() for part in text.split(",")]
-    if not all(parts) and not prose:
-        raise InputError(f"{key}={text} has an empty value.")
+    """Split a key's text into the values of a sweep. Commas in a list, free text or a file's name do not split."""
+    is_free_text = key in FREE_TEXT or key.endswith(".instructions")
+    is_one_value = text.startswith("[") or is_free_text or (key in PATHS and Path(text).exists())
+    parts = [text] if is_one_value else [part.strip() for part in text.split(",")]
+    if not all(parts) and not is_free_text:
+        raise InputError(f"{key}={text} has an empty value. Remove the spare comma.")
     return [_value(part) for part in parts]
 
 
 def tag(changes: list[str]) -> str:
-    """What the name of a folder gets for these changes to a study: readable, and still different for any others."""
+    """Return the suffix of a folder's name for a study with these changes: a readable part, and a hash."""
     if not changes:
         return ""
     public = hidden(changes, secrets_in(settings_in_words(changes)))

@@ -1,39 +1,41 @@
-"""What the entries of a study file are written with: mappings, the names of levels, and ways to point at arms."""
+"""Reads the building blocks of a study file: mappings, the names of levels, and references to arms."""
 
+import json
 import re
 from collections.abc import Collection, Mapping
 from typing import Any
 
 from turnlab.analysis.primaries import Cell
-from turnlab.config.keys import flatten, study_keys
+from turnlab.config.keys import flatten
+from turnlab.config.run import SECTIONS
 from turnlab.errors import InputError, unknown
 
 Levels = Mapping[str, Collection[str]]  # by factor
 
 
 def label(value: Any) -> str:
-    """A level's name, the same whether it came from YAML or the command line."""
+    """Return a level's name, which is the same whether the value came from YAML or the command line."""
     if isinstance(value, str) and re.fullmatch(r"-?(\d+\.\d*|\.\d+|\d+(?=e))(e[-+]?\d+)?", value, re.IGNORECASE):
         value = float(value)
     if isinstance(value, float):
         return f"{value:.12g}"
-    return "null" if value is None else str(value).lower() if isinstance(value, bool) else str(value)
+    return json.dumps(value) if value is None or isinstance(value, bool) else str(value)
 
 
 def mapping(value: Any, what: str, valid: Collection[str] | None = None) -> dict[str, Any]:
+    """Check that the entry `what` is a mapping with no name outside `valid`, and return it. None counts as empty."""
     if value is not None and not isinstance(value, dict):
         raise InputError(f"{what} must be a mapping of `name: value`, not {value!r}.")
     entries = {label(name): entry for name, entry in (value or {}).items()}
     for name in entries:
         if valid and name not in valid:
-            hint = (
-                " Settings go under `base`." if name.partition(".")[0] in study_keys() or name in study_keys() else ""
-            )
+            hint = " Settings go under `base`." if name.partition(".")[0] in SECTIONS else ""
             raise InputError(f"in {what}: {unknown('entry', name, valid)}{hint}")
     return entries
 
 
 def cell(value: Any, what: str, factors: Levels) -> Cell:
+    """Read a cell, which is a level for each of some factors, such as {algo: ppo}."""
     levels = {factor: label(level) for factor, level in flatten(mapping(value, what)).items()}
     for factor, level in levels.items():
         if factor not in factors:
@@ -44,7 +46,7 @@ def cell(value: Any, what: str, factors: Levels) -> Cell:
 
 
 def arm_or_cell(value: Any, what: str, factors: Levels, arms: Collection[str]) -> str | Cell:
-    """From an extra arm's name, a cell, a level that only one factor has, or an arm's name as `plan` prints it."""
+    """Read an extra arm's name, a cell, a level that only one factor has, or an arm's name as `plan` prints it."""
     if isinstance(value, dict):
         return cell(value, what, factors)
     if (name := label(value)) in arms:

@@ -6,14 +6,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import yaml
-from omegaconf import OmegaConf
-from omegaconf.errors import OmegaConfBaseException
-
 from turnlab.config.keys import PATHS, Settings, canonical, flatten, import_named, keys_in, layered, require, study_keys
 from turnlab.config.seeds import run_seeds, seed_cap
 from turnlab.data.files import read_text
-from turnlab.data.yaml_files import require_sound
+from turnlab.data.yaml_files import parse_yaml
 from turnlab.errors import InputError, unknown
 from turnlab.policies.config import POLICIES
 from turnlab.redaction import known, secrets_in, settings_in_text
@@ -24,39 +20,31 @@ from turnlab.study.definition.entries import arm_or_cell, cell, label, mapping
 from turnlab.study.definition.primaries import read_primaries
 from turnlab.study.definition.report import ENTRIES, Names, Report, read_report
 from turnlab.study.definition.search import Search, read_search
+from turnlab.study.options import STUDY_OPTIONS
 
 HOME = PACKAGE / "_bundled" if (PACKAGE / "_bundled").is_dir() else PACKAGE.parent.parent  # a wheel, or a checkout
-SCALE_ENTRIES = [
-    "base",
-    "factors",
-    "arms",
-    "exclude",
-    "seeds",
-    "baseline",
-    "primary",
-    "test_sets",
-    "search",
-    "tuned",
-    "margin",
-    "threshold",
-    "max_seeds",
-    "report",
-]
-COMMAND_KEYS = (
-    "study",
-    "scale",
-    "seeds",
-    "max_seeds",
-    "from",
-    "out",
-    "launcher",
-    "tuned",
-    "scratch",
-    "keep",
-    "redo",
-    "verbose",
-    "detect",
-)
+SCALE_ENTRIES = {  # which the study may have, and so may each of its scales
+    "base": "The settings of every arm.",
+    "factors": "Each factor with its levels: a key and its values, or a name and each level's settings.",
+    "arms": "Extra arms besides the combinations of levels, each with the settings that it adds to the base.",
+    "exclude": "Combinations of levels to leave out, such as {algo: ppo, reward.density: sparse}.",
+    "seeds": "A count, a list, or auto to add seeds until the primaries are decided. By default 5.",
+    "max_seeds": "The most seeds that `seeds: auto` may use. By default 20.",
+    "baseline": "The arm, or the levels, that each arm is compared with in exploratory comparisons.",
+    "primary": "The comparisons that answer the question.",
+    "test_sets": "The sets of tasks on which each run is scored, each with its env, eval and context settings.",
+    "search": "What `turnlab search` tunes.",
+    "tuned": "The best.yaml of a search, whose settings the arms take.",
+    "margin": "The difference within which two arms can be called equivalent, such as 0.05 for 5 points.",
+    "threshold": "The validation success for which the report gives the episodes needed to reach it.",
+    "report": "The report's headline metric, comparisons, labels and style.",
+}
+STUDY_ENTRIES = {
+    "question": "What the study asks, in one sentence. It is the only required entry.",
+    "scales": "Named variants of the study, such as smoke and cpu. Each may hold any of the entries below.",
+    **SCALE_ENTRIES,
+}
+COMMAND_KEYS = {*STUDY_OPTIONS, "from", "out", "launcher", "scratch", "keep", "redo", "detect"} - {"accept"}
 DEFAULT_SCALE = "cpu"
 AUTO = "auto"
 SMOKE: Settings = {"env.max_cut_off": 1}  # that scale only checks the wiring, with models that are hardly trained
@@ -64,6 +52,8 @@ SMOKE: Settings = {"env.max_cut_off": 1}  # that scale only checks the wiring, w
 
 @dataclass
 class StudyFile:
+    """The checked content of a study's file, at one of its scales."""
+
     name: str
     scale: str
     question: str
@@ -86,12 +76,13 @@ class StudyFile:
 
 
 def shipped() -> dict[str, Path]:
-    """By name. Those under the current folder come before the package's own."""
+    """Return the files of the named studies. One under the current folder hides turnlab's own of that name."""
     folders = [root / kind for root in (HOME, Path.cwd()) for kind in ("studies", "ablations")]
     return {path.stem: path for folder in folders for path in sorted(folder.glob("*.yaml"))}
 
 
 def load(study: str, scale: str | None) -> StudyFile:
+    """Read a study by its name or path, and import the user's code that it names."""
     name = study if Path(study).is_file() else study.removeprefix("studies/").removeprefix("ablations/")
     path = Path(study).expanduser() if name.endswith((".yaml", ".yml")) or "/" in name else shipped().get(name)
     if path is None:
@@ -99,142 +90,141 @@ def load(study: str, scale: str | None) -> StudyFile:
     text = read_text(path)
     known.update(secrets_in(settings_in_text(text)))  # an error may quote the file
     try:
-        require_sound(text)
-        known.update(secrets_in(yaml.safe_load(text)))
-        import_named(mapping(yaml.safe_load(text), "the study"), path.parent)
-        return _Reader(path).study(OmegaConf.to_container(OmegaConf.create(text)), scale)
-    except (yaml.YAMLError, OmegaConfBaseException) as error:
-        cause = " ".join(str(error).replace('in "<unicode string>", ', "at ").split())
-        raise InputError(f"{path} is not a valid study file: {cause}") from error
+        content = parse_yaml(text)
+        known.update(secrets_in(content))
+        import_named(content, path.parent)
+        return _read_study(mapping(content, "the study", STUDY_ENTRIES), path, scale)
     except InputError as error:
         raise type(error)(f"{path}: {error}") from error
 
 
 def name_of(path: Path) -> str:
-    """A study's name goes into folders and batch scripts, where a line's end would be more than text."""
+    """Return a study's name without control characters, since it goes into folder names and batch scripts."""
     return re.sub(r"[\x00-\x1f\x7f\x85\u2028\u2029]", "_", path.stem)
 
 
 class NoSuchScale(InputError):
-    """`study=all` passes over such a study."""
+    """The study lacks the scale that was asked for. `study=all` skips such a study."""
 
 
-class _Reader:
-    def __init__(self, path: Path) -> None:
-        self.path = path
-
-    def study(self, content: Any, scale: str | None) -> StudyFile:
-        top = mapping(content, "the study", ["question", "scales", *SCALE_ENTRIES])
-        if not isinstance(top.get("question"), str) or not top["question"].strip():
-            raise InputError("a study needs a `question`: one sentence on what it asks.")
-        scales = mapping(top.get("scales"), "scales") or {DEFAULT_SCALE: None}
-        for name in scales:
-            if not re.fullmatch(r"\w[\w.-]*", name):
-                raise InputError(f"the scale '{name}' names a folder, so it may hold only letters, digits, _ . and -.")
-            scales[name] = mapping(scales[name], f"scale {name}", SCALE_ENTRIES)
-        if scale is None and len(scales) > 1 and DEFAULT_SCALE not in scales:
-            raise NoSuchScale(f"it has no {DEFAULT_SCALE} scale. Give scale={' or scale='.join(scales)}.")
-        scale = scale or (next(iter(scales)) if len(scales) == 1 else DEFAULT_SCALE)
-        if scale not in scales:
-            raise NoSuchScale(unknown("scale", scale, scales))
-        # All are read, so that a smoke run also finds a mistyped key in the scale that runs overnight.
-        read = {name: self.at_scale(top, name, entries) for name, entries in scales.items()}
-        names = _names(list(read.values()))
-        for name, study in read.items():
-            layers = [mapping(layer.get("report"), "report", ENTRIES) for layer in (top, scales[name])]
-            study.report = read_report(layers[0] | layers[1], names)
-            written = (top | scales[name]).get("primary")
-            study.primary = read_primaries(written, names, study.report.plain, study.threshold)
-            _above_zero("margin", study.margin, is_rate(study.report.plain.metric))
-        return read[scale]
-
-    def at_scale(self, top: dict[str, Any], scale: str, own: dict[str, Any]) -> StudyFile:
-        entries = top | own
-        factors = {
-            canonical(name): self.levels(canonical(name), levels)
-            for layer in (top, own)
-            for name, levels in mapping(layer.get("factors"), "factors").items()
-        }
-        owners: dict[str, str] = {}
-        for factor, levels in factors.items():
-            for key in (key for settings in levels.values() for key in settings):
-                if owners.setdefault(key, factor) != factor:
-                    raise InputError(f"the factors {owners[key]} and {factor} both set {key}. Make them one factor.")
-        arms = {name: self.settings(arm, f"arm {name}") for name, arm in mapping(entries.get("arms"), "arms").items()}
-        if not isinstance(exclude := entries.get("exclude") or [], list) or not all(exclude):
-            raise InputError("exclude must be a list of cells, such as `- {algo: ppo, reward.density: sparse}`.")
-        test_sets = mapping(entries.get("test_sets"), "test_sets") or {"test": None}
-        evaluation_keys = keys_in("env", "eval", "context")
-        auto, cap = entries.get("seeds") == AUTO, seed_cap(entries.get("max_seeds", 20))
-        baseline = entries.get("baseline")
-        return StudyFile(
-            name=name_of(self.path),
-            scale=scale,
-            question=" ".join(top["question"].split()),
-            base=layered(
-                SMOKE if scale == "smoke" else {}, *(self.settings(layer.get("base"), "base") for layer in (top, own))
-            ),
-            factors=factors,
-            arms=arms,
-            exclude=[cell(each, "exclude", factors) for each in exclude],
-            seeds=run_seeds(cap if auto else entries.get("seeds", 5)),
-            auto=auto,
-            max_seeds=cap,
-            baseline=None if baseline is None else arm_or_cell(baseline, "baseline", factors, arms) or None,
-            test_sets={name: self.settings(s, f"test set {name}", evaluation_keys) for name, s in test_sets.items()},
-            search=read_search(entries["search"], list(factors)) if entries.get("search") else None,
-            tuned=self.beside(str(entries["tuned"])) if entries.get("tuned") else None,
-            margin=entries.get("margin"),
-            threshold=_above_zero("threshold", entries.get("threshold"), rate=True),
-            path=self.path.resolve(),
-        )
-
-    def beside(self, name: str) -> Path:
-        """A path may be relative to the study file, or else to the current folder."""
-        return (self.path.parent / name).resolve() if (self.path.parent / name).exists() else Path(name).expanduser()
-
-    def settings(self, value: Any, what: str, valid: list[str] | None = None) -> Settings:
-        settings = flatten(mapping(value, what))
-        try:
-            require(settings, valid or study_keys())
-        except InputError as error:
-            raise InputError(f"in {what}: {error}") from error
-        for key in PATHS:
-            if (name := str(settings.get(key) or "tiny")) not in POLICIES and (path := self.beside(name)).exists():
-                settings[key] = str(path)
-        return settings
-
-    def levels(self, factor: str, levels: Any) -> dict[str, Settings]:
-        what = f"factor {factor}"
-        if COLUMN.fullmatch(factor) or factor in COMMAND_KEYS:
-            raise InputError(f"a factor cannot be named '{factor}', which reports or the command line already use.")
-        if isinstance(levels, dict) and (nested := [name for name in levels if isinstance(levels[name], list)]):
-            raise InputError(f"in {what}: a level holds settings, not a list. To sweep, write `{factor}.{nested[0]}`.")
-        if not levels or not isinstance(levels, list | dict):
-            raise InputError(f"{what} needs a list of values, or a mapping from level names to settings.")
-        if isinstance(levels, list):
-            if len({label(value) for value in levels}) < len(levels):
-                raise InputError(f"{what} lists a level twice.")
-            return {label(value): self.settings({factor: value}, what) for value in levels}
-        if "." in factor:
-            require([factor], study_keys())
-        return {
-            label(name): self.settings({factor: name} if factor in study_keys() else {}, what)
-            | self.settings(settings, f"level {name} of {what}")
-            for name, settings in levels.items()
-        }
+def _read_study(top: dict[str, Any], path: Path, scale: str | None) -> StudyFile:
+    if not isinstance(top.get("question"), str) or not top["question"].strip():
+        raise InputError("a study needs a `question`: one sentence on what it asks.")
+    scales = mapping(top.get("scales"), "scales") or {DEFAULT_SCALE: None}
+    for name in scales:
+        if not re.fullmatch(r"\w[\w.-]*", name):
+            raise InputError(f"the scale '{name}' names a folder, so it may hold only letters, digits, _ . and -.")
+        scales[name] = mapping(scales[name], f"scale {name}", SCALE_ENTRIES)
+    if scale is None and len(scales) > 1 and DEFAULT_SCALE not in scales:
+        raise NoSuchScale(f"it has no {DEFAULT_SCALE} scale. Give scale={' or scale='.join(scales)}.")
+    scale = scale or (next(iter(scales)) if len(scales) == 1 else DEFAULT_SCALE)
+    if scale not in scales:
+        raise NoSuchScale(unknown("scale", scale, scales))
+    # All are read, so that a smoke run also finds a mistyped key in the scale that runs overnight.
+    read = {name: _read_scale(top, name, entries, path) for name, entries in scales.items()}
+    names = _names_in(list(read.values()))
+    for name, study in read.items():
+        of_study, of_scale = (mapping(layer.get("report"), "report", ENTRIES) for layer in (top, scales[name]))
+        study.report = read_report(of_study | of_scale, names)
+        study.primary = read_primaries((top | scales[name]).get("primary"), names, study.report.plain, study.threshold)
+        _above_zero("margin", study.margin, is_rate(study.report.plain.metric))
+    return read[scale]
 
 
-def _names(scales: list[StudyFile]) -> Names:
+def _read_scale(top: dict[str, Any], scale: str, of_scale: dict[str, Any], path: Path) -> StudyFile:
+    """Read the study with one scale's entries on top. `report` and `primary` come later: they may name any scale's."""
+    entries = top | of_scale
+    base: Settings = SMOKE if scale == "smoke" else {}
+    factors = {}
+    for layer in (top, of_scale):
+        base = layered(base, _read_settings(layer.get("base"), "base", path))
+        for name, levels in mapping(layer.get("factors"), "factors").items():
+            factors[canonical(name)] = _read_levels(canonical(name), levels, path)
+    owners: dict[str, str] = {}
+    for factor, levels in factors.items():
+        for key in (key for settings in levels.values() for key in settings):
+            if owners.setdefault(key, factor) != factor:
+                raise InputError(f"the factors {owners[key]} and {factor} both set {key}. Make them one factor.")
+    arms = mapping(entries.get("arms"), "arms")
+    arms = {name: _read_settings(settings, f"arm {name}", path) for name, settings in arms.items()}
+    if not isinstance(exclude := entries.get("exclude") or [], list) or not all(exclude):
+        raise InputError("exclude must be a list of cells, such as `- {algo: ppo, reward.density: sparse}`.")
+    test_sets = {
+        name: _read_settings(settings, f"test set {name}", path, keys_in("env", "eval", "context"))
+        for name, settings in mapping(entries.get("test_sets"), "test_sets").items()
+    }
+    auto, cap, baseline = entries.get("seeds") == AUTO, seed_cap(entries.get("max_seeds", 20)), entries.get("baseline")
+    return StudyFile(
+        name=name_of(path),
+        scale=scale,
+        question=" ".join(top["question"].split()),
+        base=base,
+        factors=factors,
+        arms=arms,
+        exclude=[cell(each, "exclude", factors) for each in exclude],
+        seeds=run_seeds(cap if auto else entries.get("seeds", 5)),
+        auto=auto,
+        max_seeds=cap,
+        baseline=None if baseline is None else arm_or_cell(baseline, "baseline", factors, arms) or None,
+        test_sets=test_sets or {"test": {}},
+        search=read_search(entries["search"], list(factors)) if entries.get("search") else None,
+        tuned=_beside(path, str(entries["tuned"])) if entries.get("tuned") else None,
+        margin=entries.get("margin"),
+        threshold=_above_zero("threshold", entries.get("threshold"), rate=True),
+        path=path.resolve(),
+    )
+
+
+def _beside(study: Path, name: str) -> Path:
+    """Return the file of that name beside the study's file, or else under the current folder."""
+    return (study.parent / name).resolve() if (study.parent / name).exists() else Path(name).expanduser()
+
+
+def _read_settings(value: Any, what: str, study: Path, valid: list[str] | None = None) -> Settings:
+    settings = flatten(mapping(value, what))
+    try:
+        require(settings, valid or study_keys())
+    except InputError as error:
+        raise InputError(f"in {what}: {error}") from error
+    for key in PATHS:
+        if (name := settings.get(key)) and str(name) not in POLICIES and _beside(study, str(name)).exists():
+            settings[key] = str(_beside(study, str(name)))
+    return settings
+
+
+def _read_levels(factor: str, levels: Any, study: Path) -> dict[str, Settings]:
+    """Return the settings of each level of a factor, by the level's name."""
+    what = f"factor {factor}"
+    if COLUMN.fullmatch(factor) or factor in COMMAND_KEYS:
+        raise InputError(f"a factor cannot be named '{factor}', which reports or the command line already use.")
+    if not levels or not isinstance(levels, list | dict):
+        raise InputError(f"{what} needs a list of values, or a mapping from level names to settings.")
+    if isinstance(levels, list):
+        if len({label(value) for value in levels}) < len(levels):
+            raise InputError(f"{what} lists a level twice.")
+        return {label(value): _read_settings({factor: value}, what, study) for value in levels}
+    if nested := [name for name in levels if isinstance(levels[name], list)]:
+        raise InputError(f"in {what}: a level holds settings, not a list. To sweep, write `{factor}.{nested[0]}`.")
+    is_key = "." in factor or factor in study_keys()  # a level's name is then that key's value
+    return {
+        label(name): _read_settings({factor: name} if is_key else {}, what, study)
+        | _read_settings(settings, f"level {name} of {what}", study)
+        for name, settings in levels.items()
+    }
+
+
+def _names_in(scales: list[StudyFile]) -> Names:
+    """Collect the factors, levels, arms and test sets that any of a study's scales has."""
     factors: dict[str, dict[str, Settings]] = {}
-    for factor, levels in (item for study in scales for item in study.factors.items()):
-        factors[factor] = factors.get(factor, {}) | levels
-    arms, test_sets = ([name for study in scales for name in getattr(study, of)] for of in ("arms", "test_sets"))
-    return Names(factors, arms, test_sets)
+    for study in scales:
+        for factor, levels in study.factors.items():
+            factors[factor] = factors.get(factor, {}) | levels
+    arms = [name for study in scales for name in study.arms]
+    return Names(factors, arms, [name for study in scales for name in study.test_sets])
 
 
 def _above_zero(name: str, value: Any, rate: bool) -> float | None:
     if value is not None and not (type(value) in (int, float) and 0 < value <= (1 if rate else math.inf)):
         wanted = "a rate above 0 and up to 1, such as 0.05 for 5%" if rate else "a number above 0"
-        raise InputError(f"{name} is {wanted}, not {value!r}.")
+        raise InputError(f"{name} must be {wanted}, not {value!r}.")
     return value
