@@ -24,12 +24,12 @@ PRIMARY_ENTRIES = {
     "better": "Whether `higher` or `lower` is better. Only a metric such as steps needs it.",
 }
 REPORT_ENTRIES = {
-    "pairs": "The exploratory comparisons: a list of [arm, against], or `all`. By default, with the baseline.",
+    "pairs": "The pairs of arms to explore: a list of [arm, against], or `all`. By default, each and its baseline.",
     **{field.name: meaning_of(Presentation, field.name) for field in dataclasses.fields(Presentation)},
 }
 PAGE = """# All keys
 
-`make keys` writes this page from the code. It has the [settings](#settings), the [study file's entries](#the-study-file)
+`make keys` writes this page from the code: the [settings](#settings), the [study file's entries](#the-study-file)
 and the [verbs' own keys](#the-verbs-own-keys).
 
 ## Settings

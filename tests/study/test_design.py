@@ -12,7 +12,7 @@ from turnlab.study.plan import Plan
 STUDY = """
 question: What matters?
 base:
-  algo: {lr: 2e-4, critic_lr: "${algo.lr}"}
+  algo: {lr: 2e-4, critic_lr: 3e-4}
   env.rooms: 3
 factors:
   algo: [ppo, grpo]
@@ -62,8 +62,12 @@ def test_factors_named_arms_and_excluded_cells(design):
         ("untrained", "algo=ppo, size=small"),
         ("rloo", "algo=ppo, size=small"),
     ]
-    assert made.arms[0].config.algo.critic_lr == 2e-4
     assert [config.env.task for config in made.arms[2].test_sets.values()] == ["w3-o9-q5", "w4-o6-q8"]
+
+
+def test_a_value_may_refer_to_another(design):
+    arm, *_ = design(STUDY.replace("3e-4", '"${algo.lr}"'), algo="ppo", algo__lr="5e-4").arms
+    assert arm.config.algo.critic_lr == 5e-4
 
 
 def test_a_scale_adds_to_the_base_and_replaces_a_factor(design):
@@ -185,7 +189,7 @@ def test_a_setting_of_one_algorithm_needs_an_arm_that_runs_it(design):
         ("env.rooms: 3", "env.rooms: many", "env.rooms must be a whole number or null"),
         ("env.rooms: 3", "env.rooms: 3\n  env.rooms: 4", "duplicate key"),
         ("env.rooms: 3", "env.rooms: 3\n  env: {rooms: 4}", "set twice"),
-        ("${algo.lr}", "${algo.rl}", "algo.rl"),
+        ("3e-4", '"${algo.rl}"', "algo.rl"),
         ("question: What matters?", "", "needs a `question`"),
         ("question: What matters?", "question: [", "not valid YAML"),
         ("  size:\n", "  start:\n", "cannot be named 'start'"),
