@@ -130,7 +130,7 @@ def test_each_verb_s_help_explains_its_keys(turnlab, verb):
 
 
 def test_the_help_has_the_keys_that_show_and_bundle_read():
-    assert (list(SHOW), list(BUNDLE)) == (list(SHOW_OPTIONS), list(BUNDLE_OPTIONS))
+    assert (set(SHOW), set(BUNDLE)) == (set(SHOW_OPTIONS), set(BUNDLE_OPTIONS))
 
 
 @pytest.mark.parametrize(

@@ -24,6 +24,7 @@ class _Loader(get_yaml_loader()):  # type: ignore[misc]
 def parse_yaml(text: str) -> Any:
     """Return a document as plain data. Invalid YAML raises InputError, to which the caller adds the file's name."""
     try:
+        yaml.compose(text, yaml.SafeLoader)  # its errors name the character at fault, and those of the C parser do not
         return yaml.load(text, _Loader)
     except RecursionError as error:
         raise InputError("it is nested too deeply.") from error
