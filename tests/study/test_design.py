@@ -183,6 +183,7 @@ def test_a_setting_of_one_algorithm_needs_an_arm_that_runs_it(design):
         ("size: large}", "size: larg}", "Did you mean 'large'"),
         ("baseline: {size: small}", "baseline: untraind", "Did you mean 'untrained'"),
         ("[ppo, grpo]", "[ppo, ppo]", "lists a level twice"),
+        ("    small: {", "    1: {}\n    '1.0': {", "two names in factor size mean the same"),
         ("[ppo, grpo]", "ppo", "needs a list of values"),
         ("[3, 4]", "[3, 3]", "each once"),
         ("[3, 4]", "0", "count from 1"),

@@ -27,6 +27,8 @@ def mapping(value: Any, what: str, valid: Collection[str] | None = None) -> dict
     if value is not None and not isinstance(value, dict):
         raise InputError(f"{what} must be a mapping of `name: value`, not {value!r}.")
     entries = {label(name): entry for name, entry in (value or {}).items()}
+    if len(entries) < len(value or {}):
+        raise InputError(f"two names in {what} mean the same, as 1 and '1.0' do. Remove one.")
     for name in entries:
         if valid and name not in valid:
             hint = " Settings go under `base`." if name.partition(".")[0] in SECTIONS else ""

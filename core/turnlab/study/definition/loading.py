@@ -203,7 +203,7 @@ def _read_levels(factor: str, levels: Any, study: Path) -> dict[str, Settings]:
         if len({label(value) for value in levels}) < len(levels):
             raise InputError(f"{what} lists a level twice.")
         return {label(value): _read_settings({factor: value}, what, study) for value in levels}
-    if nested := [name for name in levels if isinstance(levels[name], list)]:
+    if nested := [name for name, settings in mapping(levels, what).items() if isinstance(settings, list)]:
         raise InputError(f"in {what}: a level holds settings, not a list. To sweep, write `{factor}.{nested[0]}`.")
     is_key = "." in factor or factor in study_keys()  # a level's name is then that key's value
     return {
