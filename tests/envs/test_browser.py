@@ -40,12 +40,13 @@ class Pages(BrowserConfig):
     resolve = task_settings = make_task = None
 
     def open(self):
-        return PagesEnv(self, Site("http://pages.test", (self.folder,), (400, 300)))
+        return PagesEnv(self)
 
 
 class PagesEnv(BrowserEnv):
     async def window_for(self, task):
-        return await pool().take(self.config.program(), self.site, "http://pages.test/home.html")
+        site = Site((400, 300), "http://pages.test", (self.config.folder,))
+        return await pool().take(self.config.program(), site, "http://pages.test/home.html")
 
     async def begin(self, task):
         await self.window.page.goto("http://pages.test/home.html")

@@ -5,15 +5,15 @@ from pathlib import Path
 import pytest
 
 from support import Script, configured, rollouts
-from turnlab.envs.browser import frameless
 from turnlab.envs.browser.pool import pool
-from turnlab.envs.miniwob import OWN, solved
+from turnlab.envs.browser.window import Site
+from turnlab.envs.miniwob import CUE_TASKS, expert_tasks
 from turnlab.errors import InputError
 from turnlab.policies.scripted import ScriptedPolicy
 from turnlab.runtime.event_loop import wait
 from turnlab.types import End
 
-SOLVED = [name for name in solved() if name not in OWN or name == "recall-cue-2"]
+SOLVED = [name for name in expert_tasks() if name not in CUE_TASKS or name == "recall-cue-2"]
 VARIED = ("click-dialog", "click-tab-2", "login-user", "social-media", "email-inbox")
 SAMPLED = [name if name in VARIED else pytest.param(name, marks=pytest.mark.exhaustive) for name in SOLVED]
 
@@ -59,7 +59,7 @@ def test_a_frameless_tab_plays_as_an_ordinary_one(name, monkeypatch):
     script = Script({tasks[0].id: [*clicks, "done"], tasks[1].id: moves})
     episodes = rollouts(script, config, tasks)
     assert End.ENV_FAULT not in [episode.end for episode in episodes]
-    monkeypatch.setattr(frameless, "is_offered", lambda program: False)
+    monkeypatch.setattr("turnlab.envs.miniwob.env.Site", lambda *parts: replace(Site(*parts), is_frameless=False))
     assert rollouts(script, config, tasks) == episodes
 
 
@@ -76,7 +76,7 @@ def test_a_tab_draws_no_frame_until_a_call_needs_one():
         return before.observation.text, after.observation.text
 
     config = miniwob("login-user").env
-    if not frameless.is_offered(config.program()):
+    if not config.open().site.is_frameless:
         pytest.skip("no headless shell")
     before, after = wait(play(config.open(), config.make_task(1)))
     assert "Drawn" not in before and 'value="a"' in after

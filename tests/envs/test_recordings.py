@@ -77,5 +77,5 @@ def test_an_archive_that_was_cut_or_is_of_another_task_is_refused(tmp_path):
     with pytest.raises(InputError, match="It has 1 of 'enter-text'"):
         read_recordings(path, ["click-button"])
     path.write_bytes(path.read_bytes()[:end])
-    with pytest.raises(InputError, match="whole tar archive"):
+    with pytest.raises(InputError, match="an intact tar"):
         read_recordings(path, ["enter-text"])

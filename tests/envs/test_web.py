@@ -170,7 +170,7 @@ def test_blocked_and_unreachable_pages_are_faults(web):
 
 
 def test_a_page_that_never_ends_loading_is_taken_as_it_is(web, monkeypatch):
-    monkeypatch.setattr(window, "PATIENCE", 0.5)
+    monkeypatch.setattr(window, "LOAD_SECONDS", 0.5)
     (episode,) = web.play([], task={"url": "__SHOPPING__/slow"})
     assert "Shown" in episode.turns[0].observation.text
 

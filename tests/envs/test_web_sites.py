@@ -7,15 +7,15 @@ import sys
 import pytest
 
 from support import wait_for
-from turnlab.envs.web.sites import Running, Setup
+from turnlab.envs.web.sites import RunningSite, Setup
 from turnlab.errors import InputError
 from turnlab.types import EnvFault
 
 SERVE = f"{sys.executable} -m http.server --bind 127.0.0.1 {{port}}"
 HOLDER = """
 import sys, pathlib
-from turnlab.envs.web.sites import Running, Setup
-site = Running(Setup((sys.argv[1],), True, sys.argv[2] or None, "true", "echo stop >> log", pathlib.Path(), 30))
+from turnlab.envs.web.sites import RunningSite, Setup
+site = RunningSite(Setup((sys.argv[1],), True, sys.argv[2] or None, "true", "echo stop >> log", pathlib.Path(), 30))
 print(site.port, flush=True)
 input()
 """
@@ -27,7 +27,9 @@ def own_cache(tmp_path, monkeypatch):
 
 
 def started(folder, start=SERVE, reset=None, timeout=30):
-    return Running(Setup(("http://127.0.0.1:{port}",), True, start, reset, "echo stop {port} >> log", folder, timeout))
+    return RunningSite(
+        Setup(("http://127.0.0.1:{port}",), True, start, reset, "echo stop {port} >> log", folder, timeout)
+    )
 
 
 def answers(port):
@@ -36,13 +38,13 @@ def answers(port):
 
 
 def holder(folder, address, start=""):
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
     return subprocess.Popen([sys.executable, "-c", HOLDER, address, start], cwd=folder, **pipes)
 
 
 def test_each_run_gets_a_site_of_its_own(tmp_path):
     first, second = (started(tmp_path, reset="echo reset {port} >> log") for _ in range(2))
-    with first.held, second.held:
+    with first.cleanup, second.cleanup:
         assert first.port != second.port
         assert answers(first.port)
         first.reset()
@@ -56,7 +58,7 @@ def test_a_hook_that_fails_says_why(tmp_path):
     with pytest.raises(InputError, match="did not answer"):
         started(tmp_path, "sleep 60", timeout=0.3)
     site = started(tmp_path, reset="echo locked >&2; false")
-    with site.held, pytest.raises(EnvFault, match=r"env.reset ended with status 1. It wrote: locked"):
+    with site.cleanup, pytest.raises(EnvFault, match=r"env.reset ended with status 1. It wrote: locked"):
         site.reset()
 
 
@@ -83,7 +85,7 @@ def test_a_second_run_waits_until_the_first_has_stopped_a_shared_site(tmp_path):
     with holder(tmp_path, "http://shared.invalid:81") as first:
         assert first.stdout.readline().strip().isdecimal()
         with holder(tmp_path, "http://shared.invalid:81/admin") as second:
-            assert second.stdout.readline() == "Waiting for another run to finish with shared.invalid:81.\n"
+            assert second.stdout.readline() == "turnlab: waiting for another run to finish with shared.invalid:81.\n"
             first.kill()
             assert second.stdout.readline().strip().isdecimal()
             assert (tmp_path / "log").read_text() == "stop\n"

@@ -7,8 +7,8 @@ import pytest
 
 from support import configured
 from turnlab.envs.web import checks
-from turnlab.envs.web.hosts import Hosts, is_public, place
-from turnlab.envs.web.tasks import filled, is_webarena, placeholders, read_tasks
+from turnlab.envs.web.hosts import Hosts, endpoint_of, is_public
+from turnlab.envs.web.tasks import is_webarena, placeholders, read_tasks, with_addresses
 from turnlab.errors import InputError
 from turnlab.runtime.event_loop import wait
 
@@ -81,7 +81,7 @@ def program(url="last", locator=""):
         ({"hosts": ["http://a.invalid/"]}, "is not a host"),
         ({"eval": {"eval_types": ["page_image_query"]}}, "is not string_match"),
         ({"eval": ANSWERED | {"reference_answers": {"must_inclde": ["a"]}}}, "and nothing else"),
-        ({"eval": {"eval_types": ["url_match"], "reference_url": ""}}, "needs a"),
+        ({"eval": {"eval_types": ["url_match"], "reference_url": ""}}, "needs an address"),
         (program(url="file:///tmp/page.html"), "is not last"),
         (program(url="func:open('ran', 'w')"), "is not a call"),
         (program(locator="func:reddit_get_post_url(open('ran', 'w'))"), "is not a call"),
@@ -163,20 +163,18 @@ def test_urls_match_exactly_or_by_inclusion():
 
 
 def test_hosts_are_allowed_by_name_and_port():
-    hosts = Hosts(["*.cdn.invalid", "other.invalid:81"])
-    hosts.add("https://www.shop.invalid/")
-    hosts.add("http://localhost:8000/a")
+    hosts = Hosts(["*.cdn.invalid", "other.invalid:81"], ["https://www.shop.invalid/", "http://localhost:8000/a"])
     allowed = ("http://SHOP.invalid/x", "https://a.b.cdn.invalid", "http://other.invalid:81", "http://localhost:8000")
     refused = ("http://shop.invalid:22", "https://badcdn.invalid", "http://other.invalid", "http://localhost:8001")
     refused += ("http://shop.invalid@evil.invalid", "http://evil.invalid\\@shop.invalid", "ftp://shop.invalid")
-    assert [url for url in (*allowed, *refused) if hosts.allows(place(url))] == list(allowed)
+    assert [url for url in (*allowed, *refused) if hosts.allows(endpoint_of(url))] == list(allowed)
     assert not any(map(is_public, ("127.0.0.1", "10.1.2.3", "::1", "::ffff:127.0.0.1", "fe80::1")))
 
 
 def test_webarena_s_own_file_is_graded_by_its_own_rules(outside_data):
     def wins(number, url="", answer=""):
-        task = filled(tasks[str(number)], {"GITLAB": "http://g.invalid", "SHOPPING": "http://s.invalid"})
-        return wait(checks.score(task, answer, SimpleNamespace(url=url)))
+        task = with_addresses(tasks[str(number)], {"GITLAB": "http://g.invalid", "SHOPPING": "http://s.invalid"})
+        return wait(checks.score(task, answer, SimpleNamespace(last_url=url)))
 
     path = str(outside_data / "webarena.json")
     assert is_webarena(path) and not is_webarena(str(outside_data / "webarena-lite.json"))

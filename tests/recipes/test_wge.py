@@ -43,7 +43,7 @@ def test_a_network_has_the_expert_s_actions_and_scores_as_it_sampled(network, ta
     for episode in wins:
         said = zip(policy.demonstrated(episode.chat()), episode.turns, strict=True)
         assert episode.success
-        assert all(policy.model.written(a.tokens[0], t.observation._message) == t.action.text for a, t in said)
+        assert all(policy.model.decode(a.tokens[0], t.observation._message) == t.action.text for a, t in said)
     for parameter in policy.model.parameters():  # word vectors start at zero
         torch.nn.init.normal_(parameter, std=0.05 if network == "domnet" else 0.01)
     config.env.max_steps = 2

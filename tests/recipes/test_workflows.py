@@ -12,9 +12,15 @@ from hypothesis import strategies as st
 from support import leaf
 from turnlab.data.dom import Move, Page
 from turnlab.envs.miniwob.recordings import read_recordings
-from turnlab.recipes.wge.workflows.lattice import KEPT, Lattice
-from turnlab.recipes.wge.workflows.policy import WorkflowPolicy, gradient
-from turnlab.recipes.wge.workflows.steps import Anchor, WorkflowStep, steps_with
+from turnlab.recipes.wge.workflows import (
+    MAX_STEPS_PER_NODE,
+    Anchor,
+    Lattice,
+    WorkflowPolicy,
+    WorkflowStep,
+    gradient,
+    steps_with,
+)
 from turnlab.types import End, Episode, Observation, Rollout, Task, rng_for
 
 FIELDS = [["user", "Ann"], ["word", "a-b"]]
@@ -87,7 +93,7 @@ def test_a_lattice_skips_what_changed_nothing_or_was_overwritten():
     turns = [(form(), "click 1"), (form(), 'write 2 "a-b"'), (form("a-b"), 'write 2 "ann"'), (form("Ann"), "click 4")]
     nodes = Lattice(chat(*turns)).nodes
     assert [{edge.to for edge in node.edges} for node in nodes] == [{1, 2, 3}, {2, 3}, {3}, {4}]
-    assert max(len(node.edges) for node in nodes) <= KEPT
+    assert max(len(node.edges) for node in nodes) <= MAX_STEPS_PER_NODE
     assert all(logit == (edge.size == 1) for edge, logit in zip(nodes[2].edges, nodes[2].logits, strict=True))
 
 
@@ -126,7 +132,7 @@ def reproduces(lattice, recording):
     while at < len(lattice.nodes):
         edge, page = max(lattice.nodes[at].edges, key=lambda edge: edge.to), lattice.turns[at][0]
         shown = lattice.turns[edge.to - 1][1]
-        label = Move(page.leaves[page.place(shown.number)].ancestors[-1])
+        label = Move(page.leaves[page.leaf_index(shown.number)].ancestors[-1])
         moves.append(next(move for move in (shown, label) if move in edge.step.moves(page)))
         at = edge.to
     clicks = [each for each in recording["states"] if each["action"] and each["action"]["type"] == "click"]

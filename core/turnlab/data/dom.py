@@ -1,4 +1,4 @@
-"""A page as DOMNet and workflows see it: its goal's fields and its leaves. And their moves, in the short syntax."""
+"""A web page as DOMNet and workflows see it: the fields of its goal, the leaves of its DOM, and the moves on those."""
 
 import json
 import re
@@ -6,14 +6,14 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
-DOM = dict[str, Any]  # JSON: `fields`, as names and values, and `leaves`
+DOM = dict[str, Any]  # JSON data with `fields`, which are pairs of a name and a value, and `leaves`
 EDITABLE = re.compile(r"textarea|input_(text|password|search|email|url|tel|number|date|time)")
-NEAR = 30  # pixels across, and a third of that down
+NEAR_PIXELS = 30  # the widest gap between leaves that are near each other; the tallest is a third of that
 _MOVE = re.compile(r'click (\d+)|write (\d+) (".*")')
 
 
 class Leaf(NamedTuple):
-    number: int  # of its element. Text among other children has the tag `t`, and its parent's number
+    number: int  # as calls name it; a text node beside other children has its parent's number, and the tag `t`
     tag: str
     classes: list[str]
     text: str
@@ -33,7 +33,7 @@ class Leaf(NamedTuple):
 
 
 class Move(NamedTuple):
-    """A click, or with `text` the filling of a field."""
+    """A click on an element, or if there is a `text`, the typing of that text into it."""
 
     number: int
     text: str | None = None
@@ -44,13 +44,13 @@ class Move(NamedTuple):
         return f"write {self.number} {json.dumps(self.text, ensure_ascii=False)}"
 
 
-def plain(text: str) -> str:
-    """Without case or punctuation."""
+def normalised(text: str) -> str:
+    """Return the text in lower case, without punctuation."""
     return " ".join(re.findall(r"[^\W_]+", text.lower()))
 
 
 def from_tree(tree: dict[str, Any], fields: Iterable[Sequence[str]]) -> DOM:
-    """From MiniWoB's `core.getDOMInfo()`, with each element's number as its `ref`."""
+    """Flatten the tree that MiniWoB's `core.getDOMInfo()` gives, in which an element's number is its `ref`."""
 
     def leaves(node: dict[str, Any], above: list[int]) -> Iterator[list[Any]]:
         for child in node["children"]:
@@ -60,7 +60,7 @@ def from_tree(tree: dict[str, Any], fields: Iterable[Sequence[str]]) -> DOM:
             yield [
                 above[-1] if node["tag"] == "t" else int(node["ref"]),
                 node["tag"].lower(),
-                classes.split() if isinstance(classes, str) else [],  # in SVG it is an object
+                classes.split() if isinstance(classes, str) else [],  # an SVG element has an object here
                 node.get("text") or "",
                 node.get("value"),
                 *map(round, (left, top, left + node["width"], top + node["height"])),
@@ -74,38 +74,40 @@ class Page:
     def __init__(self, dom: DOM) -> None:
         self.fields: dict[str, str] = dict(dom["fields"])
         self.leaves = [Leaf(*leaf) for leaf in dom["leaves"]]
-        self.texts = [plain(leaf.text) for leaf in self.leaves]
+        self.texts = [normalised(leaf.text) for leaf in self.leaves]
 
     @cached_property
     def related(self) -> dict[str, list[set[int]]]:
-        """By relation, and for each leaf, the places in `leaves` of the others."""
+        """Return, by the name of a spatial relation, the indices of each leaf's neighbours."""
         found = {name: [set[int]() for _ in self.leaves] for name in ("SameRow", "SameCol", "Near")}
         for one, a in enumerate(self.leaves):
             for other, b in enumerate(self.leaves[:one]):
                 dx, dy = max(a.left - b.right, b.left - a.right), max(a.top - b.bottom, b.top - a.bottom)  # the gaps
-                near = min(dx, dy) < 0 and max(dx, 3 * dy) <= NEAR
+                near = min(dx, dy) < 0 and max(dx, 3 * dy) <= NEAR_PIXELS
                 for name, holds in (("SameRow", dy < 0), ("SameCol", dx < 0), ("Near", near)):
                     if holds:
                         found[name][one].add(other)
                         found[name][other].add(one)
         return found
 
-    def place(self, number: int, point: tuple[float, float] | None = None) -> int | None:
-        """Of an element's leaf; or of the leaf inside it that is nearest to the point."""
-        own = [at for at, leaf in enumerate(self.leaves) if leaf.number == number]
+    def leaf_index(self, number: int, point: tuple[float, float] | None = None) -> int | None:
+        """Return the index of an element's leaf, or with a point, that of the nearest leaf inside the element."""
+        itself = [at for at, leaf in enumerate(self.leaves) if leaf.number == number]
         inside = [at for at, leaf in enumerate(self.leaves) if number in leaf.ancestors]
         if point and inside:
             return min(inside, key=lambda at: self.leaves[at].distance(*point))
-        return next(iter(own + inside), None)
+        return next(iter(itself + inside), None)
 
     def field_of(self, text: str) -> str | None:
-        """The name of a field with this value, or failing that with one like it."""
-        alike = [name for name, value in self.fields.items() if plain(value) == plain(text)]
+        """Return the name of the field that has this value, or else has it apart from case and punctuation."""
+        alike = [name for name, value in self.fields.items() if normalised(value) == normalised(text)]
         return min(alike, key=lambda name: self.fields[name] != text, default=None)
 
     def move(self, reply: str) -> Move | None:
-        """The move on a leaf, with a field's value, that a reply amounts to."""
-        if not (found := _MOVE.fullmatch(reply.strip())) or (at := self.place(int(found[1] or found[2]))) is None:
+        """Return the move that a reply makes, or None unless it clicks a leaf or types a field's value into one."""
+        found = _MOVE.fullmatch(reply.strip())
+        at = self.leaf_index(int(found[1] or found[2])) if found else None
+        if not found or at is None:
             return None
         if found[1]:
             return Move(self.leaves[at].number)
@@ -116,5 +118,5 @@ class Page:
         return Move(self.leaves[at].number, self.fields[name]) if name and self.leaves[at].editable else None
 
     def contents(self, but: int | None = None) -> list[Any]:
-        """What scrolling and hovering leave as it was; without the value of one element."""
+        """Return the leaves' texts and values, which scrolling and hovering do not change. Omit the value of `but`."""
         return [(leaf.number, leaf.tag, leaf.text, leaf.number != but and leaf.value) for leaf in self.leaves]

@@ -1,7 +1,6 @@
-"""The thirteen tools, and the three ways to write a call to one."""
+"""The browser's thirteen tools, and the three syntaxes in which a policy may call them."""
 
 import json
-import math
 import re
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -9,21 +8,26 @@ from typing import Any, NamedTuple
 from turnlab.tool_calls import MalformedCall, Schema, function_schema, read_calls, tool_call
 from turnlab.types import json_calls
 
-MOST = 10  # calls in a turn
+MAX_CALLS_PER_TURN = 10
 
 
 class Tool(NamedTuple):
-    about: str
-    forms: tuple[tuple[str, ...], ...] = ((),)  # each way to give its arguments, in the short syntax's order
+    description: str
+    forms: tuple[tuple[str, ...], ...] = ((),)  # each set of arguments that it takes, in the short syntax's order
     optional: tuple[str, ...] = ()
 
     def forms_for(self, by_element: bool) -> list[tuple[str, ...]]:
         return [form for form in self.forms if by_element or "element" not in form]
 
+    def form_of(self, arguments: dict[str, Any]) -> tuple[str, ...] | None:
+        """Return the form that has exactly these arguments, apart from optional ones, or None if there is none."""
+        return next((form for form in self.forms if set(form) == arguments.keys() - set(self.optional)), None)
 
+
+PLACE = (("element",), ("x", "y"))
 TOOLS = {
-    "click": Tool("Click.", (("element",), ("x", "y")), ("button", "click_type")),
-    "hover": Tool("Move the pointer.", (("element",), ("x", "y"))),
+    "click": Tool("Click.", PLACE, ("button", "click_type")),
+    "hover": Tool("Move the pointer.", PLACE),
     "drag": Tool("Drag from one place to another.", (("element", "to"), ("x1", "y1", "x2", "y2"))),
     "write": Tool(
         "Replace a field's text, or choose from a list.", (("text",), ("element", "text"), ("x", "y", "text"))
@@ -47,14 +51,14 @@ CHOICES = {
     "button": ("left", "right", "middle"),
     "click_type": ("single", "double"),
 }
-TEXTS = ("text", "url", "answer", "keys")
-WHOLE = ("element", "to", "index")
-LIMITS = {"seconds": 10, "amount": 10, "element": 10**6, "to": 10**6, "index": 10**6}  # the rest are coordinates
-_WORD = re.compile(r'(?:(\w+)=)?("(?:[^"\\]|\\.)*"|\S+)')
+TEXT_ARGUMENTS = ("text", "url", "answer", "keys")
+INTEGER_ARGUMENTS = ("element", "to", "index")
+MAXIMA = {"seconds": 10, "amount": 10} | dict.fromkeys(INTEGER_ARGUMENTS, 10**6)  # a coordinate's is 1000
+SHORT_ARGUMENT = re.compile(r'(?:(\w+)=)?("(?:[^"\\]|\\.)*"|\S+)')  # an optional name, and a quoted text or a word
 
 
 class Unparseable(Exception):
-    """Its message is for the policy."""
+    """A reply that is not a list of valid calls. The message is shown to the policy."""
 
 
 @dataclass(frozen=True)
@@ -62,85 +66,95 @@ class Call:
     name: str
     arguments: dict[str, Any] = field(default_factory=dict)
 
+    @property
+    def outlasts_reset(self) -> bool:
+        """Say whether the call may leave state in the window that resetting the page would not clear."""
+        is_left_button = self.arguments.get("button", "left") == "left"
+        return self.name not in ("click", "hover", "write", "scroll", "wait", "done") or not is_left_button
+
+    @property
+    def needs_frames(self) -> bool:
+        """Say whether the call may wait for a frame, and so would hang in a tab that never draws."""
+        return self.outlasts_reset or self.name in ("hover", "scroll") or self.arguments.get("click_type") == "double"
+
     def written(self, syntax: str) -> str:
+        """Return the call as a policy would write it in this syntax."""
         if syntax == "native":
             return tool_call(self.name, **self.arguments)
         if syntax == "json":
             return json.dumps({"name": self.name, "arguments": self.arguments}, ensure_ascii=False)
-        tool = TOOLS[self.name]
-        order = next(form for form in tool.forms if set(form) == self.arguments.keys() - set(tool.optional))
         words = {k: v if k in CHOICES else json.dumps(v, ensure_ascii=False) for k, v in self.arguments.items()}
-        return " ".join([self.name, *map(words.pop, order), *(f"{name}={word}" for name, word in words.items())])
+        positional = [words.pop(key) for key in TOOLS[self.name].form_of(self.arguments) or ()]
+        return " ".join([self.name, *positional, *(f"{key}={word}" for key, word in words.items())])
 
 
 def schemas(by_element: bool) -> list[Schema]:
+    """Return the tools' JSON schemas. Arguments that name an element are left out unless `by_element` is true."""
     described = []
     for name, tool in TOOLS.items():
-        forms = tool.forms_for(by_element)
-        keys = dict.fromkeys(key for form in (*forms, tool.optional) for key in form)
-        required = [key for key in keys if all(key in form for form in forms)]
-        # In words, since few chat templates show a schema's oneOf.
-        ways = " or ".join(f"({', '.join(form)})" for form in forms)
-        either = f" Give {ways}." if all(forms) and len(forms) > 1 else ""
-        parameters = {"type": "object", "properties": {key: _schema_of(key) for key in keys}, "required": required}
-        described.append(function_schema(name, tool.about + either, parameters))
+        forms, description = tool.forms_for(by_element), tool.description
+        if all(forms) and len(forms) > 1:  # this is said in words, since few chat templates show a schema's oneOf
+            description += " Give " + " or ".join(f"({', '.join(form)})" for form in forms) + "."
+        properties = {key: _schema_of(key) for form in (*forms, tool.optional) for key in form}
+        required = [key for key in properties if all(key in form for form in forms)]
+        parameters = {"type": "object", "properties": properties, "required": required}
+        described.append(function_schema(name, description, parameters))
     return described
 
 
 def _schema_of(key: str) -> dict[str, Any]:
     if key in CHOICES:
         return {"type": "string", "enum": list(CHOICES[key])}
-    return {"type": "string" if key in TEXTS else "integer" if key in WHOLE else "number"}
+    return {"type": "string" if key in TEXT_ARGUMENTS else "integer" if key in INTEGER_ARGUMENTS else "number"}
 
 
 def instructions(syntax: str, by_element: bool) -> str:
+    """Return the built-in system prompt, which describes the tools."""
     if syntax == "native":
         return "Use the browser, through its tools. x and y run from 0 to 1000."
     example = Call("click", {"element": 3} if by_element else {"x": 500, "y": 300}).written(syntax)
-    forms = {name: tool.forms_for(by_element) for name, tool in TOOLS.items()}
-    tools = "; ".join(f"{name}({' | '.join(', '.join(form) for form in own if form)})" for name, own in forms.items())
+    signatures = []
+    for name, tool in TOOLS.items():
+        forms = [", ".join(form) for form in tool.forms_for(by_element) if form]
+        signatures.append(f"{name}({' | '.join(forms)})")
     return (
         f"Use the browser. Reply with calls, one a line, such as {example}\n"
-        f"Any reasoning goes first, and ends with </think>.\nTools: {tools}. x and y run from 0 to 1000."
+        "Any reasoning goes first, and ends with </think>.\n"
+        f"Tools: {'; '.join(signatures)}. x and y run from 0 to 1000."
     )
 
 
 def parse(reply: str, syntax: str) -> list[Call]:
-    """Other text is passed over. In the short syntax, any line that starts with a tool's name is a call."""
-    calls = {"json": _from_json, "short": _from_lines, "native": _from_policy}[syntax](reply)
-    if not 0 < len(calls) <= MOST:
-        raise Unparseable(f"a reply needs from 1 to {MOST} calls")
+    """Return the calls in a reply, and ignore its other text."""
+    calls: list[Any]
+    try:
+        if syntax == "native":
+            _, calls = read_calls(reply)
+        elif syntax == "json":
+            calls = [(call.get("name"), call.get("arguments", {})) for call in json_calls(reply)]
+        else:
+            lines = [line.strip().partition(" ") for line in reply.split("\n")]
+            calls = [(name, _short_arguments(TOOLS[name], rest)) for name, _, rest in lines if name in TOOLS]
+    except MalformedCall as error:
+        raise Unparseable(str(error)) from error
+    except ValueError as error:
+        raise Unparseable("a call is not valid JSON") from error
+    if not 0 < len(calls) <= MAX_CALLS_PER_TURN:
+        raise Unparseable(f"a reply needs from 1 to {MAX_CALLS_PER_TURN} calls")
     return [_checked(name, arguments) for name, arguments in calls]
 
 
-def _from_policy(reply: str) -> list[tuple[Any, Any]]:
-    try:
-        return list(read_calls(reply)[1])
-    except MalformedCall as error:
-        raise Unparseable(str(error)) from error
+def _short_arguments(tool: Tool, text: str) -> dict[str, Any] | None:
+    """Name the arguments of a call in the short syntax. Return None if no form of the tool takes that many."""
+    words = [(key, _json_or_word(word)) for key, word in SHORT_ARGUMENT.findall(text)]
+    positional = [value for key, value in words if not key]
+    for form in tool.forms:
+        if len(form) == len(positional):
+            return dict(zip(form, positional, strict=True)) | {key: value for key, value in words if key}
+    return None
 
 
-def _from_json(reply: str) -> list[tuple[Any, Any]]:
-    try:
-        return [(call.get("name"), call.get("arguments", {})) for call in json_calls(reply)]
-    except ValueError as error:
-        raise Unparseable("a call is not valid JSON") from error
-
-
-def _from_lines(reply: str) -> list[tuple[Any, Any]]:
-    calls = []
-    for name, _, rest in (line.strip().partition(" ") for line in reply.split("\n")):
-        if name in TOOLS:
-            words = [(key, _value(word)) for key, word in _WORD.findall(rest)]
-            plain = [value for key, value in words if not key]
-            form = next((form for form in TOOLS[name].forms if len(form) == len(plain)), None)
-            calls.append(
-                (name, None if form is None else dict(zip(form, plain, strict=True)) | {k: v for k, v in words if k})
-            )
-    return calls
-
-
-def _value(word: str) -> Any:
+def _json_or_word(word: str) -> Any:
     try:
         return json.loads(word)
     except (ValueError, RecursionError):
@@ -150,22 +164,20 @@ def _value(word: str) -> Any:
 def _checked(name: Any, arguments: Any) -> Call:
     if not isinstance(name, str) or name not in TOOLS:
         raise Unparseable(f"there is no tool {name!r:.40}")
-    given = arguments.keys() - set(TOOLS[name].optional) if isinstance(arguments, dict) else None
-    if given not in [set(form) for form in TOOLS[name].forms]:
+    if not isinstance(arguments, dict) or TOOLS[name].form_of(arguments) is None:
         forms = " or ".join(f"({','.join(form)})" for form in TOOLS[name].forms)
         raise Unparseable(f"{name} takes {forms}")
     if isinstance(keys := arguments.get("keys"), list) and all(isinstance(key, str) for key in keys):
         arguments = arguments | {"keys": " ".join(keys)}
     for key, value in arguments.items():
         if key in CHOICES:
-            wanted = "" if value in CHOICES[key] else " or ".join(CHOICES[key])
-        elif key in TEXTS:
-            sound = isinstance(value, str) and len(value) <= 2000 and not re.search("[\ud800-\udfff]", value)
-            wanted = "" if sound else "text in quotes, of up to 2000 characters"
+            is_valid, wanted = value in CHOICES[key], " or ".join(CHOICES[key])
+        elif key in TEXT_ARGUMENTS:
+            is_valid = isinstance(value, str) and len(value) <= 2000 and not re.search("[\ud800-\udfff]", value)
+            wanted = "text in quotes, of up to 2000 characters"
         else:
-            most, kinds = LIMITS.get(key, 1000), (int,) if key in WHOLE else (int, float)
-            sound = type(value) in kinds and 0 <= value <= most and math.isfinite(value)
-            wanted = "" if sound else f"a number from 0 to {most}"
-        if wanted:
+            maximum, types = MAXIMA.get(key, 1000), (int,) if key in INTEGER_ARGUMENTS else (int, float)
+            is_valid, wanted = type(value) in types and 0 <= value <= maximum, f"a number from 0 to {maximum}"
+        if not is_valid:
             raise Unparseable(f"{key} of {name} must be {wanted}")
     return Call(name, arguments)

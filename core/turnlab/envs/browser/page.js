@@ -1,11 +1,11 @@
-// What Python asks of a page: its elements, and where to point at one. An environment may add `turnlab.facts`.
+// The functions that Python calls in a page, to list its elements and to point at one. An environment may add `turnlab.facts`.
 (() => {
   const FIELDS = /^(INPUT|TEXTAREA|SELECT)$/, WHOLE = /^(A|BUTTON|OPTION)$/;
   let numbers = new Map(), elements = [], leaving = false;
   window.navigation?.addEventListener("navigate", (event) => (leaving = !event.destination.sameDocument));
   window.navigation?.addEventListener("navigateerror", () => (leaving = false));
 
-  const still = new CSSStyleSheet(); // or a screenshot would depend on when it is taken
+  const still = new CSSStyleSheet(); // stops animations, so that a screenshot does not depend on when it is taken
   still.replaceSync(`
     * { caret-color: transparent !important; transition: none !important; animation: none !important }
     /* A native drop-down opens outside the page, where no click can reach. This one opens within it. */
@@ -65,7 +65,7 @@
     }
   }
 
-  // A point of the element that a click would reach, as near its middle as can be; or nothing.
+  // Returns a point at which a click would reach the element, as near its centre as possible, if there is one.
   function reach(element) {
     for (const box of element.getClientRects())
       for (const down of [0.5, 0.25, 0.75, 0.05, 0.95])
@@ -77,7 +77,7 @@
 
   Object.assign(turnlab, {
     number,
-    listen: listen.bind(document), // for turnlab's own listeners, which do not count
+    listen: listen.bind(document), // adds a listener of turnlab's, which does not count as the page's
     reach,
     forget() { numbers = new Map(); elements = []; },
     stay() { leaving = false; },
@@ -97,7 +97,7 @@
       return { ...seen, url: location.href, focus: numbers.get(focus), value, facts: turnlab.facts?.() };
     },
 
-    // From an element's number, or from coordinates of 0 to 1000: the point in pixels, and what is there.
+    // Takes an element's number, or coordinates from 0 to 1000, and returns the point in pixels and what is there.
     // A list is focused, and not clicked, before it is written to: a click would open it or choose from it.
     aim(place, writing) {
       let point = place.length && [(place[0] * innerWidth) / 1000, (place[1] * innerHeight) / 1000];
@@ -129,7 +129,7 @@
       if (!field?.matches(":read-write")) return ["no field", ""];
       if (/^(date|time|month|week)/.test(field.type)) field.blur(), field.focus(); // back to its first part
       else field.select ? field.select() : getSelection().selectAllChildren(field);
-      return [/^(text|password|textarea)$/.test(field.type) && !hears(KEYS, field) ? "unheard" : "ready", named(field)];
+      return [/^(text|password|textarea)$/.test(field.type) && !hears(KEYS, field) ? "no key listener" : "ready", named(field)];
     },
   });
 })();

@@ -1,4 +1,4 @@
-"""A process's one Chromium, and the windows that its episodes take turns in."""
+"""The one Chromium of a process, and the idle windows that later episodes reuse."""
 
 import asyncio
 import atexit
@@ -6,10 +6,10 @@ import os
 import secrets
 import shutil
 import tempfile
-from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 import psutil
 from playwright.async_api import Browser, Error, Playwright, async_playwright
@@ -18,82 +18,87 @@ from turnlab.envs.browser.window import Site, Window
 from turnlab.errors import InputError
 from turnlab.runtime.event_loop import wait
 
-EPISODES = 300  # in one window, which is then replaced before it has leaked much
-IDLE = 32  # windows kept for their pages, where tasks differ: loading one costs more than an episode
-PATIENCE = 10  # seconds for a window to close; after that, the browser itself is taken to have hung
-GATE = f"gate-{secrets.token_hex(8)}.invalid"  # the one name that resolves, for a proxy; no page can guess it
+EPISODES_PER_WINDOW = 300  # a window leaks memory, so it is replaced after this many
+MAX_IDLE_WINDOWS = 32  # each keeps its page, since loading a page costs more than an episode
+CLOSE_SECONDS = 10  # if closing takes longer, the browser is taken to have hung
+PROXY_HOST = f"proxy-{secrets.token_hex(8)}.invalid"  # the only name that the browser resolves; no page can guess it
 FLAGS = (
-    f"--host-resolver-rules=MAP {GATE} 127.0.0.1, MAP * ~NOTFOUND",  # even for what Playwright cannot intercept
-    "--force-webrtc-ip-handling-policy=disable_non_proxied_udp",  # the headless shell's name for the next
+    f"--host-resolver-rules=MAP {PROXY_HOST} 127.0.0.1, MAP * ~NOTFOUND",  # stops what Playwright cannot intercept
     "--webrtc-ip-handling-policy=disable_non_proxied_udp",
+    "--force-webrtc-ip-handling-policy=disable_non_proxied_udp",  # the same flag, as the headless shell spells it
     "--disable-gpu",
     "--disable-smooth-scrolling",
-    "--disable-partial-raster",  # it leaves traces of earlier frames
+    "--disable-partial-raster",  # partial rasters leave traces of earlier frames in screenshots
 )
 
 
 class Pool:
     def __init__(self) -> None:
-        self._idle, self._launching = list[Window](), asyncio.Lock()
+        self._idle: list[Window] = []
+        self._launching = asyncio.Lock()
         self._program: str | None = None
         self._driver: Playwright | None = None
         self._browser: Browser | None = None
         self._folder = Path(tempfile.gettempdir(), f"turnlab-browser-{os.getpid()}")
 
     async def take(self, program: str | None, site: Site, url: str) -> Window:
-        """One that has this page loaded, if there is one."""
+        """Return a window on the site, if possible an idle one that already has this page loaded."""
         self._idle = [window for window in self._idle if program == self._program and not window.broken.done()]
-        crowded = len(self._idle) >= IDLE
-        for fits in (lambda loaded: loaded == url, lambda loaded: crowded or loaded is None):
-            if window := next((each for each in self._idle if each.site == site and fits(each.loaded)), None):
-                self._idle.remove(window)
-                return window
-        if crowded:  # with another site's
+        is_full = len(self._idle) >= MAX_IDLE_WINDOWS
+        on_site = [window for window in self._idle if window.site == site]
+        with_page = [window for window in on_site if window.loaded == url]
+        if usable := with_page or [window for window in on_site if is_full or window.loaded is None]:
+            self._idle.remove(usable[0])
+            return usable[0]
+        if is_full:  # all idle windows are on other sites
             await self.discard(self._idle.pop(0))
-        return await self.new(program, lambda browser: Window.open(browser, site))
+        return await self.open(program, Window(site))
 
-    async def new(self, program: str | None, opened: Callable[[Browser], Awaitable[Window]]) -> Window:
+    async def open(self, program: str | None, window: Window, **options: Any) -> Window:
+        """Open a new window with these Playwright options, and start the browser first if it is not running."""
         if program != self._program:
             self._program, self._browser, self._idle = program, None, []
-        browser = await self._running()
-        try:
-            return await opened(browser)
-        except Exception:  # it can fail in ways that leave it looking alive, so the next call starts another
-            self._browser = None if self._browser is browser else self._browser
-            raise
-
-    async def give_back(self, window: Window) -> None:
-        window.episodes += 1
-        if window.broken.done() or window.episodes >= EPISODES or len(window.context.pages) != 1:
-            await self.discard(window)
-        else:
-            self._idle.append(window)
-
-    async def discard(self, window: Window) -> None:
-        try:
-            async with asyncio.timeout(PATIENCE):
-                await window.context.close()
-        except Exception:  # its browser hangs, or its driver has died, which no idle window is told of
-            if window.context.browser is self._browser:
-                self._kill()
-
-    async def _running(self) -> Browser:
         async with self._launching:
             if self._browser is None or not self._browser.is_connected() or not self.processes():
                 await self.close()
                 self._browser = await self._launch()
-            return self._browser
+            browser = self._browser
+        try:
+            await window.open(browser, **options)
+        except Exception:  # a browser that has failed may still look alive, so make the next call start another
+            if self._browser is browser:
+                self._browser = None
+            raise
+        return window
+
+    async def give_back(self, window: Window) -> None:
+        """Keep a window for a later episode, or close it if that episode could be affected by this one."""
+        window.episodes += 1
+        is_worn = window.episodes >= EPISODES_PER_WINDOW or len(window.context.pages) != 1
+        if window.is_reusable and not is_worn and not window.broken.done():
+            self._idle.append(window)
+        else:
+            await self.discard(window)
+
+    async def discard(self, window: Window) -> None:
+        try:
+            await asyncio.wait_for(window.context.close(), CLOSE_SECONDS)
+        except Exception:  # the browser hangs, or Playwright's driver has died, which no idle window is told of
+            if window.context.browser is self._browser:
+                self._kill()
 
     async def _launch(self) -> Browser:
-        for left in self._folder.parent.glob("turnlab-browser-*"):  # by processes that were killed
-            if (pid := left.name.rpartition("-")[2]).isdecimal() and not psutil.pid_exists(int(pid)):
-                shutil.rmtree(left, ignore_errors=True)
+        for folder in self._folder.parent.glob("turnlab-browser-*"):  # a process that is killed leaves its folder
+            pid = folder.name.rpartition("-")[2]
+            if pid.isdecimal() and not psutil.pid_exists(int(pid)):
+                shutil.rmtree(folder, ignore_errors=True)
         self._folder.mkdir(mode=0o700, exist_ok=True)
-        usual, os.environ["TMPDIR"] = tempfile.gettempdir(), str(self._folder)  # the driver has no setting for it
+        usual_folder = tempfile.gettempdir()
+        os.environ["TMPDIR"] = str(self._folder)  # the driver has no setting for where it puts its files
         try:
             self._driver = await async_playwright().start()
         finally:
-            os.environ["TMPDIR"] = usual
+            os.environ["TMPDIR"] = usual_folder
         if not self._program and not Path(self._driver.chromium.executable_path).exists():
             raise InputError(
                 "no Chromium was found. Install one, set env.browser, or run `playwright install chromium`."
@@ -101,10 +106,11 @@ class Pool:
         try:
             return await self._driver.chromium.launch(executable_path=self._program, args=FLAGS)
         except Error as error:
-            raise InputError(f"{self._program or 'Chromium'} did not start: {error.message:.500}") from error
+            program = self._program or "Playwright's Chromium"
+            raise InputError(f"{program} did not start; env.browser can name another. {error.message:.500}") from error
 
     def processes(self) -> list[psutil.Process]:
-        """Chromium's, the first of them first."""
+        """Return Chromium's main process, followed by its descendants."""
         for child in psutil.Process().children(recursive=True):
             with suppress(psutil.Error):
                 if f"--user-data-dir={self._folder}/" in " ".join(child.cmdline()):
@@ -122,13 +128,13 @@ class Pool:
         driver, self._driver = self._driver, None
         if driver:
             with suppress(Exception):
-                await asyncio.wait_for(driver.stop(), PATIENCE)
+                await asyncio.wait_for(driver.stop(), CLOSE_SECONDS)
         shutil.rmtree(self._folder, ignore_errors=True)
 
 
 @cache
 def pool() -> Pool:
-    """If its process is killed, Chromium sees its pipe close, and exits."""
+    """Return this process's pool. If the process is killed, Chromium sees its pipe close, and exits."""
     shared = Pool()
     atexit.register(lambda: wait(shared.close()))
     return shared

@@ -1,4 +1,4 @@
-"""Carries out calls with real mouse and keyboard events, and says what each did."""
+"""Runs the policy's tool calls with real mouse and keyboard events, and describes what each call changed."""
 
 import re
 from collections import Counter
@@ -7,201 +7,184 @@ from typing import Any, NamedTuple
 
 from playwright.async_api import Error
 
-from turnlab.envs.browser.window import Look, Window
+from turnlab.envs.browser.calls import Call
+from turnlab.envs.browser.window import Snapshot, Window
 
-MOST_TABS = 8
-STROKES = 100  # keys in a turn, or a long reply could use up env.timeout
+MAX_TABS = 8
+MAX_KEYS_PER_TURN = 100  # without a limit, a long reply could use up env.timeout
 DIRECTIONS = {"up": (0, -1), "down": (0, 1), "left": (-1, 0), "right": (1, 0)}
 KEYS = {"ctrl": "Control", "cmd": "Control", "meta": "Control", "esc": "Escape", "return": "Enter", "del": "Delete"}
-KEYS |= {name.lower(): name for name in ("PageUp", "PageDown")} | {way: f"Arrow{way.title()}" for way in DIRECTIONS}
-KEYS |= {f"arrow{way}": f"Arrow{way.title()}" for way in DIRECTIONS}
+KEYS |= {"pageup": "PageUp", "pagedown": "PageDown"}
+KEYS |= {name: f"Arrow{direction.title()}" for direction in DIRECTIONS for name in (direction, f"arrow{direction}")}
 
 
-class Failed(Exception):
-    """The call could not be done, through the policy's own doing."""
+class CallFailed(Exception):
+    """A call that the page does not allow, such as a click on a missing element. The message is shown to the policy."""
 
 
-class Aim(NamedTuple):
+class Target(NamedTuple):
+    """The pixel that a call points at, and the element there."""
+
     x: float
     y: float
-    hit: str
-    hears_moves: bool
+    name: str
+    listens_for_moves: bool
     is_list: bool
 
 
 class Tools:
-    """A method for each tool, which takes the call's arguments and says what it acted on."""
+    """The tools of one turn. Each method takes a call's arguments, and may return words for what it acted on."""
 
     def __init__(self, window: Window) -> None:
-        self.window, self.points = window, list[tuple[int, int]]()
-        self._strokes = 0
+        self.window = window
+        self.points: list[tuple[int, int]] = []  # where the calls pointed, from 0 to 1000
+        self._keys_pressed = 0
 
-    async def _aim(
+    async def _target(
         self, element: int | None = None, x: float | None = None, y: float | None = None, writing: bool = False
-    ) -> Aim:
-        if not (found := await self.window.ask("aim", [x, y] if element is None else element, writing)):
-            raise Failed(f"there is no element {element}")
-        aim, (width, height) = Aim(*found), self.window.site.size
-        self.points.append((round(1000 * aim.x / width), round(1000 * aim.y / height)))
-        return aim
+    ) -> Target:
+        found = await self.window.ask("aim", [x, y] if element is None else element, writing)
+        if not found:
+            raise CallFailed(f"there is no element {element}")
+        target, (width, height) = Target(*found), self.window.site.size
+        self.points.append((round(1000 * target.x / width), round(1000 * target.y / height)))
+        return target
 
-    async def _press(self, aim: Aim, button: Any = "left", count: int = 1) -> None:
-        """A press brings the pointer with it. A move before that would show only to a listener."""
-        if button != "left" or count > 1:
-            return await self.window.page.mouse.click(aim.x, aim.y, button=button, click_count=count)
-        event = {"x": aim.x, "y": aim.y, "button": button, "clickCount": 1}
+    async def _left_click(self, target: Target) -> None:
+        """Click in one round trip. The pointer is moved there first only if the page listens for moves."""
+        event = {"x": target.x, "y": target.y, "button": "left", "clickCount": 1}
         down, up = {"type": "mousePressed", "buttons": 1, "force": 0.5}, {"type": "mouseReleased"}
-        move = [{"type": "mouseMoved", "x": aim.x, "y": aim.y}] if aim.hears_moves else []
+        move = [{"type": "mouseMoved", "x": target.x, "y": target.y}] if target.listens_for_moves else []
         await self.window.send("Input.dispatchMouseEvent", *move, event | down, event | up)
 
-    async def click(
-        self,
-        element: int | None = None,
-        x: float | None = None,
-        y: float | None = None,
-        button: Any = "left",
-        click_type: str = "single",
-    ) -> str:
-        aim, tabs = await self._aim(element, x, y), len(self.window.context.pages)
-        await self._press(aim, button, 1 + (click_type == "double"))
-        if button == "middle" and aim.hit.startswith("a ") and len(self.window.context.pages) == tabs:
-            with suppress(Error):  # the page is told nothing of the tab that this opens
-                await self.window.context.wait_for_event("page", timeout=2000)
-        return f"on {aim.hit}"
+    async def click(self, button: Any = "left", click_type: str = "single", **place: Any) -> str:
+        target, context = await self._target(**place), self.window.context
+        tabs, count = len(context.pages), 2 if click_type == "double" else 1
+        if button == "left" and count == 1:
+            await self._left_click(target)
+        else:
+            await self.window.page.mouse.click(target.x, target.y, button=button, click_count=count)
+        if button == "middle" and target.name.startswith("a ") and len(context.pages) == tabs:
+            with suppress(Error):  # a middle click on a link opens a tab, of which the page is told nothing
+                await context.wait_for_event("page", timeout=2000)
+        return f"on {target.name}"
 
-    async def hover(self, element: int | None = None, x: float | None = None, y: float | None = None) -> str:
-        x, y, hit, *_ = await self._aim(element, x, y)
-        await self.window.page.mouse.move(x, y)
-        return f"on {hit}"
+    async def hover(self, **place: Any) -> str:
+        target = await self._target(**place)
+        await self.window.page.mouse.move(target.x, target.y)
+        return f"on {target.name}"
 
     async def drag(self, element: int | None = None, to: int | None = None, **points: float) -> str:
-        x2, y2, *_ = await self._aim(to, points.get("x2"), points.get("y2"))
-        x1, y1, hit, *_ = await self._aim(element, points.get("x1"), points.get("y1"))
+        end = await self._target(to, points.get("x2"), points.get("y2"))
+        start = await self._target(element, points.get("x1"), points.get("y1"))
         mouse = self.window.page.mouse
-        await mouse.move(x1, y1)
+        await mouse.move(start.x, start.y)
         await mouse.down()
-        await mouse.move(x2, y2, steps=5)
+        await mouse.move(end.x, end.y, steps=5)
         await mouse.up()
-        return f"of {hit}"
+        return f"of {start.name}"
 
     async def write(self, text: str, **place: Any) -> str:
-        window, keyboard = self.window, self.window.page.keyboard
-        if place and not (aim := await self._aim(**place, writing=True)).is_list:
-            await self._press(aim)
-        state, field = await window.ask("ready", text)
+        keyboard = self.window.page.keyboard
+        if place and not (target := await self._target(**place, writing=True)).is_list:
+            await self._left_click(target)
+        state, field = await self.window.ask("ready", text)
         if state in ("no option", "no field"):
-            raise Failed("the list has no such option" if state == "no option" else "no field has the focus")
-        if state == "unheard" and text.isprintable() and text:
-            await window.send("Input.insertText", {"text": text})
+            raise CallFailed("the list has no such option" if state == "no option" else "no field has the focus")
+        if state == "no key listener" and text and text.isprintable():
+            await self.window.send("Input.insertText", {"text": text})
         elif state != "chosen":
-            typed = text if self._strokes + len(text) <= STROKES else text[-1:]
-            self._strokes += len(typed)
+            typed = text if self._keys_pressed + len(text) <= MAX_KEYS_PER_TURN else text[-1:]
+            self._keys_pressed += len(typed)
             if typed != text:
                 await keyboard.insert_text(text[:-1])
             await (keyboard.type(typed) if text else keyboard.press("Delete"))
         return f"on {field}"
 
-    async def press_keys(self, keys: str) -> str:
-        """One after another; `+` joins those of a chord."""
-        window = self.window
-        self._strokes += len(keys.split())
-        if self._strokes > STROKES:
-            raise Failed(f"a turn has at most {STROKES} keys")
+    async def press_keys(self, keys: str) -> None:
+        window, keyboard = self.window, self.window.page.keyboard
+        self._keys_pressed += len(keys.split())
+        if self._keys_pressed > MAX_KEYS_PER_TURN:
+            raise CallFailed(f"a turn has at most {MAX_KEYS_PER_TURN} keys")
         for chord in keys.split():
-            names = [
-                KEYS.get(key.lower(), key if len(key) == 1 else key.title())
-                for key in re.split(r"(?<=.)\+(?=.)", chord)
-            ]
+            parts = re.split(r"(?<=.)\+(?=.)", chord)
+            names = [KEYS.get(key.lower(), key if len(key) == 1 else key.title()) for key in parts]
             shortcut = names[-1].lower() if names[:-1] == ["Control"] else ""
             if shortcut in ("c", "x"):
                 window.clipboard = await window.ask("selected")
             if shortcut == "v" or names == ["Shift", "Insert"]:
-                await window.page.keyboard.insert_text(window.clipboard)
+                await keyboard.insert_text(window.clipboard)
                 continue
             try:
-                await window.page.keyboard.press("+".join(names))
+                await keyboard.press("+".join(names))
             except Error as error:
                 if "Unknown key" not in error.message:
                     raise
                 for held in {"Control", "Shift", "Alt"}.intersection(names):
-                    await window.page.keyboard.up(held)
-                raise Failed(f"there is no key {chord:.40}") from error
-        await window.ask("frame")  # keys may scroll
-        return ""
+                    await keyboard.up(held)
+                raise CallFailed(f"there is no key {chord:.40}") from error
+        await window.ask("frame")  # keys may scroll, which takes a frame
 
-    async def scroll(
-        self, direction: str, amount: float = 0.5, element: int | None = None, x: float = 500, y: float = 500
-    ) -> str:
-        await self.hover(element, x, y)
+    async def scroll(self, direction: str, amount: float = 0.5, **place: Any) -> str:
+        await self.hover(**place or {"x": 500, "y": 500})
         (across, down), (width, height) = DIRECTIONS[direction], self.window.site.size
         await self.window.page.mouse.wheel(across * amount * width, down * amount * height)
         await self.window.ask("frame")
         return direction
 
-    async def goto_url(self, url: str) -> str:
-        if not self.window.reaches(url):
-            raise Failed("that address cannot be reached")
+    async def goto_url(self, url: str) -> None:
+        if not self.window.can_reach(url):
+            raise CallFailed("that address cannot be reached")
         await self.window.go(url)
-        return ""
 
-    async def go_back(self) -> str:
+    async def go_back(self) -> None:
         if not await self.window.ask("canGoBack"):
-            raise Failed("there is no earlier page")
+            raise CallFailed("there is no earlier page")
         await self.window.go(None)
-        return ""
 
-    async def wait(self, seconds: float) -> str:
+    async def wait(self, seconds: float) -> None:
         await self.window.ask("pass", 1000 * seconds)
-        return ""
 
-    async def new_tab(self) -> str:
-        if len(self.window.context.pages) >= MOST_TABS:
-            raise Failed(f"{MOST_TABS} tabs are open")
-        await self.window.show(await self.window.context.new_page())
-        return ""
+    async def new_tab(self) -> None:
+        if len(self.window.context.pages) >= MAX_TABS:
+            raise CallFailed(f"{MAX_TABS} tabs are open")
+        await self.window.new_tab()
 
-    async def switch_tab(self, index: int) -> str:
+    async def switch_tab(self, index: int) -> None:
         if index >= len(tabs := self.window.context.pages):
-            raise Failed(f"the tabs are 0 to {len(tabs) - 1}")
+            raise CallFailed(f"the tabs are 0 to {len(tabs) - 1}")
         await self.window.show(tabs[index])
-        return ""
 
-    async def close_tab(self) -> str:
+    async def close_tab(self) -> None:
         if len(self.window.context.pages) == 1:
-            raise Failed("it is the only tab")
+            raise CallFailed("it is the only tab")
         await self.window.page.close()
-        return ""
 
-    async def done(self, answer: str = "") -> str:
-        return ""
+    async def done(self, answer: str = "") -> None:
+        """Leave the page as it is. The environment reads the answer from the call."""
 
 
-def changes(name: str, arguments: dict[str, Any], before: Look, after: Look) -> list[str]:
-    """What a call brought about, in words."""
-    if after["tabs"] > before["tabs"] and name != "new_tab":
-        return ["a new tab opened"]
+def describe_changes(call: Call, before: Snapshot, after: Snapshot) -> str:
+    """Describe for the policy what a call changed, or return no text if it only did what was asked."""
+    if after["tabs"] > before["tabs"] and call.name != "new_tab":
+        return "a new tab opened"
     if after["url"].partition("#")[0] != before["url"].partition("#")[0]:
-        return [f"now at {after['url']:.200}"]
-    if name == "scroll":
-        return [] if after["scroll"] != before["scroll"] else ["it is at the edge"]
-    if name == "write":
-        held = after.get("value")  # of a list, all that are chosen
-        return (
-            []
-            if arguments["text"] in (held if isinstance(held, list) else [held])
-            else [f"the field holds {held!r:.200}"]
-        )
-    old, new = (
-        Counter(line.partition("]")[0] if line[0] == "[" else line for line in each["lines"])
-        for each in (before, after)
-    )
-    said = [
-        f"{count} {verb}"
-        for count, verb in (((new - old).total(), "appeared"), ((old - new).total(), "vanished"))
-        if count
-    ]
-    if said or name in ("done", "new_tab", "switch_tab", "close_tab"):
-        return said
+        return f"now at {after['url']:.200}"
+    if call.name == "scroll":
+        return "" if after["scroll"] != before["scroll"] else "it is at the edge"
+    if call.name == "write":
+        value = after.get("value")  # a list's value is all its chosen options
+        is_written = call.arguments["text"] in (value if isinstance(value, list) else [value])
+        return "" if is_written else f"the field holds {value!r:.200}"
+    old, new = _count_elements(before), _count_elements(after)
+    counts = {"appeared": (new - old).total(), "vanished": (old - new).total()}
+    if old != new or call.name in ("done", "new_tab", "switch_tab", "close_tab"):
+        return ", ".join(f"{count} {verb}" for verb, count in counts.items() if count)
     if any(before[part] != after[part] for part in ("lines", "elements", "scroll")):
-        return ["the page changed"]
-    return ["the focus moved" if before.get("focus") != after.get("focus") else "nothing changed"]
+        return "the page changed"
+    return "the focus moved" if before.get("focus") != after.get("focus") else "nothing changed"
+
+
+def _count_elements(snapshot: Snapshot) -> Counter[str]:
+    """Count a page's lines. An element goes by its number, so that a change of its text does not make it a new one."""
+    return Counter(line.partition("]")[0] if line[0] == "[" else line for line in snapshot["lines"])

@@ -1,69 +1,62 @@
-"""One episode's tabs, in a browser context of their own."""
+"""A window: the tabs of one episode, in a browser context that no other running episode shares."""
 
 import asyncio
 import base64
 import json
 import mimetypes
+from contextlib import suppress
 from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 from urllib.parse import unquote, urlsplit
 
-from playwright.async_api import Browser, BrowserContext, CDPSession, Dialog, Error, Page, Route
+from playwright.async_api import Browser, CDPSession, Dialog, Error, Page, Route
 
-from turnlab.envs.browser import frameless
 from turnlab.types import EnvFault
 
-PAGE = Path(__file__).with_name("page.js")
-Look = dict[str, Any]  # what page.js sees
+PAGE_SCRIPT = Path(__file__).with_name("page.js")
+Snapshot = dict[str, Any]  # a page's address, elements and other facts, as `look` in page.js returns them
 
 
 @dataclass(frozen=True)
 class Site:
-    """Folders of pages. They are handed to the browser, so no port is opened, and nothing else can be reached."""
+    """What a window shows. Its files are handed to the browser, so no port is opened and nothing else is reached."""
 
-    origin: str
-    folders: tuple[Path, ...]
     size: tuple[int, int]
-    scripts: tuple[Path, ...] = ()
-    is_frameless: bool = False
+    origin: str = ""
+    folders: tuple[Path, ...] = ()
+    scripts: tuple[Path, ...] = ()  # these run in every page, before the page's own
+    is_frameless: bool = False  # its tab never draws, which saves over half of an episode's time
 
     def file(self, url: str) -> Path | None:
-        try:
+        """Return the file that an address stands for, or None if it is not within the site's folders."""
+        with suppress(ValueError, OSError):  # the text is not an address, or not a path
             parts = urlsplit(url)
-            for folder in self.folders if f"{parts.scheme}://{parts.netloc}" == self.origin else ():
+            if f"{parts.scheme}://{parts.netloc}" != self.origin:
+                return None
+            for folder in self.folders:
                 path = (folder / unquote(parts.path).lstrip("/")).resolve()
                 if path.is_relative_to(folder.resolve()) and path.is_file():
                     return path
-        except (ValueError, OSError):
-            pass  # it is no address, or no path
         return None
 
 
-@cache
-def _source(scripts: tuple[Path, ...]) -> str:
-    return "\n".join(path.read_text(encoding="utf-8") for path in scripts)
-
-
 class Window:
-    clock = PAGE.with_name("clock.js")
+    clock_script = PAGE_SCRIPT.with_name("clock.js")
 
-    def __init__(self, context: BrowserContext, site: Site) -> None:
-        self.context, self.site = context, site
-        self.page: Page  # the tab in front
-        self.episodes, self.clipboard = 0, ""  # the browser has one clipboard, which episodes would share
-        self.loaded: str | None = None  # the address of a page that may be used again as it is
-        self.refused: list[str] = []  # addresses that a page tried to go to
+    def __init__(self, site: Site) -> None:
+        self.site = site
+        self.episodes, self.is_reusable = 0, True
+        self.clipboard = ""  # the browser's clipboard is not used, since all episodes would share it
+        self.loaded: str | None = None  # the address of its page, if that page can be reset without a reload
+        self.refused: list[str] = []  # addresses that a page tried and failed to go to
+        self.broken: asyncio.Future[str] = asyncio.Future()  # it gets the cause when the window breaks down
         self._sessions: dict[Page, CDPSession] = {}
-        self._opened, self._arrived = 0, 0  # tabs that pages opened
-        self.broken: asyncio.Future[str] = asyncio.get_running_loop().create_future()  # with the cause
+        self._popups_requested, self._popups_opened = 0, 0
 
-    @classmethod
-    async def open(cls, browser: Browser, site: Site, **options: Any) -> Self:
-        width, height = site.size
-        context, context_id = await frameless.new_context(
-            browser,
+    async def open(self, browser: Browser, **options: Any) -> None:
+        width, height = self.site.size
+        self.context = context = await browser.new_context(
             viewport={"width": width, "height": height},
             locale="en-US",
             timezone_id="UTC",
@@ -71,95 +64,102 @@ class Window:
             service_workers="block",
             **options,
         )
-        window = cls(context, site)
-        context.set_default_timeout(0)  # the environment has one of its own
-        context.on("dialog", window._on_dialog)
-        context.on("close", lambda _: window._break("the browser went away"))
-        source = _source((cls.clock, PAGE, *site.scripts))
-        await asyncio.gather(context.add_init_script(source), context.route("**/*", window._serve))
-        await window.show(
-            await (frameless.new_tab(browser, context, context_id) if site.is_frameless else context.new_page())
-        )
-        return window
+        context.set_default_timeout(0)  # env.timeout applies instead
+        context.on("dialog", self._on_dialog)
+        context.on("close", lambda _: self._break("the browser closed"))
+        scripts = [path.read_text(encoding="utf-8") for path in (self.clock_script, PAGE_SCRIPT, *self.site.scripts)]
+        await asyncio.gather(context.add_init_script("\n".join(scripts)), context.route("**/*", self._serve))
+        await self.new_tab()
+        if self.site.is_frameless:
+            await self._swap_for_frameless_tab()
 
-    def reaches(self, url: str) -> bool:
-        return bool((path := self.site.file(url)) and path.suffix == ".html")
+    async def _swap_for_frameless_tab(self) -> None:
+        """Open a tab that never draws. That takes Chromium's id of the context, which only an ordinary tab can tell."""
+        ordinary, session = self.page, self._sessions[self.page]
+        context_id = (await session.send("Target.getTargetInfo"))["targetInfo"]["browserContextId"]
+        options = {"url": "about:blank", "browserContextId": context_id, "enableBeginFrameControl": True}
+        async with self.context.expect_page() as opened:
+            await session.send("Target.createTarget", options)
+        await asyncio.gather(self.show(await opened.value), ordinary.close())
 
-    async def go(self, url: str | None) -> None:
-        """None is back."""
-        await (self.page.go_back() if url is None else self.page.goto(url))
-
-    def _break(self, cause: str) -> None:
-        if not self.broken.done():
-            self.broken.set_result(cause)
-
-    def _on_dialog(self, dialog: Dialog) -> None:
-        self._break(f"the page opened a dialog: {dialog.message:.200}")
-
-    async def _serve(self, route: Route) -> None:
-        request = route.request
-        try:
-            if path := self.site.file(request.url):
-                kind = mimetypes.guess_type(path)[0] or "application/octet-stream"
-                await route.fulfill(body=path.read_bytes(), content_type=f"{kind}; charset=utf-8")
-            else:
-                if request.is_navigation_request():
-                    self.refused.append(request.url)
-                await route.fulfill(status=204)  # which leaves a page where it is
-        except Error:
-            pass  # its page has been closed
+    async def new_tab(self) -> None:
+        await self.show(await self.context.new_page())
 
     async def show(self, page: Page) -> None:
+        """Make this tab the one that is observed and acted on."""
         if page not in self._sessions:
             page.on("crash", lambda _: self._break("the page crashed"))
-            page.on("popup", lambda _: setattr(self, "_arrived", self._arrived + 1))
+            page.on("popup", self._on_popup)
             self._sessions[page] = session = await self.context.new_cdp_session(page)
-            session.on(
-                "Page.windowOpen",
-                lambda each: setattr(self, "_opened", self._opened + self.reaches(each["url"])),
-            )
+            session.on("Page.windowOpen", self._on_popup_request)
             await session.send("Page.enable")
         self.page = page
 
-    async def send(self, method: str, *each: dict[str, Any]) -> None:
-        """Input events, in order, without waiting for one before the next."""
-        await asyncio.gather(*(self._sessions[self.page].send(method, options) for options in each))
+    def can_reach(self, url: str) -> bool:
+        path = self.site.file(url)
+        return path is not None and path.suffix == ".html"
 
-    async def park(self) -> None:
-        """Take the pointer off the page. The second event spares the move its wait for a frame."""
-        events = ({"type": kind, "x": -1, "y": -1} for kind in ("mouseMoved", "mouseReleased"))
-        await self.send("Input.dispatchMouseEvent", *events)
+    async def go(self, url: str | None) -> None:
+        """Load an address in the current tab, or go back if the address is None."""
+        await (self.page.go_back() if url is None else self.page.goto(url))
 
-    async def ask(self, function: str, *arguments: Any, page: Page | None = None) -> Any:
-        """Call one of `turnlab` in the page; by CDP, which takes half the time of Playwright's `evaluate`."""
-        expression = (
-            f"(async () => JSON.stringify(await window.turnlab?.{function}(...{json.dumps(arguments)}) ?? null))()"
-        )
-        options = {"expression": expression, "awaitPromise": True}
-        answer = await self._sessions[page or self.page].send("Runtime.evaluate", options)
+    async def send(self, method: str, *events: dict[str, Any]) -> None:
+        """Send DevTools commands to the current tab in order, without waiting for one before sending the next."""
+        await asyncio.gather(*(self._sessions[self.page].send(method, event) for event in events))
+
+    async def ask(self, function: str, *arguments: Any) -> Any:
+        """Call a function of the page's `turnlab` object. DevTools does that twice as fast as Playwright."""
+        call = f"window.turnlab?.{function}(...{json.dumps(arguments)})"
+        options = {"expression": f"(async () => JSON.stringify(await {call} ?? null))()", "awaitPromise": True}
+        answer = await self._sessions[self.page].send("Runtime.evaluate", options)
         if "exceptionDetails" in answer:
-            raise EnvFault(f"a script failed: {answer['result'].get('description', '')!s:.300}")
+            raise EnvFault(f"a script in the page failed: {answer['result'].get('description', '')!s:.300}")
         return json.loads(answer["result"]["value"])
 
-    async def look(self, seconds: float = 0) -> Look:
-        """Once any page or tab that was asked for has loaded, and this much of the page's time has passed."""
+    async def look(self, seconds: float = 0) -> Snapshot:
+        """Wait for any page or tab that is loading, advance the page's clock by `seconds`, and return a snapshot."""
         while True:
             if self.page.is_closed():
-                await self.show(self.context.pages[-1] if self.context.pages else await self.context.new_page())
+                await (self.show(self.context.pages[-1]) if self.context.pages else self.new_tab())
             try:
-                if (seen := await self.ask("look", 1000 * seconds)) and self._opened <= self._arrived:
-                    return dict(seen)
+                snapshot = await self.ask("look", 1000 * seconds)
+                if snapshot and self._popups_requested <= self._popups_opened:
+                    return dict(snapshot, tabs=len(self.context.pages))
                 await self._while_loading()
             except Error:  # a new document replaced the one that was asked
                 if self.broken.done():
                     raise
             await asyncio.sleep(0.005)
 
+    async def screenshot(self) -> bytes:
+        """Return the current tab as a PNG file."""
+        answer = await self._sessions[self.page].send("Page.captureScreenshot", {"optimizeForSpeed": True})
+        return base64.b64decode(answer["data"])
+
     async def _while_loading(self) -> None:
+        """Tell the page that it is staying, if the address that it was leaving for has been refused."""
         if self.refused:
             await self.ask("stay")
 
-    async def screenshot(self) -> bytes:
-        """As PNG."""
-        answer = await self._sessions[self.page].send("Page.captureScreenshot", {"optimizeForSpeed": True})
-        return base64.b64decode(answer["data"])
+    async def _serve(self, route: Route) -> None:
+        request = route.request
+        with suppress(Error):  # the request's page has been closed
+            if path := self.site.file(request.url):
+                kind = mimetypes.guess_type(path)[0] or "application/octet-stream"
+                return await route.fulfill(body=path.read_bytes(), content_type=f"{kind}; charset=utf-8")
+            if request.is_navigation_request():
+                self.refused.append(request.url)
+            await route.fulfill(status=204)  # "No Content" leaves a page where it is
+
+    def _break(self, cause: str) -> None:
+        if not self.broken.done():
+            self.broken.set_result(cause)
+
+    async def _on_dialog(self, dialog: Dialog) -> None:
+        self._break(f"the page opened a dialog: {dialog.message:.200}")
+
+    def _on_popup_request(self, event: dict[str, Any]) -> None:
+        self._popups_requested += self.can_reach(event["url"])
+
+    def _on_popup(self, popup: Page) -> None:
+        self._popups_opened += 1

@@ -1,109 +1,122 @@
-"""MiniWoB++: the small web tasks of Farama's `miniwob` package, with their own pages and rewards."""
+"""MiniWoB++: the small web tasks of Farama's `miniwob` package, with that package's pages and rewards."""
 
 import importlib.util
 import re
+import runpy
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 from turnlab.envs.base import ABILITIES, EnvConfig
-from turnlab.envs.browser import BrowserConfig
+from turnlab.envs.browser import LocalConfig
 from turnlab.errors import InputError, unknown
 from turnlab.runtime.event_loop import wait
 from turnlab.settings import setting
 from turnlab.types import Env, Task
 
-EXPERTS = Path(__file__).with_name("experts.js")
-OWN = {f"recall-cue-{lag}": f"recall-cue.html?lag={lag}" for lag in range(1, 8)}  # in pages/
-CUE_SHARE = 0.12
-CONTINUOUS = 0.9  # the raw reward that wins a task where 1 takes an exact pixel or colour
-INEXACT = (
-    *("bisect-angle", "circle-center", "draw-circle", "draw-line", "find-midpoint", "right-angle"),
-    *("use-colorwheel", "use-colorwheel-2"),
-)
+EXPERTS_SCRIPT = Path(__file__).with_name("experts.js")
+CUE_TASKS = {f"recall-cue-{lag}": f"recall-cue.html?lag={lag}" for lag in range(1, 8)}  # turnlab adds these, in pages/
+CUE_WEIGHT = 0.12  # in pre-training, where any other task has a weight of 1
 
 
 @cache
-def package() -> Path:
-    """Found without importing the package, which would import Selenium."""
-    if not (spec := importlib.util.find_spec("miniwob")) or not spec.origin:
-        raise InputError("env=miniwob needs its pages: pip install miniwob.")
+def package_folder() -> Path:
+    """Find the `miniwob` package without importing it, which would import Selenium and Gymnasium."""
+    spec = importlib.util.find_spec("miniwob")
+    if not spec or not spec.origin:
+        raise InputError("env=miniwob needs the pages of the miniwob package. Run `pip install miniwob`.")
     return Path(spec.origin).parent
-
-
-def pages() -> Path:
-    return package() / "html"
 
 
 @cache
 def all_tasks() -> list[str]:
-    return sorted(path.stem for path in pages().glob("miniwob/*.html"))
+    return sorted(path.stem for path in package_folder().glob("html/miniwob/*.html"))
 
 
 @cache
-def solved() -> list[str]:
-    """The tasks that have an expert."""
-    return [*re.findall(r'^    "([\w-]+)":', EXPERTS.read_text(), re.MULTILINE), *OWN]
+def expert_tasks() -> list[str]:
+    """Return the names of the tasks that have an expert."""
+    return [*re.findall(r'^    "([\w-]+)":', EXPERTS_SCRIPT.read_text(), re.MULTILINE), *CUE_TASKS]
+
+
+@cache
+def _field_extractors() -> Any:
+    return runpy.run_path(str(package_folder() / "fields.py"))["FIELD_EXTRACTORS"]
+
+
+def goal_fields(task: str, goal: str, from_page: dict[str, str] | None = None) -> Sequence[Sequence[str]]:
+    """Return the names and values in a goal, such as a username. Raise ValueError if it is not of the task's form."""
+    if from_page:
+        return sorted(from_page.items())
+    extract = _field_extractors().get(task)
+    return list(extract(goal)) if extract else []
 
 
 @dataclass
-class MiniWoBConfig(BrowserConfig):
+class MiniWoBConfig(LocalConfig):
     packages = ("miniwob",)
 
     name: str = "miniwob"
-    task: str = "click-button"  # or several, joined by +
-    threshold: float | None = setting(None, above=0, max=1)
-    dom: bool = False
-    keystrokes: bool = False
-    remember: bool = setting(False, identity=False)
+    task: str = setting("click-button", "The MiniWoB task, or several joined by +, which task seeds cycle through.")
+    threshold: float | None = setting(
+        None, "The raw reward that wins; null is 1, or 0.9 where 1 takes an exact pixel or colour.", above=0, max=1
+    )
+    dom: bool = setting(False, "Add the page's DOM and the goal's fields to each observation, as DOMNet needs.")
+    keystrokes: bool = setting(False, "Have the expert type one key a turn, as the CNN must.")
 
     def names(self) -> list[str]:
         return self.task.split("+")
 
+    def without_expert(self) -> list[str]:
+        return [name for name in self.names() if name not in expert_tasks()]
+
     def resolve(self) -> None:
         for name in self.names():
-            if name not in (*all_tasks(), *OWN):
-                raise unknown("env.task", name, [*all_tasks(), *OWN])
-            if self.remember and name not in solved():
-                raise InputError(f"env.remember is for tasks with an expert, which are known to repeat; not {name}.")
+            if name not in (*all_tasks(), *CUE_TASKS):
+                raise unknown("env.task", name, [*all_tasks(), *CUE_TASKS])
+        if self.remember and self.without_expert():
+            raise InputError(
+                f"env.remember cannot be used with {self.without_expert()[0]}: only tasks that have an expert are "
+                "known to repeat exactly. Set env.remember=false."
+            )
         self.max_steps = self.max_steps or 15
 
     def pretraining_mix(self) -> list[tuple[EnvConfig, float]]:
-        """A cue page has only four tasks, so it gets a small share; and as many steps as it takes."""
-        shares = [CUE_SHARE if name in OWN else 1 for name in self.names()]
-        steps = [int(name[-1]) + 1 if name in OWN else self.max_steps for name in self.names()]
-        return [
-            (replace(self, task=name, max_steps=limit), share / sum(shares))
-            for name, limit, share in zip(self.names(), steps, shares, strict=True)
-        ]
+        """Give each task an equal share, except a cue task, which has only four variants and a fixed length."""
+        weights = [CUE_WEIGHT if name in CUE_TASKS else 1 for name in self.names()]
+        mix: list[tuple[EnvConfig, float]] = []
+        for name, weight in zip(self.names(), weights, strict=True):
+            max_steps = int(name[-1]) + 1 if name in CUE_TASKS else self.max_steps
+            mix.append((replace(self, task=name, max_steps=max_steps), weight / sum(weights)))
+        return mix
 
     def task_settings(self) -> dict[str, Any]:
         return {"name": self.name, "task": self.task}
 
     def make_task(self, seed: int) -> Task:
-        from turnlab.envs.miniwob.env import goal_of
+        from turnlab.envs.miniwob.env import MiniWoBEnv
 
         name = self.names()[seed % len(self.names())]
         task = Task(f"{name}/{seed}", "", {"name": name, "seed": seed}, {"task": name})
-        return Task(task.id, wait(goal_of(self, task)), task.data, task.tags)
+        env = MiniWoBEnv(MiniWoBConfig(task=self.task, **self.task_means()))
+        return replace(task, goal=wait(env.read_goal(task)))
 
     def open(self) -> Env:
-        from turnlab.envs.browser.memory import Remembering
         from turnlab.envs.miniwob.env import MiniWoBEnv
 
-        return Remembering(MiniWoBEnv(self)) if self.remember else MiniWoBEnv(self)
+        return MiniWoBEnv(self)
 
     def supports(self, ability: str) -> bool:
         if ability in ("expert", "progress"):
-            return set(self.names()) <= set(solved())
+            return not self.without_expert()
         return ability == "native_reward" or (ability == "dom" and self.dom) or super().supports(ability)
 
     def require(self, ability: str) -> None:
-        if ability in ("expert", "progress") and not self.supports(ability):
-            lacking = next(name for name in self.names() if name not in solved())
-            raise InputError(f"{lacking} has no expert and no progress, which rules out {ABILITIES[ability][1]}.")
+        if ability in ("expert", "progress") and self.without_expert():
+            raise InputError(
+                f"env.task={self.without_expert()[0]} has no expert and no progress, which rules out "
+                f"{ABILITIES[ability][1]}. docs/browser.md lists the tasks that have them."
+            )
         super().require(ability)
-
-    def winning_reward(self, name: str) -> float:
-        return self.threshold or (CONTINUOUS if name in INEXACT else 1.0)

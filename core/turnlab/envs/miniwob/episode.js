@@ -19,7 +19,7 @@
       await loadImages();
       turnlab.pass(ms);
       for (const id of ["reward-display", "click-canvas"]) document.getElementById(id).style.display = "none";
-      // No cover follows an episode, whose click would start another; and nothing is drawn or logged for people.
+      // Turn off the start button, which would begin another episode, and all that is drawn or logged for people.
       core.startEpisode = core.updateDisplay = core.canvasClear = console.log = () => {};
       document.body.removeEventListener("click", core.canvasDrawClick);
       core.EPISODE_MAX_TIME = 1e9;
@@ -41,7 +41,7 @@
     return turnlab.look(ms);
   };
 
-  // MiniWoB's own tree of the page, as recordings have it, but with the numbers that calls use.
+  // Returns MiniWoB's tree of the page, as recordings have it, but with the numbers that calls use.
   const numbered = ({ tag, ref, classes, text, value, left, top, width, height, children }) => ({
     tag, text, value, left, top, width, height, classes: typeof classes === "string" ? classes : "",
     ref: ref > 0 ? turnlab.number(core.previousDOMInfo[ref]) : ref, children: children.map(numbered),

@@ -1,6 +1,6 @@
-// Experts that read only the goal and the page, but for remembering a cue.
-// Each lists its task's steps, with whether each is done already, so it
-// can take over from any state. The last step ends the episode. Python finds the tasks by their lines in EXPERTS.
+// The experts. They read only the goal and the page, except that the cue tasks' expert remembers the cue.
+// Each lists its task's steps, with whether each is done already, so it can take over from any state.
+// The last step ends the episode. Python finds the tasks by their lines in EXPERTS.
 (() => {
   const all = (selector, within = document) => [...(within?.querySelectorAll(selector) ?? [])];
   const one = (selector, within) => all(selector, within)[0];
@@ -77,7 +77,7 @@
     "email-inbox": email,
   };
 
-  // Of the middles of the grid's cells that a click would reach the element at, the most central; or nothing.
+  // Returns the centre of the most central cell of the grid at which a click would reach the element, if there is one.
   function cell(element, grid) {
     const middles = Array.from({ length: grid }, (_, index) => Math.round((1000 * (index + 0.5)) / grid));
     const box = element.getBoundingClientRect(), pixels = ([x, y]) => [(x * innerWidth) / 1000, (y * innerHeight) / 1000];
@@ -87,7 +87,7 @@
     return cells.sort((a, b) => far(a) - far(b)).find((each) => element.contains(document.elementFromPoint(...pixels(each))));
   }
 
-  // By coordinates, an element that is out of sight must first be scrolled to.
+  // Returns the call for a step. To click by coordinates, an element that is out of sight must first be scrolled to.
   function call({ element, text }, { byElement, grid, keystrokes }) {
     if (keystrokes && text !== undefined && element === document.activeElement) {
       const key = text.startsWith(element.value) ? text[element.value.length] : "Backspace";

@@ -1,18 +1,18 @@
-"""Any website, with tasks from a file."""
+"""The settings of env=web, which runs tasks from a file on any website."""
 
 import hashlib
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from turnlab.data.files import DataPath
+from turnlab.data.files import DataPath, blaming
 from turnlab.envs.base import ListedConfig
 from turnlab.envs.browser import BrowserConfig
-from turnlab.envs.web import hosts
 from turnlab.envs.web.checks import needs_judge
+from turnlab.envs.web.hosts import Hosts, endpoint_of
 from turnlab.envs.web.sites import PORT, Setup, stop_all
 from turnlab.envs.web.tasks import is_webarena, placeholders, read_tasks
 from turnlab.errors import InputError, unknown
@@ -25,118 +25,131 @@ BLOCKED = r"(?i)verify(ing)? (that )?you are (a )?human|are you a robot|unusual 
 @dataclass
 class WebConfig(BrowserConfig, ListedConfig):
     name: str = "web"
-    data: str | None = None
-    train_data: str | None = None
-    task: str | None = None  # sites, joined by +
-    rules: str | None = setting(None, choices=("webarena", "lite"))  # by default, the file's
-    sites: str = ""  # NAME=ADDRESS, with spaces between
-    hosts: str = ""
-    start: str | None = None
-    reset: str | None = None
-    stop: str | None = None
-    stateful: bool | None = setting(None, identity=False)
-    hook_timeout: float = setting(300.0, above=0, identity=False)
-    rate: float | None = setting(1.0, above=0, identity=False)  # page loads a second, for each host
-    pause: float = setting(0.5, min=0)
-    blocked: str | None = BLOCKED
-    width: int = setting(1280, min=100, max=4000)
-    height: int = setting(720, min=100, max=4000)
+    data: str | None = setting(None, "The file of test tasks, which is required.")
+    train_data: str | None = setting(None, "The file of training and validation tasks; with null, nothing is trained.")
+    task: str | None = setting(None, "Keep the tasks that use only these sites, joined by +; null keeps all.")
+    rules: str | None = setting(
+        None, "Grade as WebArena or as WebArena-Lite does; null goes by env.data.", choices=("webarena", "lite")
+    )
+    sites: str = setting("", "The address of each placeholder in the tasks, as NAME=ADDRESS with spaces between.")
+    hosts: str = setting("", "More hosts that the browser may reach, with spaces between; * is a wildcard.")
+    start: str | None = setting(None, "A shell command that starts the site before a stage; null runs none.")
+    reset: str | None = setting(None, "A shell command that restores the site before each episode; null runs none.")
+    stop: str | None = setting(None, "A shell command that stops the site after a stage; null runs none.")
+    stateful: bool | None = setting(
+        None, "Whether episodes can change the site; null infers it from the tasks and hooks.", identity=False
+    )
+    hook_timeout: float = setting(
+        300.0, "The seconds that env.start, env.reset and env.stop may each take.", above=0, identity=False
+    )
+    rate: float | None = setting(
+        1.0, "The most page loads a second that a process makes of a host; null is no limit.", above=0, identity=False
+    )
+    pause: float = setting(0.5, "The seconds to wait after each call, before the page is observed.", min=0)
+    blocked: str | None = setting(BLOCKED, "A short page that matches this regex is a fault; with null, none is.")
+    width: int = setting(1280, "The window's width, in pixels.", min=100, max=4000)
+    height: int = setting(720, "The window's height, in pixels.", min=100, max=4000)
     pages: int = setting(8, min=1)
     timeout: float = setting(60.0, above=0, identity=False)
 
     def resolve(self) -> None:
         if not self.data:
             raise InputError("env=web needs a file of tasks, as env.data=FILE. docs/web.md has the formats.")
-        self.data, self.train_data = (p and DataPath(Path(p).expanduser().resolve()) for p in self._files())
+        self.data = DataPath(Path(self.data).expanduser().resolve())
+        self.train_data = self.train_data and DataPath(Path(self.train_data).expanduser().resolve())
         self.max_steps = self.max_steps or 30
         try:
             re.compile(self.blocked or "")
         except re.error as error:
             raise InputError(f"env.blocked is not a regular expression: {error}.") from error
-        hosts.Hosts(self.hosts.split(), "env.hosts")
-        known = {site for path in filter(None, self._files()) for task in read_tasks(path) for site in _sites(task)}
-        rules = self.rules or ("webarena" if is_webarena(self.data or "") else "lite")
-        self.rules = None if rules == "lite" else rules  # as runs with those rules have always been stored
-        for site in set(self.task.split("+") if self.task else ()) - known:
-            raise unknown("env.task", site, sorted(known))
-        if not (test := {(task.goal, *task.data["start"]) for task in self._read(self.data)}):
-            raise InputError(f"{self.data} has no task that uses only {self.task}.")
+        with blaming("env.hosts"):
+            Hosts(self.hosts.split())
+        self._check_tasks()
+        rules = self.rules or ("webarena" if is_webarena(self.data) else "lite")
+        self.rules = None if rules == "lite" else rules  # the ids of stages have null for Lite's rules
+
+        tasks = self._tasks()
+        names = {name for task in tasks for name in placeholders(task)}
+        addresses = {name: os.environ[name] for name in names if os.environ.get(name)} | self.addresses()
+        self.sites = " ".join(f"{name}={address}" for name, address in sorted(addresses.items()))
+        self.addresses()  # checks those that came from environment variables
+        if self.stateful is None:
+            changes_site = any(task.data["log_in"] or "program_html" in (task.data["eval"] or {}) for task in tasks)
+            self.stateful = bool(names or changes_site or self.start or self.reset or self.stop)
+
+    def _check_tasks(self) -> None:
+        """Refuse an env.task that selects no task, and a training task that is also a test task."""
+        in_files = [task for path in (self.data, self.train_data) if path for task in read_tasks(path)]
+        known = {site for task in in_files for site in _sites(task)}
+        if self.task and (strangers := set(self.task.split("+")) - known):
+            raise unknown("env.task", min(strangers), sorted(known))
+        test = {(task.goal, *task.data["start"]) for task in self._read(self.data)}
+        if not test:
+            raise InputError(f"{self.data} has no task that uses only {self.task}. Add sites to env.task.")
         for task in self._read(self.train_data):
             if (task.goal, *task.data["start"]) in test:
                 raise InputError(f"env.train_data holds a test task: {task.goal!r}. Take it out.")
-        named = {name for task in self._tasks() for name in placeholders(task)}
-        addresses = {name: os.environ[name] for name in named if os.environ.get(name)} | self.addresses()
-        self.sites = " ".join(f"{name}={address}" for name, address in sorted(addresses.items()))
-        self.addresses()
-        if self.stateful is None:
-            changes = any(task.data["log_in"] or "program_html" in (task.data["eval"] or {}) for task in self._tasks())
-            self.stateful = bool(named or changes or self.start or self.reset or self.stop)
-
-    def _files(self) -> tuple[str | None, str | None]:
-        return self.data, self.train_data
 
     def _read(self, path: str | None) -> list[Task]:
+        """Return the tasks of a file that env.task selects."""
         tasks = read_tasks(path, self.rules == "webarena") if path else ()
-        return [task for task in tasks if not self.task or set(_sites(task) or [""]) <= set(self.task.split("+"))]
+        if not self.task:
+            return list(tasks)
+        return [task for task in tasks if _sites(task) and _sites(task) <= set(self.task.split("+"))]
 
     def _tasks(self) -> list[Task]:
         return self._read(self.data) + self._read(self.train_data)
 
     def addresses(self) -> dict[str, str]:
-        """By placeholder. Each may hold `{port}`."""
-        found = {}
+        """Return the addresses in env.sites, by the name of their placeholder. They may still hold `{port}`."""
+        addresses = {}
         for entry in self.sites.split():
             name, _, address = entry.partition("=")
-            if not re.fullmatch(r"\w+", name) or not hosts.place(address.replace(PORT, "1")):
+            if not re.fullmatch(r"\w+", name) or not endpoint_of(address.replace(PORT, "1")):
                 raise InputError(f"env.sites: '{entry}' is not of the form NAME=http://host:port.")
             if PORT in address and not self.start:
-                raise InputError(f"env.sites: {PORT} is for a site that env.start starts.")
-            found[name.strip("_").upper()] = address.rstrip("/")
-        return found
+                raise InputError(f"env.sites: {PORT} needs env.start, to start the site on that port.")
+            addresses[name.strip("_").upper()] = address.rstrip("/")
+        return addresses
 
-    def folder(self) -> Path:
-        return Path(self.data or "").parent
+    def log_in_file(self, name: str) -> Path | None:
+        """Find a saved log-in, beside env.data or under the current folder."""
+        return next((path for path in (Path(self.data or "").parent / name, Path(name)) if path.is_file()), None)
 
-    def log_in(self, name: str) -> Path | None:
-        """A saved log-in, beside the tasks or under the current folder."""
-        return next((path for path in (self.folder() / name, Path(name)) if path.is_file()), None)
-
-    def site(self) -> Setup:
-        """What has to be started, and kept from other runs."""
-        origins = {*self.addresses().values()} or {url for task in self._tasks() for url in task.data["start"]}
-        hooks = (self.start, self.reset, self.stop)
-        return Setup(tuple(sorted(origins)), bool(self.stateful), *hooks, self.folder(), self.hook_timeout)
+    def site_setup(self) -> Setup:
+        urls = set(self.addresses().values()) or {url for task in self._tasks() for url in task.data["start"]}
+        hooks, folder = (self.start, self.reset, self.stop), Path(self.data or "").parent
+        return Setup(tuple(sorted(urls)), bool(self.stateful), *hooks, folder, self.hook_timeout)
 
     def require_ready(self, judged: bool, reworded: bool, processes: int) -> None:
-        if lacking := list(self._lacking(judged, reworded, processes)):
-            raise InputError("env=web cannot start:" + "".join(f"\n- {each}" for each in lacking))
-
-    def _lacking(self, judged: bool, reworded: bool, processes: int) -> Iterator[str]:
-        tasks, addresses = self._tasks(), self.addresses()
-        if unplaced := sorted({name for task in tasks for name in placeholders(task)} - addresses.keys()):
-            yield (
-                f"No address for {', '.join(unplaced)}. Give each as an environment variable of that name, or as "
-                f"env.sites='{unplaced[0]}=http://host:port ...'; or choose other sites with env.task."
+        tasks, problems = self._tasks(), []
+        if unknown_sites := sorted({name for task in tasks for name in placeholders(task)} - self.addresses().keys()):
+            problems.append(
+                f"No address for {', '.join(unknown_sites)}. Give each as an environment variable of that name, or as "
+                f"env.sites='{unknown_sites[0]}=http://host:port ...'; or choose other sites with env.task."
             )
         log_ins = {task.data["log_in"] for task in tasks} - {None}
-        if not (self.start or self.reset) and (absent := sorted(name for name in log_ins if not self.log_in(name))):
-            yield f"No saved log-in at {', '.join(absent)}, beside the tasks or under the current folder."
+        missing = sorted(name for name in log_ins if not self.log_in_file(name))
+        if missing and not (self.start or self.reset):  # a hook might write them
+            problems.append(f"No saved log-in at {', '.join(missing)}, beside env.data or under the current folder.")
         if not judged and (count := sum(needs_judge(task.data["eval"]) for task in tasks)):
-            yield f"No judge for {count} of the {len(tasks)} tasks. Name one, as judge=MODEL or judge=endpoint."
+            problems.append(f"No judge for {count} of the {len(tasks)} tasks. Set judge=MODEL or judge=endpoint.")
         elif not judged and reworded:
-            yield "No judge for the writer's tasks. Name one, as judge=MODEL or judge=endpoint."
+            problems.append("No judge for the writer's tasks. Set judge=MODEL or judge=endpoint.")
         if self.stateful and not self.reset:
-            yield (
+            problems.append(
                 "No env.reset for a site that may have state, so one episode's changes could win a later one. Give a "
                 "command that restores the site; or set env.stateful=false, if no episode can change it."
             )
         if self.reset and not self.stateful:
-            yield "With env.stateful=false, env.reset would run in the middle of other episodes. Unset one of them."
-        if processes > 1 and self.stateful and not self.site().own:
-            yield (
+            problems.append("With env.stateful=false, env.reset would run in the middle of other episodes. Unset one.")
+        if processes > 1 and self.stateful and not self.site_setup().is_per_process:
+            problems.append(
                 f"train.processes={processes} would share a site that has state. Put {PORT} in its address, and in the "
                 "names of the files that env.reset restores."
             )
+        if problems:
+            raise InputError("\n- ".join(["env=web cannot start:", *problems]))
 
     def listed(self) -> Mapping[str, Sequence[Task]]:
         return {"test": self._read(self.data), **self.divided(self._read(self.train_data))}
@@ -178,5 +191,5 @@ class WebConfig(BrowserConfig, ListedConfig):
         return ability == "reworded" or super().supports(ability)
 
 
-def _sites(task: Task) -> list[str]:
-    return task.tags["site"].split("+") if "site" in task.tags else []
+def _sites(task: Task) -> set[str]:
+    return set(task.tags["site"].split("+")) if "site" in task.tags else set()

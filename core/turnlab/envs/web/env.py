@@ -6,151 +6,108 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from playwright.async_api import Error
-
 from turnlab.data.files import read_text
 from turnlab.envs.browser.env import BrowserEnv
-from turnlab.envs.browser.pool import GATE, pool
-from turnlab.envs.browser.window import Look, Site, Window
+from turnlab.envs.browser.pool import PROXY_HOST, pool
+from turnlab.envs.browser.window import Snapshot, Window
 from turnlab.envs.web import WebConfig, checks, sites
-from turnlab.envs.web.gate import Gate
-from turnlab.envs.web.hosts import Hosts, place
-from turnlab.envs.web.tasks import PLACEHOLDER, filled
-from turnlab.envs.web.window import LiveWindow, Rules
+from turnlab.envs.web.hosts import Hosts, Proxy, endpoint_of
+from turnlab.envs.web.inspector import Inspector
+from turnlab.envs.web.tasks import PLACEHOLDER, with_addresses
+from turnlab.envs.web.window import LiveWindow
 from turnlab.errors import InputError
 from turnlab.types import End, EnvFault, Observation, Step, Task
 
-SHORT = 1000  # characters. A longer page may speak of robots without being a block
-MISWRITTEN = re.compile(r"SyntaxError: .*|TypeError: .* is not a function.*")
+MAX_BOT_CHECK_LENGTH = 1000  # characters; a longer page may speak of robots without being a bot check
 
 
 class WebEnv(BrowserEnv):
     config: WebConfig
     window: LiveWindow
-    shows_end = True
-
-    def __init__(self, config: WebConfig) -> None:
-        super().__init__(config, Site("", (), (config.width, config.height)))
-        self._gate: Gate | None = None
-        self._turns, self._answer = 0, ""
+    _proxy: Proxy | None = None
 
     async def reset(self, task: Task) -> Observation:
-        site = sites.running(self.config.site())
+        site = sites.running(self.config.site_setup())
         site.reset()
-        self.addresses = {name: site.filled(address) for name, address in self.config.addresses().items()}
-        self.data = filled(task.data, self.addresses)
-        self.instructions += "".join(
-            f"\n__{name}__ is {self.addresses[name]}" for name in sorted(set(PLACEHOLDER.findall(task.goal)))
-        )
+        self.addresses = {name: site.with_port(address) for name, address in self.config.addresses().items()}
+        self.data, self._turns = with_addresses(task.data, self.addresses), 0
+        for name in sorted(set(PLACEHOLDER.findall(task.goal))):
+            self.instructions += f"\n__{name}__ is {self.addresses[name]}"
         return await super().reset(task)
 
     async def window_for(self, task: Task) -> Window:
-        """A new one each time: a site can leave too much behind."""
-        config, own, allowed = self.config, Hosts([]), Hosts([*self.config.hosts.split(), *self.data["hosts"]])
-        checked = [target["url"] for target in (self.data["eval"] or {}).get("program_html", [])]
-        for url in (*self.data["start"], *self.addresses.values(), *map(str, checked)):
-            own.add(url)
-            allowed.add(url)
-        self._gate = Gate(allowed)
-        proxy = {"server": f"socks5://{GATE}:{await self._gate.open()}", "bypass": "<-loopback>"}
-        options = {"proxy": proxy, "storage_state": self._log_in()}
-        window = await pool().new(config.program(), lambda browser: LiveWindow.open(browser, self.site, **options))
-        assert isinstance(window, LiveWindow)
-        window.rules = Rules(allowed, own, config.rate, config.pause, self._allow)
-        return window
+        checked = [str(page["url"]) for page in (self.data["eval"] or {}).get("program_html", [])]
+        urls = [*self.data["start"], *self.addresses.values(), *checked]
+        allowed = Hosts([*self.config.hosts.split(), *self.data["hosts"]], urls)
+        self._proxy = Proxy(allowed)
+        proxy = {"server": f"socks5://{PROXY_HOST}:{await self._proxy.open()}", "bypass": "<-loopback>"}
+        window = LiveWindow(self.config, allowed, Hosts(urls=urls), on_wait=self._extend_deadline)
+        return await pool().open(self.config.program(), window, proxy=proxy, storage_state=self._saved_log_in())
 
-    def _log_in(self) -> Any:
+    def _saved_log_in(self) -> Any:
         if not (name := self.data["log_in"]):
             return None
-        if not (path := self.config.log_in(name)):
-            raise InputError(f"there is no saved log-in at {name}, beside the tasks or under the current folder.")
+        if not (path := self.config.log_in_file(name)):
+            raise InputError(f"a task needs the saved log-in {name}. Put it beside env.data, or in the current folder.")
         with suppress(ValueError):
-            if isinstance(state := json.loads(read_text(path)), dict) and state.keys() & {"cookies", "origins"}:
+            state = json.loads(read_text(path))
+            if isinstance(state, dict) and state.keys() & {"cookies", "origins"}:
                 return state
-        raise InputError(f"{path} is not a log-in as Playwright saves it: JSON, with cookies and origins.")
+        raise InputError(f"{path} is not a log-in as Playwright saves it. It must be JSON, with cookies or origins.")
 
-    def _allow(self, seconds: float) -> None:
-        """A wait for the rate limit is not the page's slowness."""
-        with suppress(RuntimeError):  # no call is under way
+    def _extend_deadline(self, seconds: float) -> None:
+        """Keep a wait for env.rate from counting towards env.timeout."""
+        with suppress(RuntimeError):  # no reset or step is under way
             self._deadline.reschedule((self._deadline.when() or 0) + seconds)
 
-    async def begin(self, task: Task) -> Look:
+    async def begin(self, task: Task) -> Snapshot:
         window = self.window
         for number, url in enumerate(self.data["start"]):
             if number:
-                await window.show(await window.context.new_page())
+                await window.new_tab()
             await window.go(url)
-            seen = await window.look()
-            if not place(seen["url"]):
-                beyond = f"leads to {window.refused[0]:.200}, which is unreachable or not in env.hosts"
-                raise EnvFault(f"{url} {beyond if window.refused else 'is not a page'}")
+            snapshot = await window.look()
+            if not endpoint_of(snapshot["url"]) and window.refused:
+                raise EnvFault(f"{url} leads to {window.refused[0]:.200}, which is unreachable or not in env.hosts")
+            if not endpoint_of(snapshot["url"]):
+                raise EnvFault(f"the task starts at {url}, which is not a web page")
             if window.status >= 400:
-                raise EnvFault(f"{url} is blocked or missing: status {window.status}")
+                raise EnvFault(f"{url} is blocked or missing: it answered with status {window.status}")
         window.refused = []
         await window.show(window.context.pages[0])
-        return seen if len(self.data["start"]) == 1 else await window.look()
+        return snapshot if len(self.data["start"]) == 1 else await window.look()
 
     def outcome(self, answer: str | None) -> dict[str, Any]:
         self._answer = answer or ""
         return {} if answer is None else {"end": End.SUBMITTED}
 
-    async def _observation(self, said: list[str], final: bool = False) -> Observation:
-        facts, url, window = self.seen["facts"], self.seen["url"], self.window
-        suspect = self.config.blocked if len(facts["text"]) <= SHORT and window.rules.own.names(place(url)) else None
-        if suspect and (found := re.search(suspect, f"{facts['title']}\n{facts['text']}")):
-            raise EnvFault(f"{url:.200} is blocked: it says {found[0]!r:.100}")
-        said, window.dialogs = said + [f"A dialog was accepted: {text!r:.200}" for text in window.dialogs[:3]], []
-        observation = await super()._observation(said, final)
+    async def _observation(self, feedback: list[str], with_image: bool = True) -> Observation:
+        facts, url, window = self.snapshot["facts"], self.snapshot["url"], self.window
+        may_be_bot_check = len(facts["text"]) <= MAX_BOT_CHECK_LENGTH and window.is_task_site(url)
+        text = f"{facts['title']}\n{facts['text']}"
+        if self.config.blocked and may_be_bot_check and (match := re.search(self.config.blocked, text)):
+            raise EnvFault(f"{url:.200} is blocked: it says {match[0]!r:.100}, which matches env.blocked")
+        dialogs = [f"A dialog was accepted: {message!r:.200}" for message in window.dialogs[:3]]
+        window.dialogs.clear()
+        observation = await super()._observation(feedback + dialogs, with_image)
         more = [side for side in ("above", "below") if facts[side]]
-        head = f"{url:.500} {facts['title']!r:.200}" + (f" (more {' and '.join(more)})" if more else "")
-        return replace(observation, text=f"{head}\n{observation.text}".strip())
+        heading = f"{url:.500} {facts['title']!r:.200}" + (f" (more {' and '.join(more)})" if more else "")
+        return replace(observation, text=f"{heading}\n{observation.text}".strip())
 
     async def _step(self, action: str) -> Step:
-        """As in WebArena, the checks are also made when the steps run out, with no answer."""
-        step, self._turns = await super()._step(action), self._turns + 1
-        submitted = step.end is End.SUBMITTED
-        if not self.data["eval"] or not (submitted or (not step.end and self._turns == self.config.max_steps)):
+        """Take a step, and run the task's checks at `done`. As in WebArena, they also run when the steps run out."""
+        step = await super()._step(action)
+        self._turns += 1
+        is_submitted = step.end is End.SUBMITTED
+        is_out_of_steps = not step.end and self._turns == self.config.max_steps
+        if not self.data["eval"] or not (is_submitted or is_out_of_steps):
             return step
-        score = await checks.score(self.data["eval"], self._answer, _Tabs(self.window, self.addresses))
+        score = await checks.score(self.data["eval"], self._answer, Inspector(self.window, self.addresses))
         if not score.passed:
-            return replace(step, end=End.LOST if submitted else None)
+            return replace(step, end=End.LOST if is_submitted else None)
         return replace(step, end=End.SUBMITTED if score.claims else End.WON, claims=tuple(score.claims))
 
     async def close(self) -> None:
-        self._spoilt = True
         await super().close()
-        if self._gate:
-            self._gate.close()
-
-
-class _Tabs:
-    """The window as the checks use it. They look at other addresses in new tabs, so the agent's stays as it was."""
-
-    def __init__(self, window: LiveWindow, addresses: dict[str, str]) -> None:
-        self.window, self.addresses, self.last, self.url = window, addresses, window.page, window.page.url
-
-    async def visit(self, url: str | None) -> None:
-        window = self.window
-        await window.show(self.last if url is None else await window.context.new_page())
-        if url and window.reaches(url):
-            await window.go(url)
-            await window.look()
-            if window.status >= 500:
-                raise EnvFault(f"{url:.200} failed the checks' visit: status {window.status}")
-
-    async def evaluate(self, script: str) -> str:
-        try:
-            value = await self.window.page.evaluate(script)
-        except Error as error:
-            if found := MISWRITTEN.search(str(error).partition("\n")[0]):
-                raise EnvFault(f"a check cannot run: {script!r:.200}: {found[0]:.200}") from error
-            return ""  # as where the element is not there
-        return "" if value is None else str(value)
-
-    async def fetch(self, url: str, **request: Any) -> Any:
-        if place(self.window.page.url) != place(url):
-            await self.visit(url.removesuffix(url.split("/", 3)[3]))
-        script = "([url, request]) => fetch(url, request).then((answer) => answer.ok ? answer.json() : answer.status)"
-        if isinstance(answer := await self.window.page.evaluate(script, [url, request]), int):
-            raise EnvFault(f"{url.partition('?')[0]} refused the checks: status {answer}")
-        return answer
+        if self._proxy:
+            self._proxy.close()

@@ -1,4 +1,4 @@
-// In place of clock.js: a live site runs on real time. Only what is in the window is listed, with its text in full.
+// This script replaces clock.js, since a live site runs on real time. Only elements in view are listed.
 window.turnlab = {
   frame: () => new Promise((drawn) => requestAnimationFrame(() => requestAnimationFrame(() => drawn()))),
   pass: (ms) => new Promise((passed) => setTimeout(passed, ms)),

@@ -7,87 +7,83 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-from turnlab.data.files import blaming, json_records
-from turnlab.envs.web import checks, hosts
+from turnlab.data.files import blaming, file_digest, json_records
+from turnlab.envs.web import checks
+from turnlab.envs.web.hosts import Hosts, endpoint_of
 from turnlab.errors import InputError
 from turnlab.types import Task
 
-GOALS = ("goal", "intent", "ques", "confirmed_task")
-URLS = ("url", "start_url", "web", "website")
-TAGS = ("level", "difficulty", "category", "intent_template_id")
+GOAL_KEYS = ("goal", "intent", "ques", "confirmed_task")
+URL_KEYS = ("url", "start_url", "web", "website")
+TAG_KEYS = ("level", "difficulty", "category", "intent_template_id")
 PLACEHOLDER = re.compile(r"__([A-Z][A-Z0-9]*(?:_[A-Z0-9]+)*)__")
 
 
 def placeholders(task: Task) -> set[str]:
-    """The sites that it needs the addresses of."""
-    return set(PLACEHOLDER.findall(json.dumps([task.goal, task.data]))) | checks.sites_called(task.data["eval"])
+    """Return the names of the sites whose addresses a task needs, such as GITLAB for __GITLAB__."""
+    names = set(PLACEHOLDER.findall(json.dumps([task.goal, task.data])))
+    return names | {"SHOPPING"} if checks.calls_shopping_site(task.data["eval"]) else names
 
 
-def filled(value: Any, addresses: Mapping[str, str]) -> Any:
+def with_addresses(value: Any, addresses: Mapping[str, str]) -> Any:
+    """Return JSON data with each placeholder replaced by its site's address."""
     if isinstance(value, dict):
-        return {key: filled(each, addresses) for key, each in value.items()}
+        return {key: with_addresses(each, addresses) for key, each in value.items()}
     if isinstance(value, list):
-        return [filled(each, addresses) for each in value]
+        return [with_addresses(each, addresses) for each in value]
     return PLACEHOLDER.sub(lambda found: addresses.get(found[1], found[0]), value) if isinstance(value, str) else value
 
 
 def read_tasks(path: str, webarena: bool = False) -> tuple[Task, ...]:
-    """With `webarena`, their checks follow its rules, and not WebArena-Lite's."""
-    if not Path(path).is_file():
-        raise InputError(f"{path} is not a file of tasks: there is no such file.")
-    status = Path(path).stat()
-    return _read(Path(path), status.st_mtime_ns, status.st_size, webarena)
+    """Return the tasks in a file. With `webarena`, their checks follow WebArena's rules, and not WebArena-Lite's."""
+    return _read(Path(path), file_digest(Path(path)), webarena)
 
 
 def is_webarena(path: str) -> bool:
-    """Its tasks name their templates. WebArena-Lite's also name the tasks of WebArena that they were taken from."""
+    """Say whether a file is WebArena's, whose tasks have templates. WebArena-Lite's have `old_task_id` as well."""
     rows = [row for _, row in json_records(Path(path), "task")]
     return all("intent_template" in row and "old_task_id" not in row for row in rows)
 
 
 @lru_cache(maxsize=8)
-def _read(path: Path, changed: int, size: int, webarena: bool) -> tuple[Task, ...]:
+def _read(path: Path, digest: str | None, webarena: bool) -> tuple[Task, ...]:
+    """Read a file of tasks. `digest` only keeps the cache from answering for a file that has changed."""
     tasks: dict[str, Task] = {}
     for number, (where, row) in enumerate(json_records(path, "task"), 1):
         with blaming(f"{path}, {where}"):
-            if (task := _task(row, number, webarena)).id in tasks:
+            task = _task(row, number, webarena)
+            if task.id in tasks:
                 raise ValueError(f"its id, {task.id}, is that of an earlier task")
         tasks[task.id] = task
     if not tasks:
-        raise InputError(f"{path} holds no tasks.")
+        raise InputError(f"{path} holds no tasks. docs/web.md has the formats of a task file.")
     return tuple(tasks.values())
 
 
 def _text(row: dict[str, Any], keys: tuple[str, ...]) -> str:
     value = next((row[key] for key in keys if row.get(key) is not None), None)
     if not isinstance(value, str) or not value.strip():
-        raise ValueError(f'no "{keys[0]}" that is text (or {", ".join(keys[1:])})')
+        raise ValueError(f'it has no "{keys[0]}". Give a text under that name, or under {" or ".join(keys[1:])}')
     return value.strip()
-
-
-def _list(row: dict[str, Any], key: str) -> list[str]:
-    values = [row[key]] if isinstance(row.get(key), str) else row.get(key) or []
-    if not isinstance(values, list) or not all(isinstance(value, str) for value in values):
-        raise ValueError(f'"{key}" is not a list of texts')
-    return values
 
 
 def _task(row: Any, number: int, webarena: bool) -> Task:
     if not isinstance(row, dict):
-        raise ValueError("a task is a JSON object")
-    goal, start = _text(row, GOALS), [url.strip() for url in _text(row, URLS).split("|AND|")]
+        raise ValueError("a task must be a JSON object")
+    goal, start = _text(row, GOAL_KEYS), [url.strip() for url in _text(row, URL_KEYS).split("|AND|")]
     start = [f"https://{url}" if re.fullmatch(r"[a-z\d-]+(\.[a-z\d-]+)+(/.*)?", url) else url for url in start]
     for url in start:
-        if not PLACEHOLDER.match(url) and not hosts.place(url):
+        if not PLACEHOLDER.match(url) and not endpoint_of(url):
             raise ValueError(f"{url!r} is not an http or https address")
     if not isinstance(log_in := row.get("storage_state") or None, str | None):
-        raise ValueError('"storage_state" is not the name of a file')
+        raise ValueError('"storage_state" must be the name of a file')
     if not isinstance(tags := row.get("tags") or {}, dict):
-        raise ValueError('"tags" is not an object')
-    tags = {key: row[key] for key in TAGS if row.get(key) is not None} | tags
-    if site := "+".join(_list(row, "sites") or _list(row, "web_name")):
+        raise ValueError('"tags" must be a JSON object')
+    tags = {key: row[key] for key in TAG_KEYS if row.get(key) is not None} | tags
+    if site := "+".join(checks.text_list(row, "sites") or checks.text_list(row, "web_name")):
         tags["site"] = site
-    hosts.Hosts(more := _list(row, "hosts"), None)
-    data = {"start": start, "hosts": more, "log_in": log_in, "eval": checks.checked(row.get("eval"), webarena)}
+    hosts = checks.text_list(row, "hosts")
+    Hosts(hosts)  # refuses a pattern that is not valid
+    data = {"start": start, "hosts": hosts, "log_in": log_in, "eval": checks.parse(row.get("eval"), webarena)}
     name = next((row[key] for key in ("task_id", "id") if row.get(key) is not None), number)
     return Task(str(name), goal, data, {key: str(value) for key, value in tags.items()})

@@ -21,7 +21,7 @@ from turnlab.types import Sample
 
 @dataclass(frozen=True)
 class DiscountedReturn(Advantage):
-    """Only G. The values come from the same pass as the loss, so the learner subtracts them there."""
+    """The return G alone. V(s) comes from the same forward pass as the loss, so the learner subtracts it there."""
 
     gamma: float
 
@@ -36,7 +36,7 @@ class DiscountedReturn(Advantage):
 
 @dataclass(frozen=True)
 class ActorCriticLoss(Loss):
-    """The advantages carry the value head's gradient. An action is one token."""
+    """A2C's loss for actions of one token each. The value head gets its gradient through the advantages."""
 
     value_weight: float
     entropy_weight: float
@@ -55,10 +55,10 @@ class A2C(AlgoConfig):
     clip_low: float | None = None
     clip_high: float | None = None
     max_grad_norm: float = setting(40.0, above=0)
-    gamma: float = setting(0.99, min=0, max=1)
-    value_weight: float = setting(0.5, min=0)
+    gamma: float = setting(0.99, "The discount factor, which is applied once for each turn.", min=0, max=1)
+    value_weight: float = setting(0.5, "The weight of the value head's squared error in the loss.", min=0)
     entropy_weight: float = setting(0.01, min=0)
-    demo_share: float = setting(0.0, min=0, max=0.99)  # of a batch's turns
+    demo_share: float = setting(0.0, "The share of a batch's turns that clone demonstrations.", min=0, max=0.99)
 
     recipe = "a2c"
 

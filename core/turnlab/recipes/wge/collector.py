@@ -1,4 +1,4 @@
-"""WGE's collector: before the network plays, a policy over workflows explores, and its successes are kept."""
+"""WGE's collector. Before the network's rollouts, the workflow policy explores, and its wins are kept for replay."""
 
 from dataclasses import dataclass, replace
 
@@ -11,13 +11,13 @@ from turnlab.types import End, Episode, rng_for
 
 @dataclass(kw_only=True)
 class GuidedCollector(Collector):
-    learner: GuidedLearner  # which holds the workflows and the buffer, so that they are in its checkpoint
+    learner: GuidedLearner  # it holds the workflows and the replay buffer, so that they are in its checkpoint
 
     def sample_batch(self, update: int) -> Batch:
         explored = self._explore(update)
-        sound = [episode for episode in explored if episode.end is not End.ENV_FAULT]
+        without_fault = [episode for episode in explored if episode.end is not End.ENV_FAULT]
         steps = sum(len(episode.turns) for episode in explored)
-        if update == 1 and sound and not steps:
+        if update == 1 and without_fault and not steps:
             raise InputError(
                 f"no workflow could start in any of {len(explored)} episodes: the demonstrations' goals have other "
                 "fields than the tasks'. Give more demonstrations, and of this env.task."
@@ -27,10 +27,10 @@ class GuidedCollector(Collector):
         batch.metrics |= {
             "workflow_episodes": len(explored),
             "workflow_steps": steps,
-            "workflow_faults": len(explored) - len(sound),
+            "workflow_faults": len(explored) - len(without_fault),
         }
-        if sound:
-            batch.metrics["workflow_success"] = success_rate(sound)
+        if without_fault:
+            batch.metrics["workflow_success"] = success_rate(without_fault)
         return batch
 
     def _explore(self, update: int) -> list[Episode]:

@@ -1,4 +1,4 @@
-"""An update of A2C, with any share of demonstrations; and of WGE, which also clones the successes in its buffer."""
+"""The learners of A2C, which may mix in demonstrations, and of WGE, which also clones the wins in a replay buffer."""
 
 import random
 from collections.abc import Sequence
@@ -10,16 +10,16 @@ from torch import Tensor
 
 from turnlab.algorithms.losses import Tokens, joined
 from turnlab.recipes.wge.a2c import A2C
-from turnlab.recipes.wge.cloning import demonstrated
+from turnlab.recipes.wge.cloning import demonstrated_actions
 from turnlab.recipes.wge.networks.policy import NetworkPolicy
 from turnlab.recipes.wge.wge import WGE
-from turnlab.recipes.wge.workflows.policy import WorkflowPolicy
+from turnlab.recipes.wge.workflows import WorkflowPolicy
 from turnlab.training.learner import Learner, Metrics, actions_in, updating
 from turnlab.types import Action, Chat, Episode, Group, Sample
 
 
 class Cloned(Sample):
-    """Its loss is its negative log-likelihood."""
+    """A sample for behaviour cloning, whose loss is its negative log-likelihood."""
 
 
 class A2CLearner(Learner):
@@ -27,20 +27,20 @@ class A2CLearner(Learner):
     policy: NetworkPolicy
 
     def __init__(self, policy: NetworkPolicy, config: A2C, batch_tokens: int, chats: Sequence[Chat]) -> None:
-        super().__init__(policy, config, batch_tokens, ratio_cap=1.0)  # a network samples exactly, so nothing is capped
-        self.demonstrated = demonstrated(policy, chats) if config.demo_share else []
+        super().__init__(policy, config, batch_tokens, ratio_cap=1.0)  # sampling is exact, so the cap is never used
+        self.demonstrated = demonstrated_actions(policy, chats) if config.demo_share else []
 
     def prepare(self, groups: Sequence[Group], rng: random.Random) -> list[list[Sample]]:
         grouped = [[self.sample_of(episode) for episode in group] for group in groups]
-        own_turns = sum(len(episode.turns) for group in groups for episode in group)
+        sampled_turns = sum(len(episode.turns) for group in groups for episode in group)
         share = self.config.demo_share
-        for _ in range(round(own_turns * share / (1 - share))):
+        for _ in range(round(sampled_turns * share / (1 - share))):
             grouped.append([self.cloned([rng.choice(self.demonstrated)])])
         return grouped
 
     def cloned(self, actions: list[Action]) -> Sample:
-        plain = self.sample_of(Episode._of_actions(actions, [0.0] * len(actions)))
-        sample = Cloned(plain.episode, plain.num_tokens, plain.sampler_logprobs, plain.old_logprobs)
+        usual = self.sample_of(Episode._of_actions(actions, [0.0] * len(actions)))
+        sample = Cloned(usual.episode, usual.num_tokens, usual.sampler_logprobs, usual.old_logprobs)
         sample.advantages = torch.zeros_like(sample.old_logprobs)
         return sample
 
@@ -71,9 +71,9 @@ class GuidedLearner(A2CLearner):
 
     def __init__(self, policy: NetworkPolicy, config: WGE, batch_tokens: int, chats: Sequence[Chat]) -> None:
         super().__init__(policy, config, batch_tokens, chats)
-        demonstrated(policy, chats)  # which refuses those that are not of DOMNet
+        demonstrated_actions(policy, chats)  # refuses demonstrations that DOMNet cannot read
         self.workflows = WorkflowPolicy(chats, config.specific_logit)
-        self.buffer: dict[str, list[list[Action]]] = {}  # successes, by the names of their goal's fields
+        self.buffer: dict[str, list[list[Action]]] = {}  # wins, by the names of their goal's fields
 
     def keep_successes(self, episodes: Sequence[Episode]) -> None:
         for episode in episodes:
@@ -88,7 +88,7 @@ class GuidedLearner(A2CLearner):
     @updating
     def optimise(self, grouped: list[list[Sample]], advantages: list[Tensor], lr: float, rng: random.Random) -> Metrics:
         metrics = super().optimise(grouped, advantages, lr, rng)
-        # A set of fields is drawn first, so that a kind of goal with few successes is not drowned by the rest.
+        # A set of fields is drawn first, so that a kind of goal with few successes is replayed as often as the rest.
         kinds, losses = list(self.buffer.values()), []
         for _ in range(self.config.replay_steps if kinds else 0):
             drawn = [self.cloned(rng.choice(rng.choice(kinds))) for _ in range(self.config.replay_episodes)]
@@ -102,8 +102,8 @@ class GuidedLearner(A2CLearner):
 
     def state_dict(self) -> dict[str, Any]:
         buffer = {
-            names: [[(torch.tensor(action.context), action.tokens) for action in actions] for actions in own]
-            for names, own in self.buffer.items()
+            names: [[(torch.tensor(action.context), action.tokens) for action in actions] for actions in episodes]
+            for names, episodes in self.buffer.items()
         }
         return super().state_dict() | {"workflows": self.workflows.state_dict(), "buffer": buffer}
 
@@ -111,6 +111,6 @@ class GuidedLearner(A2CLearner):
         super().load_state_dict(state)
         self.workflows.load_state_dict(state["workflows"])
         self.buffer = {
-            names: [[Action("", context.numpy(), tokens, [0.0]) for context, tokens in turns] for turns in own]
-            for names, own in state["buffer"].items()
+            names: [[Action("", context.numpy(), tokens, [0.0]) for context, tokens in turns] for turns in episodes]
+            for names, episodes in state["buffer"].items()
         }

@@ -1,18 +1,18 @@
-"""Small networks that choose each action from a fixed set, so an action is one token. This file imports no torch."""
+"""The names of the small networks. This file does not import torch."""
 
 import json
 from contextlib import suppress
 from pathlib import Path
 
 NETWORKS = ("cnn", "domnet")
-KEY = "turnlab_network"  # in a saved one's config.json
+CONFIG_KEY = "turnlab_network"  # in a saved network's config.json, this key holds its name
 
 
 def network_in(name: str | Path) -> str | None:
-    """The network that a policy's name or folder stands for."""
+    """Return the network that a policy's name or folder stands for, or None if it is not one of them."""
     if name in NETWORKS:
         return str(name)
     with suppress(OSError, ValueError, AttributeError):
-        if (kind := json.loads((Path(name).expanduser() / "config.json").read_bytes()).get(KEY)) in NETWORKS:
+        if (kind := json.loads((Path(name).expanduser() / "config.json").read_bytes()).get(CONFIG_KEY)) in NETWORKS:
             return str(kind)
     return None

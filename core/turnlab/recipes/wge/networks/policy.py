@@ -1,4 +1,4 @@
-"""A network as a policy that can be trained."""
+"""The CNN or DOMNet as a trainable policy."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import copy
 import json
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 
 import torch
@@ -14,62 +15,65 @@ from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 
 from turnlab.errors import InputError
-from turnlab.recipes.wge.networks import KEY, network_in
-from turnlab.recipes.wge.networks.base import Network
-from turnlab.recipes.wge.networks.cnn import CNN
-from turnlab.recipes.wge.networks.domnet import DOMNet
+from turnlab.recipes.wge.models import CNN, DOMNet
+from turnlab.recipes.wge.networks import CONFIG_KEY, network_in
 from turnlab.types import Action, Chat, End, Rollout, replies
 
-KINDS: dict[str, tuple[type[Network], str]] = {"cnn": (CNN, "images"), "domnet": (DOMNet, "dom")}  # and what it reads
-WEIGHTS = "model.safetensors"
+WEIGHTS_FILE = "model.safetensors"
 
 
 class NetworkPolicy:
     exact, samples_apart, fast = True, False, False
 
     def __init__(self, source: str | Path, seed: int, device: str | None = None) -> None:
-        """From a folder; or by a network's name, new from the seed."""
+        """Load a network from a folder, or initialise the one of this name from the seed."""
         self.kind, self.version = str(network_in(source)), 0
         torch.manual_seed(seed)
-        self.model = KINDS[self.kind][0]()
+        self.model: CNN | DOMNet = CNN() if self.kind == "cnn" else DOMNet()
         if isinstance(source, Path):
             try:
-                self.model.load_state_dict(load_file(source / WEIGHTS))
+                self.model.load_state_dict(load_file(source / WEIGHTS_FILE))
             except (RuntimeError, SafetensorError) as error:
                 cause = " ".join(str(error).split())[:300]
-                raise InputError(f"{source / WEIGHTS} does not hold the weights of {self.kind}: {cause}") from error
+                raise InputError(
+                    f"{source / WEIGHTS_FILE} does not hold the weights of {self.kind}: {cause}"
+                ) from error
         self.model.to(device or torch.accelerator.current_accelerator(check_available=True) or "cpu")
 
     @torch.no_grad()
     def act(self, rollouts: Sequence[Rollout], temperature: float) -> list[Action]:
-        seen = [rollout.observation._message for rollout in rollouts]
-        inputs, actions = list(map(self.model.inputs, seen)), []
+        observations = [rollout.observation._message for rollout in rollouts]
+        inputs, actions = list(map(self.model.inputs, observations)), []
         rows = (self.model(inputs)[0] / (temperature or 1)).log_softmax(-1).cpu()
-        for rollout, message, action, row in zip(rollouts, seen, inputs, rows, strict=True):
-            if not (sound := not row.isnan().any()) or not temperature:
+        for rollout, observation, action, row in zip(rollouts, observations, inputs, rows, strict=True):
+            has_diverged = bool(row.isnan().any())
+            if has_diverged or not temperature:
                 token = int(row.argmax())
             else:
                 (token,) = rollout.rng.choices(range(len(row)), row.exp().tolist())
-            text, end = (self.model.written(token, message), None) if sound else ("", End.UNPARSEABLE)
-            chosen = {"tokens": [token], "logprobs": [row[token].item()], "version": self.version}
-            actions.append(replace(action, text=text, end=end, **chosen))  # type: ignore[arg-type]
+            action = replace(action, tokens=[token], logprobs=[row[token].item()], version=self.version)
+            text, end = ("", End.UNPARSEABLE) if has_diverged else (self.model.decode(token, observation), None)
+            actions.append(replace(action, text=text, end=end))
         return actions
 
     def release(self) -> None:
         pass
 
-    def demonstrated(self, chat: Chat) -> list[Action]:
-        """Its turns, but for any that this network has no action for."""
-        if not all(seen.get(KINDS[self.kind][1]) for seen, _ in replies(chat)):
-            raise InputError(f'{self.kind} reads "{KINDS[self.kind][1]}", and a demonstration has a turn without.')
-        return [
-            replace(self.model.inputs(seen), text=reply, tokens=[token], logprobs=[0.0])
-            for seen, reply in replies(chat)
-            if (token := self.model.token(reply, seen)) is not None
-        ]
+    def demonstrated(self, *chats: Chat) -> list[Action]:
+        """Return the turns of these episodes as this network's actions, leaving out any that it has no action for."""
+        actions = []
+        for observation, reply in chain.from_iterable(map(replies, chats)):
+            if not observation.get(self.model.reads):
+                raise InputError(
+                    f'policy={self.kind} reads "{self.model.reads}", which a turn of the demonstrations lacks. Make '
+                    "them with the env keys that docs/networks.md gives for that network."
+                )
+            if (token := self.model.encode(reply, observation)) is not None:
+                actions.append(replace(self.model.inputs(observation), text=reply, tokens=[token], logprobs=[0.0]))
+        return actions
 
     def outputs(self, actions: Sequence[Action], temperature: float) -> tuple[Tensor, Tensor, Tensor]:
-        """Log-probability and entropy, each [turns], and the features for `model.value`."""
+        """Return the actions' log-probabilities and entropies, each [turns], and the features for `model.value`."""
         logits, features = self.model(actions)
         logprobs = (logits / temperature).log_softmax(-1)
         tokens = torch.tensor([action.tokens for action in actions], device=logits.device)
@@ -100,19 +104,20 @@ class NetworkPolicy:
 
     def save(self, folder: Path, trained: dict[str, Tensor] | None = None) -> None:
         folder.mkdir(parents=True, exist_ok=True)
-        save_file(trained or self.model.state_dict(), folder / WEIGHTS)
-        (folder / "config.json").write_text(json.dumps({KEY: self.kind}))
+        save_file(trained or self.model.state_dict(), folder / WEIGHTS_FILE)
+        (folder / "config.json").write_text(json.dumps({CONFIG_KEY: self.kind}))
 
     def sample_from(self, folder: Path) -> None:
-        self.model.load_state_dict(load_file(folder / WEIGHTS))
+        self.model.load_state_dict(load_file(folder / WEIGHTS_FILE))
 
 
 class _Critic(nn.Module):
-    """A head that starts at zero: on a copy of the network, or on the policy's own, into which it sends no gradient."""
+    """A value head on a copy of the network, or on the policy's network, into which it then sends no gradient."""
 
-    def __init__(self, model: Network, own_model: bool) -> None:
+    def __init__(self, model: CNN | DOMNet, own_model: bool) -> None:
         super().__init__()
-        self.own, self._policy = copy.deepcopy(model) if own_model else None, [model]
+        self.own = copy.deepcopy(model) if own_model else None
+        self._policy = [model]  # in a list, so that its weights are not counted among the critic's
         self.head = nn.Linear(model.width, 1, device=next(model.parameters()).device)
         for weights in self.head.parameters():
             nn.init.zeros_(weights)
@@ -120,5 +125,5 @@ class _Critic(nn.Module):
     def forward(self, actions: Sequence[Action]) -> Tensor:
         with torch.set_grad_enabled(torch.is_grad_enabled() and self.own is not None):
             features = (self.own or self._policy[0])(actions)[1]
-        values: Tensor = self.head(8 * nn.functional.normalize(features))  # so that one rate suits any width
+        values: Tensor = self.head(8 * nn.functional.normalize(features))  # so that one learning rate suits any width
         return values[:, 0]
