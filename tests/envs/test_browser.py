@@ -9,7 +9,7 @@ import psutil
 import pytest
 from PIL import Image
 
-from support import Script
+from support import Script, slow
 from turnlab.envs.browser import BrowserConfig
 from turnlab.envs.browser.env import BrowserEnv
 from turnlab.envs.browser.pool import pool
@@ -148,12 +148,18 @@ def test_episodes_share_no_clipboard_and_no_files(site):
     assert "cannot be reached" in local.turns[0].step.observation.feedback
 
 
-def test_a_dialog_or_a_hang_costs_one_episode(site):
-    played(site, *[[]] * 5)  # so that the time limit is not spent on opening windows
-    scripts = [f"click {ASK}"], [f"click {HANG}"], [f"hover {STALL}"], *[["scroll down", f"click {PRESS}"]] * 2
-    asked, hung, *others = played(site, *scripts, timeout=8, observe="both")
-    assert [episode.end for episode in (asked, hung, *others)] == [End.ENV_FAULT] * 3 + [End.SUBMITTED] * 2
-    assert ("dialog: Sure?" in asked.fault, "env.timeout=8" in hung.fault) == (True, True)
+def test_a_dialog_is_a_fault(site):
+    (asked,) = played(site, [f"click {ASK}"])
+    assert (asked.end, "dialog: Sure?" in asked.fault) == (End.ENV_FAULT, True)
+
+
+@pytest.mark.slow
+def test_a_hang_costs_one_episode(site):
+    played(site, *[[]] * 4)  # so that the time limit is not spent on opening windows
+    scripts = [f"click {HANG}"], [f"hover {STALL}"], *[["scroll down", f"click {PRESS}"]] * 2
+    episodes = played(site, *scripts, timeout=8, observe="both")
+    assert [episode.end for episode in episodes] == [End.ENV_FAULT] * 2 + [End.SUBMITTED] * 2
+    assert "env.timeout=8" in episodes[0].fault
 
 
 def command_of(process):
@@ -162,7 +168,7 @@ def command_of(process):
     return ""
 
 
-@pytest.mark.parametrize("victim", ["browser", "renderers", "driver"])
+@pytest.mark.parametrize("victim", ["renderers", slow("browser"), slow("driver")])
 def test_the_episodes_in_flight_at_a_kill_are_played_again(site, victim):
     begun = []
 

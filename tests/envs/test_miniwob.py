@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from support import Script, configured, rollouts
+from support import Script, configured, exhaustive, rollouts, slow
 from turnlab.envs.browser.pool import pool
 from turnlab.envs.browser.window import Site
 from turnlab.envs.miniwob import CUE_TASKS, expert_tasks
@@ -14,27 +14,28 @@ from turnlab.runtime.event_loop import wait
 from turnlab.types import End
 
 SOLVED = [name for name in expert_tasks() if name not in CUE_TASKS or name == "recall-cue-2"]
-VARIED = ("click-dialog", "click-tab-2", "login-user", "social-media", "email-inbox")
-SAMPLED = [name if name in VARIED else pytest.param(name, marks=pytest.mark.exhaustive) for name in SOLVED]
+VARIED = ("click-dialog", "click-tab-2", "social-media", "email-inbox")
+SAMPLED = [name if name == "login-user" else slow(name) if name in VARIED else exhaustive(name) for name in SOLVED]
 
 
 def miniwob(task, **settings):
     return configured(env="miniwob", env__task=task, env__syntax="short", env__pages=2, **settings)
 
 
-def test_experts_win_by_element_and_by_coordinates():
+@pytest.mark.parametrize("name", [name if name == "login-user" else slow(name) for name in SOLVED])
+def test_experts_win_by_element_and_by_coordinates(name):
     assert len(SOLVED) >= 15
-    for name in SOLVED:
-        config = miniwob(name)
-        tasks = [config.env.make_task(seed) for seed in range(1, 9 if name in ("email-inbox", "social-media") else 3)]
-        tasks += [config.env.make_task(40_456)] if name == "email-inbox" else []  # by La Verne
-        for config.env.observe in ("elements", "screenshot"):
-            for episode in rollouts(ScriptedPolicy(0), config, tasks):
-                progress = [turn.step.progress for turn in episode.turns]
-                assert episode.success and progress == sorted(progress), episode
-                for turn in episode.turns if config.env.observe == "elements" else []:
-                    assert f"[{turn.action.text.split()[1]}] " in turn.observation.text, name
-                assert name != "login-user" or progress == [1 / 3, 2 / 3, 1]
+    config = miniwob(name)
+    config.env.pages = 1  # opening a window costs more than these episodes
+    tasks = [config.env.make_task(seed) for seed in range(1, 9 if name in ("email-inbox", "social-media") else 3)]
+    tasks += [config.env.make_task(40_456)] if name == "email-inbox" else []  # by La Verne
+    for config.env.observe in ("elements", "screenshot"):
+        for episode in rollouts(ScriptedPolicy(0), config, tasks):
+            progress = [turn.step.progress for turn in episode.turns]
+            assert episode.success and progress == sorted(progress), episode
+            for turn in episode.turns if config.env.observe == "elements" else []:
+                assert f"[{turn.action.text.split()[1]}] " in turn.observation.text
+            assert name != "login-user" or progress == [1 / 3, 2 / 3, 1]
 
 
 @pytest.mark.parametrize("name", SAMPLED)
@@ -96,7 +97,7 @@ def test_keys_find_nothing_of_the_last_episode():
     ("name", "seed", "turns"),
     [
         ("enter-date", 1, ['write 1 "10/11/2011"\nclick 2']),
-        ("choose-list", 1, ['write 1 "Bobine"\nclick 2']),
+        slow("choose-list", 1, ['write 1 "Bobine"\nclick 2']),
     ],
 )
 def test_tasks_without_an_expert_can_be_won(name, seed, turns):
@@ -132,6 +133,7 @@ def test_partial_reward_is_no_success_and_the_task_cannot_be_restarted():  # T14
     assert ended(*turns[1:]) == (End.WON, reward)
 
 
+@pytest.mark.slow
 def test_only_the_first_screen_tells_the_cue():
     config = miniwob("recall-cue-3", env__observe="screenshot", env__grid=20)
     episodes = rollouts(ScriptedPolicy(0), config, [config.env.make_task(seed) for seed in range(16)])

@@ -1,6 +1,6 @@
 import pytest
 
-from support import Script, configured, rollouts, shown_in
+from support import Script, configured, rollouts, shown_in, slow
 from turnlab.policies.chat.window import answers_to, call_message, parts_of, windowed
 from turnlab.policies.config import ContextConfig
 from turnlab.policies.scripted import ScriptedPolicy
@@ -15,7 +15,11 @@ def shop(count, **settings):
 
 @pytest.mark.parametrize(
     "settings",
-    [{}, {"env__observe": "screenshot"}, {"env__popups": 0.15, "env__slow_loads": 0.15, "env__failed_loads": 0.15}],
+    [
+        {},
+        slow({"env__observe": "screenshot"}),
+        {"env__popups": 0.15, "env__slow_loads": 0.15, "env__failed_loads": 0.15},
+    ],
 )
 def test_the_expert_wins_tasks_of_each_size(settings):
     config, tasks = shop(8, **settings)

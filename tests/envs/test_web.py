@@ -8,7 +8,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from support import Script, configured, rollouts
+from support import Script, configured, rollouts, slow
 from turnlab.envs.web import window
 from turnlab.types import End
 
@@ -158,15 +158,26 @@ def test_a_wildcard_does_not_reach_this_machine(web):
     assert web.other.connections == 0
 
 
-def test_blocked_and_unreachable_pages_are_faults(web):
-    busy, robot = web.play([f"click {BUSY}"], [f"click {ROBOT}"])
-    (forbidden,), (moved,) = (web.play([], task={"url": f"__SHOPPING__/{path}"}) for path in ("forbidden", "redirect"))
+@pytest.mark.parametrize(
+    ("path", "script", "cause"),
+    [
+        ("", [f"click {ROBOT}"], "Verify you are human"),
+        slow("", [f"click {BUSY}"], "status 429"),
+        slow("forbidden", [], "status 403"),
+        slow("redirect", [], "not in env.hosts"),
+    ],
+)
+def test_a_blocked_page_is_a_fault(web, path, script, cause):
+    (episode,) = web.play(script, task={"url": f"__SHOPPING__/{path}"})
+    assert (episode.end, cause in episode.fault) == (End.ENV_FAULT, True), episode.fault
+
+
+@pytest.mark.slow
+def test_an_unreachable_site_is_a_fault(web):
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
-        (dead,) = web.play([], task={"url": f"http://127.0.0.1:{closed.getsockname()[1]}"})
-    causes = ("status 429", "Verify you are human", "status 403", "not in env.hosts", "is unreachable")
-    for episode, cause in zip((busy, robot, forbidden, moved, dead), causes, strict=True):
-        assert (episode.end, cause in episode.fault) == (End.ENV_FAULT, True), episode.fault
+        (episode,) = web.play([], task={"url": f"http://127.0.0.1:{closed.getsockname()[1]}"})
+    assert (episode.end, "is unreachable" in episode.fault) == (End.ENV_FAULT, True), episode.fault
 
 
 def test_a_page_that_never_ends_loading_is_taken_as_it_is(web, monkeypatch):
@@ -190,13 +201,15 @@ def test_a_saved_log_in_is_used_and_no_episode_keeps_another_s(web):
     assert [each.turns[-1].observation.text.split()[-1] for each in episodes] == ['"user=ann"', '"user=bo"']
 
 
+def page(url, locator, **contents):
+    return {"url": url, "locator": locator, "required_contents": contents}
+
+
+def checks(*targets):
+    return {"eval": {"eval_types": ["program_html"], "program_html": list(targets)}}
+
+
 def test_checks_read_other_pages_and_call_named_functions(web):
-    def page(url, locator, **contents):
-        return {"url": url, "locator": locator, "required_contents": contents}
-
-    def checks(*targets):
-        return {"eval": {"eval_types": ["program_html"], "program_html": list(targets)}}
-
     role = "func:gitlab_get_project_memeber_role(__page__, 'bo')"
     every = checks(
         page("func:reddit_get_post_url('__last_url__')", "", must_include=["The post"]),
@@ -207,9 +220,16 @@ def test_checks_read_other_pages_and_call_named_functions(web):
     )
     at_post = [f"goto_url {web.site.url}/f/books/7/title"]
     assert [episode.end for episode in web.play(at_post, [], task=every)] == [End.WON, End.LOST]
-    assert web.play(at_post, task=every, max_steps=1)[0].end is End.WON
-    assert web.play(["wait 0.1"], task=every, max_steps=1)[0].end is End.OUT_OF_STEPS
 
+
+def test_checks_also_run_when_the_steps_run_out(web):
+    task = checks(page("last", "document.body.innerText", must_include=["Second"]))
+    episodes = web.play([f"click {NEXT}"], ["wait 0.1"], task=task, max_steps=1)
+    assert [episode.end for episode in episodes] == [End.WON, End.OUT_OF_STEPS]
+
+
+@pytest.mark.slow
+def test_a_check_that_cannot_run_is_a_fault_and_a_fuzzy_one_is_a_claim(web):
     web.site.pages["/broken"] = (500, "Sorry", {})
     for url, locator, fault in (
         ("__SHOPPING__/broken", "", "status 500"),
@@ -223,6 +243,7 @@ def test_checks_read_other_pages_and_call_named_functions(web):
     assert (fuzzy.end, fuzzy.turns[-1].step.claims) == (End.SUBMITTED, (("start page", "Home"),))
 
 
+@pytest.mark.slow
 def test_too_many_faults_fail_the_command(web, turnlab):
     check = {"eval": {"eval_types": ["url_match"], "reference_url": "__SHOPPING__/next"}}
     settings = web.settings(check, check | {"url": "__SHOPPING__/busy"}, rate="null", max_steps=1, blocked="null")

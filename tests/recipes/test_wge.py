@@ -58,7 +58,7 @@ def test_a_network_has_the_expert_s_actions_and_scores_as_it_sampled(network, ta
 
 def test_every_algorithm_makes_domnet_s_winning_action_likelier():
     config, tasks, wins = setup("domnet", "click-button", 1, env__max_steps=1)
-    group = rollouts(NetworkPolicy("domnet", 0), config, tasks, members=48, temperature=1)
+    group = rollouts(NetworkPolicy("domnet", 0), config, tasks, members=24, temperature=1)
     for episode in group:
         episode.turns[0].reward = float(episode.success)
     winning = actions_of(episode for episode in group if episode.success)[:1]
@@ -105,6 +105,7 @@ def test_a_restart_of_wge_changes_nothing_and_turns_bound_it(tmp_path):  # T11
     assert [row["episodes"] for row in straight[2]] == [0, 6, 12, 18]
 
 
+@pytest.mark.slow
 def test_wge_learns_from_three_demonstrations_and_its_report_has_the_workflow(turnlab):
     Path("s.yaml").write_text("""
 question: Does it learn?

@@ -149,6 +149,7 @@ def reproduces(lattice, recording):
     return moves[-1].text is None and moves[-1].number in {node["ref"] for node, _ in nodes_in(target)}
 
 
+@pytest.mark.slow
 def test_people_s_recordings_give_lattices_that_reproduce_them(outside_data):
     with tarfile.open(path := outside_data / "miniwob-demos.tar.xz") as archive:
         raw = {
