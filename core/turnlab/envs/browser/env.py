@@ -86,7 +86,7 @@ class BrowserEnv(ABC):
         """Run a reset or a step, and turn a crash, a hang or any other failure of the browser into an `EnvFault`."""
         if not self._has_window:
             self._broken = asyncio.Future[str]()
-        task = asyncio.ensure_future(work)
+        task: asyncio.Future[Any] = asyncio.ensure_future(work)
         try:
             async with asyncio.timeout(self.config.timeout) as self._deadline:
                 await asyncio.wait([task, self._broken], return_when=asyncio.FIRST_COMPLETED)
