@@ -59,7 +59,7 @@ def test_jsonl_parquet_and_other_column_names(tmp_path):
         ("A;B\n1,5;2.5\n", "written like the other"),
         ("A,B\n50%,50\n", "percent sign"),
         (",A,B\n0,1,2\nMean,1,2\n", "line 3: 'Mean' starts a summary"),
-        ("algo,return\nppo,1\n", "score=COLUMN, and arm=COLUMN"),
+        ("algo,return\nppo,1\n", "'algo' does not look like the scores"),
         ("arm,task,seed,return\nppo,t,0,1\n", "no score column"),
         ("arm,task,score\nppo,t,1\n", "needs a seed column"),
         ("arm,seed,score\nppo,1,1\nppo,1.0,2\n", "line 3: 'ppo' already has a score for seed 1"),  # S2

@@ -12,8 +12,8 @@ from tensorboard.util.tensor_util import make_tensor_proto
 
 from support import read_csv
 from turnlab.errors import InputError
-from turnlab.logs.logs import read_log
-from turnlab.logs.patterns import Template
+from turnlab.logs.patterns import match
+from turnlab.logs.run_log import read_log
 from turnlab.logs.scores import final_scores, read_scores
 from turnlab.policies.model.weights import TINY
 
@@ -72,10 +72,10 @@ def finals(scores):
     ],
 )
 def test_what_a_name_says(pattern, name, fields):
-    assert Template(pattern).match(name) == fields
+    assert match(pattern, name) == fields
 
 
-def test_stable_baselines_logs_are_read_by_the_pattern_that_the_question_suggests(turnlab):
+def test_stable_baselines_logs_are_read_by_a_pattern(turnlab):
     for arm, top in (("ppo", 10), ("sac", 20)):
         for seed in (0, 1):
             rows = [f"{top + seed},{512 * n + seed},\n,{512 * n + 100},{n * top - seed}\n" for n in (1, 2, 3)]
@@ -83,7 +83,7 @@ def test_stable_baselines_logs_are_read_by_the_pattern_that_the_question_suggest
             write(f"algo={arm}/seed{seed}/progress.csv", header + "".join(rows))
     status, output = turnlab(["compare", *map(str, Path().glob("*/*/progress.csv"))])
     pattern = "algo={arm}/seed{seed}/progress.csv"
-    assert status == 2 and f"'{pattern}'" in output
+    assert status == 2 and "'logs/{arm}/{seed}/progress.csv'" in output
     status, output = turnlab(f"compare {pattern} score=rollout/ep_rew_mean step=time/total_timesteps")
     assert status == 0 and "Read algo=sac/seed1/progress.csv: arm sac, seed 1; score in 'rollout/ep_rew_mean'" in output
     summary = {row["arm"]: (row["n"], row["mean"]) for row in read_csv(Path("reports/compare/summary.csv"))}
@@ -172,13 +172,13 @@ def test_an_unfinished_event_file_is_read_and_a_damaged_one_is_not():
         ("", "nowhere/{arm}/{seed}", {}, "no path fits"),
         ("", "logs/{algo}/{seed}", {}, "unknown field 'algo'"),
         ("", "logs/{arm}_{task}/{seed}/log.csv", {}, "in two ways"),
-        ("", PATTERN, {}, "as in 'logs/{arm}/{seed}/log.csv'"),
+        ("", PATTERN, {}, "write 'logs/{arm}/{seed}/log.csv'"),
         ("step,r\n1,2\n", PATTERN + "/log.csv", {}, "with score=NAME: 'step', 'r'"),
         ("step,return\n1,2\n", PATTERN + "/log.csv", {"score": "retrun"}, "Did you mean 'return'"),
         ("step,score\n1,2\n", PATTERN + "/log.csv", {"step": "t"}, "unknown step column 't'"),
         ("step,score\n1,2\n", PATTERN + "/log.csv", {"seed": "step"}, "seed= names nothing"),
         ("step,score\n1,2\n", PATTERN + "/log.csv", {"layout": "long"}, "layout= does not apply"),
-        ("epoch,score\n1,2\n2,3\n", PATTERN + "/log.csv", {}, "with step=COLUMN or task=COLUMN: 'epoch'"),
+        ("epoch,score\n1,2\n2,3\n", PATTERN + "/log.csv", {}, "with task=COLUMN or step=COLUMN: 'epoch'"),
         ("step,score\n1,2\n1,3\n2,4\n2,5\n", PATTERN + "/log.csv", {}, "several scores at step 2"),
         ("step,env,score\n1,x,2\n1,y,3\n2,y,4\n", PATTERN + "/log.csv", {}, "add task=env"),
         ("t,step,score\n1,1,2\n2,2,3\nTotal,3,5\n", PATTERN + "/log.csv", {}, "'Total' starts a summary"),

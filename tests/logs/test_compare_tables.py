@@ -171,7 +171,7 @@ def test_a_summary_among_the_tasks_is_left_out():
         (LONG + "Total,2,1.625\n", "", "line 6: 'Total' may be a summary"),
         ("arm,step,score\nA,1,1\nA,2,2\nA,1,3\n", "", "line 4: the steps start again"),
         ("run,A,B\n0,1,2\n0,3,4\n", "seed=run", "already has a score for seed 0"),
-        ("epoch,A\n1,2\n2,3\n", "layout=wide", "step=epoch"),
+        ("epoch,A\n1,2\n2,3\n", "layout=wide", "'epoch' does not look like the scores"),
         ("A,B,Mean\n1,3,2\n", "layout=wide", "'Mean' may be a summary"),
         ("seed,A,A_std\n0,1,2\n", "", "'A_std' may be a summary"),
         (table("arm,episode,seed,score", [("A", n, 7 * n, n % 2) for n in range(30)]), "", "has episodes"),

@@ -1,1 +1,1 @@
-"""Reads the files of other trainers, for `compare`. `turnlab.logs.scores` is the way in."""
+"""Reads other trainers' results: `scores.read_scores` for many runs, and `run_log.read_log` for one run's log."""

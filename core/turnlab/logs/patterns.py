@@ -1,94 +1,69 @@
-"""Patterns such as `logs/{arm}/{seed}/progress.csv`: the paths that fit one, and what each says."""
+"""Patterns such as `logs/{arm}/{seed}/progress.csv`, which find files and say which run each belongs to."""
 
 import glob
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 from turnlab.errors import InputError, unknown
 
 FIELDS = ("arm", "seed", "task")
-_TOKEN = re.compile(r"(\{\w*\}|(?<![^/])\*\*/|\*+)")
+_WILDCARD = re.compile(r"(\{\w*\}|(?<![^/])\*\*/|\*+)")
+
+Fields = dict[str, str]  # the arm, seed or task that a name gives
 
 
 def is_pattern(path: Path) -> bool:
-    return bool(_TOKEN.search(str(path))) and not path.exists()
+    return bool(_WILDCARD.search(str(path))) and not path.exists()
 
 
-@dataclass
-class Template:
-    text: str
-    within: str = "[^/]"  # what a field or a star may hold
-
-    def __post_init__(self) -> None:
-        self.pieces = _TOKEN.split(self.text)  # plain text and tokens, by turns
-        self.fields = [token[1:-1] for token in self.pieces[1::2] if token.startswith("{")]
-        for name in self.fields:
-            if name not in FIELDS:
-                raise InputError(f"{self.text}: {unknown('field', name, FIELDS)} Use * for any other text.")
-
-    def match(self, name: str) -> dict[str, str] | None:
-        """Return each field's value. A seed is a number if it can be, which settles `mm_grpo_1` for `{arm}_{seed}`."""
-        for numeric in (True, False):
-            longest, shortest = (re.fullmatch(self._regex(numeric, lazy), name) for lazy in ("", "?"))
-            if not longest or not shortest:
-                continue
-            if longest.groupdict() != shortest.groupdict():
-                field = next(field for field in self.fields if longest[field] != shortest[field])
-                raise InputError(
-                    f"'{name}' fits '{self.text}' in two ways: its {field} may be '{longest[field]}' or "
-                    f"'{shortest[field]}'. Spell out more of the name in the pattern."
-                )
-            return longest.groupdict()
-        return None
-
-    def _regex(self, numeric: bool, lazy: str) -> str:
-        parts, seen = [], set()
-        for index, piece in enumerate(self.pieces):
-            if index % 2 == 0:
-                parts.append(re.escape(piece))
-            elif piece == "**/":
-                parts.append(f"(?:[^/]+/)*{lazy}")
-            elif piece.startswith("*"):
-                parts.append(f"{self.within}*{lazy}")
-            elif piece in seen:
-                parts.append(f"(?P={piece[1:-1]})")
-            elif piece == "{seed}" and numeric:
-                parts.append(r"(?<!\d)(?P<seed>\d+)(?!\d)")
-            else:
-                parts.append(f"(?P<{piece[1:-1]}>{self.within}+{lazy})")
-            seen.add(piece)
-        return "".join(parts)
-
-    def paths(self) -> dict[Path, dict[str, str]]:
-        """Return the paths that fit, with their fields. Numbers in names are in their natural order."""
-        wild = ""
-        for index, piece in enumerate(self.pieces):
-            if index % 2 == 0:
-                wild += glob.escape(piece)
-            elif piece == "**/":
-                wild += piece
-            elif not wild.endswith("*"):
-                wild += "*"
-        names = glob.glob(wild, recursive=True)  # noqa: PTH207 (unlike Path.glob, it leaves out hidden files)
-        names.sort(key=lambda name: re.sub(r"\d+", lambda number: number[0].zfill(20), name))
-        return {Path(name): fields for name in names if (fields := self.match(name)) is not None}
+def fields_in(pattern: str) -> set[str]:
+    """Return the names that a pattern has in braces, and refuse any that is not an arm, seed or task."""
+    names = set(re.findall(r"\{(\w*)\}", pattern))
+    for name in names.difference(FIELDS):
+        raise InputError(f"{pattern}: {unknown('field', name, FIELDS)} Use * for any other text.")
+    return names
 
 
-def suggestion(paths: Sequence[Path]) -> str:
-    """Suggest a pattern for these files, from the words in which their paths differ. The user checks it."""
-    words = [re.split(r"([/_.=-])", str(path)) for path in paths]
-    if len({len(each) for each in words}) == 1:
-        pattern = ""
-        for choices in zip(*words, strict=True):
-            stems = {choice.rstrip("0123456789") for choice in choices}
-            if len(set(choices)) == 1:
-                pattern += choices[0]
-            elif len(stems) == 1:
-                pattern += stems.pop() + "{seed}"
-            else:
-                pattern += "{arm}"
-        if pattern.count("{arm}") == 1 and pattern.count("{seed}") <= 1:
-            return pattern
-    return "logs/{arm}/{seed}" + (f"/{paths[0].name}" if paths[0].is_file() else "")
+def matching_paths(pattern: str) -> dict[Path, Fields]:
+    """Return the paths that fit a pattern, each with its fields. Numbers in names are sorted by their value."""
+    parts = re.sub(r"[\[?]", r"[\g<0>]", pattern).split("/")  # glob would take these two signs for wildcards
+    wildcards = "/".join(part if part == "**" else re.sub(r"(\{\w*\}|\*)+", "*", part) for part in parts)
+    names = glob.glob(wildcards, recursive=True)  # noqa: PTH207 (unlike Path.glob, it leaves out hidden files)
+    names.sort(key=lambda name: re.sub(r"\d+", lambda number: number[0].zfill(20), name))
+    return {Path(name): fields for name in names if (fields := match(pattern, name)) is not None}
+
+
+def match(pattern: str, name: str, character: str = "[^/]") -> Fields | None:
+    """Return the fields of a name, or None if it does not fit. `character` is what a field or a star may hold.
+
+    A seed is read as a number if it can be, so `{arm}_{seed}` gives `mm_grpo_1` the arm `mm_grpo`.
+    """
+    for seed in (r"(?<!\d)\d+(?!\d)", None):
+        greedy, lazy = (re.fullmatch(_regex(pattern, character, seed, laziness), name) for laziness in ("", "?"))
+        if greedy and lazy:
+            for field in sorted(fields_in(pattern)):
+                if greedy[field] != lazy[field]:
+                    raise InputError(
+                        f"'{name}' fits '{pattern}' in two ways: its {field} may be '{greedy[field]}' or "
+                        f"'{lazy[field]}'. Spell out more of the name in the pattern."
+                    )
+            return greedy.groupdict()
+    return None
+
+
+def _regex(pattern: str, character: str, seed: str | None, laziness: str) -> str:
+    """Translate a pattern to a regular expression. `seed` is the expression for a seed, if it is not just any text."""
+    fields, regex = fields_in(pattern), ""
+    for piece in _WILDCARD.split(pattern):
+        name = piece[1:-1]
+        if piece == "**/":
+            regex += f"(?:[^/]+/)*{laziness}"
+        elif piece.startswith("*"):
+            regex += f"{character}*{laziness}"
+        elif not (piece.startswith("{") and name in fields):
+            regex += re.escape(piece)
+        elif f"(?P<{name}>" in regex:
+            regex += f"(?P={name})"
+        else:
+            regex += f"(?P<seed>{seed})" if seed and name == "seed" else f"(?P<{name}>{character}+{laziness})"
+    return regex
