@@ -136,7 +136,7 @@ def test_one_combination_is_named_with_which_every_stage_of_a_7b_model_fits_one_
     line = f"plan study=reward_sparsity seeds=1 reward.density=dense {SITE} launcher.gpu_memory_gb=24 {keys}"
     line += " policy=Qwen/Qwen2.5-7B-Instruct"
     said = turnlab(line)[1]
-    (named,) = set(re.findall(r"would fit with (.*)\.$", said, re.MULTILINE))
+    (named,) = set(re.findall(r"would fit with (.*?)\.(?: |$)", said, re.MULTILINE))
     assert "No setting" not in said and "train.processes" not in named
     mended = dict(word.split("=") for word in f"{line} {named}".split()[1:])
     status, said = turnlab(["plan", *map("=".join, mended.items())])

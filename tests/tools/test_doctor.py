@@ -9,7 +9,7 @@ import torch
 from turnlab.cli import main
 from turnlab.policies.model import forward, network
 from turnlab.policies.samplers import kv_cache
-from turnlab.tools.doctor import checks, machine, parity
+from turnlab.tools.doctor import checks, parity
 
 
 def forget_on_growing(cache, kept, slots, width, resize=kv_cache.SlotKVCache.resize):
@@ -30,12 +30,12 @@ def short_sighted(query, key, value, scale, causal=forward.causal):
         ((kv_cache.SlotKVCache, "resize"), forget_on_growing, "bfloat16", "sampler against trainer"),
         ((forward, "causal"), short_sighted, "bfloat16", "trainer against plain"),
         ((network, "_gated"), no_gradient_through_the_gate, "float32", "gradient against plain"),
-        ((forward, "causal"), lambda query, *_: query, "float32", "refused them on loading"),
+        ((forward, "causal"), lambda query, *_: query, "float32", "failed their test on loading"),
     ],
 )
 def test_a_fault_in_a_fast_path_fails_it(tmp_path, monkeypatch, capsys, target, fault, dtype, named):
     monkeypatch.setattr(*target, fault)
-    wanted = [("fast paths", partial(parity.fast_paths, tmp_path, "cpu", dtype, None)), ("versions", machine.versions)]
+    wanted = [("fast paths", partial(parity.fast_paths, tmp_path, "cpu", dtype, None)), ("versions", checks.versions)]
     monkeypatch.setattr(checks, "_checks", lambda *_: wanted)
     assert main(["doctor", f"out={tmp_path}"]) == 1
     assert "FAILED     fast paths: " in capsys.readouterr().out
@@ -45,9 +45,9 @@ def test_a_fault_in_a_fast_path_fails_it(tmp_path, monkeypatch, capsys, target, 
 
 
 def test_a_lock_that_keeps_nobody_out_fails_it(tmp_path, monkeypatch):
-    assert machine.file_locks(tmp_path).status == "passed"
+    assert checks.file_locks(tmp_path).status == "passed"
     monkeypatch.setattr("fcntl.flock", lambda *_: None)
-    assert "two processes can hold one lock" in machine.file_locks(tmp_path).detail
+    assert "two processes can hold one lock" in checks.file_locks(tmp_path).detail
 
 
 def test_it_refuses_keys_that_it_would_not_use(capsys):

@@ -1,9 +1,8 @@
 """A pilot is a study cut down to two updates of each arm. What it cost predicts what the study will."""
 
-import dataclasses
 from collections import Counter, defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from turnlab.config.run import RunConfig
@@ -14,13 +13,14 @@ from turnlab.stages.graph import Stage
 from turnlab.store.jobs import Job
 from turnlab.study.cache import Placement
 from turnlab.study.plan import Plan
+from turnlab.study.sizing.totals import copies_kept
 
 UPDATES = 2
 
 
 def _shrunk(config: RunConfig) -> RunConfig:
-    """Less of everything but the size of batches, which is what runs out of memory."""
-    replace, train, at_once = dataclasses.replace, config.train, config.policy.batch_episodes
+    """Cut a run down to two updates. Its batch sizes stay, since those decide whether it runs out of memory."""
+    train, at_once = config.train, config.policy.batch_episodes
     return replace(
         config,
         env=replace(config.env, task_seeds=played_seeds(config, "test", config.eval.tasks)[:at_once]),
@@ -41,14 +41,11 @@ def _shrunk(config: RunConfig) -> RunConfig:
 
 
 def pilot_of(plan: Plan, root: Path, present: Present, download: bool = False) -> Plan:
-    """Plan the pilot, with its stages in their folders. One of earlier code is not used, and costs little to redo."""
-    arms = [
-        dataclasses.replace(
-            arm, config=_shrunk(arm.config), test_sets={n: _shrunk(c) for n, c in arm.test_sets.items()}
-        )
-        for arm in plan.design.arms
-    ]
-    design = dataclasses.replace(plan.design, arms=arms)
+    """Return the plan of a study's pilot. A pilot that ran on earlier code is not reused."""
+    design = replace(plan.design, arms=[])
+    for arm in plan.design.arms:
+        test_sets = {name: _shrunk(config) for name, config in arm.test_sets.items()}
+        design.arms.append(replace(arm, config=_shrunk(arm.config), test_sets=test_sets))
     pilot = Plan(plan.study, design, plan.seeds[:1], download, measures_memory=True)
     pilot.place(Placement(pilot.graph, root, present, redo=True).folders())
     return pilot
@@ -56,14 +53,16 @@ def pilot_of(plan: Plan, root: Path, present: Present, download: bool = False) -
 
 @dataclass
 class Cost:
+    """The time and disk that some stages are predicted to take."""
+
     hours: float  # of one worker
     bytes: float  # left in the store and the scratch folder
-    measured: bool  # or else some of it is a guess that suits only `tiny`
+    measured: bool  # false if the pilot lacks some kind of stage, whose time is then a guess that suits only `tiny`
 
 
 @dataclass
 class Measured:
-    """Of the pilot's stages of one kind."""
+    """The memory and time that the pilot's stages of one kind took."""
 
     peak_gb: dict[str, float] = field(default_factory=dict)  # the most, on `gpu` and `host`
     seconds: Counter[str] = field(default_factory=Counter)  # in each part of an RL stage
@@ -81,26 +80,24 @@ def measured_by_kind(pilot: Plan, root: Path) -> dict[str, Measured]:
 
 
 def estimate(stages: Iterable[Stage], plan: Plan, pilot: Plan, root: Path, keep: str) -> Cost:
-    """Scales each stage by the pilot's stages of its kind, and of its arm where there are any."""
-    measured = defaultdict(list)
+    """Scale each stage's cost from the pilot's finished stages of its kind: those of its arm, if there are any."""
+    results = {stage.id: Job(root / stage.id).result() for stage in pilot.graph.stages.values()}
+    finished = defaultdict(list)
     for stage in pilot.graph.stages.values():
-        if result := Job(root / stage.id).result():
-            for key in ((stage.kind, stage.arm), (stage.kind, None)):
-                measured[key].append((result["seconds"], result.get("bytes", 0), stage.size))
-    totals = {key: ([sum(column) for column in zip(*rows, strict=True)], len(rows)) for key, rows in measured.items()}
-
+        if results[stage.id]:
+            finished[stage.kind, stage.arm].append(stage)
+            finished[stage.kind, ""].append(stage)
     cost, configs = Cost(0.0, 0.0, True), {arm.name: arm.config for arm in plan.design.arms}
     for stage in stages:
-        if not (found := totals.get((stage.kind, stage.arm)) or totals.get((stage.kind, None))):
+        alike = finished[stage.kind, stage.arm] or finished[stage.kind, ""]
+        if not alike:
             cost.hours, cost.measured = cost.hours + stage.size / 3600, False
             continue
-        (seconds, size_on_disk, size), count = found
-        cost.hours += stage.size * seconds / size / 3600
+        scale = stage.size / sum(each.size for each in alike)
+        cost.hours += scale * sum(results[each.id]["seconds"] for each in alike) / 3600
+        stored = sum(results[each.id].get("bytes", 0) for each in alike)
         if stage.kind not in ("sft", "rl", "judge"):
-            cost.bytes += stage.size * size_on_disk / size
-        elif keep != "none":
-            # A checkpoint holds weights and two moments: of the actor, and of any critic.
-            networks = 1 + bool(configs[stage.arm].algo.build().critic)
-            more = configs[stage.arm].train.most_kept + 3 * networks * (keep == "resumable")
-            cost.bytes += size_on_disk / count * (1 + more * (stage.kind == "rl"))
+            cost.bytes += scale * stored
+        elif keep != "none":  # the size of weights does not grow with training
+            cost.bytes += stored / len(alike) * (copies_kept(configs[stage.arm], keep) if stage.kind == "rl" else 1)
     return cost

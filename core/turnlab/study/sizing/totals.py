@@ -1,4 +1,4 @@
-"""The size of what is left of a study, from its settings alone: episodes, tokens, disk, and its requests to SLURM."""
+"""Works out from a study's settings the episodes, tokens and disk that it still needs, and its requests to SLURM."""
 
 import math
 import shlex
@@ -15,19 +15,19 @@ from turnlab.stages.rl import episodes_of
 from turnlab.study.plan import Plan
 from turnlab.study.sizing.memory import FP32, context_length, network_of, trained_shape
 
-STORED_TOKEN = 1  # byte, in a compressed episode
+BYTES_PER_TOKEN = 2  # a stored episode is compressed, and has each token in its messages and again in its prompts
 
 
 @dataclass
 class Size:
-    """Upper bounds: most episodes end before their last turn."""
+    """Upper bounds on what some stages take. Most episodes end before their last turn, and so take less."""
 
-    episodes: int = 0  # that a model plays
+    episodes: int = 0
     sampled_tokens: int = 0
     context_tokens: int = 0  # in those episodes' last contexts
     kept: float = 0  # bytes, in the store and the scratch folder
     checkpoint: float = 0  # bytes, for the largest run, while it lasts
-    has_models: bool = True  # or else some model's config cannot be read, and the last three leave it out
+    has_models: bool = True  # false if a model's config cannot be read, in which case the three above leave it out
 
 
 def size_of(stages: Collection[Stage], plan: Plan, keep: str) -> Size:
@@ -43,13 +43,10 @@ def size_of(stages: Collection[Stage], plan: Plan, keep: str) -> Size:
         network, tokens = network_of(config, shape), episodes * context_length(config, shape)
         size.context_tokens += tokens
         if stage.kind == "eval":
-            size.kept += 2 * STORED_TOKEN * tokens  # once as messages, and once as prompts
+            size.kept += BYTES_PER_TOKEN * tokens
         elif stage.kind == "rl":
-            critic = config.algo.build().critic
-            checkpoint = 3 * FP32 * network.trained * (1 + bool(critic and critic.own_model))  # with Adam's moments
-            size.checkpoint = max(size.checkpoint, checkpoint)
-            weights = FP32 * network.trained * (1 + config.train.most_kept)
-            size.kept += weights * (keep != "none") + checkpoint * (keep == "resumable") + _rollouts(config, shape)
+            size.checkpoint = max(size.checkpoint, FP32 * network.trained * _copies_in_checkpoint(config))
+            size.kept += FP32 * network.trained * copies_kept(config, keep) + _rollout_bytes(config, shape)
         elif keep != "none" and stage.spec.args.get("adapter"):
             size.kept += FP32 * network.trained
         elif keep != "none":  # an adapter is merged
@@ -58,11 +55,24 @@ def size_of(stages: Collection[Stage], plan: Plan, keep: str) -> Size:
     return size
 
 
-def _rollouts(config: RunConfig, shape: Shape) -> float:
+def copies_kept(config: RunConfig, keep: str) -> int:
+    """Return how many times the size of its trained weights a finished RL stage leaves on disk."""
+    if keep == "none":
+        return 0
+    return 1 + config.train.most_kept + (_copies_in_checkpoint(config) if keep == "resumable" else 0)
+
+
+def _copies_in_checkpoint(config: RunConfig) -> int:
+    """Count the weights and Adam's two moments, for the policy and for a critic that is a separate model."""
+    critic = config.algo.build().critic
+    return 6 if critic and critic.own_model else 3
+
+
+def _rollout_bytes(config: RunConfig, shape: Shape) -> float:
     train, group = config.train, config.algo.group_size
     episodes = train.updates * group * math.ceil(train.stored_episodes / group)
     images = 1e6 * train.stored_images_mb if episodes and config.env.supports("images") else 0
-    return 2 * STORED_TOKEN * episodes * context_length(config, shape) + images
+    return BYTES_PER_TOKEN * episodes * context_length(config, shape) + images
 
 
 def _episodes(stage: Stage, config: RunConfig, plan: Plan) -> int:
@@ -75,7 +85,7 @@ def _episodes(stage: Stage, config: RunConfig, plan: Plan) -> int:
 
 
 def slurm_requests(stages: Collection[Stage], launcher: LauncherConfig) -> dict[str, list[str]]:
-    """sbatch's options, with the kinds of stage whose jobs have them."""
+    """Return each distinct line of options for sbatch, with the kinds of stage whose jobs get it."""
     kinds = defaultdict(list)
     for kind, needs in dict.fromkeys((stage.kind, needs_of(stage.spec)) for stage in stages):
         options = sbatch_options(launcher, needs).items()

@@ -1,4 +1,4 @@
-"""Random models of Qwen2's kind, with tiny's tokenizer, and episodes of random tokens for them."""
+"""Makes random models with Qwen2's architecture and tiny's tokenizer, and samples episodes from them."""
 
 from pathlib import Path
 from typing import Any
@@ -14,8 +14,8 @@ from turnlab.policies.samplers.plain import Replies
 from turnlab.types import Action, rng_for
 
 
-def random_model(shape: Shape, dtype: torch.dtype = torch.float32, spread: float = 0.02) -> Any:
-    """`spread` is the standard deviation of its weights."""
+def random_model(shape: Shape, dtype: torch.dtype = torch.float32, std: float = 0.02) -> Any:
+    """Build a model whose weights are random, with the standard deviation `std`."""
     config = Qwen2Config(
         num_hidden_layers=shape.layers,
         hidden_size=shape.hidden,
@@ -25,7 +25,7 @@ def random_model(shape: Shape, dtype: torch.dtype = torch.float32, spread: float
         vocab_size=shape.vocabulary,
         max_position_embeddings=shape.context,
         tie_word_embeddings=shape.tied,
-        initializer_range=spread,
+        initializer_range=std,
         pad_token_id=0,
         eos_token_id=1,
     )
@@ -33,17 +33,18 @@ def random_model(shape: Shape, dtype: torch.dtype = torch.float32, spread: float
     return AutoModelForCausalLM.from_config(config, dtype=dtype)
 
 
-def saved_model(work: Path, shape: Shape, spread: float = 0.02) -> Path:
-    folder = work / f"model-{shape.parameters}-{spread:g}"
+def saved_model(work: Path, shape: Shape, std: float = 0.02) -> Path:
+    """Return the folder of a random model, which is saved there on the first call."""
+    folder = work / f"model-{shape.parameters}-{std:g}"
     if not folder.exists():
-        random_model(shape, spread=spread).save_pretrained(folder)
+        random_model(shape, std=std).save_pretrained(folder)
         read_tokenizer(TINY).save_pretrained(folder)
     return folder
 
 
 @torch.no_grad()
-def play(policy: LanguagePolicy, observations: list[list[int]], reply: int) -> list[list[Action]]:
-    """An episode for each list, which has the lengths of its observations. Every four begin alike, as a group does."""
+def sample_episodes(policy: LanguagePolicy, observations: list[list[int]], reply: int) -> list[list[Action]]:
+    """Sample an episode for each list of lengths of random observations. Every four begin alike, as a group does."""
     episodes: list[list[Action]] = [[] for _ in observations]
     texts: list[list[int]] = [[] for _ in observations]
     for turn in range(max(map(len, observations))):

@@ -8,15 +8,14 @@ from typing import Any
 import torch
 
 from turnlab.config.resolving import resolve
-from turnlab.config.run import RunConfig
 from turnlab.policies.language import LanguagePolicy
 from turnlab.policies.model.loading import read_tokenizer
 from turnlab.policies.model.shapes import PUBLISHED, Shape
 from turnlab.policies.model.weights import TINY
 from turnlab.runtime.stopwatch import GB, peak_gb, reset_gpu_peak
-from turnlab.study.sizing.memory import reinforcement
-from turnlab.tools.doctor.findings import Finding, not_tried
-from turnlab.tools.doctor.models import play, random_model
+from turnlab.study.sizing.memory import rl_peak
+from turnlab.tools.doctor import Result
+from turnlab.tools.doctor.models import random_model, sample_episodes
 from turnlab.training.learner import Learner
 from turnlab.types import Action, Episode, rng_for
 
@@ -27,21 +26,28 @@ TURNS = 4
 DATA_SHEET = {"H100 PCIe": 756, "H100 NVL": 835, "H200 NVL": 835, "H100": 989, "H200": 989, "A100": 312, "L40S": 362}
 
 
-def measure(device: str, rank: int | None) -> Finding:
+def measure(device: str, rank: int | None) -> Result:
+    """Measure the tokens a second of sampling and of a GRPO update, their peak memory and their share of FLOP/s."""
     on_gpu = device == "cuda"
     shape, count, seen, reply = (PUBLISHED[QWEN], 64, 224, 32) if on_gpu else (SMALL, 8, 28, 4)
     settings = {"policy.dtype": "bfloat16", "policy.lora_rank": rank, "policy.gradient_checkpointing": True}
     settings |= {"algo": "grpo", "algo.group_size": 4, "train.batch_size": count, "policy.device": device}
     settings |= {"env": "corridor", "env.max_steps": TURNS, "context.max_tokens": TURNS * (seen + reply)}
     config = resolve(settings)
-    estimate = reinforcement(config, shape, 0)
+    estimate = rl_peak(config, shape, 0)
     if on_gpu:
         gc.collect()
         torch.cuda.empty_cache()
         if (free := torch.cuda.mem_get_info()[0]) < 1.1 * estimate.card:
-            return not_tried(f"it takes about {estimate.card / GB:.0f} GB, and {free / GB:.0f} are free")
+            return Result(
+                "not_tried", f"the test needs about {estimate.card / GB:.0f} GB, and {free / GB:.0f} are free"
+            )
     reset_gpu_peak()
-    policy = _policy(shape, config, device)
+    with torch.device(device):  # built in memory, since its file would take 6 GB
+        model = random_model(shape, torch.bfloat16 if rank else torch.float32)
+    model.computes_in = torch.bfloat16
+    policy = LanguagePolicy(model, read_tokenizer(TINY), config.policy, config.context)
+    policy.ready_to_train(0)
     learner = Learner(policy, config.algo, config.policy.batch_tokens, config.sampler.ratio_cap)
 
     def update(episodes: list[list[Action]]) -> dict[str, float]:
@@ -49,8 +55,8 @@ def measure(device: str, rank: int | None) -> Finding:
         samples = learner.prepare([scored[first : first + 4] for first in range(0, len(scored), 4)], rng_for(0))
         return learner.optimise(samples, learner.algorithm.advantages(samples), 1e-6, rng_for(0))
 
-    update(play(policy, [[seen] * TURNS] * 4, 2))  # the first call of a kernel loads it
-    episodes, sampling = _timed(lambda: play(policy, [[seen] * TURNS] * count, reply), device)
+    update(sample_episodes(policy, [[seen] * TURNS] * 4, 2))  # the first call of a kernel loads it
+    episodes, sampling = _timed(lambda: sample_episodes(policy, [[seen] * TURNS] * count, reply), device)
     metrics, training = _timed(lambda: update(episodes), device)
     tokens, sampled = count * TURNS * (seen + reply), count * TURNS * reply
     peak = peak_gb()["gpu" if on_gpu else "host"]
@@ -71,31 +77,23 @@ def measure(device: str, rank: int | None) -> Finding:
     detail = f"{sampled / sampling:,.0f} tokens a second sampled and {tokens / training:,.0f} trained, at "
     detail += f"{flops / best:.1%} of peak FLOP/s, in {peak:.1f} GB"
     if metrics["skipped_share"]:
-        return Finding("failed", f"the gradient was not finite; {detail}", figures)
-    return Finding("passed", detail, figures)
-
-
-def _policy(shape: Shape, config: RunConfig, device: str) -> LanguagePolicy:
-    """As `load_model` would give it, and with no file, since that would be 6 GB."""
-    with torch.device(device):
-        model = random_model(shape, torch.bfloat16 if config.policy.lora_rank else torch.float32)
-    model.computes_in = torch.bfloat16
-    policy = LanguagePolicy(model, read_tokenizer(TINY), config.policy, config.context)
-    policy.ready_to_train(0)
-    return policy
+        return Result("failed", f"the gradient was not finite; {detail}", figures)
+    return Result("passed", detail, figures)
 
 
 def _flops(shape: Shape, tokens: int, sampled: int, length: int, lora: bool) -> float:
-    """Of the reference's forward pass, and the policy's forward and backward. Redone layers do not count."""
+    """Count the FLOPs of the reference's forward pass and the policy's two passes, but not of recomputed layers."""
     products = 2 * (tokens * shape.layers * shape.layer_parameters + sampled * shape.head_parameters)
     attention = 2 * tokens * shape.layers * shape.attention_width * length
     return products * (3 if lora else 4) + attention * 4  # frozen weights get no gradient
 
 
 def _peak_flops(device: str) -> tuple[float, str]:
+    """Return the device's peak FLOP/s in bf16, and where that figure comes from."""
     name = torch.cuda.get_device_name() if device == "cuda" else ""
-    if listed := next((tflops for card, tflops in DATA_SHEET.items() if card in name and "MIG" not in name), None):
-        return listed * 1e12, "the data sheet"
+    for card, tflops in DATA_SHEET.items():
+        if card in name and "MIG" not in name:
+            return tflops * 1e12, "the data sheet"
     size = 8192 if device == "cuda" else 512
     square = torch.randn(size, size, device=device, dtype=torch.bfloat16)
     seconds = min(_timed(lambda: square @ square, device)[1] for _ in range(5))
