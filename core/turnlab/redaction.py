@@ -17,8 +17,8 @@ _SECRET_NAME = re.compile(
     r"|(^|_|api|auth|access)token|(^|_)(pwd?|pin)"
     r"|(db|admin|user|login|root)_?pass)_?\d*$|(^|_)password_(?!file|path|field|length|len$|input|label|prompt)"
 )
-_AMBIGUOUS_NAME = re.compile(r"(^|_)(keys?|pass|auth|session|sig|signature)$")  # a secret only if it looks it
-_INNOCENT_NAME = re.compile(
+_AMBIGUOUS_NAME = re.compile(r"(^|_)(keys?|pass|auth|session|sig|signature)$")  # the value must look random too
+_HARMLESS_NAME = re.compile(
     r"(^|_)(bos|eos|pad|unk|sep|mask|stop|end|start|think|image|special|per)_tokens?$"
     r"|(^|_)(max|min|pause|answer|action|tool|turn|first|last|next)_tokens?$"
     r"|(^|_)(answer|prompt|question|label|text|input|output|score|sort)_keys?$"
@@ -27,10 +27,10 @@ _NAMED_IN_TEXT = re.compile(  # as in a query, a connection string or JSON
     r"""(?<![\w.-])(?P<before>(?P<name>[\w.-]+)(?:=["']?|["']\s*:\s*["']))"""
     r"""(?=(?P<value>(?<=")[^"]+|(?<=')[^']+|[^\s"'&;,]+))"""
 )
-_ENTRY = re.compile(
+_ENTRY = re.compile(  # `name: value` or `name = value`, as in YAML, code or a .env file
     r"""([\n{,#][ \t"'-]*)?(?<![\w.-])(\w[\w.-]*)["']?[ \t]*[:=][ \t]*(?=("[^"\n]*"|'[^'\n]*'|[^\n,#{}\[\]]+))"""
 )
-_FORMS = re.compile(
+_FORMS = re.compile(  # secrets that are known by their form, whatever the setting's name
     r"://(?P<before>[^\s/:]*:(?!\d+[/?#])|(?=[\w-]{16,}@))(?P<value>[^\s/]+|[^\s@]+)(?=@)"  # in an address
     r"|(?P<before2>\b(?:Bearer(?=\ \S*[\d_.-]\w)|Authorization:\ \w+)\ |(?i:api-key|cookie|-token|password):\ "
     r"|--(?:password|token|api-key)\ |\bsshpass\ -p\ ?|\bmysql\w*(?:\ \S+)*?\ -p"
@@ -38,17 +38,18 @@ _FORMS = re.compile(
     r"|\b(?P<value3>(?:sk-|hf_|gh[pousr]_|github_pat_|xox[bap]-|wandb_v1_|AKIA|AIza)(?=[\w-]*[A-Z\d])[\w-]{16,})"
 )
 # Reports compute with the values of these fields, so a password that happens to be `test` or `done` leaves them alone.
-_FIXED_WORDS = ("factors", "status", "state", "metric", "test_set", "better", "end", "code", "font", "figure", "curves")
+_KEPT_FIELDS = ("factors", "status", "state", "metric", "test_set", "better", "end", "code", "font", "figure", "curves")
 
-known: Secrets = {}  # those that this command has met, which the terminal never shows
+known: Secrets = {}  # the secrets that this command has met, which the terminal never shows
 
 
 def is_secret(key: str, value: Any) -> bool:
     """Say whether a setting is a secret by its name, such as `env.password`, `clientSecret` or `HF_TOKEN`."""
     name = re.sub(r"(?<=[a-z])(?=[A-Z])|[.-]", "_", key).lower()
-    if type(value) not in (str, int) or not re.fullmatch(r"\w+", name) or _INNOCENT_NAME.search(name):
+    if type(value) not in (str, int) or not re.fullmatch(r"\w+", name) or _HARMLESS_NAME.search(name):
         return False
-    if re.fullmatch(r"-?\d{0,3}(\.\d+)?(e-?\d+)?|true|false|null|none|[$|>.~-]+", text := str(value), re.IGNORECASE):
+    text = str(value)
+    if re.fullmatch(r"-?\d{0,3}(\.\d+)?(e-?\d+)?|true|false|null|none|[$|>.~-]+", text, re.IGNORECASE):
         return False
     if _AMBIGUOUS_NAME.search(name) and re.fullmatch(r"(?=.*[\d!+=@-])[^\s(){}\[\]]{8,}", text):
         return True
@@ -73,7 +74,7 @@ def secrets_in(settings: Any) -> Secrets:
 
 
 def _found(value: Any, key: str) -> Iterator[tuple[str, str]]:
-    """Yield each secret, after the text that comes before it."""
+    """Yield each secret in a setting's value as a pair: the text that leads up to it, and the secret."""
     if isinstance(value, Mapping):
         for name, each in value.items() if key != "labels" else ():
             if "." in key and is_secret(key, name):  # a factor's level
@@ -108,7 +109,8 @@ def hidden(data: Any, secrets: Secrets) -> Any:
     """Return text or JSON data with placeholders for these secrets, and for those in environment variables."""
     long = ((name, text) for name, text in os.environ.items() if len(text) >= 8 and not text.startswith("/"))
     variables = (text for name, text in long if is_secret(name, text))
-    if not (secrets := dict.fromkeys(variables, "SECRET") | secrets):
+    secrets = dict.fromkeys(variables, "SECRET") | secrets
+    if not secrets:
         return data
     pattern, placeholders = _spellings(tuple(secrets.items()))
 
@@ -123,7 +125,7 @@ def hidden(data: Any, secrets: Secrets) -> Any:
             return [each if type(each) is float else hide(each, key) for each in value]
         if str(value) in secrets and is_secret(key, value):
             return secrets[str(value)]
-        if isinstance(value, str) and not (key in _FIXED_WORDS and value.isidentifier()):
+        if isinstance(value, str) and not (key in _KEPT_FIELDS and value.isidentifier()):
             return pattern.sub(lambda found: placeholders[found[0]], value)
         return value
 
@@ -143,7 +145,7 @@ def _spellings(secrets: tuple[tuple[str, str], ...]) -> tuple[re.Pattern[str], S
         if len(text) >= MIN_LENGTH and form
     }
     forms = sorted(placeholders, key=len, reverse=True)
-    # A short one may also be part of a longer word or number, which must stay as it is.
+    # A short secret may also be part of a longer word or number, which must stay as it is.
     alone = r"(?<![^\W_]){}(?![^\W_])"
     patterns = (re.escape(form) if len(form) >= 8 else alone.format(re.escape(form)) for form in forms)
     return re.compile("|".join(patterns) or "(?!)"), placeholders

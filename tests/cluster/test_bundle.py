@@ -148,7 +148,7 @@ def test_what_else_a_bundle_refuses_or_leaves_out(turnlab, project):
     line = f"{project} train.updates=0"
     assert turnlab(line)[0] == 0
     Path("mine.zip").write_text("mine")
-    assert "exists, and is no bundle" in turnlab(f"bundle {line} to=mine.zip")[1]
+    assert "exists, and is not a bundle" in turnlab(f"bundle {line} to=mine.zip")[1]
     assert "Did you mean 'mine.py'" in turnlab(f"bundle {line} checked=mien.py")[1]
 
     assert turnlab(f"{line} env.password=hunter2")[0] == 0

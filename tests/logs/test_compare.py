@@ -8,7 +8,6 @@ from scipy import stats
 from support import read_csv
 from turnlab.errors import InputError
 from turnlab.logs.scores import final_scores, read_scores
-from turnlab.report.compare import _aligned
 
 PLAIN = {"A": [0.5, 0.25, 1200.75], "B": [0.1, 0.3]}
 REPORT = Path("reports/compare")
@@ -112,11 +111,6 @@ def test_runs_are_paired_only_on_request_and_labels_stay_text(turnlab):
         status, output = turnlab(f"compare s.csv layout=wide {word}")
         assert (status, cause in output) == (2, True)
     assert (REPORT / "index.html").exists()
-
-
-def test_seeds_that_log_at_different_steps_are_interpolated():
-    seeds = pd.DataFrame({"1": {0: 0.0, 10: 10.0}, "2": {2: 0.0, 6: 4.0, 12: 4.0}}).sort_index()
-    assert _aligned(seeds, {"1": 10, "2": 4}).to_dict() == {"1": {2: 2, 6: 6, 10: 10}, "2": {2: 0, 6: 4, 10: 4}}
 
 
 @pytest.mark.figures

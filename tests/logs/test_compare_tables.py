@@ -245,7 +245,7 @@ def test_curves_of_seeds_and_tasks_that_log_at_their_own_steps():
         for step in own
     ]
     scores = scores_of(table("arm,seed,task,step,score", rows))
-    curve = learning_curves(scores.rows, {"A": {"0": 0, "1": 0}})["A"]
+    curve = learning_curves(scores.rows, pd.DataFrame({"arm": "A", "seed": ["0", "1"]}))["A"]
     assert curve.index.tolist() == [10, 20, 40, 70, 80]
     assert curve["0"].tolist() == pytest.approx([15, 25, 45, 75, 85])
     assert curve["1"].tolist() == pytest.approx([25, 45, 85, 145, 165])

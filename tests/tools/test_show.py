@@ -12,6 +12,7 @@ from playwright.sync_api import sync_playwright
 import turnlab as package
 from support import assembled, column, configured, offline_page, tiny, without_rendering
 from turnlab.cli import main
+from turnlab.log import Warning
 from turnlab.store.jobs import Job
 from turnlab.store.rollouts import stored_updates, training_episodes
 from turnlab.training.loop import train
@@ -151,7 +152,7 @@ def test_a_run_under_way_can_be_followed_and_read(out, turnlab, tmp_path):
     shutil.copytree(out / "results/runs", "results/runs")
     job = Job(tmp_path / "results/runs" / column(out, "run_id")[0])
     (job.path / "done.json").unlink()
-    job.note_flags([{"code": "timeout", "message": "a step hung."}])
+    job.note_warnings([Warning("timeout", "a step hung.")])
     last = job.metrics()[-1]
     assert f"update 3: episodes 48, reward {last['reward']:.4g}" in (job.path / "log.txt").read_text()
     with job.lock():

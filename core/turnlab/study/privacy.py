@@ -20,7 +20,7 @@ from turnlab.redaction import Secrets, hidden, secrets_in, settings_in_text
 from turnlab.study.arms import Design
 from turnlab.study.definition.loading import HOME, StudyFile
 
-_USUAL_ROOTS = ("home", "Users", "root", "tmp", "scratch", "mnt", "gpfs", "lustre", "nfs", "work", "var/folders")
+_DATA_ROOTS = ("home", "Users", "root", "tmp", "scratch", "mnt", "gpfs", "lustre", "nfs", "work", "var/folders")
 # A name and a string in code: an assignment, an argument, a dict's entry, a comparison or getenv's default.
 _LITERAL = re.compile(
     r"""\b(\w+)(?:["']\]?)?(?: *:[\w |]+=| *(?:[=!]?=|:)|(?<=[A-Z]["']),) *[rb]?(?=(["'])(?!\2)(.+?)\2)"""
@@ -28,16 +28,15 @@ _LITERAL = re.compile(
 
 
 def settings_of(design: Design) -> list[tuple[str, Any]]:
-    """List each key with each text, whole number or list that it has in some arm or test set, in the arms' order."""
+    """List each distinct key and value in a study's arms and test sets, for values that are text, integers or lists."""
     configs: dict[int, RunConfig] = {id(c): c for arm in design.arms for c in (arm.config, *arm.test_sets.values())}
-    settings = (
-        (f"{name}.{field}", value)
-        for config in configs.values()
-        for name, section in vars(config).items()
-        for field, value in vars(section).items()
-        if isinstance(value, str | int | list) and field in section.__dataclass_fields__
-    )
-    return [(canonical(key), value) for key, value in {(key, str(v)): (key, v) for key, v in settings}.values()]
+    settings = {}
+    for config in configs.values():
+        for name, section in vars(config).items():
+            for field, value in vars(section).items():
+                if isinstance(value, str | int | list) and field in section.__dataclass_fields__:
+                    settings[f"{name}.{field}", str(value)] = value
+    return [(canonical(key), value) for (key, _), value in settings.items()]
 
 
 def secrets_of(design: Design) -> Secrets:
@@ -56,15 +55,15 @@ def named_paths(design: Design) -> list[Path]:
 def for_a_report(file: StudyFile, design: Design, command: str) -> dict[str, Any]:
     """Return `StudyResults.sources`: how a reader, who has none of its author's folders, can run the study."""
     paths, text = LocalPaths([file.path.parent, Path.cwd()]), read_text(file.path)
-    is_ours = file.path.parent in (HOME / "studies", HOME / "ablations")
-    is_private = not is_ours and bool(secrets_in([yaml.safe_load(text), settings_in_text(text)]))
+    is_shipped = file.path.parent in (HOME / "studies", HOME / "ablations")
+    is_private = not is_shipped and bool(secrets_in([yaml.safe_load(text), settings_in_text(text)]))
     words = [paths.shortened(word) for word in shlex.split(command)]
-    words[1] = f"study={file.path.stem if is_ours else file.path.name}"
+    words[1] = f"study={file.path.stem if is_shipped else file.path.name}"
     files = [*named_paths(design), *([file.tuned] if file.tuned else []), *([file.path] if is_private else [])]
     return {
         "command": shlex.join(words),
         "name": file.path.name,
-        "text": None if is_ours or is_private else paths.shortened_in_study(text, design),
+        "text": None if is_shipped or is_private else paths.shortened_in_study(text, design),
         "files": [path.name for path in files if not path.resolve().is_relative_to(HOME / "studies")],
     }
 
@@ -78,16 +77,16 @@ def secret_line(text: str, name: str, secrets: Secrets) -> int | None:
             strings = [{"": string} for _, string in re.findall(r"""(["'])(.*?)\1""", part)]
             named = [{key: value} for key, _, value in _LITERAL.findall(part)]
             settings = [*named, *strings, *settings_in_text("\n".join(re.findall("#.*", part)))]
-        return bool(secrets_in(settings)) or hidden(part, secrets) != part or any(_vendors_keys(part))
+        return bool(secrets_in(settings)) or hidden(part, secrets) != part or any(_api_keys(part))
 
     if not has_secret(text):
         return None
-    lines = text.split("\n")
+    lines = text.split("\n")  # a secret may span lines, so find the fewest first lines that hold one
     return bisect.bisect_left(range(len(lines)), True, key=lambda count: has_secret("\n".join(lines[:count])))
 
 
-def _vendors_keys(text: str) -> Iterator[str]:
-    """Match the formats that detect-secrets knows. Its other ways to scan may ask the vendor whether a key works."""
+def _api_keys(text: str) -> Iterator[str]:
+    """Yield the API keys whose form detect-secrets knows. Its other scans could send a key to its vendor to verify."""
     from detect_secrets.core.plugins.util import get_mapping_from_secret_type_to_class
     from detect_secrets.plugins.base import RegexBasedDetector
 
@@ -98,26 +97,27 @@ def _vendors_keys(text: str) -> Iterator[str]:
 
 
 class LocalPaths:
+    """Finds and shortens paths under the user's home and other folders, such as those of the study and its results."""
+
     def __init__(self, folders: Iterable[Path]) -> None:
-        """`folders` are the user's own, such as those of the study and of its results."""
-        own = {form for folder in (Path.home(), *folders) for form in (folder.absolute(), folder.resolve())}
-        own -= {Path("/"), Path(tempfile.gettempdir())}
-        own |= {Path(sys.prefix), HOME} - {Path("/usr"), Path("/usr/local")}
-        written = [re.escape(str(folder)) for folder in own]
-        self._own_path = _paths_under(written)
+        private = {form for folder in (Path.home(), *folders) for form in (folder.absolute(), folder.resolve())}
+        private -= {Path("/"), Path(tempfile.gettempdir())}
+        private |= {Path(sys.prefix), HOME} - {Path("/usr"), Path("/usr/local")}
+        written = [re.escape(str(folder)) for folder in private]
+        self._users_path = _paths_under(written)
         self._personal_path = _paths_under([*written, r"/(?:home|Users)/\w[\w.-]*(?=/)"])
-        self._any_path = _paths_under([*written, *(f"/{root}" for root in _USUAL_ROOTS)])
+        self._any_path = _paths_under([*written, *(f"/{root}" for root in _DATA_ROOTS)])
 
     def first_line(self, text: str) -> int | None:
-        """Return the first line with a path in someone's own folders. Code may well name /tmp."""
+        """Return the first line with a path in any user's folders. A path such as /tmp is not private."""
         return text.count("\n", 0, found.start()) + 1 if (found := self._personal_path.search(text)) else None
 
     def shortened(self, text: str) -> str:
         """Cut each path in the user's folders to its last part. Other paths may be part of a task."""
-        return self._own_path.sub(_last_part, text)
+        return self._users_path.sub(_last_part, text)
 
     def shortened_in_study(self, text: str, design: Design) -> str:
-        """Also cut the paths in comments and other scales, which may name the folders of any machine."""
+        """Shorten a study file's paths, even those in comments and other scales, which may be of any machine."""
         in_use = [str(value) for key, value in settings_of(design) if key not in PATHS]
 
         def cut(path: re.Match[str]) -> str:
@@ -131,7 +131,7 @@ def _last_part(path: re.Match[str]) -> str:
 
 
 def _paths_under(folders: Iterable[str]) -> re.Pattern[str]:
-    """Stored names of files may lead there by way of `..`."""
+    """Return a pattern for the paths under these folders, including those that lead there by way of `..`."""
     tops = "|".join(sorted(folders, key=len, reverse=True))
     return re.compile(
         rf"(?:(?<=file://)|(?<![\w/+.]))(?:\.\.(?:/\.\.)*)?(?:{tops})(?P<rest>/[^\s'\"`,;:)\]}}]*)?(?![\w-])"

@@ -1,1 +1,1 @@
-"""The work of the verbs that look at a study, a store or a machine, and train nothing."""
+"""What the verbs that inspect a study, a store or a machine do. `cli/` parses their keys and prints."""

@@ -19,16 +19,21 @@ from turnlab.redaction import Secrets, hidden, secrets_in
 from turnlab.store import FORMAT
 from turnlab.store.files import replacing
 from turnlab.store.results import SCORED, StudyResults
-from turnlab.study.privacy import LocalPaths, secret_line
+from turnlab.study.privacy import LocalPaths, named_paths, secret_line
 from turnlab.study.request import writable
 from turnlab.study.study import Study
-from turnlab.tools.bundle_files import Belongings, files_read
+from turnlab.tools.bundle_files import BundleFiles
 
-BUNDLE_OPTIONS = ("to", "include", "leave_out", "checked")
+BUNDLE_OPTIONS: dict[str, str] = {
+    "to": "The path of the .zip file to write, which may replace an earlier bundle and no other file.",
+    "include": "Files or folders to pack as well, separated by commas; episodes adds the report's episodes.",
+    "leave_out": "Files or folders not to pack, separated by commas.",
+    "checked": "Files that seem to hold a secret or a local path, which you have read and want packed as they are.",
+}
 EPISODES = "episodes"  # in `include`, beside the names of files
 NOT_PACKED = "its text is not in this bundle, since it may quote an episode."
 CONTENTS = "bundle.json"
-SCREENSHOT = "iVBORw0KGg"  # how a PNG file begins, in base64
+PNG_START = "iVBORw0KGg"  # in base64, as a screenshot is stored
 README = """# A study made with turnlab
 
 `report/index.html` has its question and results. Install turnlab ({version}) and, for the same weights bit for bit,
@@ -47,6 +52,7 @@ This does run the code in `study/`, so read that first:
 
 
 def write_bundle(study: Study) -> Path:
+    """Write the archive of a study that has been run, and return its path."""
     study.placement.require_current(study.accept_command)  # or else its files would not repeat its results
     request, results = study.request, study.manifest.results()
     if not any(run.status in SCORED for run in results.runs):
@@ -54,22 +60,21 @@ def write_bundle(study: Study) -> Path:
     if unfinished := sum(run.status not in SCORED for run in results.runs):
         warn(f"{unfinished} of {len(results.runs)} runs have not finished, and the bundle has no result for them.")
     target = _target(study)
-    origins = study.manifest.origins().values()
-    belongings = Belongings(study.file, study.design, study.command, files_read(origins, study.present))
-    folders = [belongings.top, Path.cwd(), request.out, *filter(None, [request.scratch]), *usercode.found.values()]
-    paths = LocalPaths([*folders, *(path.parent for path in belongings.named)])
+    layout = BundleFiles(study)
+    folders = [layout.top, Path.cwd(), request.out, request.scratch or request.out, *usercode.found.values()]
+    paths = LocalPaths([*folders, *(path.parent for path in named_paths(study.design))])
 
-    files, left_out = _users_files(study, belongings, paths)
-    words = hidden(typed := list(belongings.command()), results.secrets)
-    has_secret = words != typed
+    files, left_out = _users_files(study, layout, paths)
+    words = hidden(list(layout.command()), results.secrets)
+    has_secret = words != list(layout.command())
     if threads := {origin["hardware"]["threads"] for origin in results.provenance if origin} - {None, 1}:
-        words.append(f"launcher.threads={max(threads)}")  # which sets the order of sums
+        words.append(f"launcher.threads={max(threads)}")  # the number of threads changes how sums round
     command = shlex.join([*words, "same_as=../report/results.json"])
-    if python_path := belongings.python_path():
+    if python_path := layout.python_path():
         command = f"PYTHONPATH={shlex.quote(':'.join(python_path))} {command}"
 
     results.command = shlex.join(words)
-    place = belongings.study_place
+    place = layout.study_place
     results.sources |= {"command": results.command, "name": str(place), "text": files[place].decode()}
     commits = {origin["commit"][:12] + origin["commit"][40:] for origin in results.provenance if origin.get("commit")}
     version = ", ".join([f"version {metadata.version('turnlab')}", *(f"commit {commit}" for commit in sorted(commits))])
@@ -99,40 +104,33 @@ def write_bundle(study: Study) -> Path:
 
 
 def _target(study: Study) -> Path:
+    """Return the path to write the archive to, and refuse to replace any file but an earlier bundle."""
     default = study.request.out / f"{study.file.name}-{study.folder.name}.zip"
     target = Path(study.request.options.get("to", default)).expanduser().absolute()
     if target.suffix != ".zip":
         raise InputError(f"to= names the archive, which is a .zip file, not '{target.name}'.")
     writable("to", str(target.parent))
-    if target.exists() and not _is_bundle(target):
-        raise InputError(f"{target} exists, and is no bundle. Move it, or set to=.")
+    inside = zipfile.Path(target).iterdir() if zipfile.is_zipfile(target) else []
+    if target.exists() and not any((folder / CONTENTS).exists() for folder in inside):
+        raise InputError(f"{target} exists, and is not a bundle. Move it, or give another path as to=.")
     return target
 
 
-def _is_bundle(path: Path) -> bool:
-    if not zipfile.is_zipfile(path):
-        return False
-    with zipfile.ZipFile(path) as archive:
-        return any(name.endswith(f"/{CONTENTS}") for name in archive.namelist())
-
-
-def _users_files(
-    study: Study, belongings: Belongings, paths: LocalPaths
-) -> tuple[dict[PurePosixPath, bytes], list[str]]:
+def _users_files(study: Study, layout: BundleFiles, paths: LocalPaths) -> tuple[dict[PurePosixPath, bytes], list[str]]:
     """Return the contents of the files that are packed, by their places; and the places of those that are not."""
     options, secrets, study_file = study.request.options, study.plan.secrets, study.file.path
-    wanted, unwanted = (_chosen(options, key, belongings.files) for key in ("include", "leave_out"))
-    checked = _chosen(options, "checked", [study_file, *belongings.files])
-    text = belongings.study_text()
+    wanted, unwanted = (_chosen(options, key, layout.files) for key in ("include", "leave_out"))
+    checked = _chosen(options, "checked", [study_file, *layout.files])
+    text = layout.study_text()
     if study_file not in checked:
-        _require_public_study(text, study, belongings, paths)
+        _require_public_study(text, study, layout, paths)
         text = paths.shortened_in_study(text, study.design)
-    files, left_out = {belongings.study_place: text.encode()}, []
-    for path in belongings.files:
-        place = belongings.place(path)
+    files, left_out = {layout.study_place: text.encode()}, []
+    for path in layout.files:
+        place = layout.place(path)
         if path in wanted and not place:
-            raise InputError(f"include: the code reads {path} from outside the project, so it cannot be packed.")
-        if place and path in (belongings.code | wanted) - unwanted:
+            raise InputError(f"include= cannot pack {path}, which is outside the project. Name it in a setting.")
+        if place and path in (layout.code | wanted) - unwanted:
             files[place] = path.read_bytes()
             if path not in checked:
                 _require_public(path, files[place], secrets, paths)
@@ -145,18 +143,18 @@ def _chosen(options: dict[str, str], key: str, files: list[Path]) -> set[Path]:
     """Return the files that a key lists: by name, by path or by a folder's path."""
     chosen: set[Path] = set()
     for name in options[key].split(",") if key in options else ():
-        given = Path(name).expanduser().resolve()
-        found = [path for path in files if path.name == name or (name and path.resolve().is_relative_to(given))]
         if (key, name) == ("include", EPISODES):
             continue
+        given = Path(name).expanduser().resolve()
+        found = [path for path in files if path.name == name or (name and path.resolve().is_relative_to(given))]
         if not found:
-            names = [*dict.fromkeys(path.name for path in files), *[EPISODES] * (key == "include")]
-            raise InputError(f"in {key}: {unknown('file', name, names)}")
+            raise InputError(f"in {key}=: {unknown('file', name, dict.fromkeys(path.name for path in files))}")
         chosen.update(found)
     return chosen
 
 
-def _require_public_study(text: str, study: Study, belongings: Belongings, paths: LocalPaths) -> None:
+def _require_public_study(text: str, study: Study, layout: BundleFiles, paths: LocalPaths) -> None:
+    """Refuse a study file that seems to hold a secret, and an override that holds a local path."""
     unless = f"If it may be passed on, add checked={study.file.path.name}. Nothing was written."
     secrets = study.plan.secrets | secrets_in(yaml.safe_load(text))  # of every scale
     if line := secret_line(text, study.file.path.name, secrets):
@@ -164,10 +162,10 @@ def _require_public_study(text: str, study: Study, belongings: Belongings, paths
             f"{study.file.path}, line {line}, seems to hold a secret. Write ${{oc.env:NAME}} in its place, and set "
             f"that environment variable; the runs stay cached. {unless}"
         )
-    for key, _, value in (word.partition("=") for word in belongings.command()):
+    for key, _, value in (word.partition("=") for word in layout.command()):
         if paths.first_line(value):
             raise InputError(
-                f"{key} holds a local path, and no file there was seen to be read. Run the study with a path from "
+                f"{key} holds a local path, and turnlab saw no file read from it. Run the study with a path from "
                 f"the project's folder. {unless}"
             )
 
@@ -184,7 +182,7 @@ def _require_public(path: Path, data: bytes, secrets: Secrets, paths: LocalPaths
 
 
 def _drop_episodes(results: StudyResults) -> None:
-    """Take out all text that an environment, a model or an error wrote, and keep the scores."""
+    """Remove from the results all text that an environment, a model or an error wrote, and keep the scores."""
     for run in results.runs:
         run.samples, run.rollouts, run.reasoning, run.workflows = {}, [], [], []
         run.cause = run.cause and NOT_PACKED
@@ -194,7 +192,7 @@ def _drop_episodes(results: StudyResults) -> None:
 
 
 def _requirements(results: StudyResults, files: dict[PurePosixPath, bytes]) -> Iterator[str]:
-    """The libraries that training rests on, as they were; and those that the user's code imports, as they are."""
+    """Yield the lines of requirements.txt: the libraries that the runs recorded, and those the user's code imports."""
     imported = {name for place, code in files.items() if place.suffix == ".py" for name in usercode.imported(code)}
     providers = metadata.packages_distributions()
     versions = {name: metadata.version(name) for top in sorted(imported) for name in providers.get(top, ())}
@@ -214,10 +212,11 @@ def _report(results: StudyResults, paths: LocalPaths) -> dict[str, bytes]:
             return {cleaned(key): cleaned(each) for key, each in value.items()}
         if isinstance(value, list):
             return list(map(cleaned, value))
-        return paths.shortened(value) if isinstance(value, str) and not value.startswith(SCREENSHOT) else value
+        return paths.shortened(value) if isinstance(value, str) and not value.startswith(PNG_START) else value
 
     with tempfile.TemporaryDirectory() as scratch:
-        results.save(file := Path(scratch, "results.json"))
+        file = Path(scratch, "results.json")
+        results.save(file)
         file.write_text(json.dumps(cleaned(json.loads(file.read_text())), separators=(",", ":")) + "\n")
         write_report(StudyResults.load(file), Path(scratch))
         return {f"report/{path.name}": path.read_bytes() for path in sorted(Path(scratch).iterdir())}

@@ -1,4 +1,4 @@
-"""Plays a few tasks of an environment, and says what its author got wrong."""
+"""Runs an environment on a few tasks, and finds the rules for environments that it breaks."""
 
 import dataclasses
 import json
@@ -17,6 +17,8 @@ BAD_CALLS = (tool_call("xyzzy"), OPENING + "{")
 
 
 class _Replay:
+    """A policy that takes the given actions in order, and then starts again."""
+
     def __init__(self, actions: Sequence[str]) -> None:
         self.actions = actions
 
@@ -28,13 +30,14 @@ class _Replay:
 
 
 def faults(env: EnvConfig, seeds: Sequence[int]) -> Iterator[tuple[str, str]]:
-    """Each is a rule that was broken, and where."""
+    """Yield each rule that the environment breaks on these seeds, with the task or step where it does."""
     tasks = [env.make_task(seed) for seed in seeds]
     if len({task.id for task in tasks}) < len(tasks):
         yield "Each task needs an id of its own", f"seeds {seeds[0]} to {seeds[-1]}"
     if len(tasks) > 2 and len({repr((task.goal, task.data)) for task in tasks}) == 1:
-        rule = "Tasks must differ in their goal or data, or a test is of a training task, so use the seed"
-        rule += ". If only their first observations are alike, set env.hidden_state=true" * hasattr(env, "hidden_state")
+        rule = "Tasks must differ in their goal or data, or else test tasks repeat training tasks, so use the seed"
+        if hasattr(env, "hidden_state"):
+            rule += ". If only their first observations are alike, set env.hidden_state=true"
         yield rule, f"seeds {seeds[0]} to {seeds[-1]}"
     reported = set()
     for seed, task in zip(seeds, tasks, strict=True):
@@ -47,61 +50,63 @@ def faults(env: EnvConfig, seeds: Sequence[int]) -> Iterator[tuple[str, str]]:
             continue
         if stored != task:
             yield "A task must survive JSON, which turns tuples into lists and keys into text", task.id
-        for player, policy in _players(env).items():
-            (episode,) = _played(policy, env, [(stored, rng_for(seed))])
-            yield from ((rule, f"{task.id}, {player}") for rule in _broken(env, episode, player))
+        for policy_name, policy in _policies(env):
+            (episode,) = _run_episodes(policy, env, [(stored, rng_for(seed))])
+            for rule in _broken_rules(env, episode, policy_name):
+                yield rule, f"{task.id}, {policy_name}"
             for number, step in enumerate((turn.step for turn in episode.turns), 1):
                 for rule, given in _wrong_numbers(step):
-                    yield rule, f"{task.id}, {player}, where step {number} gave {given}"
-            reported |= {name for t in episode.turns for name, value in vars(t.step).items() if value is not None}
+                    yield rule, f"{task.id}, {policy_name}, where step {number} gave {given}"
+                reported |= {name for name, value in vars(step).items() if value is not None}
     for ability in ("progress", "native_reward"):
         if env.supports(ability) and ability not in reported:
-            yield f"It declares has_{ability}, so its steps must give {ability}", "every episode"
+            yield f"The environment declares has_{ability}, so its steps must give {ability}", "every episode"
         if ability in reported and not env.supports(ability):
-            yield f"Its steps give {ability}, so it must declare has_{ability} = True", "some episodes"
+            yield f"The environment's steps give {ability}, so it must declare has_{ability} = True", "some episodes"
 
 
-def _played(policy: Policy, env: EnvConfig, starts: Sequence[Start]) -> list[Episode]:
+def _run_episodes(policy: Policy, env: EnvConfig, starts: Sequence[Start]) -> list[Episode]:
     return EnvRunner(policy, env, 0, len(starts), lockstep=not env.supports("queue")).run_episodes(starts)
 
 
-def _players(env: EnvConfig) -> dict[str, Policy]:
-    players: dict[str, Policy] = {"nonsense": _Replay(NONSENSE)}
-    players |= {"bad calls": _Replay((*BAD_CALLS, NONSENSE[1]))} if env.supports("tools") else {}
-    players |= {"the expert": ScriptedPolicy(0)} if env.supports("expert") else {}
-    return players | ({"random play": ScriptedPolicy(1)} if env.supports("actions") else {})
+def _policies(env: EnvConfig) -> Iterator[tuple[str, Policy]]:
+    """Yield the scripted policies that the environment can be tried with, each after its name."""
+    yield "nonsense", _Replay(NONSENSE)
+    if env.supports("tools"):
+        yield "bad calls", _Replay((*BAD_CALLS, NONSENSE[1]))
+    if env.supports("expert"):
+        yield "the expert", ScriptedPolicy(0)
+    if env.supports("actions"):
+        yield "random actions", ScriptedPolicy(1)
 
 
-def _broken(env: EnvConfig, episode: Episode, player: str) -> Iterator[str]:
+def _broken_rules(env: EnvConfig, episode: Episode, policy_name: str) -> Iterator[str]:
+    """Yield the rules that one episode breaks, in how it ended or in how it repeats."""
     if episode.fault:
-        yield f"It raised EnvFault: {episode.fault}"
+        yield f"The environment raised EnvFault: {episode.fault}"
         return
-    if any(_is_nan(turn.step) for turn in episode.turns):
-        return  # it equals no replay, and is reported as a wrong number
     replay = _Replay([turn.action.text for turn in episode.turns])
-    for copies, rule in (
-        (1, "The same task and actions must give the same episode: seed all chance from the task"),
-        (2, "Episodes played side by side must not share state: keep it on self"),
-    ):
-        replayed = _played(replay, env, [(episode.task, rng_for())] * copies)
-        if any(again.turns != episode.turns for again in replayed):
-            yield rule
-            break
-    if player == "the expert" and not episode.success:
+
+    def repeats(copies: int) -> bool:
+        again = _run_episodes(replay, env, [(episode.task, rng_for())] * copies)
+        return all(each.turns == episode.turns for each in again)
+
+    if not any(any(_wrong_numbers(turn.step)) for turn in episode.turns):  # a step with NaN equals no replay of it
+        if not repeats(1):
+            yield "The same task and actions must give the same episode: seed all chance from the task"
+        elif not repeats(2):
+            yield "Episodes that run side by side must not share state: keep it on self"
+    if policy_name == "the expert" and not episode.success:
         yield f"The expert must win, with end=End.WON, within env.max_steps={env.max_steps}; it ended as {episode.end}"
-    if player == "the expert" and episode._tools and episode.metrics.get("tool_errors"):
+    if policy_name == "the expert" and episode._tools and episode.metrics.get("tool_errors"):
         error = next(turn.step.observation.text for turn in episode.turns if turn.step.metrics.get("tool_errors"))
         yield f"The expert's calls must work, and one gave: {error}"
-    if player == "nonsense" and episode.success:
+    if policy_name == "nonsense" and episode.success:
         yield "Nonsense must not win: an episode that merely ends is End.LOST"
 
 
-def _is_nan(step: Step) -> bool:
-    numbers = (step.progress, step.native_reward, *step.metrics.values())
-    return any(isinstance(each, Real) and math.isnan(each) for each in numbers)
-
-
 def _wrong_numbers(step: Step) -> Iterator[tuple[str, str]]:
+    """Yield each rule on progress, rewards and metrics that a step breaks, with the values that break it."""
     if step.progress is not None and not 0 <= step.progress <= 1:
         yield "Progress must lie from 0 to 1", f"progress={step.progress}"
     elif step.progress is not None and (step.progress == 1) != (step.end is End.WON):

@@ -1,4 +1,4 @@
-"""`plan detect=SIZE`: the seeds and hours that it takes to find a difference of that size."""
+"""Estimates, for `plan detect=SIZE`, the seeds and hours that it takes to find a difference of that size."""
 
 import math
 from collections import defaultdict
@@ -12,17 +12,18 @@ from turnlab.errors import InputError
 from turnlab.stats.estimates import MOST_SEEDS, POWER, seeds_to_detect
 from turnlab.store.jobs import Job
 from turnlab.store.metrics import is_rate
-from turnlab.store.results import Primary, SearchResults, StudyResults, curves_of
+from turnlab.store.results import Primary, SearchResults, curves_of
 from turnlab.study.study import Study
 
 
 def seeds_to_find(study: Study, size: float) -> Iterator[str]:
-    """Yield a line for each primary, and one on what the most demanding of them costs."""
+    """Yield a line for each primary comparison, and one on what the most demanding of them costs."""
     results = study.manifest.results()
-    if is_rate(headline := results.report.metric) and size > 1:
+    headline, outcomes = results.report.metric, answer.outcomes(results)
+    if is_rate(headline) and size > 1:
         raise InputError(f"detect is a difference in {headline}, such as 0.05 for 5 points, and not {size:g}.")
-    if not (outcomes := answer.outcomes(results)):
-        raise InputError("detect gives the seeds for the primary comparisons, and this study has none.")
+    if not outcomes:
+        raise InputError("detect gives the seeds for the primary comparisons, and this study has none. Add `primary`.")
     trials, needs, lines = _trials(study), [], []
     for each in outcomes:
         primary, spread = each.primary, each.difference.spread if each.difference.varies else math.nan
@@ -32,10 +33,11 @@ def seeds_to_find(study: Study, size: float) -> Iterator[str]:
         if not answer.shares_unit(results, primary.metric):
             found = f"it is not in the unit of {headline}"
         elif not spread > 0:
-            found = "its stored scores show no spread to go by"
+            found = "its stored scores do not vary from seed to seed"
         else:
-            needs.append(seeds := answer.seeds_for(partial(seeds_to_detect, size, spread), results, len(outcomes)))
-            found = f"{_count(seeds)} seeds, since {source} give a standard deviation of {spread:.3g}"
+            needs.append(answer.seeds_for(partial(seeds_to_detect, size, spread), results, len(outcomes)))
+            count = f"{needs[-1]:.0f}" if math.isfinite(needs[-1]) else f"over {MOST_SEEDS}"
+            found = f"{count} seeds, since {source} give a standard deviation of {spread:.3g}"
         lines.append(f"  {name_of(primary.arm)} against {name_of(primary.against)}, in {primary.metric}: {found}")
     if not needs:
         raise InputError(
@@ -44,13 +46,13 @@ def seeds_to_find(study: Study, size: float) -> Iterator[str]:
         )
     yield f"To find a difference of {size:g} with {POWER:.0%} power takes:"
     yield from lines
-    if math.isfinite(seeds := max(needs)):
+    seeds = max(needs)
+    if math.isfinite(seeds):
+        seconds = answer.seconds_for(results, int(seeds), results.arms)
+        if math.isnan(seconds):  # the study has no finished run, so go by the search's
+            seconds = seeds * len(results.arms) * fmean(job.result()["seconds"] for jobs in trials for job in jobs)
         keys = f"seeds=auto max_seeds={seeds}" if results.looks else f"seeds={seeds}"
-        yield f"{keys} needs about {_hours(results, trials, int(seeds)):.2g} more worker hours."
-
-
-def _count(seeds: float) -> str:
-    return f"{seeds:.0f}" if math.isfinite(seeds) else f"over {MOST_SEEDS}"
+        yield f"{keys} needs about {seconds / 3600:.2g} more worker hours."
 
 
 def _trials(study: Study) -> list[list[Job]]:
@@ -62,21 +64,14 @@ def _trials(study: Study) -> list[list[Job]]:
 
 
 def _spread_in_trials(trials: list[list[Job]], primary: Primary) -> float:
-    """Pool the variance over the seeds of each trial, and take a primary's arms to vary like that, independently."""
+    """Estimate the standard deviation of a primary's difference, as if each arm varied by seed as the trials do."""
     variances = []
     for jobs in trials if primary.metric in ("success", "validation_success", "auc") else []:
         curves = [learning_speed.points_of(curves_of(job.metrics())) for job in jobs]
-        variances.append(
-            variance(learning_speed.auc(curve) if primary.metric == "auc" else curve[-1][1] for curve in curves)
-        )
+        scores = [learning_speed.auc(curve) if primary.metric == "auc" else curve[-1][1] for curve in curves]
+        variances.append(variance(scores))
     weights = defaultdict[str, float](float)
     for a, b in primary.pairs:
         weights[a] += 1 / len(primary.pairs)
         weights[b] -= 1 / len(primary.pairs)
     return math.sqrt(fmean(variances) * sum(weight**2 for weight in weights.values())) if variances else math.nan
-
-
-def _hours(results: StudyResults, trials: list[list[Job]], seeds: int) -> float:
-    if math.isnan(seconds := answer.seconds_for(results, seeds, results.arms)):
-        seconds = seeds * len(results.arms) * fmean(job.result()["seconds"] for jobs in trials for job in jobs)
-    return seconds / 3600

@@ -1,4 +1,4 @@
-"""Draws reports again from their results files, with no store: a user's own, or the reference results."""
+"""Draws reports again from a user's results file or the shipped reference results, without a store."""
 
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from pathlib import Path
@@ -9,21 +9,21 @@ from turnlab.report.page import Page
 from turnlab.store.results import StudyResults
 from turnlab.study.definition import loading
 
-SEARCH = ".search"  # ends the stem of a search's file among the reference results
-A_REPORT_HAS = ({"results.json", "runs.csv"}, {"search.json", "trials.csv"})
+SEARCH_SUFFIX = ".search"  # ends the stem of a search's file among the reference results
+REPORT_FILES = ({"results.json", "runs.csv"}, {"search.json", "trials.csv"})  # a study's, and a search's
 
 
 def is_search(path: Path) -> bool:
-    return path.stem == "search" or path.stem.endswith(SEARCH)
+    return path.stem == "search" or path.stem.endswith(SEARCH_SUFFIX)
 
 
 def own_folder(path: Path) -> Path:
-    """That of a results file, unless a report there could replace something else."""
+    """Return the folder of a results file, and refuse it if a report there could replace unrelated files."""
     if not path.is_file():
-        raise InputError(f"from: there is no file {path}.")
+        raise InputError(f"from= must name a report's results.json, and there is no file {path}.")
     folder = path.absolute().parent
     beside = {each.name for each in folder.iterdir() if not each.name.startswith(".")}
-    if beside - {path.name} and not any(own <= beside and path.name in own for own in A_REPORT_HAS):
+    if beside - {path.name} and not any(files <= beside and path.name in files for files in REPORT_FILES):
         raise InputError(
             f"from=FILE redraws the report beside that file, which could replace what else is in {folder}. "
             f"Put it in a folder of its own, as {'search' if is_search(path) else 'results'}.json."
@@ -32,11 +32,11 @@ def own_folder(path: Path) -> Path:
 
 
 def reference_folders(name: str, top: Path) -> dict[Path, Path]:
-    """The reference results of a study, or of all, each with the folder under `top` for its report."""
+    """Return the reference results files of a study, or of all, each with the folder under `top` for its report."""
     stored = sorted((loading.HOME / "results" / "reference").glob("*.json"))
-    studies = {path: path.stem.removesuffix(SEARCH) for path in stored}
+    studies = {path: path.stem.removesuffix(SEARCH_SUFFIX) for path in stored}
     if name in loading.shipped().keys() - studies.values():
-        raise InputError(f"turnlab ships no measured results of {name}.")
+        raise InputError(f"turnlab ships no measured results of {name}. Run the study to get its report.")
     if name != "all" and name not in studies.values():
         raise unknown("reference study", name, dict.fromkeys(studies.values()))
     return {
@@ -47,7 +47,7 @@ def reference_folders(name: str, top: Path) -> dict[Path, Path]:
 
 
 def draw_studies(folders: dict[Path, Path]) -> dict[Path, Page]:
-    """Each study's file into its folder, side by side. Returns the pages, by folder."""
+    """Draw the report of each study's results file in its folder, in parallel, and return the pages by folder."""
     from turnlab.report.build import write_report
 
     studies = {folder: StudyResults.load(path) for path, folder in folders.items() if not is_search(path)}

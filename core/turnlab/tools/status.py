@@ -1,4 +1,4 @@
-"""Where each run of a study stands, and stopping one that is under way."""
+"""Finds the state of each run of a study for `status`, and stops a study for `cancel`."""
 
 from functools import cache
 from pathlib import Path
@@ -21,11 +21,14 @@ URGENCY = ("failed", "running", "queued", "pending")  # a run has the first of t
 
 
 class Standing(NamedTuple):
+    """The state of a run or a stage, with its progress, its scores or the cause of its failure."""
+
     state: str  # one of URGENCY, or done or diverged
     detail: str
 
 
 def standings(study: Study) -> list[tuple[PlannedRun, Standing]]:
+    """Return the state of each run, going by its stages' folders and by SLURM's queue."""
     manifest, submission = study.manifest, Submission(study.notes)
     state = submission.state()
     queue = sbatch.states() if state.jobs else {}
@@ -52,57 +55,47 @@ def standings(study: Study) -> list[tuple[PlannedRun, Standing]]:
         return Standing("queued" if where else "pending", where)
 
     def of_run(run: PlannedRun) -> Standing:
-        if unfinished := [each for stage in run.stages(manifest.parents) if (each := of_stage(stage))]:
-            return min(unfinished, key=lambda each: URGENCY.index(each.state))
-        scores = (f"{name} {manifest.job(after).result()['success']:.1%}" for name, (_, after) in run.tests.items())
-        return Standing("diverged" if manifest.job(run.rl).result()["diverged"] else "done", ", ".join(scores))
-
-    def unless_damaged(run: PlannedRun) -> Standing:
         try:
-            return of_run(run)
+            unfinished = list(filter(None, map(of_stage, run.stages(manifest.parents))))
+            if unfinished:
+                return min(unfinished, key=lambda each: URGENCY.index(each.state))
+            scores = (f"{name} {manifest.job(after).result()['success']:.1%}" for name, (_, after) in run.tests.items())
+            return Standing("diverged" if manifest.job(run.rl).result()["diverged"] else "done", ", ".join(scores))
         except Damaged as error:
             return Standing("failed", str(error))
 
-    return [(run, unless_damaged(run)) for run in manifest.runs]
+    return [(run, of_run(run)) for run in manifest.runs]
 
 
 def other_variants(study: Study) -> list[str]:
-    """Those that have been started in the same store."""
+    """List the study's other scales and overrides that have been started in the same store."""
     return sorted(each.name for each in study.notes.parent.glob("*") if each != study.notes)
 
 
-class Stopped(NamedTuple):
-    drivers: int
-    jobs: int
-    elsewhere: list[str]  # other hosts, on which a driver may still run
-
-
-def stop(request: Request) -> Stopped:
-    """With only the study's name it stops every scale, variant, pilot and search of it."""
-    top = _notes_of(request)
+def stop(request: Request) -> tuple[int, int, list[str]]:
+    """Stop a study. Return how many drivers and SLURM jobs were stopped, and the hosts where a driver may still run."""
+    top = _launch_folder(request)
     if not top.exists():
-        raise InputError(f"nothing with these keys was started in {request.out}. Check out, or give only the study.")
+        raise InputError(f"nothing with these keys was started in {request.out}. Check out=, or give only study=.")
     drivers, jobs, elsewhere = 0, 0, list[str]()
-    for folder in sorted({note.parent for name in ("driver-*.json", "slurm.json") for note in top.rglob(name)}):
+    for folder in sorted({file.parent for name in ("driver-*.json", "slurm.json") for file in top.rglob(name)}):
         stopped, hosts = stop_drivers(folder)
         drivers += stopped
         if (folder / "slurm.json").exists():
             jobs += Submission(folder).cancel()  # which a driver on any host notices
         else:
             elsewhere += hosts
-    return Stopped(drivers, jobs, elsewhere)
+    return drivers, jobs, elsewhere
 
 
-def _notes_of(request: Request) -> Path:
+def _launch_folder(request: Request) -> Path:
+    """Return the folder that records what these keys started. The study's name alone covers all its variants."""
     if "trials" in request.options:
         return search_notes(request, load_file(request))
     if request.overrides or request.options.keys() & set(STUDY_OPTIONS) - {"verbose"} != {"study"}:
         return Study(request).notes
-    top = (
-        request.store
-        / "studies"
-        / name_of(Path(request.study if request.study.endswith((".yaml", ".yml")) else f"{request.study}.yaml"))
-    )
-    if not top.exists():  # or else the file need not even load
-        load_file(request)
+    file = request.study if request.study.endswith((".yaml", ".yml")) else f"{request.study}.yaml"
+    top = request.store / "studies" / name_of(Path(file))
+    if not top.exists():
+        load_file(request)  # which explains a wrong name; a study that was started is stopped even if it does not load
     return top
