@@ -52,6 +52,7 @@ def test_jsonl_parquet_and_other_column_names(tmp_path):
         ("1,2\n3,4\n", "needs a header"),
         ("A,a\n1,2\n", "two columns named"),
         ("A,B\n1,2\n3,oops\n", "line 3: 'oops' is not"),
+        ("A,B\ncrashed,diverged\n1,2\n3,4\n", "line 2: 'crashed' is not"),
         ("A,B\n1,inf\n2,3\n", "not a finite number"),
         ("A,B\n1,2\n3,4,5\n", "line 3: there are 3 cells"),
         ("A;B\n1,234;2\n", "may be 1234 or 1.234"),
@@ -69,7 +70,6 @@ def test_a_file_that_cannot_be_trusted_names_the_cause(tmp_path, text, cause):
         read(tmp_path, text, layout="long" if "score" in text else "wide")
 
 
-@pytest.mark.figures
 def test_the_walker_files(turnlab, outside_data):
     command = ["compare", *(str(outside_data / f"walker{number}.csv") for number in range(1, 6))]
     status, output = turnlab(command)
@@ -90,7 +90,6 @@ def test_a_bare_list_of_scores_and_a_table_of_two_factors(outside_data):
     assert means.to_dict() == pytest.approx(pd.read_csv(path).groupby("density").test.mean().to_dict())
 
 
-@pytest.mark.figures
 def test_runs_are_paired_only_on_request_and_labels_stay_text(turnlab):
     a, b = [1, 5, 9, 3], [2, 6.1, 9.9, 4]
     Path("s.csv").write_text("=a,<b>$x^$\n" + "".join(f"{x},{y}\n" for x, y in zip(a, b, strict=True)))
@@ -113,6 +112,7 @@ def test_runs_are_paired_only_on_request_and_labels_stay_text(turnlab):
     assert (REPORT / "index.html").exists()
 
 
+@pytest.mark.slow
 @pytest.mark.figures
 def test_tasks_and_steps_give_their_measures_and_a_run_with_gaps_is_counted_as_failed(turnlab):  # S2, S5, S7
     rows = [

@@ -101,6 +101,11 @@ def test_tensorboards_downloads_and_a_file_for_each_arm():
         assert finals(read(folder + "/{arm}.csv")) == {("a", "0"): 1, ("a", "1"): 2}
 
 
+def test_a_file_for_each_seed_may_hold_the_episodes_of_several_arms():
+    write("0.csv", "arm,episode_return\na,1\na,3\nb,5\nb,7\n")
+    assert finals(read("{seed}.csv", score="episode_return", last="100%")) == {("a", "0"): 2, ("b", "0"): 6}
+
+
 def test_runs_that_diverged_were_killed_or_never_began():
     write("logs/a/0/log.jsonl", '{"lr": 1}\n{"step": 1, "score": NaN}\n{"step": 2, "score": 5}\n')
     write("logs/a/1/log.jsonl", '{"step": 1, "score": 3}\n{"step": 2, "score": Infinity}\n')
@@ -194,6 +199,7 @@ def test_logs_that_cannot_be_read_name_the_cause(text, pattern, keys, cause):
     assert cause in str(raised.value)
 
 
+@pytest.mark.slow
 def test_a_real_trl_run_gives_the_trainers_own_values():
     import transformers
     import trl

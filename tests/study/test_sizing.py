@@ -9,7 +9,7 @@ import pytest
 import torch
 import transformers
 
-from support import SMALL, column, configured
+from support import SMALL, column, configured, slow
 from turnlab.errors import InputError
 from turnlab.launch.config import launcher_config
 from turnlab.launch.resources import Needs, host_memory_gb, sbatch_options
@@ -25,7 +25,7 @@ SITE = "launcher=slurm launcher.gpus=1 launcher.memory_gb=200"
 NO_TRANSFORMER = {"demo_efficiency", "pixel_a2c"}  # their networks have under a million weights
 
 
-@pytest.mark.parametrize(("scale", "card"), [("gpu", 24), ("paper", 80)])
+@pytest.mark.parametrize(("scale", "card"), [("gpu", 24), slow("paper", 80)])
 def test_each_stage_of_every_shipped_scale_fits_its_cards_with_a_tenth_to_spare(tmp_path, scale, card):
     keys = {"study": "all", "scale": scale, "seeds": "1", "out": str(tmp_path), "launcher.gpu_memory_gb": str(card)}
     studies, refused = studies_of(Request.of(keys.items(), *STUDY_OPTIONS))
@@ -69,8 +69,9 @@ def test_episodes_tokens_and_disk_are_counted(turnlab):
     episodes = 2 * (2 * 8 + 2 * 3 + 2 * 2)  # for each seed: training, validation at both ends, and tests at both
     assert f"At most {episodes} episodes are left, with {episodes * 5 * 32:,} sampled tokens" in said
     assert f"contexts of {episodes * 100:,} tokens" in said
-    assert turnlab("study=s.yaml")[0] == 0
-    weights = sum(path.stat().st_size for path in Path().glob("results/runs/rl-*/model/*.safetensors"))
+    # Every run keeps weights of one size, so one short run shows what the two will keep.
+    assert turnlab("study=s.yaml seeds=1 env=corridor train.updates=1")[0] == 0
+    weights = 2 * sum(path.stat().st_size for path in Path().glob("results/runs/rl-*/model/*.safetensors"))
     assert float(re.search(r"at most (\S+) MB is kept", said)[1]) == pytest.approx(weights / 2**20, rel=0.05)
 
 
@@ -93,10 +94,10 @@ def test_a_job_with_no_gpu_little_memory_and_a_huge_pass_is_warned_of_and_refuse
     ("keys", "card", "helps"),
     [
         ("policy.batch_tokens=100000", 24, ["policy.batch_tokens"]),
-        ("policy.gradient_checkpointing=false context.max_tokens=16384", 24, ["policy.gradient_checkpointing"]),
-        ("policy=Qwen/Qwen2.5-7B-Instruct policy.lora_rank=null", 80, ["policy.lora_rank"]),
-        ("sft.demos=64 sft.batch_size=64", 24, ["sft.batch_size"]),
-        ("sampler=transformers", 24, ["policy.batch_episodes"]),
+        slow("policy.gradient_checkpointing=false context.max_tokens=16384", 24, ["policy.gradient_checkpointing"]),
+        slow("policy=Qwen/Qwen2.5-7B-Instruct policy.lora_rank=null", 80, ["policy.lora_rank"]),
+        slow("sft.demos=64 sft.batch_size=64", 24, ["sft.batch_size"]),
+        slow("sampler=transformers", 24, ["policy.batch_episodes"]),
         ("sampler.memory_share=0.9", 24, ["sampler.memory_share"]),
     ],
 )
@@ -126,9 +127,9 @@ def test_what_would_fail_or_idle_after_the_queue_is_said_before_it(turnlab, keys
 @pytest.mark.parametrize(
     "keys",
     [
-        "scale=cpu algo=grpo",
-        "scale=cpu algo=grpo,ppo sft.demos=64",
-        "scale=gpu algo=grpo",
+        slow("scale=cpu algo=grpo"),
+        slow("scale=cpu algo=grpo,ppo sft.demos=64"),
+        slow("scale=gpu algo=grpo"),
         "scale=gpu algo=grpo sampler.memory_share=0.9",
     ],
 )
@@ -176,7 +177,7 @@ def test_a_site_s_own_way_of_asking_for_memory_and_gpus_is_kept():
 
 def test_a_pilot_measures_peaks_and_where_the_time_goes_and_a_run_logs_them(turnlab):
     Path("s.yaml").write_text(SMALL)
-    said = turnlab("pilot study=s.yaml")[1]
+    said = turnlab("pilot study=s.yaml env=corridor")[1]
     assert re.search(r"rl: measured peak of [\d.]+ GB on the host", said)
     shares = re.search(r"sampling (\d+)%, environments (\d+)%, training (\d+)%, weight sync (\d+)%", said).groups()
     assert sum(map(int, shares)) == pytest.approx(100, abs=2)
@@ -185,9 +186,10 @@ def test_a_pilot_measures_peaks_and_where_the_time_goes_and_a_run_logs_them(turn
     assert [row["update"] for row in rows] == [0, 1, 2]
     assert {part: rows[-1][f"seconds/{part}"] for part in PARTS} == done["seconds_in"]
     assert min(done["seconds_in"][part] for part in PARTS[:3]) > 0
-    assert "rl: measured peak" not in turnlab("plan study=s.yaml policy.batch_tokens=99999")[1]
+    assert "rl: measured peak" not in turnlab("plan study=s.yaml env=corridor policy.batch_tokens=99999")[1]
 
 
+@pytest.mark.slow
 def test_another_batch_tokens_trains_no_finished_run_again(turnlab):
     Path("s.yaml").write_text(SMALL)
     assert turnlab("study=s.yaml seeds=1 policy.batch_tokens=4000")[0] == 0

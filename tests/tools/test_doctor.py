@@ -6,6 +6,7 @@ from functools import partial
 import pytest
 import torch
 
+from support import slow
 from turnlab.cli import main
 from turnlab.policies.model import forward, network
 from turnlab.policies.samplers import kv_cache
@@ -28,8 +29,8 @@ def short_sighted(query, key, value, scale, causal=forward.causal):
     ("target", "fault", "dtype", "named"),
     [
         ((kv_cache.SlotKVCache, "resize"), forget_on_growing, "bfloat16", "sampler against trainer"),
-        ((forward, "causal"), short_sighted, "bfloat16", "trainer against plain"),
-        ((network, "_gated"), no_gradient_through_the_gate, "float32", "gradient against plain"),
+        slow((forward, "causal"), short_sighted, "bfloat16", "trainer against plain"),
+        slow((network, "_gated"), no_gradient_through_the_gate, "float32", "gradient against plain"),
         ((forward, "causal"), lambda query, *_: query, "float32", "failed their test on loading"),
     ],
 )

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from support import COMMAND, column, made_up
+from support import COMMAND, column, made_up, slow
 from turnlab.redaction import hidden, secrets_in
 from turnlab.study.privacy import secret_line
 
@@ -94,6 +94,7 @@ def test_a_secret_in_the_study_file_is_hidden_in_errors_whose_escape_codes_are_t
     assert "madeup" not in turnlab(shop)[1]
 
 
+@pytest.mark.slow
 def test_a_search_over_secret_levels_shows_none_of_them(turnlab, shop):
     search = "search: {per: [env.password], seeds: [100], space: {algo.lr: {log: [1e-4, 1e-3]}}}"
     Path("s.yaml").write_text(f"{STUDY}factors: {{env.password: [madeupa, madeupb]}}\n{search}")
@@ -141,13 +142,14 @@ def test_secrets_are_known_by_their_names_and_forms(settings, text, shown):
     assert hidden(text, secrets_in(settings)) == (shown or text)
 
 
-@pytest.mark.parametrize("word", ["test", "done", "password", "success"])
+@pytest.mark.parametrize("word", [slow("test"), "done", slow("password"), slow("success")])
 def test_a_password_that_is_one_of_the_report_s_own_words_changes_no_result(turnlab, shop, word):
     assert turnlab(f"{shop} train.updates=0 env.password={word} env.site=a,b")[0] == 0
     assert (column(".", "status"), column(".", "test_set")) == (["done"] * 2, ["test"] * 2)
     assert all(column(".", "success"))
 
 
+@pytest.mark.slow
 def test_a_password_may_be_an_arm_s_name_too(turnlab, shop):
     Path("s.yaml").write_text(STUDY + "arms: {admin: {}, guest: {env.site: b}}")
     assert turnlab(f"{shop} train.updates=0 env.password=admin")[0] == 0
@@ -174,6 +176,7 @@ def test_a_bundle_has_files_and_episodes_only_when_asked(turnlab, shop):
     assert (status, "s.yaml, line 10, seems to hold a secret" in output) == (2, True)
 
 
+@pytest.mark.slow
 def test_a_secret_from_an_environment_variable_keeps_the_runs_and_can_be_bundled(turnlab, shop, monkeypatch):
     Path("s.yaml").write_text(STUDY.replace("  eval.", "  env.password: madeup\n  eval."))
     assert (turnlab(shop)[0], turnlab(f"bundle {shop}")[0]) == (0, 2)
@@ -215,6 +218,7 @@ def test_a_crash_and_what_the_user_s_code_prints_are_text_too(turnlab, monkeypat
     assert (status, "Traceback" in output, "\x1b" in output) == (1, True, False)
 
 
+@pytest.mark.slow
 def test_a_terminal_gets_the_live_bar_and_no_other_escape_code(shop):
     ours, theirs = pty.openpty()
     words = ["eval", "env=shop:Shop", "env.fails=shop", "policy=random", "eval.tasks=1", "launcher.workers=1"]

@@ -35,10 +35,10 @@ def by_length(episode):
 STUDY = """
 question: What goes on?
 base:
-  env: {name: "marked:Marked", length: 1}
+  env: {name: "marked:Marked", length: 1, max_steps: 3}
   reward.function: "marked:by_length"
   algo: {group_size: 4, temperature: 1.5}
-  train: {updates: 3, batch_size: 16, tasks: 8, validation_tasks: 2}
+  train: {updates: 3, batch_size: 8, tasks: 8, validation_tasks: 2}
   eval.tasks: 3
 factors: {algo: [grpo, ppo]}
 seeds: 2
@@ -75,6 +75,7 @@ def test_turns_holds_whole_groups_with_the_advantages_that_were_trained_on(out):
     assert by_ppo.groupby(["update", "episode"]).advantage.nunique().max() > 1
 
 
+@pytest.mark.slow
 def test_storing_changes_no_id_and_no_weight(out, turnlab):
     assert turnlab(f"study={out}/s.yaml train.stored_episodes=0 seeds=1")[0] == 0
     for name in ("run_id", "weights_sha256"):
@@ -84,8 +85,9 @@ def test_storing_changes_no_id_and_no_weight(out, turnlab):
 
 
 @pytest.mark.parametrize("k", [None, 1])
-def test_the_stored_prompt_is_the_text_of_the_ids_that_were_sampled_after(tmp_path, tasks, k):
-    config = configured(train__updates=1, train__batch_size=8, env__max_steps=4, context__k=k)
+def test_the_stored_prompt_is_the_text_of_the_ids_that_were_sampled_after(tmp_path, k):
+    config = configured(env="corridor", train__updates=1, train__batch_size=8, env__max_steps=4, context__k=k)
+    tasks = [config.env.make_task(seed) for seed in range(4)]
     run = assembled(policy := tiny(config), config, tasks, folder=tmp_path)
     batches, sample_batch = [], run.collector.sample_batch
     run.collector.sample_batch = lambda update: batches.append(sample_batch(update)) or batches[-1]
@@ -154,7 +156,7 @@ def test_a_run_under_way_can_be_followed_and_read(out, turnlab, tmp_path):
     (job.path / "done.json").unlink()
     job.note_warnings([Warning("timeout", "a step hung.")])
     last = job.metrics()[-1]
-    assert f"update 3: episodes 48, reward {last['reward']:.4g}" in (job.path / "log.txt").read_text()
+    assert f"update 3: episodes 24, reward {last['reward']:.4g}" in (job.path / "log.txt").read_text()
     with job.lock():
         output = turnlab(f"status study={out}/s.yaml")[1]
     figures = (
@@ -167,6 +169,7 @@ def test_a_run_under_way_can_be_followed_and_read(out, turnlab, tmp_path):
     assert "2.jsonl.gz is damaged" in turnlab(f"report study={out}/s.yaml")[1]
 
 
+@pytest.mark.slow
 def test_run_shows_its_runs_as_they_go(out, turnlab, monkeypatch):
     monkeypatch.setattr("turnlab.launch.progress.LOG_SECONDS", 0)
     Path("slow.py").write_text("import time\ndef paid(episode):\n    time.sleep(0.15)\n    return 1")
@@ -187,6 +190,7 @@ def test_tensorboard_knows_runs_by_study_arm_and_seed(out):
     assert (settings["seed"].number_value, settings["algo.temperature"].number_value) == (1, 1.5)
 
 
+@pytest.mark.slow
 def test_the_viewer_shows_a_group_side_by_side_and_markup_stays_text(out, tmp_path):
     results = package.load(out / "reports/s/cpu")
     turns = results.turns(results.runs.run_id[3]).query("split == 'train' and update == 2")

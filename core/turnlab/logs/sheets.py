@@ -177,7 +177,7 @@ def _read_csv(path: Path, is_log: bool) -> Sheet:
     first_row = next(iter(rows.values()), ["0"])
     if len(first_row) == 1 and is_number(first_row[0]):  # a bare list of numbers, or an empty file
         rows = {0: ["score"]} | rows
-    header_line, last_line = _header_line(rows), text.count("\n") + 1
+    header_line, last_line = _header_line(rows, text, delimiter), text.count("\n") + 1
     header, table, truncated = rows[header_line], {}, False
     for line, cells in rows.items():
         if line <= header_line or cells == header:  # a resumed log repeats its header
@@ -192,8 +192,8 @@ def _read_csv(path: Path, is_log: bool) -> Sheet:
     return Sheet(path, pd.DataFrame(table.values(), list(table), columns, dtype=object), delimiter, False, truncated)
 
 
-def _header_line(rows: dict[int, list[str]]) -> int:
-    """Find the header under any titles. It is the last full row of names above the first full row with a number."""
+def _header_line(rows: dict[int, list[str]], text: str, delimiter: str) -> int:
+    """Find the header's line. Above it may be titles, which are narrower, set apart, prose or comments."""
     lines = list(rows)[:MAX_TITLE_ROWS]
     widths = {line: max(number for number, cell in enumerate(rows[line], 1) if cell) for line in lines}
     header = next((line for line in lines if widths[line] > 1), lines[0])  # most titles fill only their first cell
@@ -202,7 +202,9 @@ def _header_line(rows: dict[int, list[str]]) -> int:
             continue
         if rows[line] == rows[header] or any(is_number(cell) or cell.casefold() in _NO_NAMES for cell in rows[line]):
             break
-        if all(rows[line][1 : widths[line]]):  # only an index column may lack a name
+        above, this = (text.split("\n", line)[number - 1] for number in (header, line))
+        is_prose = f"{delimiter} " in above and f"{delimiter} " not in this
+        if widths[header] < widths[line] or line > header + 1 or is_prose or above.startswith("# "):
             header = line
     return header
 

@@ -142,7 +142,8 @@ def _long_rows(sheet: Sheet, roles: Roles, known: set[str], layout: str | None) 
         runs = is_scored.groupby([cells[roles[role]] for role in roles.keys() & {"arm", "seed"}] or is_scored * 0)
         sheet.cells = cells[is_scored | (~runs.transform("any") & (runs.cumcount() == 0))]
     rows = columns.read_rows(sheet, roles)
-    if not layout and "step" not in roles and rows.episodes.any() and rows.seed.nunique() > MAX_RUNS_WITHOUT_LAYOUT:
+    many_seeds = "seed" in roles and rows.seed.nunique() > MAX_RUNS_WITHOUT_LAYOUT
+    if many_seeds and rows.episodes.any() and not (layout or "step" in roles):
         raise _unnamed_runs(sheet, "it has episodes, so its seeds may be those of episodes")
     return rows
 
