@@ -35,7 +35,7 @@ class BundleFiles:
         cwd = [] if Path.cwd() in Path.home().parents else [Path.cwd()]  # never all of / or /home
         self.top = cwd[0] if cwd and self.study_file.is_relative_to(cwd[0]) else self.study_file.parent
         self.study_place = PurePosixPath(self.study_file.relative_to(self.top))
-        on_path = dict.fromkeys(_absolute(entry) for entry in (*usercode.found.values(), *sys.path) if entry)
+        on_path = dict.fromkeys(_absolute(entry) for entry in (*map(str, usercode.found.values()), *sys.path) if entry)
         self._import_roots = [folder for folder in on_path if any(_can_import(folder, path) for path in read)]
         self._places = dict.fromkeys([self.top, *self._import_roots, *cwd], PurePosixPath())  # tried in this order
         self._place_outside_files()

@@ -173,7 +173,8 @@ def _how_to_fit(loads: Collection[Load], card: float) -> str:
         if fits(chosen):  # then take back as much as possible, the most drastic first
             for index, steps in reversed(list(enumerate(savings))):
                 others = chosen[:index] + chosen[index + 1 :]
-                chosen[index] = next(step for step in [{}, *steps] if fits([*others, step]))
+                candidates: list[Settings] = [{}, *steps]
+                chosen[index] = next(step for step in candidates if fits([*others, step]))
             words = {key: f"{key}={str(value).lower()}" for step in chosen for key, value in step.items()}
             return f"It would fit with {' '.join(words.values())}."
     return "No setting makes it fit with a tenth to spare: use a smaller model or a larger GPU."

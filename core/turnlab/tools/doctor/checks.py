@@ -88,7 +88,7 @@ def versions() -> Result:
     """Check that installed packages are in turnlab's ranges. A missing one fails only if training needs it."""
     found = {each.name.lower(): each.version for each in reversed(list(metadata.distributions())) if each.name}
     faults = [f"{name} is not installed" for name in TRAINING_PACKAGES if name not in found]
-    figures = {"python": platform.python_version(), "system": platform.platform()}
+    figures: dict[str, Any] = {"python": platform.python_version(), "system": platform.platform()}
     figures |= {name: found.get(name) for name in ("turnlab", "vllm")}
     for required in map(Requirement, metadata.requires("turnlab") or []):
         if not required.marker:
