@@ -1,4 +1,4 @@
-"""The whole of `doctor`. The faults that it must find are in tests/doctor."""
+"""The whole of `doctor`. The faults that it must find are in tests/tools/test_doctor.py."""
 
 import json
 import os
