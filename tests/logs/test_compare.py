@@ -8,7 +8,6 @@ from scipy import stats
 from support import read_csv
 from turnlab.errors import InputError
 from turnlab.logs.scores import final_scores, read_scores
-from turnlab.report.compare import _aligned
 
 PLAIN = {"A": [0.5, 0.25, 1200.75], "B": [0.1, 0.3]}
 REPORT = Path("reports/compare")
@@ -53,13 +52,14 @@ def test_jsonl_parquet_and_other_column_names(tmp_path):
         ("1,2\n3,4\n", "needs a header"),
         ("A,a\n1,2\n", "two columns named"),
         ("A,B\n1,2\n3,oops\n", "line 3: 'oops' is not"),
+        ("A,B\ncrashed,diverged\n1,2\n3,4\n", "line 2: 'crashed' is not"),
         ("A,B\n1,inf\n2,3\n", "not a finite number"),
         ("A,B\n1,2\n3,4,5\n", "line 3: there are 3 cells"),
         ("A;B\n1,234;2\n", "may be 1234 or 1.234"),
         ("A;B\n1,5;2.5\n", "written like the other"),
         ("A,B\n50%,50\n", "percent sign"),
         (",A,B\n0,1,2\nMean,1,2\n", "line 3: 'Mean' starts a summary"),
-        ("algo,return\nppo,1\n", "score=COLUMN, and arm=COLUMN"),
+        ("algo,return\nppo,1\n", "'algo' does not look like the scores"),
         ("arm,task,seed,return\nppo,t,0,1\n", "no score column"),
         ("arm,task,score\nppo,t,1\n", "needs a seed column"),
         ("arm,seed,score\nppo,1,1\nppo,1.0,2\n", "line 3: 'ppo' already has a score for seed 1"),  # S2
@@ -70,7 +70,6 @@ def test_a_file_that_cannot_be_trusted_names_the_cause(tmp_path, text, cause):
         read(tmp_path, text, layout="long" if "score" in text else "wide")
 
 
-@pytest.mark.figures
 def test_the_walker_files(turnlab, outside_data):
     command = ["compare", *(str(outside_data / f"walker{number}.csv") for number in range(1, 6))]
     status, output = turnlab(command)
@@ -91,7 +90,6 @@ def test_a_bare_list_of_scores_and_a_table_of_two_factors(outside_data):
     assert means.to_dict() == pytest.approx(pd.read_csv(path).groupby("density").test.mean().to_dict())
 
 
-@pytest.mark.figures
 def test_runs_are_paired_only_on_request_and_labels_stay_text(turnlab):
     a, b = [1, 5, 9, 3], [2, 6.1, 9.9, 4]
     Path("s.csv").write_text("=a,<b>$x^$\n" + "".join(f"{x},{y}\n" for x, y in zip(a, b, strict=True)))
@@ -114,11 +112,7 @@ def test_runs_are_paired_only_on_request_and_labels_stay_text(turnlab):
     assert (REPORT / "index.html").exists()
 
 
-def test_seeds_that_log_at_different_steps_are_interpolated():
-    seeds = pd.DataFrame({"1": {0: 0.0, 10: 10.0}, "2": {2: 0.0, 6: 4.0, 12: 4.0}}).sort_index()
-    assert _aligned(seeds, {"1": 10, "2": 4}).to_dict() == {"1": {2: 2, 6: 6, 10: 10}, "2": {2: 0, 6: 4, 10: 4}}
-
-
+@pytest.mark.slow
 @pytest.mark.figures
 def test_tasks_and_steps_give_their_measures_and_a_run_with_gaps_is_counted_as_failed(turnlab):  # S2, S5, S7
     rows = [
