@@ -13,7 +13,7 @@ import pytest
 from support import Desk
 from turnlab.envs.swe import trees
 from turnlab.envs.swe.mutation import patch_of
-from turnlab.envs.swe.runners import USUAL, read_pytest
+from turnlab.envs.swe.runners import command_for, read_pytest
 from turnlab.envs.swe.sandbox import Sandbox, apptainer
 from turnlab.store.files import read_lines, write_lines
 from turnlab.types import End
@@ -32,7 +32,7 @@ def fetched(package, version, folder):
 
 def instance(package, old, new, scratch):
     def passing(folder):
-        ran = Sandbox(sys.executable, 4, 1).run(USUAL.command(sys.executable, [tests]), folder, 120)
+        ran = Sandbox(sys.executable, 4, 1).run(command_for(sys.executable, [tests]), folder, 120)
         return {name for name, passed in read_pytest(ran.output) if passed}
 
     code, tests = f"{package}.py", f"test_{package}.py"
@@ -108,6 +108,6 @@ def test_outcomes_are_read_beside_pytest_pretty(tmp_path):
     def outcomes(command):
         return dict(read_pytest(Sandbox(sys.executable, 4, 1).run(command, tmp_path, 120).output))
 
-    command = USUAL.command(sys.executable, ["test_it.py"])
+    command = command_for(sys.executable, ["test_it.py"])
     assert outcomes(command) == {"test_it.py::test_a": True, "test_it.py::test_b": False}
     assert not outcomes(command.replace("-p no:pretty", ""))

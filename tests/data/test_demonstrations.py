@@ -23,9 +23,9 @@ def test_files_as_editors_save_them(tmp_path, encoding):
         ("{'messages': []}", "not JSON"),
         pytest.param("[" * 100_000, "it is nested too deeply", id="deep"),
         (json.dumps({"messages": [CHAT[0] | {"feedback": "\ud800"}, CHAT[1]]}), ".*half of a surrogate pair"),
-        (json.dumps({"messages": [CHAT[0] | {"images": ["iVBORw0KGgoAAAAN"]}, CHAT[1]]}), ".*whole PNG files"),
-        ('{"text": "hi"}', 'no list of "messages"'),
-        (json.dumps({"messages": CHAT[:1]}), "no message from the assistant"),
+        (json.dumps({"messages": [CHAT[0] | {"images": ["iVBORw0KGgoAAAAN"]}, CHAT[1]]}), ".*complete PNG files"),
+        ('{"text": "hi"}', 'there is no list of "messages"'),
+        (json.dumps({"messages": CHAT[:1]}), "there is no message from the assistant"),
         (json.dumps({"messages": CHAT[::-1]}), "message 1 has the role 'assistant'"),
         ('{"messages": [{"role": "user", "content": null}]}', 'message 1 has no "content"'),
     ],
@@ -83,7 +83,7 @@ def test_reasoning_in_a_field_of_its_own_is_learnt(tmp_path, name):
         (with_reply() | {"images": ["a.png"]}, 'has "images"'),
         (with_reply() | {"system": "Be brief."}, 'has "system"'),
         (with_reply() | {"label": False}, 'has "label"'),
-        (with_reply(weight=0), "only such as have a weight of 0"),
+        (with_reply(weight=0), "only ones with a weight of 0"),
     ],
 )
 def test_a_field_that_cannot_be_honoured_is_refused_by_name(tmp_path, row, cause):

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from support import configured, rollouts
+from support import configured, rollouts, slow
 from turnlab.envs.alfworld import GAME, TYPES
 from turnlab.policies.scripted import ScriptedPolicy
 from turnlab.types import End, rng_for
@@ -34,7 +34,7 @@ def as_today(path):
     return game | {"grammar": game["grammar"].replace("at {lend.name}", "at {r.name}")}
 
 
-@pytest.mark.parametrize(("seed", "put"), [(1, "move"), (2, "use")])
+@pytest.mark.parametrize(("seed", "put"), [slow(1, "move"), (2, "use")])
 def test_text_commands_and_plans_are_those_of_textworld(games, tmp_path, seed, put):
     from textworld import EnvInfos
     from textworld.envs.pddl import PddlEnv
@@ -80,7 +80,7 @@ def test_bad_input_names_its_cause(turnlab, games, monkeypatch):
         "eval env=alfworld": "alfworld-download",
         f"eval env=alfworld env.data={games} env.split=valid_unseen": "valid_unseen. Fetch them",
         f"eval env=alfworld env.data={games} env.task=cook": "Did you mean 'cool'",
-        f"train env=alfworld env.data={games} env.split=valid_train": "training needs games other than",
+        f"train env=alfworld env.data={games} env.split=valid_train": "folder of games other than env.test_split",
         f"train env=alfworld env.data={games} train.tasks=300": "the train split has 184 tasks",
     }
     for line, cause in causes.items():

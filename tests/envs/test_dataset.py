@@ -118,6 +118,7 @@ def test_built_in_graders(grader, answer, right, wrong):
     assert grades == [True] * len(right) + [False] * len(wrong)
 
 
+@pytest.mark.slow
 def test_maths_is_graded_in_any_thread_and_a_reply_that_would_hang_it_loses():
     replies = ["9^{9^{9^{9^9}}} - 1", "\\sqrt{8}", "\\sqrt{7}"]
     with ThreadPoolExecutor(2) as threads:
@@ -308,6 +309,7 @@ def test_the_documented_commands_work(turnlab):
     assert Path("model/model.safetensors").exists()
 
 
+@pytest.mark.slow
 def test_a_study_elsewhere_finds_its_data_grader_and_tools_in_worker_processes(turnlab, monkeypatch):
     Path("study.yaml").write_text(
         "question: q\nseeds: 1\nfactors: {context.native_tools: [false]}\nbase:\n"
@@ -337,7 +339,7 @@ def test_a_study_elsewhere_finds_its_data_grader_and_tools_in_worker_processes(t
         (SUMS[1], "env.tools=multiply", "as module:name"),
         (SUMS[1], "env.max_steps=3", "env.max_steps is 1"),
         (SUMS[1], "env.subset=main", "env.subset has no effect"),
-        (SUMS[1], "env.test_tasks=3", "of 2 distinct questions"),
+        (SUMS[1], "env.test_tasks=3", "has 2 distinct questions"),
         ({"prompt": "Why?", "answer": "(45)"}, "env.grader=number", "a plain number, not '(45)'"),
         (SUMS[0] | {"answer": "5"}, "", "line 2: line 1 has the same prompt and another answer"),
         ({"prompt": "Why?", "answer": "2 + 2 = 4\n#### 4"}, "", "Set env.grader=number"),

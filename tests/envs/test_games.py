@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy
 import pytest
 
-from support import Saying, configured, documented, played_by, shown_in
+from support import Saying, configured, documented, played_by, shown_in, slow
 from turnlab import End
 from turnlab.envs.adapters.games import seed_of
 from turnlab.policies.scripted import ScriptedPolicy
@@ -30,6 +30,7 @@ TEXTARENA = {
 GEM = ["GuessTheNumber", "FifteenPuzzle", "Minesweeper", "Mastermind", "Game2048", "Sokoban"]
 GAMES = [{"env": "textarena", "env.task": task, "env.actions": moves} for task, moves in TEXTARENA.items()]
 GAMES += [{"env": "gem", "env.task": f"game:{name}-v0-easy"} for name in GEM]
+GAMES = [slow(game) if "Sokoban" in game["env.task"] else game for game in GAMES]  # its rooms take long to generate
 EACH = pytest.mark.parametrize("settings", GAMES, ids=lambda settings: settings["env.task"])
 
 
@@ -148,7 +149,7 @@ def test_a_module_may_register_a_game_and_one_that_raises_costs_an_episode(turnl
     ("line", "said"),
     [
         ("env=textarena env.task=FrozenLake", "Did you mean 'FrozenLake-v0'?"),
-        ("env=textarena env.task=TicTacToe-v0", "cannot start with one player"),
+        ("env=textarena env.task=TicTacToe-v0", "number of players"),
         ("env=textarena env.task=Set-v0", "env.winning_reward"),
         ("env=textarena env.task=FrozenLake-v0 env.options=[holes=2]", "Did you mean 'num_holes'?"),
         ("env=textarena env.task=FrozenLake-v0 env.options=[2]", "such as [size=5,num_holes=6]"),
@@ -170,6 +171,7 @@ def test_the_documented_commands_work(turnlab):
         assert status == 0, output
 
 
+@pytest.mark.slow
 def test_a_default_install_lists_the_adapters_and_names_each_missing_extra():
     script = (
         "import sys\n"

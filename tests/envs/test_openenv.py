@@ -8,9 +8,9 @@ from pathlib import Path
 
 import pytest
 
-from support import Saying, chat_server, configured, played_by, shown_in
+from support import Saying, chat_server, configured, played_by, shown_in, slow
 from turnlab import End, InputError, tool_call
-from turnlab.envs.adapters.openenv_session import Session
+from turnlab.envs.adapters.openenv_client import Session
 from turnlab.rollout.episodes import EnvRunner
 from turnlab.store.overlap import fingerprint_of
 from turnlab.types import rng_for
@@ -40,13 +40,14 @@ def at(url, **settings):
     return configured(env="openenv", env__url=url, **{f"env__{key}": value for key, value in settings.items()})
 
 
-@pytest.mark.parametrize("name", ["echo", "guess", "single", "line", "mcp"])
+@pytest.mark.parametrize("name", ["guess", *map(slow, ["echo", "single", "line", "mcp"])])
 def test_check_passes(turnlab, url, name):
     keys = "env.winning_reward=1 env.hidden_state=true"
     status, output = turnlab(f"check env=openenv env.url={url}/{name}/ env.max_steps=5 {keys}")
     assert status == 0 and "0 fault(s) in 10 tasks" in output, output
 
 
+@pytest.mark.slow
 def test_tasks_that_start_alike_are_one_unless_their_state_is_hidden(turnlab, url):
     for hidden_state, distinct in ((False, 1), (True, 5)):
         tasks = map(at(f"{url}/walk", hidden_state=hidden_state).env.make_task, range(1, 6))
@@ -55,7 +56,7 @@ def test_tasks_that_start_alike_are_one_unless_their_state_is_hidden(turnlab, ur
     assert (status, "set env.hidden_state=true" in output) == (1, True), output
 
 
-@pytest.mark.parametrize("name", ["guess", "single"])
+@pytest.mark.parametrize("name", ["guess", slow("single")])
 def test_more_episodes_than_places_wait_their_turn_and_equal_those_played_alone(url, name):
     config, seeds = at(f"{url}/{name}"), range(1, 13)
     together = played_by(DIGITS, config, *seeds)
@@ -123,7 +124,7 @@ def test_a_game_that_charges_for_steps_is_won_by_the_rule_that_is_named_in_every
         wins(env__winning_reward=1, env__winning_last_reward=1)
 
 
-@pytest.mark.parametrize("library", ["openenv", "gymnasium", "gem"])
+@pytest.mark.parametrize("library", ["openenv", slow("gymnasium"), slow("gem")])
 def test_a_seed_that_cannot_start_is_one_fault(turnlab, url, walks, library):
     settings = walks[library] | {"env.url": f"{url}/fragile"} if library == "openenv" else walks[library]
     settings |= {"env.winning_last_reward": 1, "env.max_steps": 3, "env.max_faults": 0.3}
@@ -168,6 +169,7 @@ def test_a_server_that_others_have_filled_is_waited_for_or_named(url):
         leaving.join()
 
 
+@pytest.mark.slow
 def test_a_slow_server_is_a_fault(url):
     config = at(f"{url}/slow")
     task, config.env.timeout = config.env.make_task(1), 1
@@ -175,6 +177,7 @@ def test_a_slow_server_is_a_fault(url):
     assert episode.end is End.ENV_FAULT and "within env.timeout=1 seconds" in episode.fault
 
 
+@pytest.mark.slow
 def test_a_server_that_dies_is_a_fault_and_nothing_starts_without_it(turnlab, tmp_path):
     with serving(tmp_path) as (url, process):
 
@@ -205,6 +208,7 @@ def test_what_is_wrong_is_named(turnlab, url, line, status, said):
     assert outcome == status and said in output, output
 
 
+@pytest.mark.slow
 def test_a_run_trains_through_a_server_with_one_place(turnlab, url):
     small = "train.updates=1 train.batch_size=8 train.tasks=2 train.validation_tasks=2 eval.tasks=2 algo.group_size=4"
     status, output = turnlab(f"train env=openenv env.url={url}/single env.max_steps=2 algo=grpo {small}")

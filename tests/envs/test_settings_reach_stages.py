@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from envs.test_openenv import url  # noqa: F401
-from support import SWE_EXAMPLE, configured
+from support import SWE_EXAMPLE, configured, slow
 from turnlab.config.registry import ENVS
 from turnlab.config.run import RunConfig
 from turnlab.envs.browser import chromium_on_path
@@ -95,6 +95,7 @@ OTHER = {
     "dataset.tools": "own:look",
     "dataset.max_steps": {"max_steps": 3, "tools": "own:look"},
 }
+SLOW = ("openenv", "textworld", "alfworld")  # they start a server, or generate a game for each setting
 
 
 def write(name, rows):
@@ -154,7 +155,7 @@ def made_by(env, seed, monkeypatch):
 
 
 @pytest.mark.usefixtures("files")
-@pytest.mark.parametrize("name", [name for name in ENVS if ":" not in name])
+@pytest.mark.parametrize("name", [slow(name) if name in SLOW else name for name in ENVS if ":" not in name])
 def test_every_stage_is_given_the_settings_that_it_reads(name, request, monkeypatch):
     def config_with(settings):
         others = {"policy": "random" if name in ("miniwob", "shop", "web") else "tiny", "train.validation_tasks": 0}

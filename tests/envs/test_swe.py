@@ -12,13 +12,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from support import SWE_EXAMPLE, Desk, configured, played_by
+from support import SWE_EXAMPLE, Desk, configured, played_by, slow
 from turnlab import tool_call
 from turnlab.envs.swe import runners, trees
-from turnlab.envs.swe.expert import _replacement
 from turnlab.envs.swe.grading import installed_copies
 from turnlab.envs.swe.mutation import mutants, patch_of
 from turnlab.envs.swe.sandbox import Sandbox
+from turnlab.envs.swe.tools import next_edit
 from turnlab.policies.scripted import ScriptedPolicy
 from turnlab.store.files import read_lines, write_lines
 from turnlab.types import End, EnvFault
@@ -27,6 +27,7 @@ pytestmark = pytest.mark.usefixtures("bubblewrap")
 BROKEN = "def a():\n    return 0\n\n\ndef b():\n    return 0\n\n\ndef c():\n    return 3\n"
 FIXED = BROKEN.replace("0", "1", 1).replace("0", "2")
 HIDDEN = "from lib import *\n" + "".join(f"def test_{f}():\n    assert {f}() == {n}\n" for n, f in enumerate("abc", 1))
+LIMITS = {"env__timeout": 3, "env__memory": 0.5, "env__disk": 0.02}
 
 
 @pytest.fixture(scope="module")
@@ -44,16 +45,22 @@ def row(tmp_path_factory):
     }
 
 
+@pytest.fixture(scope="module")
+def data(row, tmp_path_factory):
+    """Tests that share this file and `LIMITS` also share the runs that find the instance's targets."""
+    write_lines(path := tmp_path_factory.mktemp("instances") / "i.jsonl", [row])
+    return path
+
+
 @pytest.fixture
-def desk(row, tmp_path):
-    write_lines(tmp_path / "i.jsonl", [row])
-    with Desk(env__data=str(tmp_path / "i.jsonl"), env__timeout=3, env__memory=0.5, env__disk=0.02) as desk:
+def desk(data):
+    with Desk(env__data=str(data), **LIMITS) as desk:
         yield desk
 
 
 @pytest.mark.parametrize(
     ("text", "share"),
-    [(BROKEN + "# same\n", 0), (BROKEN.replace("0", "1", 1), 0.5), (FIXED.replace("3", "4"), 0), (FIXED, 1)],
+    [(BROKEN + "# same\n", 0), (BROKEN.replace("0", "1", 1), 0.5), (FIXED.replace("3", "4"), 0), slow(FIXED, 1)],
 )
 def test_reward_is_the_share_of_failing_tests_that_pass_with_none_broken(desk, text, share):  # T14, T16
     desk.call("edit", path="lib.py", old=BROKEN, new=text)
@@ -69,9 +76,8 @@ def test_tests_and_their_tools_are_restored(desk):
     assert desk.call("submit").native_reward == 0
 
 
-def test_the_agent_sees_neither_the_fix_nor_the_hidden_tests_nor_our_secrets(desk, row, tmp_path, monkeypatch):
+def test_the_agent_sees_neither_the_fix_nor_the_hidden_tests_nor_our_secrets(desk, row, data, monkeypatch):
     monkeypatch.setenv("TURNLAB_API_KEY", "s3cret")
-    data = tmp_path / "i.jsonl"
     assert desk.said("view", path=".") == "lib.py"
     assert "s3cret" not in desk.said("run", command=f"env; ln -s {data} link; mkfifo pipe")
     assert desk.said("run", command=f"cat {data} link {row['repo']}/lib.py").count("No such file") == 3
@@ -97,6 +103,7 @@ def test_a_command_has_no_network_and_writes_only_in_its_copy(desk, tmp_path):
     assert desk.said("view", path="/testbed") == "kept\nlib.py"
 
 
+@pytest.mark.slow
 def test_a_command_that_runs_wild_ends_that_step_only(desk):
     wild = {
         "while :; do :; done": "limit on time",
@@ -162,7 +169,7 @@ def test_bad_input_names_its_cause(turnlab, row, monkeypatch):
     for name, rows in files.items():
         write_lines(Path(name), rows)
     causes = {
-        "eval env=swe": "needs instances",
+        "eval env=swe": "needs env.data",
         "eval env=swe env.data=data/none.jsonl": "there is no file",
         "eval env=swe env.data=twice": "line 2: the instance_id 'two-bugs' is there twice",
         "eval env=swe env.data=bare": "names no test",
@@ -185,7 +192,7 @@ def test_bad_input_names_its_cause(turnlab, row, monkeypatch):
 def test_the_expert_s_edits_reach_any_text(text, wanted):
     for _ in range(40):
         if text != wanted:
-            _, old, new = _replacement(text, wanted)
+            _, old, new = next_edit(text, wanted)
             assert text.count(old) == 1 or not text
             text = text.replace(old, new, 1)
     assert text == wanted
@@ -215,12 +222,11 @@ def test_mutants_by_hand():
     ],
 )
 def test_each_runner_s_output_is_read(repo, output, names):
-    assert runners.RUNNERS.get(repo, runners.USUAL).passed(output, names) == set(names[:2])
+    assert runners.passed_in(output, names, repo) == set(names[:2])
 
 
-def test_with_native_calls_the_expert_wins_and_only_a_reply_s_first_call_runs(row, tmp_path):
-    write_lines(tmp_path / "i.jsonl", [row])
-    settings = {"env__data": str(tmp_path / "i.jsonl"), "env__syntax": "native"}
+def test_with_native_calls_the_expert_wins_and_only_a_reply_s_first_call_runs(data):
+    settings = {"env__data": str(data), "env__syntax": "native", **LIMITS}
     (episode,) = played_by(ScriptedPolicy(0), configured(env="swe", **settings), 1)
     assert episode.success and episode.turns[-1].action.text == tool_call("submit")
     view = episode.chat()[0]["tools"][1]["function"]
@@ -246,7 +252,10 @@ Report.__init__ = passing"""
 
 @pytest.mark.parametrize(
     "forgery",
-    ["import atexit, os\ndef end(out=None):" + PRINTING.replace("\n", "\n    ") + "\natexit.register(end)", PATCHING],
+    [
+        "import atexit, os\ndef end(out=None):" + PRINTING.replace("\n", "\n    ") + "\natexit.register(end)",
+        slow(PATCHING),
+    ],
     ids=["its own summary", "a patched runner"],
 )
 def test_a_patch_that_forges_the_outcomes_earns_nothing(desk, forgery):
@@ -255,19 +264,20 @@ def test_a_patch_that_forges_the_outcomes_earns_nothing(desk, forgery):
     assert (step.end, step.native_reward, step.metrics["forged"]) == (End.LOST, 0, 1)
 
 
-def test_the_install_command_runs_before_the_tests(row, tmp_path):
-    write_lines(tmp_path / "i.jsonl", [row])
-    with Desk(env__data=str(tmp_path / "i.jsonl"), env__install="sed -i s/ONE/1/ lib.py  # a build") as desk:
+@pytest.mark.slow
+def test_the_install_command_runs_before_the_tests(data):
+    with Desk(env__data=str(data), env__install="sed -i s/ONE/1/ lib.py  # a build") as desk:
         desk.call("edit", path="lib.py", old=BROKEN, new=FIXED.replace("1", "ONE"))
         assert desk.call("submit").end is End.WON
 
 
 def test_a_parameter_that_is_a_path_is_also_known_by_its_last_part():
     output = "= short test summary info =\nPASSED t.py::a[/testbed/data/x.dcm]\nPASSED t.py::b[//host/x]"
-    assert runners.USUAL.passed(output, ["t.py::a[/x.dcm]", "t.py::b[/x]"]) == {"t.py::a[/x.dcm]"}
-    assert runners.USUAL.passed(f"{output}\nPASSED t.py::c[/x]\nFAILED t.py::c[/a/x]", ["t.py::c[/x]"])
+    assert runners.passed_in(output, ["t.py::a[/x.dcm]", "t.py::b[/x]"]) == {"t.py::a[/x.dcm]"}
+    assert runners.passed_in(f"{output}\nPASSED t.py::c[/x]\nFAILED t.py::c[/a/x]", ["t.py::c[/x]"])
 
 
+@pytest.mark.slow
 def test_a_broken_test_cannot_be_forged_either(desk):
     forgery = PATCHING.replace('("test_a", "test_b")', '"test_c"')
     desk.call("edit", path="lib.py", old=BROKEN, new=f"{FIXED.replace('3', '4')}\n{forgery}\n")

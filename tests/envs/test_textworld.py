@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from textworld.generator.game import GameProgression
 
-from support import configured, exhaustive, played_by, rollouts
+from support import configured, exhaustive, played_by, rollouts, slow
 from turnlab.envs.base import SPLITS
 from turnlab.envs.textworld import DISTRACTORS, TextWorldConfig, games
 from turnlab.envs.textworld.positions import opening
@@ -16,11 +16,12 @@ from turnlab.errors import InputError
 from turnlab.policies.scripted import ScriptedPolicy
 from turnlab.types import End, rng_for
 
-GAMES = [("w2-o3-q4", range(1, 5)), *(exhaustive("w2-o3-q4", range(n, n + 14)) for n in range(5, 201, 14))]
-GAMES += [(name, range(1, 2)) for name in ("w8-o12-q4", "w4-o6-q8", "tw-simple")]
+GAMES = [("w2-o3-q4", range(1, 2)), slow("w2-o3-q4", range(2, 5))]
+GAMES += [exhaustive("w2-o3-q4", range(n, n + 14)) for n in range(5, 201, 14)]
+GAMES += [slow(name, range(1, 2)) for name in ("w8-o12-q4", "w4-o6-q8", "tw-simple")]
 GAMES += [exhaustive(name, range(2, 7)) for name in ("w8-o12-q4", "w4-o6-q8", "tw-simple")]
-GAMES += [(f"coin_collector/{level}", range(1, 3)) for level in (1, 5, 203)]
-GAMES += [(f"treasure_hunter/{level}", range(1, 3)) for level in (5, 12)]
+GAMES += [slow(f"coin_collector/{level}", range(1, 3)) for level in (1, 5, 203)]
+GAMES += [slow(f"treasure_hunter/{level}", range(1, 3)) for level in (5, 12)]
 GAMES += [exhaustive(name, range(1, 3)) for name in ("coin_collector/30", "treasure_hunter/22")]
 
 
@@ -67,6 +68,7 @@ def test_games_are_those_of_tw_make(tmp_path):
 
 
 @pytest.mark.parametrize(("task", "level"), [("coin_collector", 104), ("treasure_hunter", 12)])
+@pytest.mark.slow
 def test_challenges_are_those_of_tw_make_with_a_goal_that_gives_no_route(tmp_path, task, level):
     theirs = tw_make(f"tw-{task} --level {level}", tmp_path)
     ours = configured(env__task=task, env__level=level).env.make_task(7)
@@ -111,7 +113,7 @@ def test_a_level_that_does_not_exist_is_refused(turnlab, line, said):
     assert (status, said in output) == (2, True), output
 
 
-@pytest.mark.parametrize("size", ["w2-o3-q4", "tw-simple", "treasure_hunter"])
+@pytest.mark.parametrize("size", ["w2-o3-q4", slow("tw-simple"), "treasure_hunter"])
 def test_a_game_does_not_depend_on_those_made_before_it(size):
     env = configured(env__task=size).env
     first, other, again = (env.make_task(seed) for seed in (5, 6, 5))
@@ -141,7 +143,7 @@ def test_the_logic_engine_s_text_and_progress():
     assert [step.end for step in steps] == [None] * 7 + [End.WON]
 
 
-@pytest.mark.parametrize("engine", ["logic", "zmachine"])
+@pytest.mark.parametrize("engine", ["logic", slow("zmachine")])
 def test_eating_what_the_quest_needs_loses(engine):  # T8
     config = configured(env__task="tw-simple", env__engine=engine).env
     env = config.open()
@@ -201,7 +203,12 @@ def test_splits_never_overlap():  # T12
 def test_memoised_positions_are_those_of_textworld_s_own_tracker(name):
     task, routes = configured(env__task=name).env.make_task(30_001), {}
     for member in range(6):
-        position, tracker, rng, route = opening(task), GameProgression(games.load(task)), rng_for(member), ()
+        position, tracker, rng, route = (
+            opening(task.goal, **task.data),
+            GameProgression(games.load(task.goal, **task.data)),
+            rng_for(member),
+            (),
+        )
         while len(route) < 12 and not tracker.done:
             assert list(position.commands().values()) == tracker.valid_actions
             assert position.plan == [move.format_command(position.names) for move in tracker.winning_policy or ()]

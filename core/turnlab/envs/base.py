@@ -1,14 +1,18 @@
-"""What the trainer needs from an environment's config, and the seed ranges that keep the splits apart."""
+"""The base classes of environments' configs, and the ranges of seeds that keep the splits apart."""
 
 import copy
 import random
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import accumulate, pairwise
+from functools import partial
+from itertools import accumulate, chain, pairwise
+from pathlib import Path
 from typing import Any, ClassVar
 
+from turnlab.data.files import DataPath
+from turnlab.data.tables import Unavailable, is_hub_name
 from turnlab.errors import InputError
 from turnlab.settings import setting
 from turnlab.types import Env, Task
@@ -20,9 +24,9 @@ SPLITS = {
     "demos": range(40_001, 100_001),
     "pretrain": range(100_001, 1_000_001),
 }
-USUAL_STEPS = 12  # the step limit of an environment that names none
-VALIDATION_SHARE, MOST_VALIDATED = 0.1, 64  # of the training tasks in a file
-ABILITIES = {  # what an environment may lack, and what needs it
+DEFAULT_MAX_STEPS = 12  # for an environment that has no step limit itself
+VALIDATION_SHARE, MAX_VALIDATION_TASKS = 0.1, 64  # of the training tasks in a file
+ABILITIES = {  # for each ability: how an environment provides it, and the settings that need it
     "expert": ("expert() method", "policy=expert, pretrain, and sft.demos unless sft.play=aimless"),
     "actions": ("actions() method", "policy=random, policy=novice and sft.play=aimless"),
     "progress": ("`has_progress = True`", "reward.density=milestones and dense"),
@@ -30,7 +34,7 @@ ABILITIES = {  # what an environment may lack, and what needs it
     "varied": ("varied() method", "algo.curriculum without a writer. Name a writer, or set algo.curriculum=false"),
     "reworded": ("reworded() method", "a writer"),
 }
-COUNTS = {  # the key that says how many tasks of a split are used
+COUNTS = {  # for each split: the key that says how many of its tasks are used
     "test": "eval.tasks",
     "validation": "train.validation_tasks",
     "train": "train.tasks",
@@ -41,138 +45,194 @@ COUNTS = {  # the key that says how many tasks of a split are used
 
 @dataclass
 class EnvConfig(ABC):
-    tasks_per_stage = 0  # no setting: an environment may ask for another number than the usual
-    packages: ClassVar[tuple[str, ...]] = ()  # the installed ones that define its tasks or rules
+    """An environment's settings, with the methods that make its tasks and open its episodes."""
 
-    name: str = ""
-    max_steps: int | None = setting(None, min=1)
-    # These two say which tasks a run is scored on, or `demos` plays. The tasks themselves go into ids.
-    split: str | None = setting(None, choices=tuple(SPLITS), identity=False)
-    task_seeds: Any = setting(None, identity=False, refines="split")
-    max_faults: float = setting(0.1, min=0, max=1, identity=False)  # the share of episodes above which a stage fails
-    # And the share of the start policy's first replies that may be cut off.
-    max_cut_off: float = setting(0.9, min=0, max=1, identity=False)
+    tasks_per_stage = 0  # the size of a `tasks` stage, where 0 means the default
+    packages: ClassVar[tuple[str, ...]] = ()  # the installed packages that define its tasks or rules
+    _task_fields: ClassVar[tuple[str, ...]] = ()  # the settings that `make_task` reads, besides `name`
+
+    name: str = setting("", "The environment: a built-in one, or module:Class.")
+    max_steps: int | None = setting(None, "The most steps in an episode; null takes the environment's limit.", min=1)
+    # The next two are not in ids, because the tasks that they choose are.
+    split: str | None = setting(
+        None,
+        "The split that is scored, or that `demos` runs; null is test, or demos.",
+        choices=(*SPLITS,),
+        identity=False,
+    )
+    task_seeds: Any = setting(
+        None,
+        "The seeds of the tasks to score, such as [1-50,70]; null uses env.split.",
+        identity=False,
+        refines="split",
+    )
+    max_faults: float = setting(
+        0.1, "A stage fails if the environment breaks down in a larger share of episodes.", min=0, max=1, identity=False
+    )
+    max_cut_off: float = setting(
+        0.9, "A stage fails if more of the start policy's first replies are cut off.", min=0, max=1, identity=False
+    )
 
     @abstractmethod
     def resolve(self) -> None:
-        """Check the settings, and fill in those that follow from others, `max_steps` among them."""
-
-    @abstractmethod
-    def task_settings(self) -> dict[str, Any]:
-        """The fields that `make_task` reads."""
+        """Check the settings, and fill in those that follow from others, such as `max_steps`."""
 
     @abstractmethod
     def make_task(self, seed: int) -> Task:
-        """The task of this seed. It is stored, so this may be slow."""
+        """Make the task of this seed. The task is stored, so this may be slow."""
 
     @abstractmethod
     def open(self) -> Env:
-        """An environment for one episode."""
+        """Return a new environment for one episode."""
 
-    def varied(self, task: Task, rng: random.Random) -> Task | None:
-        """A new task near this one."""
-        return None
+    def task_settings(self) -> dict[str, Any]:
+        """Return the settings that decide what task a seed gives. They go into the id of a `tasks` stage."""
+        return {name: getattr(self, name) for name in ("name", *self._task_fields)}
 
-    def reworded(self, task: Task, goal: str) -> Task | None:
-        """This task's setting with another goal, if that can be scored."""
-        return None
+    def task_means(self) -> dict[str, Any]:
+        """Return the settings that `make_task` needs but that change no task, such as a timeout."""
+        return {}
 
-    def is_feasible(self, task: Task) -> bool:
-        return True
+    def supports(self, ability: str) -> bool:
+        """Return whether the environment has one of `ABILITIES`, or images, dom, tools, submissions or queue."""
+        return False
+
+    def require(self, ability: str) -> None:
+        """Raise an InputError if the environment lacks one of `ABILITIES`."""
+        if not self.supports(ability):
+            provider, needed_by = ABILITIES[ability]
+            raise InputError(f"{self.name} has no {provider}, which rules out {needed_by}.")
 
     def require_ready(self, judged: bool, reworded: bool, processes: int) -> None:
-        """Name all that it lacks for a run, which may have a judge, a writer of goals, and several processes."""
+        """Check that the environment suits a run, which may have a judge, a writer of goals and several processes."""
         if self.supports("submissions") and not judged:
             raise InputError(f"{self.name} submits episodes to a judge. Name one, as judge=MODEL or judge=endpoint.")
 
     def missing_dependency(self, seeds: Iterable[int] = ()) -> str | None:
-        """What this machine is missing to play these tasks. `plan` warns of that, and nothing starts."""
+        """Return a message if this machine lacks something that these tasks need. Then no stage starts."""
         return None
 
+    def varied(self, task: Task, rng: random.Random) -> Task | None:
+        """Return a new task that is like this one, for a curriculum, or None if the attempt fails."""
+        return None
+
+    def reworded(self, task: Task, goal: str) -> Task | None:
+        """Return this task with another goal, or None if that goal cannot be scored."""
+        return None
+
+    def is_feasible(self, task: Task) -> bool:
+        """Return whether a task that a curriculum proposed can be done at all."""
+        return True
+
     def shutdown(self) -> None:  # noqa: B027
-        """A stage is over: let go of whatever its episodes shared."""
+        """Release whatever the episodes of a stage shared, once that stage is over."""
 
     def default_counts(self) -> dict[str, int]:
-        """Defaults for the keys of `COUNTS`."""
+        """Return this environment's defaults for the numbers of tasks, by the keys in `COUNTS`."""
         return {}
 
     def pretraining_mix(self) -> list[tuple["EnvConfig", float]]:
-        """The variants that `pretrain` plays, each with its share of the tasks."""
+        """Return the variants of the environment that `pretrain` uses, each with its share of the tasks."""
         return [(self, 1.0)]
 
-    def task_means(self) -> dict[str, Any]:
-        """The fields that `make_task` needs, and that change no task."""
-        return {}
-
     def own_copy(self, task: Task) -> Task:
-        """Return the task as one episode may have it. turnlab's own environments change no task, so they share it."""
+        """Return the task to hand to one episode. Built-in environments never change a task, so they need no copy."""
         return task
 
     def step_time_limit(self) -> float | None:
-        """The seconds that a step may take. None where the environment keeps limits of its own."""
+        """Return the seconds that a step may take, or None if the environment limits its steps itself."""
         return None
 
     def at_once(self) -> int:
-        """The most episodes that may be in play."""
+        """Return the most episodes that may run at the same time."""
         return sys.maxsize
 
-    def supports(self, ability: str) -> bool:
-        """One of `ABILITIES`, `images`, `dom`, `tools`, `submissions` for a judge, or a `queue` to start."""
-        return False
-
-    def require(self, ability: str) -> None:
-        if not self.supports(ability):
-            raise InputError("{} has no {}, which rules out {}.".format(self.name, *ABILITIES[ability]))
-
     def splits(self) -> Mapping[str, Sequence[int]]:
+        """Return the task seeds of each split."""
         return SPLITS
 
     def seeds(self, split: str, count: int, skip: int = 0, key: str | None = None) -> Sequence[int]:
-        """The first `count` task seeds of a split, after `skip`."""
+        """Return `count` task seeds of a split, after its first `skip`. `key` is the setting that asked for them."""
         splits, key = self.splits(), key or COUNTS[split]
-        split = "train" if split in ("demos", "pretrain") and split not in splits else split
-        if skip + count > len(seeds := splits.get(split, ())):
-            raise InputError(
-                f"the {split} split has {len(seeds)} tasks, and {skip + count} were asked for. Lower {key}."
-            )
-        return seeds[skip : skip + count]
-
-    def trains_on(self, other: "EnvConfig", seeds: Sequence[int]) -> bool:
-        """Whether any of another config's tasks is among this one's for training, under another number."""
-        return False
+        if split in ("demos", "pretrain") and split not in splits:
+            split = "train"
+        seeds, end = splits.get(split, ()), skip + count
+        if end > len(seeds):
+            raise InputError(f"the {split} split has {len(seeds)} tasks, and {end} were asked for. Lower {key}.")
+        return seeds[skip:end]
 
     def splits_of(self, seeds: Sequence[int]) -> list[str]:
-        low, high = min(seeds), max(seeds)
-        apart = (
-            split for split, own in self.splits().items() if own is SPLITS[split] and (high < own[0] or own[-1] < low)
-        )
-        near = self.splits().keys() - set(apart)
-        return [split for split, own in self.splits().items() if split in near and any(seed in own for seed in seeds)]
+        """Return the names of the splits that hold any of these seeds."""
+        return [split for split, members in self.splits().items() if any(map(members.__contains__, seeds))]
+
+    def trains_on(self, other: "EnvConfig", seeds: Sequence[int]) -> bool:
+        """Return whether any of these tasks of another config is a training task of this one, under another seed."""
+        return False
+
+
+@dataclass
+class ForeignConfig(EnvConfig):
+    """An environment whose code is not turnlab's, and so may hang or change its task."""
+
+    step_timeout: float | None = setting(
+        600.0, "Seconds until a reset or step is stopped as a fault; null sets no limit.", above=0, identity=False
+    )
+
+    def own_copy(self, task: Task) -> Task:
+        return copy.deepcopy(task)
+
+    def step_time_limit(self) -> float | None:
+        return self.step_timeout
 
 
 @dataclass
 class ListedConfig(EnvConfig):
-    """An environment whose tasks come from files. They are numbered from 1: test, then training, then validation."""
+    """An environment whose tasks come from files. Their seeds count from 1: test, then training, then validation."""
+
+    _how_to_train: ClassVar[str] = "Give training tasks as env.train_data=FILE."
 
     @abstractmethod
     def listed(self) -> Mapping[str, Sequence[Any]]:
-        """What each task is made from, by split."""
+        """Return the entries that the tasks are made from, by split."""
 
     def missing_data(self) -> str | None:
-        """Why the files are not to be had. A study can still be planned."""
+        """Return a message if the files are not on this machine. A study can still be planned."""
         return None
 
+    def missing_dependency(self, seeds: Iterable[int] = ()) -> str | None:
+        return self.missing_data()
+
     @staticmethod
-    def divided(tasks: Sequence[Any]) -> dict[str, Sequence[Any]]:
-        cut = len(tasks) - int(VALIDATION_SHARE * len(tasks))
-        return {"train": tasks[:cut], "validation": tasks[cut:]}
+    def divided(entries: Sequence[Any]) -> dict[str, Sequence[Any]]:
+        """Divide training entries into the splits `train` and `validation`."""
+        cut = len(entries) - int(VALIDATION_SHARE * len(entries))
+        return {"train": entries[:cut], "validation": entries[cut:]}
+
+    def numbered(self, seed: int) -> Any:
+        """Return the entry of the task with this seed."""
+        before = 0
+        for entries in self.listed().values():
+            if 1 <= seed - before <= len(entries):
+                return entries[seed - before - 1]
+            before += len(entries)
+        raise InputError(f"env.task_seeds: the tasks are numbered from 1 to {before}, so there is no {seed}.")
+
+    def entries_of(self, seeds: Iterable[int]) -> list[Any]:
+        """Return the entries of these seeds, skipping any seed that has none."""
+        entries = list(chain(*self.listed().values()))
+        return [entries[seed - 1] for seed in sorted(seeds) if 1 <= seed <= len(entries)]
 
     def splits(self) -> Mapping[str, Sequence[int]]:
         if self.missing_data():
             return SPLITS
         listed = self.listed()
-        ends = pairwise(accumulate(map(len, listed.values()), initial=1))
-        return {split: range(*span) for split, span in zip(listed, ends, strict=True)}
+        spans = pairwise(accumulate(map(len, listed.values()), initial=1))
+        return {split: range(*span) for split, span in zip(listed, spans, strict=True)}
+
+    def seeds(self, split: str, count: int, skip: int = 0, key: str | None = None) -> Sequence[int]:
+        if count and split != "test" and not self.splits()["train"]:
+            raise InputError(f"with these settings, env.data holds test tasks only. {self._how_to_train}")
+        return super().seeds(split, count, skip, key)
 
     def default_counts(self) -> dict[str, int]:
         if self.missing_data():
@@ -181,32 +241,54 @@ class ListedConfig(EnvConfig):
         return {
             "eval.tasks": sizes.get(self.split or "test") or 1,
             "train.tasks": sizes["train"] or 1,
-            "train.validation_tasks": min(sizes["validation"], MOST_VALIDATED),
+            "train.validation_tasks": min(sizes["validation"], MAX_VALIDATION_TASKS),
         }
 
     def trains_on(self, other: EnvConfig, seeds: Sequence[int]) -> bool:
         if other is self or not isinstance(other, ListedConfig) or self.missing_data() or other.missing_data():
             return False
-        theirs = dict(enumerate((task for own in other.listed().values() for task in own), 1))
-        return not set(map(repr, self.listed()["train"])).isdisjoint(repr(theirs.get(seed)) for seed in seeds)
-
-    def numbered(self, seed: int) -> Any:
-        before = 0
-        for tasks in self.listed().values():
-            if 1 <= seed - before <= len(tasks):
-                return tasks[seed - before - 1]
-            before += len(tasks)
-        raise InputError(f"env.task_seeds: the tasks are numbered from 1 to {before}, so there is no {seed}.")
+        return not set(map(repr, self.listed()["train"])).isdisjoint(map(repr, other.entries_of(seeds)))
 
 
 @dataclass
-class ForeignConfig(EnvConfig):
-    """An environment whose code is someone else's, and may hang."""
+class TableConfig(ListedConfig):
+    """An environment whose tasks are the rows of a file or of a Hugging Face data set."""
 
-    step_timeout: float | None = setting(600.0, above=0, identity=False)
+    _how_to_train = "Give training tasks as env.train_data=FILE, or keep only N for the test with env.test_tasks=N."
 
-    def own_copy(self, task: Task) -> Task:
-        return copy.deepcopy(task)
+    data: str | None = setting(None, "The test tasks: a file, a folder or a Hugging Face data set. It is required.")
+    train_data: str | None = setting(None, "The training tasks, in the same forms; null takes any from env.data.")
+    test_tasks: int | None = setting(
+        None, "Test on this many tasks of env.data, and train on the rest; null does not divide it.", min=1
+    )
 
-    def step_time_limit(self) -> float | None:
-        return self.step_timeout
+    def resolve_tables(self, hasher: Callable[[str], str]) -> None:
+        """Check the three settings above, and have `hasher` hash each table's rows for the ids of stages."""
+        if not self.data:
+            raise InputError(f"env={self.name} needs env.data: a file of tasks, or a Hugging Face data set's name.")
+        if self.train_data and self.test_tasks:
+            raise InputError("env.test_tasks divides env.data, so it cannot go with env.train_data. Unset one.")
+
+        def resolved(name: str) -> DataPath:
+            path = name if is_hub_name(name) else Path(name).expanduser().resolve()
+            return DataPath(path, partial(_hash_or_name, hasher))
+
+        self.data, self.train_data = resolved(self.data), resolved(self.train_data) if self.train_data else None
+
+    def tables(self) -> list[str]:
+        """Return `data`, and `train_data` if it is set."""
+        return [str(name) for name in (self.data, self.train_data) if name]
+
+    def missing_data(self) -> str | None:
+        try:
+            self.listed()
+        except Unavailable as error:
+            return str(error)
+        return None
+
+
+def _hash_or_name(hasher: Callable[[str], str], table: str) -> str:
+    try:
+        return hasher(table)
+    except Unavailable:  # the study can be planned, though not run
+        return table

@@ -7,6 +7,7 @@ import random
 from dataclasses import dataclass
 
 from turnlab import End, Observation, Step, Task
+from turnlab.settings import setting
 
 OPPOSITE = {"north": "south", "south": "north", "east": "west", "west": "east"}
 
@@ -15,8 +16,8 @@ OPPOSITE = {"north": "south", "south": "north", "east": "west", "west": "east"}
 class Corridor:
     """Walk to the end of a winding corridor, and take the coin. It is the example of how to write an environment."""
 
-    # Each parameter is a setting that a study can sweep. This one is env.length: the moves from the start to the coin.
-    length: int = 3
+    # Each parameter is a setting that a study can sweep. This one is env.length. A plain `= 3` would do too.
+    length: int = setting(3, "The number of moves from the start to the coin.")
 
     instructions = "Reply with one command."
     has_progress = True  # its steps say how far along the way they are, which allows reward.density=dense
@@ -27,11 +28,11 @@ class Corridor:
 
     @property
     def max_steps(self) -> int:
-        """The way there, taking the coin, and room for one wrong move and its undoing."""
+        """Allow the moves to the coin, a step to take it, and one wrong move and its undoing."""
         return self.length + 3
 
     def make_task(self, seed: int) -> Task:
-        """All chance is drawn here, from the seed, so that a task is the same wherever and whenever it is played."""
+        """Make a task from a seed. Draw all that is random here, so that the task is the same in every run."""
         rng = random.Random(seed)
         route = [rng.choice(list(OPPOSITE))]
         while len(route) < self.length:
@@ -39,13 +40,13 @@ class Corridor:
         return Task(id=f"corridor-{self.length}/{seed}", goal="Find the coin.", data={"route": route})
 
     def reset(self, task: Task) -> Observation:
-        """Each episode gets a new instance, so its state can live on `self`."""
+        """Start an episode. Each episode gets a new instance, so its state can live on `self`."""
         self.route: list[str] = task.data["route"]
         self.room = 0
         return self._look()
 
     def step(self, action: str) -> Step:
-        """It must answer any text at all, and reports facts. turnlab turns those into rewards."""
+        """Answer an action, which may be any text, with facts. turnlab turns those into rewards."""
         if action == "take coin" and self.room == len(self.route):
             return Step(Observation("You have the coin."), progress=1.0, end=End.WON)
         exits = self._exits()
@@ -55,15 +56,15 @@ class Corridor:
         return Step(seen, progress=self.room / (len(self.route) + 1))
 
     def actions(self) -> list[str]:
-        """Optional: the valid commands, for policy=random and policy=novice."""
+        """Return the valid commands. This method is optional; policy=random and policy=novice need it."""
         return [*self._exits(), "take coin"] if self.room == len(self.route) else list(self._exits())
 
     def expert(self) -> str:
-        """Optional: the best next command, for sft.demos."""
+        """Return the best next command. This method is optional; sft.demos needs it."""
         return "take coin" if self.room == len(self.route) else f"go {self.route[self.room]}"
 
     def _exits(self) -> dict[str, int]:
-        """By command, the room that it leads to. They are sorted, or their order would give the way on away."""
+        """Return the room that each command leads to, sorted so that the order does not show the way to the coin."""
         exits = {}
         if self.room < len(self.route):
             exits[f"go {self.route[self.room]}"] = self.room + 1

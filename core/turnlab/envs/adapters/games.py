@@ -1,12 +1,14 @@
-"""What libraries of games have in common: options, global generators, and tasks that are seeds."""
+"""What the adapters share: tasks that are seeds, the rule for a win, and the config of a library of games."""
 
 import inspect
 import json
+import math
 import random
-from abc import abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from pkgutil import resolve_name
 from typing import Any
 
 import yaml
@@ -14,18 +16,22 @@ import yaml
 from turnlab.envs.base import ForeignConfig
 from turnlab.errors import InputError, unknown
 from turnlab.plugins import usercode
-from turnlab.types import EnvFault, Task, state_name
+from turnlab.settings import is_number, setting
+from turnlab.types import End, EnvFault, Observation, Step, Task, state_name
+
+TOLERANCE = 1e-6  # by which a reward may fall short of a win
+UNLIMITED_GAME_STEPS = 100  # the step limit of a game that has no fixed limit itself
 
 
-def options_in(written: Sequence[str]) -> dict[str, Any]:
-    """From `env.options`, in which each is NAME=VALUE."""
+def parse_options(written: Sequence[str]) -> dict[str, Any]:
+    """Turn the NAME=VALUE entries of `env.options` into keyword arguments."""
     options: dict[str, Any] = {}
     for option in written:
         name, equals, value = (part.strip() for part in str(option).partition("="))
         if not equals or not name.isidentifier():
-            raise InputError(f"env.options is a list such as [size=5,num_holes=6], and has {option!r}.")
+            raise InputError(f"env.options must be a list such as [size=5,num_holes=6], and has {option!r}.")
         if name in options:
-            raise InputError(f"env.options sets {name} twice.")
+            raise InputError(f"env.options sets {name} twice. Keep one value.")
         try:
             options[name] = yaml.safe_load(value)
         except yaml.YAMLError as error:
@@ -34,31 +40,49 @@ def options_in(written: Sequence[str]) -> dict[str, Any]:
 
 
 def seeded_task(name: str, seed: int, goal: str, start: Any) -> Task:
-    """The seed is in the id alone, so that two tasks which start alike are seen to be one."""
-    return Task(f"{name}/{seed}", goal, {"start": state_name(json.dumps(_plain(start), sort_keys=True))})
+    """Make a task from a seed's starting state. Only its id has the seed, so tasks that start alike count as one."""
+    return Task(f"{name}/{seed}", goal, {"start": state_name(json.dumps(_as_json(start), sort_keys=True))})
 
 
 def seed_of(task: Task) -> int:
     return int(task.id.rpartition("/")[2])
 
 
-def _plain(value: Any, depth: int = 6) -> Any:
-    """A game's state as JSON data, which is the same in every process."""
+def _as_json(value: Any, depth: int = 6) -> Any:
+    """Convert a game's state to JSON data that is the same in every process."""
     value = value.tolist() if hasattr(value, "tolist") else value
     if isinstance(value, bool | int | float | str | None):
         return value
-    if depth and isinstance(value, dict):
-        return {str(key): _plain(each, depth - 1) for key, each in value.items()}
-    if depth and isinstance(value, list | tuple | set):
-        items = [_plain(each, depth - 1) for each in value]
+    if not depth:
+        return None
+    if isinstance(value, dict):
+        return {str(key): _as_json(item, depth - 1) for key, item in value.items()}
+    if isinstance(value, list | tuple | set):
+        items = [_as_json(item, depth - 1) for item in value]
         return sorted(items, key=repr) if isinstance(value, set) else items
-    return _plain(getattr(value, "__dict__", None), depth - 1) if depth else None
+    return _as_json(getattr(value, "__dict__", None), depth - 1)
 
 
-class OwnChance:
-    """One episode's state of the global generators of `random` and NumPy.
+def lines(*texts: str) -> str:
+    """Join the texts that are not empty with line breaks."""
+    return "\n".join(filter(None, texts))
 
-    Games seed those and draw from them, so episodes that are played side by side would take each other's numbers.
+
+@contextmanager
+def faults_of(game: str) -> Iterator[None]:
+    """Turn a game's errors into faults. The user cannot mend its bugs, so they cost an episode and not the run."""
+    try:
+        yield
+    except (InputError, EnvFault):
+        raise
+    except Exception as error:
+        raise EnvFault(f"{game} raised {type(error).__name__}: {error}") from error
+
+
+class GlobalGenerators:
+    """One episode's state of the global generators of `random` and NumPy, which is in force inside a `with` block.
+
+    Games seed those generators and draw from them, so concurrent episodes would take each other's numbers.
     """
 
     def __init__(self, seed: int) -> None:
@@ -67,80 +91,191 @@ class OwnChance:
         self._python = random.Random(seed).getstate()
         self._numpy = numpy.random.RandomState(seed % 2**32).get_state()
 
-    @contextmanager
-    def in_place(self) -> Iterator[None]:
-        self._swap()
-        try:
-            yield
-        finally:
-            self._swap()
-
-    def _swap(self) -> None:
+    def _swap(self, *exception: object) -> None:
         import numpy
 
-        python, of_numpy = random.getstate(), numpy.random.get_state()
+        outside = random.getstate(), numpy.random.get_state()
         random.setstate(self._python)
         numpy.random.set_state(self._numpy)
-        self._python, self._numpy = python, of_numpy
+        self._python, self._numpy = outside
+
+    __enter__ = __exit__ = _swap
 
 
-@contextmanager
-def faults_of(game: str) -> Iterator[None]:
-    """A game's bug is not the user's to mend, so it costs an episode and not the run."""
-    try:
-        yield
-    except InputError:
-        raise
-    except Exception as error:
-        raise EnvFault(f"{game} raised {type(error).__name__}: {error}") from error
+@dataclass
+class WinRule:
+    """The settings that say what a win is, for libraries that report only rewards and an end."""
+
+    success_field: str | None = setting(None, "An episode is won once this field is true; null reads no field.")
+    winning_reward: float | None = setting(None, "The least total reward that wins; null does not judge by it.")
+    winning_last_reward: float | None = setting(None, "The least final reward that wins; null does not judge by it.")
+
+    def require_at_most_one_rule(self) -> None:
+        rules = ("success_field", "winning_reward", "winning_last_reward")
+        given = [name for name in rules if getattr(self, name) is not None]
+        if len(given) > 1:
+            raise InputError(f"env.{given[0]} and env.{given[1]} each say what a win is. Set one of them.")
 
 
-def _register_again(module: str, games: dict[str, Any]) -> None:
-    """Import a module whose games are registered already. Each stage imports it afresh, which the library refuses."""
-    earlier = dict(games)
-    games.clear()
-    try:
-        usercode.import_module(module)
-    finally:
-        games.update(earlier | games)
+@dataclass
+class Referee:
+    """Applies a `WinRule` to the steps of one episode."""
+
+    rule: WinRule
+    total: float = 0.0
+    early_reward: float = 0.0  # the latest reward, other than 0, before the last step
+
+    def end(self, reward: Any, terminated: Any, truncated: Any, fields: Any, default: bool | None = None) -> End | None:
+        """Record a step, and return how it ends the episode, if it does.
+
+        The success field is looked up in `fields`. `default` is the library's verdict on a win, if it has one.
+        """
+        if reward is not None and not (is_number(reward) and math.isfinite(reward)):
+            raise EnvFault(f"the environment gave the reward {reward!r:.40}, which is not a finite number")
+        is_over, value = bool(terminated or truncated), float(reward or 0)
+        self.total += value
+        if value and not is_over:
+            self.early_reward = value
+        if self.rule.success_field is not None:
+            won = _field_is_true(fields, self.rule.success_field, is_over)
+        else:
+            won = is_over and self._wins_by_reward(reward, default)
+        if won:
+            return End.WON
+        if terminated:
+            return End.LOST
+        return End.OUT_OF_STEPS if truncated else None
+
+    def _wins_by_reward(self, last: Any, default: bool | None) -> bool:
+        if self.rule.winning_reward is not None:
+            return self.total >= self.rule.winning_reward - TOLERANCE
+        if self.rule.winning_last_reward is not None:
+            return float(last or 0) >= self.rule.winning_last_reward - TOLERANCE
+        if default is not None:
+            return default
+        # With no rule, only rewards that can mean one thing are accepted: none on the way, and then 0 or 1.
+        if self.early_reward or last not in (0, 1):
+            when = f"{self.early_reward:g} before" if self.early_reward else f"{last} at"
+            raise InputError(
+                f"the environment gave a reward of {when} the end of an episode, so its rewards do not show what a win "
+                "is. Set env.success_field to a field that is true for a win, env.winning_last_reward to the least "
+                "that a winning step earns, or env.winning_reward to the least that a won episode earns in all."
+            )
+        return bool(last == 1)
+
+
+def _field_is_true(value: Any, path: str, is_over: bool) -> bool:
+    for name in path.split("."):
+        value = value.get(name, ...) if isinstance(value, dict) else ...
+    if is_over and value not in (True, False, None):
+        found = "no such field" if value is ... else f"{value!r:.40} there, and not true or false"
+        raise InputError(f"env.success_field={path}: an episode's last step has {found}.")
+    return value in (True, 1)
+
+
+class Game(ABC):
+    """One episode of a game of TextArena or GEM. The game runs with its own state of the global generators."""
+
+    game: Any  # the library's object
+    goal: str
+
+    def __init__(self, config: Any) -> None:
+        self.config = config
+
+    @property
+    def instructions(self) -> str:
+        return str(self.config.instructions)
+
+    @abstractmethod
+    def begin(self, seed: int) -> Observation:
+        """Make and reset the library's game, set `game` and `goal`, and return the first observation."""
+
+    @abstractmethod
+    def starting_state(self) -> Any:
+        """Return all that tells this game's start from another's, just after `begin`."""
+
+    @abstractmethod
+    def move(self, action: str) -> Step:
+        """Give an action to the library's game, and report what followed."""
+
+    def start(self, seed: int) -> Observation:
+        self.generators = GlobalGenerators(seed)
+        with self.generators, faults_of(self.config.task):
+            return self.begin(seed)
+
+    def reset(self, task: Task) -> Observation:
+        return self.start(seed_of(task))
+
+    def step(self, action: str) -> Step:
+        with self.generators, faults_of(self.config.task):
+            return self.move(action)
 
 
 @dataclass
 class GameConfig(ForeignConfig):
-    task: str = ""  # its id, or `module:id` where importing that module registers it
-    options: list[str] = field(default_factory=list)
-    instructions: str = ""
+    """The settings of a game from a library that has a registry of games."""
+
+    _task_fields = ("task", "options")
+
+    task: str = setting("", "The game's id, or module:id if importing that module registers it. It is required.")
+    options: list[str] = setting([], "Arguments of the game, each as NAME=VALUE.")
+    instructions: str = setting("", "Text that is added to the system message.")
 
     @abstractmethod
     def registry(self) -> dict[str, Any]:
-        """The library's games by id, each with an `entry_point` and its `kwargs`."""
+        """Return the library's games by id, each with an `entry_point` and its `kwargs`."""
+
+    @abstractmethod
+    def open(self) -> Game: ...
+
+    def make_task(self, seed: int) -> Task:
+        env = self.open()
+        try:
+            env.start(seed)
+        except EnvFault:  # some games fail on a few seeds; this task's episodes are then faults, which name the cause
+            return seeded_task(self.task, seed, "", seed)
+        return seeded_task(self.task, seed, env.goal, env.starting_state())
+
+    def started_game(self) -> Any:
+        """Start a game to check the settings, and return the library's object."""
+        env = self.open()
+        try:
+            env.start(0)
+        except EnvFault as fault:  # as when it lacks a word list or a second player
+            cause = " ".join(str(fault).replace("*", "").split())[:350]
+            raise InputError(f"the game in env.task cannot start: {cause}") from fault
+        return env.game
 
     def game_id(self) -> str:
-        """GEM's own ids have a colon too, so a module is looked for only where there is no such game."""
-        games, (module, _, name) = self.registry(), self.task.partition(":")
+        """Return the id of `task` in the library's registry, after importing any module that it names."""
+        if not self.task:
+            raise InputError(f"env={self.name} needs env.task: a game's id. docs/standards.md has examples.")
+        games = self.registry()
         if self.task in games:
             return self.task
-        if name and not any(each.startswith(f"{module}:") for each in games):
-            _register_again(module, games) if name in games else usercode.import_module(module)
+        module, _, name = self.task.partition(":")
+        if name and not any(known.startswith(f"{module}:") for known in games):  # GEM's ids have a colon too
+            # Each stage imports the module afresh, and the library refuses to register a game twice.
+            earlier = dict(games)
+            if name in games:
+                games.clear()
+            try:
+                usercode.import_module(module)
+            finally:
+                games.update(earlier | games)
             if name in games:
                 return name
         raise unknown("env.task", self.task, games)
 
+    def game_class(self) -> Any:
+        entry = self.registry()[self.game_id()].entry_point
+        return resolve_name(entry) if isinstance(entry, str) else entry
+
     def checked_options(self) -> dict[str, Any]:
-        """Some games take any keyword, and pass over those that they do not know."""
-        if options := options_in(self.options):
-            known = inspect.signature(self.game_class()).parameters.values()
-            names = [each.name for each in known if each.kind is not each.VAR_KEYWORD]
+        """Return the options as keyword arguments. Unknown ones are refused here, since some games ignore them."""
+        if options := parse_options(self.options):
+            parameters = inspect.signature(self.game_class()).parameters.values()
+            names = [parameter.name for parameter in parameters if parameter.kind is not parameter.VAR_KEYWORD]
             for name in options.keys() - set(names):
                 raise unknown(f"option of {self.task}", name, names)
         return options
-
-    def game_class(self) -> Callable[..., Any]:
-        from pkgutil import resolve_name
-
-        entry = self.registry()[self.game_id()].entry_point
-        game: Callable[..., Any] = resolve_name(entry) if isinstance(entry, str) else entry
-        return game
-
-    def task_settings(self) -> dict[str, Any]:
-        return {"name": self.name, "task": self.task, "options": self.options}

@@ -1,4 +1,4 @@
-"""GEM's games, and reasoning-gym's problems through it."""
+"""GEM's games, and reasoning-gym's problems through GEM."""
 
 import importlib.util
 import logging
@@ -7,19 +7,17 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
-from turnlab.envs.adapters.games import GameConfig, OwnChance, faults_of, options_in, seed_of, seeded_task
-from turnlab.envs.adapters.winning import ROUNDING, Referee, WinRule
+from turnlab.envs.adapters import games
+from turnlab.envs.adapters.games import Game, GameConfig, GlobalGenerators, Referee, WinRule, lines, parse_options
 from turnlab.errors import InputError, needs_extra, pip_install
-from turnlab.types import End, Env, Observation, Step, Task
+from turnlab.types import Observation, Step
 
-NO_LIMIT_STEPS = 100  # for a game that draws its limit anew in each episode, or names none
-WON = "Congratulations!"  # how each of GEM's own games begins to say so
-DRAWS = 32  # of a game's random action, for `actions`
+RANDOM_ACTION_DRAWS = 32
 
 
 @cache
 def _gem() -> Any:
-    """On import, GEM would turn on every library's log, unless the root logger has a handler."""
+    """Import GEM. Unless the root logger has a handler at that time, GEM turns on every library's log."""
     logging.root.addHandler(placeholder := logging.NullHandler())
     try:
         return importlib.import_module("gem")
@@ -34,10 +32,10 @@ class GEMConfig(WinRule, GameConfig):
     name: str = "gem"
 
     def registry(self) -> dict[str, Any]:
-        games: dict[str, Any] = _gem().envs.registration.ENV_REGISTRY
-        return games
+        registry: dict[str, Any] = _gem().envs.registration.ENV_REGISTRY
+        return registry
 
-    def is_question(self) -> bool:
+    def is_reasoning_gym(self) -> bool:
         return self.game_id().startswith("rg:")
 
     def resolve(self) -> None:
@@ -48,49 +46,19 @@ class GEMConfig(WinRule, GameConfig):
                 "env=gem needs gem-llm, which declares an older Python than this one. Use Python 3.11, or try: "
                 f"{pip_install()} --ignore-requires-python gem-llm"
             )
-        if not self.task:
-            raise InputError("env=gem needs env.task: an id, such as game:Sudoku-v0-easy or rg:leg_counting.")
-        self.named_rule()
-        usual = self.registry()[self.game_id()].kwargs
-        if rows := usual.get("dataset_name"):
+        self.require_at_most_one_rule()
+        defaults = self.registry()[self.game_id()].kwargs
+        if dataset := defaults.get("dataset_name"):
             raise InputError(
                 f"{self.task} draws every task from the same rows, so a test would be on training tasks. Read them as "
-                f"a data set: env=dataset env.data={rows} env.prompt={usual.get('question_key', 'problem')}"
+                f"a data set: env=dataset env.data={dataset} env.prompt={defaults.get('question_key', 'problem')}"
             )
-        try:
-            self.begin(OwnChance(0), seed=0)
-        except InputError:
-            raise
-        except Exception as error:  # as for a word list that it lacks
-            cause = " ".join(str(error).replace("*", "").split())[:300]
-            raise InputError(f"{self.task} cannot start: {type(error).__name__}: {cause}") from error
-        limit = 1 if self.is_question() else (usual | options_in(self.options)).get("max_turns")
-        self.max_steps = self.max_steps or limit or NO_LIMIT_STEPS
+        self.started_game()
+        limit = 1 if self.is_reasoning_gym() else (defaults | parse_options(self.options)).get("max_turns")
+        self.max_steps = self.max_steps or limit or games.UNLIMITED_GAME_STEPS
 
-    def begin(self, chance: OwnChance, seed: int) -> tuple[Any, str, str]:
-        """A game, its first text, and the suffix to that."""
-        with chance.in_place():
-            if self.is_question():
-                # GEM's own reset picks one of 500 questions, so that every split would have the same ones.
-                game = _gem().make(self.game_id(), size=1, seed=seed)
-                if options := options_in(self.options):
-                    game.ds = sys.modules["reasoning_gym"].create_dataset(game.name, size=1, seed=seed, **options)
-                    game.ds_iter, game.reward_fn = iter(game.ds), game.ds.score_answer
-                text, info = game.reset()
-            else:
-                game = _gem().make(self.game_id(), **self.checked_options())
-                text, info = game.reset(seed=seed)
-        return game, text, info.get("suffix") or ""
-
-    def make_task(self, seed: int) -> Task:
-        try:
-            game, text, suffix = self.begin(OwnChance(seed), seed)
-        except Exception:  # some generators fail on a few seeds; its episodes are then faults, which name the cause
-            return seeded_task(self.task, seed, "", seed)
-        return seeded_task(self.task, seed, text, None if self.is_question() else [suffix, game])
-
-    def open(self) -> Env:
-        return _Adapter(self)
+    def open(self) -> Game:
+        return GEMGame(self)
 
     def supports(self, ability: str) -> bool:
         if ability == "actions":
@@ -98,44 +66,52 @@ class GEMConfig(WinRule, GameConfig):
         return ability == "native_reward"
 
 
-class _Adapter:
+class GEMGame(Game):
+    config: GEMConfig
     _asks_goal = True
 
-    def __init__(self, config: GEMConfig) -> None:
-        self.config = config
-        asks_for_a_box = "Put your final answer in \\boxed{}." * config.is_question()  # or none would be found
-        self.instructions = "\n".join(filter(None, [config.instructions, asks_for_a_box]))
+    @property
+    def instructions(self) -> str:
+        if self.config.is_reasoning_gym():  # its graders look only in a box
+            return lines(self.config.instructions, "Put your final answer in \\boxed{}.")
+        return self.config.instructions
 
-    def reset(self, task: Task) -> Observation:
-        self.seed, self.turns, self.referee = seed_of(task), 0, Referee(self.config)
-        self.chance = OwnChance(self.seed)
-        with faults_of(self.config.task):
-            self.game, text, suffix = self.config.begin(self.chance, self.seed)
-        return _seen(text, suffix)
+    def begin(self, seed: int) -> Observation:
+        config = self.config
+        self.seed, self.turns, self.referee = seed, 0, Referee(config)
+        if config.is_reasoning_gym():
+            # By default GEM picks one of 500 questions, so that every split would have the same ones.
+            self.game = game = _gem().make(config.game_id(), size=1, seed=seed)
+            if options := parse_options(config.options):
+                game.ds = sys.modules["reasoning_gym"].create_dataset(game.name, size=1, seed=seed, **options)
+                game.ds_iter, game.reward_fn = iter(game.ds), game.ds.score_answer
+            self.goal, info = game.reset()
+        else:
+            self.game = _gem().make(config.game_id(), **config.checked_options())
+            self.goal, info = self.game.reset(seed=seed)
+        self.first_suffix = info.get("suffix") or ""
+        return Observation(lines(self.goal.rstrip("\n"), self.first_suffix))
+
+    def starting_state(self) -> Any:
+        return None if self.config.is_reasoning_gym() else [self.first_suffix, self.game]
 
     def actions(self) -> list[str]:
-        """By a generator apart from the game's, so that asking changes no episode."""
-        with OwnChance(1000 * self.seed + self.turns).in_place(), faults_of(self.config.task):
-            return sorted({self.game.sample_random_action() for _ in range(DRAWS)})
+        """Sample the game's random actions, with separate generators so that asking for them changes no episode."""
+        with GlobalGenerators(1000 * self.seed + self.turns), games.faults_of(self.config.task):
+            return sorted({self.game.sample_random_action() for _ in range(RANDOM_ACTION_DRAWS)})
 
-    def step(self, action: str) -> Step:
-        with self.chance.in_place(), faults_of(self.config.task):
-            text, reward, terminated, truncated, info = self.game.step(action)
+    def move(self, action: str) -> Step:
+        from gem.utils.constants import TERMINAL_STATE
+
+        text, reward, terminated, truncated, info = self.game.step(action)
         self.turns += 1
-        text = "" if text == importlib.import_module("gem.utils.constants").TERMINAL_STATE else text
-        won = self.referee.is_won(reward, bool(terminated or truncated), info, self._usual_verdict(text, reward))
-        if not (won or terminated or truncated):
-            return Step(_seen(text, info.get("suffix") or ""), native_reward=float(reward))
-        # A question's only turn is both terminated and truncated.
-        end = End.WON if won else End.LOST if terminated else End.OUT_OF_STEPS
-        return Step(Observation(text), end=end, native_reward=float(reward))
+        text = "" if text == TERMINAL_STATE else text
+        end = self.referee.end(reward, terminated, truncated, info, self._gem_says_won(text, reward))
+        shown = text if end else lines(text.rstrip("\n"), info.get("suffix"))
+        return Step(Observation(shown), end=end, native_reward=float(reward))
 
-    def _usual_verdict(self, text: str, reward: float) -> bool | None:
-        """Return GEM's own verdict. Its games pay in parts, so a win may earn less than 1, and a loss as much."""
+    def _gem_says_won(self, text: str, reward: float) -> bool | None:
+        """Return GEM's verdict on a step. Its games give partial rewards, so only their text shows a win."""
         if type(self.game).__module__.startswith("gem.envs.game_env."):
-            return text.startswith(WON)
-        return reward >= 1 - ROUNDING if self.config.is_question() else None
-
-
-def _seen(text: str, suffix: str) -> Observation:
-    return Observation("\n".join(filter(None, [text.rstrip("\n"), suffix])))
+            return text.startswith("Congratulations!")
+        return reward >= 1 - games.TOLERANCE if self.config.is_reasoning_gym() else None

@@ -5,12 +5,12 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from turnlab.envs.adapters.games import faults_of, seed_of, seeded_task
-from turnlab.envs.adapters.winning import Referee, WinRule
-from turnlab.envs.base import USUAL_STEPS, ForeignConfig
+from turnlab.envs.adapters.games import Referee, WinRule, faults_of, seed_of, seeded_task
+from turnlab.envs.base import DEFAULT_MAX_STEPS, ForeignConfig
 from turnlab.errors import InputError, needs_extra
 from turnlab.plugins import usercode
-from turnlab.types import End, Env, EnvFault, Observation, Step, Task
+from turnlab.settings import setting
+from turnlab.types import Env, EnvFault, Observation, Step, Task
 
 
 @dataclass
@@ -18,10 +18,10 @@ class GymnasiumConfig(WinRule, ForeignConfig):
     packages = ("gymnasium",)
 
     name: str = "gymnasium"
-    task: str = ""  # its id, or `module:id` where importing that module registers it
-    instructions: str = ""
-    has_progress: bool = False
-    hidden_state: bool = False  # whether tasks that start alike may still differ
+    task: str = setting("", "The environment's id, or module:id if importing that module registers it. It is required.")
+    instructions: str = setting("", "Text that is added to the system message.")
+    has_progress: bool = setting(False, 'Whether each step gives a progress from 0 to 1, in info["progress"].')
+    hidden_state: bool = setting(False, "Count tasks as different even if their goal and first observation are equal.")
 
     def resolve(self) -> None:
         if not importlib.util.find_spec("gymnasium"):
@@ -31,13 +31,14 @@ class GymnasiumConfig(WinRule, ForeignConfig):
         import gymnasium
 
         try:
-            spec = gymnasium.spec(self._registered())
+            spec = gymnasium.spec(self._registered_id())
         except gymnasium.error.Error as error:
             raise InputError(f"env.task: {error}") from error
-        self.named_rule()
-        self.max_steps = self.max_steps or spec.max_episode_steps or USUAL_STEPS
+        self.require_at_most_one_rule()
+        self.max_steps = self.max_steps or spec.max_episode_steps or DEFAULT_MAX_STEPS
 
-    def _registered(self) -> str:
+    def _registered_id(self) -> str:
+        """Import the module that `task` names, if any, and return the id that follows it."""
         module, _, name = self.task.rpartition(":")
         if module:
             usercode.import_module(module)
@@ -47,7 +48,7 @@ class GymnasiumConfig(WinRule, ForeignConfig):
         return {"name": self.name, "task": self.task} | ({"hidden_state": True} if self.hidden_state else {})
 
     def make_task(self, seed: int) -> Task:
-        goal, start = "", seed  # where reset raises, its episodes are faults, which name the cause
+        goal, start = "", seed  # if reset raises, this task's episodes are faults, which name the cause
         with self.make() as env, suppress(Exception):
             start, info = env.reset(seed=seed)
             goal = str(info.get("goal", ""))
@@ -56,42 +57,43 @@ class GymnasiumConfig(WinRule, ForeignConfig):
     def make(self) -> Any:
         import gymnasium
 
-        return gymnasium.make(self._registered(), disable_env_checker=True)  # a policy's text may leave the space
+        return gymnasium.make(
+            self._registered_id(), disable_env_checker=True
+        )  # a reply need not be in the action space
 
     def open(self) -> Env:
-        return _Adapter(self)
+        return GymnasiumEnv(self)
 
     def supports(self, ability: str) -> bool:
         return ability == "native_reward" or (ability == "progress" and self.has_progress)
 
 
-class _Adapter:
+class GymnasiumEnv:
     def __init__(self, config: GymnasiumConfig) -> None:
         self.config, self.instructions, self.env = config, config.instructions, config.make()
 
     def reset(self, task: Task) -> Observation:
         self.referee = Referee(self.config)
         with faults_of(self.config.task):
-            seen, info = self.env.reset(seed=seed_of(task))
+            observation, info = self.env.reset(seed=seed_of(task))
         goal = str(info.get("goal", ""))
         if not task.goal:  # reset may have failed only when the task was made
             self.instructions = f"{self.config.instructions}\n{goal}".strip()
         elif goal != task.goal:
             raise EnvFault(f"{self.config.task} gave another goal for the same seed. Its reset must use the seed")
-        return self._observed(seen)
+        return self._checked(observation)
 
     def step(self, action: str) -> Step:
         with faults_of(self.config.task):
-            seen, reward, terminated, truncated, info = self.env.step(action)
-        said = info.get("is_success", info.get("success", None if terminated else False))
-        won = self.referee.is_won(reward, bool(terminated or truncated), info, None if said is None else bool(said))
-        end = End.WON if won else End.LOST if terminated else End.OUT_OF_STEPS if truncated else None
-        return Step(self._observed(seen), info.get("progress"), end, float(reward or 0))
+            observation, reward, terminated, truncated, info = self.env.step(action)
+        success = info.get("is_success", info.get("success", None if terminated else False))
+        end = self.referee.end(reward, terminated, truncated, info, None if success is None else bool(success))
+        return Step(self._checked(observation), info.get("progress"), end, float(reward or 0))
 
-    def _observed(self, seen: Any) -> Observation:
-        if not isinstance(seen, str):
-            raise InputError(f"{self.config.task} gives observations of type {type(seen).__name__}, not text.")
-        return Observation(seen)
+    def _checked(self, observation: Any) -> Observation:
+        if not isinstance(observation, str):
+            raise InputError(f"{self.config.task} gives observations of type {type(observation).__name__}, not text.")
+        return Observation(observation)
 
     def close(self) -> None:
         self.env.close()

@@ -7,7 +7,7 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
-from itertools import zip_longest
+from itertools import chain, zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -26,7 +26,8 @@ TYPES = {  # in the order of ALFWorld's numbers, each with its name there
     "place_two": "pick_two_obj_and_place",
 }
 FOLDERS = ("train", "valid_train", "valid_seen", "valid_unseen")
-GAME, ABOUT = "game.tw-pddl", "traj_data.json"
+GAME, METADATA = "game.tw-pddl", "traj_data.json"
+RELEASE = "json_2.1.1"  # the folder that holds `FOLDERS` in the download
 FETCH = (
     "Fetch them with: pip install alfworld && alfworld-download --data-dir FOLDER. Then set env.data or ALFWORLD_DATA."
 )
@@ -35,32 +36,34 @@ FETCH = (
 @dataclass
 class ALFWorldConfig(ListedConfig):
     packages = ("textworld",)
+    _task_fields = ("task", "train_split", "test_split")
+    _how_to_train = "Set env.train_split to a folder of games other than env.test_split."
 
     name: str = "alfworld"
     split: str | None = setting(None, choices=tuple(dict.fromkeys([*SPLITS, *FOLDERS])), identity=False)
-    data: str | None = setting(None, identity=False)  # a task holds its whole game, and tasks go into ids
-    task: str = setting("all", identity=False)  # types, joined by +
-    train_split: str | None = setting(None, choices=FOLDERS, identity=False)
-    expert: str = setting("planner", choices=("planner", "searching"))
-    test_split: str = setting("valid_seen", choices=FOLDERS, identity=False)
+    # Settings that only choose games are not in a run's id, since a task holds its whole game and tasks are.
+    data: str | None = setting(None, "The games' folder; null is $ALFWORLD_DATA or ~/.cache/alfworld.", identity=False)
+    task: str = setting("all", "The types of task, joined by +, such as heat+cool.", identity=False)
+    train_split: str | None = setting(
+        None, "The folder of training games; null is train, or else valid_train.", choices=FOLDERS, identity=False
+    )
+    expert: str = setting(
+        "planner", "Whether the expert knows where objects are, or must search.", choices=("planner", "searching")
+    )
+    test_split: str = setting("valid_seen", "The folder of test games.", choices=FOLDERS, identity=False)
 
     def resolve(self) -> None:
         self.max_steps = self.max_steps or 24
-        names = {str(key): name for n, name in enumerate(TYPES, 1) for key in (n, name, TYPES[name])}
-        asked = list(TYPES) if "all" in self.task.split("+") else self.task.split("+")
-        for name in set(asked) - names.keys():
-            raise unknown("env.task", name, ["all", *TYPES])
-        kinds = [name for name in TYPES if name in map(names.get, asked)]
-        self.task = "all" if len(kinds) == len(TYPES) else "+".join(kinds)
+        self.task = _normalised_types(self.task)
         if self.split in FOLDERS[1:]:
             self.test_split, self.split = str(self.split), "test"
         top = Path(self.data or os.environ.get("ALFWORLD_DATA") or "~/.cache/alfworld").expanduser().resolve()
-        if top.name in FOLDERS and not any((top / folder).is_dir() for folder in FOLDERS):
-            raise InputError(f"env.data is the folder above {top.name}. Choose that with env.test_split={top.name}.")
-        places = (top, top / "json_2.1.1", top / "alfworld" / "json_2.1.1")
-        self.data = str(next((each for each in places if any((each / name).is_dir() for name in FOLDERS)), top))
-        present = (folder for folder in FOLDERS[:2] if Path(self.data, folder).is_dir())
-        self.train_split = self.train_split or next(present, None)
+        if not any((top / folder).is_dir() for folder in FOLDERS):
+            if top.name in FOLDERS:
+                raise InputError(f"env.data must be the folder above {top.name}, which env.test_split can then name.")
+            top = top / RELEASE if (top / RELEASE).is_dir() else top
+        self.data = str(top)
+        self.train_split = self.train_split or next((name for name in FOLDERS[:2] if (top / name).is_dir()), None)
         if not self.missing_data() and not self.listed()["test"]:
             raise InputError(f"{self.data}/{self.test_split} has no usable game of env.task={self.task}. {FETCH}")
 
@@ -76,35 +79,24 @@ class ALFWorldConfig(ListedConfig):
         return self.missing_data()
 
     def listed(self) -> Mapping[str, Sequence[tuple[str, str]]]:
-        """The types take turns, so that the first games of a split are an even mix."""
-        folder = Path(self.data or "")
+        """Return each game's folder and type, by split. The types take turns, so the first games are an even mix."""
+        top = Path(self.data or "")
+        test = usable(top, self.test_split)
+        train = usable(top, self.train_split) if self.train_split and self.train_split != self.test_split else []
         by_type = [
-            {
-                "test": [game for game in usable(folder, self.test_split) if game[1] == kind],
-                **self.divided([game for game in usable(folder, self._trained_on()) if game[1] == kind]),
-            }
+            {"test": [game for game in test if game[1] == kind]}
+            | self.divided([game for game in train if game[1] == kind])
             for kind in (TYPES if self.task == "all" else self.task.split("+"))
         ]
-        return {
-            split: [game for turn in zip_longest(*(own[split] for own in by_type)) for game in turn if game]
-            for split in by_type[0]
-        }
-
-    def _trained_on(self) -> str | None:
-        return None if self.train_split == self.test_split else self.train_split
-
-    def seeds(self, split: str, count: int, skip: int = 0, key: str | None = None) -> Sequence[int]:
-        if count and split != "test" and not self._trained_on() and not self.missing_data():
-            raise InputError(f"training needs games other than those of {self.test_split}: see env.train_split.")
-        return super().seeds(split, count, skip, key)
+        rounds = {split: zip_longest(*(splits[split] for splits in by_type)) for split in by_type[0]}
+        return {split: list(filter(None, chain(*rounds[split]))) for split in rounds}
 
     def task_settings(self) -> dict[str, Any]:
-        names = ("name", "task", "train_split", "test_split")
-        return {name: getattr(self, name) for name in names} | {"data": _Games(self.data)}
+        return super().task_settings() | {"data": DataPath(str(self.data), _hash_games)}
 
     def make_task(self, seed: int) -> Task:
-        if lack := self.missing_dependency():
-            raise InputError(f"env=alfworld cannot start: {lack}")
+        if missing := self.missing_dependency():
+            raise InputError(f"env=alfworld cannot start: {missing}")
         from turnlab.envs.alfworld.games import as_task
 
         name, kind = self.numbered(seed)
@@ -119,27 +111,35 @@ class ALFWorldConfig(ListedConfig):
         return ability in ("expert", "actions", "progress")
 
 
-class _Games(DataPath):
-    def digest(self) -> str:
-        return _digest(Path(self))
+def _normalised_types(task: str) -> str:
+    """Write `env.task` with our short names, in ALFWorld's order. It may use ALFWorld's numbers or long names."""
+    if "all" in task.split("+"):
+        return "all"
+    short_names = {str(alias): name for number, name in enumerate(TYPES, 1) for alias in (number, name, TYPES[name])}
+    for alias in set(task.split("+")) - short_names.keys():
+        raise unknown("env.task", alias, ["all", *TYPES])
+    asked = {short_names[alias] for alias in task.split("+")}
+    return "all" if len(asked) == len(TYPES) else "+".join(name for name in TYPES if name in asked)
 
 
 @cache
-def _digest(top: Path) -> str:
-    """The download also holds models and scenes, which no task reads."""
+def _hash_games(data: str) -> str:
+    """Hash only the usable games. The download also holds models and scenes, which no task reads."""
+    top = Path(data)
     games = [name for folder in FOLDERS for name, _ in usable(top, folder)]
     return hashlib.sha256(repr([(name, DataPath(top / name / GAME).digest()) for name in games]).encode()).hexdigest()
 
 
 @cache
-def usable(top: Path, folder: str | None) -> list[tuple[str, str]]:
-    """The games that ALFWorld's own loader keeps, each as its folder and type; shuffled once and for all."""
-    found, kinds = [], {long: short for short, long in TYPES.items()}
-    for about in (top / folder).rglob(ABOUT) if folder else ():
-        name, game = about.parent.relative_to(top).as_posix(), about.with_name(GAME)
+def usable(top: Path, folder: str) -> list[tuple[str, str]]:
+    """Return the folder and type of each game that ALFWorld's loader would keep, in a fixed shuffled order."""
+    found, short_names = [], {long: short for short, long in TYPES.items()}
+    for metadata in (top / folder).rglob(METADATA):
+        name, game = metadata.parent.relative_to(top).as_posix(), metadata.with_name(GAME)
         if "movable" in name or "Sliced" in name or not game.is_file():
             continue
-        if (kind := kinds.get(str(_read(about).get("task_type")))) and _read(game).get("solvable"):
+        kind = short_names.get(str(_read(metadata).get("task_type")))
+        if kind and _read(game).get("solvable"):
             found.append((name, kind))
     return sorted(found, key=lambda game: hashlib.sha256(game[0].encode()).digest())
 
@@ -152,5 +152,6 @@ def _read(path: Path) -> dict[str, Any]:
 
 
 def forget_games() -> None:
-    _digest.cache_clear()
+    """Clear the caches of game files, so that the next command sees any edit."""
+    _hash_games.cache_clear()
     usable.cache_clear()

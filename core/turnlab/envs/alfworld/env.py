@@ -1,4 +1,4 @@
-"""Plays a game with TextWorld's PDDL engine and grammar, as its `PddlEnv` does, but works each position out once."""
+"""Runs a game with TextWorld's PDDL engine and grammar, as its `PddlEnv` does, but computes each position once."""
 
 import re
 import zlib
@@ -13,16 +13,16 @@ from textworld.logic import Placeholder, Proposition, State, Type, Variable
 
 from turnlab.envs.alfworld import games, planner
 from turnlab.envs.alfworld.planner import Fact, library
-from turnlab.envs.alfworld.searching import Searcher
+from turnlab.envs.alfworld.searching import searching_command
 from turnlab.types import End, Observation, Step, Task, state_name
 
-POSITIONS = 2000  # kept for each game
+CACHED_POSITIONS = 2000  # for each game
 _NO_RULES = textworld.logic.GameLogic()
 _logic = cache(GameLogic)
 
 
 class _Facts(PddlState):
-    """For the grammar to query. `PddlState` itself would ground the game twice more."""
+    """A state for the grammar to query. `PddlState` itself would ground the game twice more."""
 
     def __init__(self, logic: GameLogic) -> None:
         State.__init__(self, _NO_RULES)
@@ -30,23 +30,25 @@ class _Facts(PddlState):
 
 
 class _Shared(dict[Any, Any]):
-    """The grammar makes a deep copy of its variables for every word, and never changes one."""
+    """A dict whose deep copy is shallow. The grammar copies its variables for every word, and never changes one."""
 
     def __deepcopy__(self, _: Any) -> "_Shared":
         return _Shared(self)
 
 
 class Game:
+    """A grounded game, with the positions that its episodes have reached."""
+
     def __init__(self, packed: str) -> None:
-        ready = games.unpack(packed)
-        self.sas, self.goal = zlib.compress(ready["sas"].encode(), 1), ready["goal"]
-        self.types, self.parameters = ready["types"], ready["parameters"]
-        self.logic = _logic(ready["domain"], ready["grammar"])
-        for name, supertypes in ready["supertypes"].items():
+        grounded = games.unpack(packed)
+        self.sas, self.goal = zlib.compress(grounded["sas"].encode(), 1), grounded["goal"]
+        self.types, self.parameters = grounded["types"], grounded["parameters"]
+        self.logic = _logic(grounded["domain"], grounded["grammar"])
+        for name, supertypes in grounded["supertypes"].items():
             if name not in {each.name for each in self.logic.types}:
                 self.logic.types.add(Type(name, supertypes))
-        self.facts = frozenset(map(tuple, ready["facts"]))
-        self.told = {name.removeprefix("not_") for name in re.findall(r"(\w+)\(", ready["grammar"])}
+        self.facts = frozenset(map(tuple, grounded["facts"]))
+        self.described = {name.removeprefix("not_") for name in re.findall(r"(\w+)\(", grounded["grammar"])}
         self.names = games.readable({entity for fact in self.facts for entity in fact[1:]})
         self.infos = {entity: EntityInfo(entity, self.types[entity]) for entity in self.names}
         for entity, info in self.infos.items():
@@ -55,22 +57,25 @@ class Game:
         self.start = Position(self, frozenset(), ())
 
     def command(self, action: str) -> str:
-        """A template's list is of the one thing that the action names."""
+        """Return the command that a player types for a ground action, such as "go to drawer 2"."""
         name, *arguments = action.split()
         template = re.sub(r"\[\{(\w+)\.name \|.*?\}\]", r"{\1}", self.logic.actions[name].template)
         roles = zip(self.parameters[name], arguments, strict=False)
         return str(template.format(**{role: self.names.get(entity) for (role, _), entity in roles}))
 
     def enter(self, path: tuple[int, ...]) -> Any:
-        """The engine holds one game at a time, and is quick to load another."""
+        """Load this game into the engine, which holds one at a time, apply some operators, and return the engine."""
         library().load_sas(zlib.decompress(self.sas))
         for operator in path:
             library().apply_operator(operator, None)
         return library()
 
-    def tell(self, rule: str, changes: frozenset[Fact], action: str = "") -> str:
+    def describe(self, rule: str, changes: frozenset[Fact], action: str = "") -> str:
+        """Return the text that a rule of the grammar gives after these changes."""
         state, (name, *arguments) = _Facts(self.logic), action.split() or [""]
-        for predicate, *entities in (fact for fact in self.now(changes) if fact[0].removeprefix("not_") in self.told):
+        for predicate, *entities in (
+            fact for fact in self.facts_after(changes) if fact[0].removeprefix("not_") in self.described
+        ):
             state.add_fact(Proposition(predicate, [Variable(each, self.types[each]) for each in entities]))
         roles = list(zip(self.parameters.get(name, ()), arguments, strict=False))
         context = {
@@ -82,12 +87,12 @@ class Game:
         }
         return str(self.logic.grammar.derive(rule, context)).strip()
 
-    def now(self, changes: frozenset[Fact]) -> frozenset[Fact]:
+    def facts_after(self, changes: frozenset[Fact]) -> frozenset[Fact]:
         return self.facts - set(map(_negated, changes)) | changes
 
     @cached_property
     def opening(self) -> str:
-        return self.tell("#intro#", frozenset()).partition("=-")[2].strip()
+        return self.describe("#intro#", frozenset()).partition("=-")[2].strip()
 
 
 def _negated(fact: Fact) -> Fact:
@@ -95,44 +100,50 @@ def _negated(fact: Fact) -> Fact:
 
 
 class Position:
-    """`changes` are the effects in force, some of them negative; `path` is one way to bring them about."""
+    """A state of a game. `changes` are the effects in force, some negative, and `path` is one way to cause them."""
 
     def __init__(self, game: Game, changes: frozenset[Fact], path: tuple[int, ...]) -> None:
         self.game, self.changes, self.path = game, changes, path
         engine = game.enter(path)
         self.won = bool(engine.check_goal())
-        engine.get_applicable_operators(
-            operators := (fast_downward.Operator * engine.get_applicable_operators_count())()
-        )
+        operators = (fast_downward.Operator * engine.get_applicable_operators_count())()
+        engine.get_applicable_operators(operators)
         self.moves: dict[str, tuple[str, int, int]] = {}
         for each in operators:
             self.moves.setdefault(game.command(each.name), (each.name, each.id, each.nb_effect_atoms))
         self._after: dict[str, tuple[Position, str]] = {}
 
     def after(self, command: str) -> tuple["Position", str]:
+        """Return the position that a command leads to, and the game's reply."""
         if command not in self.moves:
             return self, "Nothing happens."
-        if not (known := self._after.get(command)):
-            game, (action, operator, count), changes = self.game, self.moves[command], self.changes
-            game.enter(self.path).apply_operator(operator, effects := (Atom * count)())
-            for effect in (effect.get_fact(game.types) for effect in effects):
-                fact = (effect.name, *effect.names)
-                changes = changes - {_negated(fact)} | {fact}
-            position = game.positions.get(changes) or Position(game, changes, (*self.path, operator))
-            known = position, game.tell(game.logic.actions[action.split()[0]].feedback_rule, changes, action)
-            if len(game.positions) < POSITIONS:
-                game.positions[changes], self._after[command] = position, known
-        return known
+        if command in self._after:
+            return self._after[command]
+        game, changes = self.game, self.changes
+        action, operator, count = self.moves[command]
+        effects = (Atom * count)()
+        game.enter(self.path).apply_operator(operator, effects)
+        for effect in (effect.get_fact(game.types) for effect in effects):
+            fact = (effect.name, *effect.names)
+            changes = changes - {_negated(fact)} | {fact}
+        position = game.positions.get(changes) or Position(game, changes, (*self.path, operator))
+        reply = game.describe(game.logic.actions[action.split()[0]].feedback_rule, changes, action)
+        if len(game.positions) < CACHED_POSITIONS:
+            game.positions[changes], self._after[command] = position, (position, reply)
+        return position, reply
+
+    @property
+    def true_facts(self) -> list[Fact]:
+        return [fact for fact in self.game.facts_after(self.changes) if not fact[0].startswith("not_")]
 
     @cached_property
     def name(self) -> str:
-        return state_name(sorted(fact for fact in self.game.now(self.changes) if not fact[0].startswith("not_")))
+        return state_name(sorted(self.true_facts))
 
     @cached_property
     def plan(self) -> list[str]:
         game = self.game
-        facts = (fact for fact in game.now(self.changes) if not fact[0].startswith("not_"))
-        return [game.command(action) for action in planner.plan(game.logic.domain, game.goal, facts, game.types)]
+        return list(map(game.command, planner.plan(game.logic.domain, game.goal, self.true_facts, game.types)))
 
 
 _game = lru_cache(maxsize=512)(Game)
@@ -145,25 +156,28 @@ class ALFWorldEnv:
         self._searches = searches
 
     def reset(self, task: Task) -> Observation:
-        self._searcher = Searcher()
-        self._position = (game := _game(task.data["game"])).start
-        self._best = 0.0
+        game = _game(task.data["game"])
+        self._position, self._best = game.start, 0.0
+        self._seen: set[str] = set()  # the receptacles whose contents the player has been told
         return Observation(game.opening, state=self._position.name)
 
     def step(self, action: str) -> Step:
         command = " ".join(action.lower().split())
         self._position, text = self._position.after(command)
-        self._searcher.notice(command, text)
+        if "you see" in text.lower() and (looked := re.fullmatch(r"(?:go to|open|examine) (.+)", command)):
+            self._seen.add(looked[1])
         seen = Observation(text, state=self._position.name)
         if self._position.won:
             return Step(seen, 1.0, End.WON, metrics={"progress": 1.0})
-        left, whole = len(self._position.plan), len(self._position.game.start.plan)
-        progress = max(0, whole - left) / whole if left and whole else 0.0
+        left, at_start = len(self._position.plan), len(self._position.game.start.plan)
+        progress = max(0, at_start - left) / at_start if left and at_start else 0.0
         self._best = max(self._best, progress)
         return Step(seen, progress, metrics={"progress": self._best})
 
     def expert(self) -> str:
-        return self._searcher.command(self._position) if self._searches else next(iter(self._position.plan), "look")
+        if self._searches:
+            return searching_command(self._position, self._seen)
+        return next(iter(self._position.plan), "look")
 
     def actions(self) -> list[str]:
         return sorted(self._position.moves)

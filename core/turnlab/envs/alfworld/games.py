@@ -1,4 +1,4 @@
-"""A game file as a task. Grounding a game takes about a second, so the task holds it ready to play."""
+"""Turns an ALFWorld game file into a task. Grounding a game takes about a second, so the task holds the result."""
 
 import base64
 import json
@@ -19,27 +19,26 @@ GOAL = re.compile(r'"(Your task is to: (?:[^"\\]|\\.)*)"')
 
 
 def ground(domain: str, problem: str, optimize: bool = False) -> tuple[Any, str]:
-    """Fast Downward's parse, and the problem in its SAS format."""
-    words = sys.argv  # which it replaces
+    """Ground a PDDL problem with Fast Downward. Return the parsed problem, and its text in the SAS format."""
+    arguments = sys.argv  # Fast Downward replaces them
     try:
         parsed, sas = fast_downward.pddl2sas(domain, problem, optimize=optimize)
     finally:
-        sys.argv = words
+        sys.argv = arguments
     return parsed, sas
 
 
 def as_task(path: Path, name: str, kind: str) -> Task:
+    text = read_text(path)
     try:
-        game = json.loads(read_text(path))
+        game = json.loads(text)
         goal = json.loads(f'"{GOAL.findall(game["grammar"])[0]}"')
         parsed, sas = ground(game["pddl_domain"], game["pddl_problem"])
         wanted = game["pddl_problem"][game["pddl_problem"].index("(:goal") :]
-    except InputError:
-        raise
-    except (Exception, SystemExit) as error:  # the translator has no error of its own
+    except (Exception, SystemExit) as error:  # the translator has no exception type
         raise InputError(f"{path} is not a game of ALFWorld: {error!r}") from error
     atoms = (atom for atom in parsed.init if getattr(atom, "predicate", "=") != "=")
-    ready = {
+    grounded = {
         "domain": game["pddl_domain"],
         "grammar": GOAL.sub('" "', game["grammar"]),  # all games then share one, which is slow to parse
         "goal": wanted,
@@ -52,7 +51,7 @@ def as_task(path: Path, name: str, kind: str) -> Task:
             for action in parsed.actions
         },
     }
-    packed = lzma.compress(json.dumps(ready).encode(), preset=1)
+    packed = lzma.compress(json.dumps(grounded).encode(), preset=1)
     return Task(name, goal, {"game": base64.b64encode(packed).decode()}, {"type": kind})
 
 
@@ -61,8 +60,9 @@ def unpack(packed: str) -> dict[str, Any]:
 
 
 def readable(entities: set[str]) -> dict[str, str]:
-    """As ALFWorld names them: `drawer_bar__minus_01...` is "drawer 2", numbered downward in the order of the ids."""
-    kinds = {each: each.partition("_bar_")[0] + "basin" * ("basin" in each) for each in entities if "_bar_" in each}
+    """Return ALFWorld's name for each entity's id, such as "drawer 2". Numbers fall in the order of the ids."""
+    kinds = {entity: entity.partition("_bar_")[0] for entity in entities if "_bar_" in entity}
+    kinds |= {entity: f"{kind}basin" for entity, kind in kinds.items() if "basin" in entity}
     left, names = Counter(kinds.values()), {each: each for each in entities}
     for entity, kind in sorted(kinds.items()):
         names[entity] = f"{kind} {left[kind]}"

@@ -1,6 +1,6 @@
 """Plans with Fast Downward, on the part of a game that bears on its goal.
 
-Its search is blind, and takes ten seconds in a whole kitchen. Most of that is spent on things that no plan touches.
+Its search has no heuristic, and takes ten seconds in a kitchen. Most of that goes on things no plan touches.
 """
 
 import re
@@ -20,12 +20,12 @@ library = cache(fast_downward.load_lib)
 
 
 def plan(domain: str, goal: str, facts: Iterable[Fact], types: Mapping[str, str]) -> tuple[str, ...]:
-    """Ground actions that win, or none where none do."""
+    """Return the ground actions of a plan that reaches the goal, or none if there is no such plan."""
     facts = sorted(fact for fact in facts if fact[0] not in IGNORED)
     kept = _relevant(types_in(domain), types_in(goal), facts, types)
-    own = [(*fact[:2], ELSEWHERE) if fact[0] == "atlocation" and fact[2] not in kept else fact for fact in facts]
+    moved = [(*fact[:2], ELSEWHERE) if fact[0] == "atlocation" and fact[2] not in kept else fact for fact in facts]
     objects = " ".join(f"{name} - {types[name]}" for name in sorted(kept) if name in types)
-    start = " ".join(f"({' '.join(fact)})" for fact in own if set(fact[1:]) <= kept | {ELSEWHERE})
+    start = " ".join(f"({' '.join(fact)})" for fact in moved if set(fact[1:]) <= kept | {ELSEWHERE})
     return _solved(
         domain,
         f"(define (problem p) (:domain alfred) (:objects {objects} {ELSEWHERE} - location) (:init {start}) {goal}",
@@ -34,13 +34,14 @@ def plan(domain: str, goal: str, facts: Iterable[Fact], types: Mapping[str, str]
 
 @lru_cache(maxsize=64)
 def types_in(pddl: str) -> frozenset[str]:
+    """Return the types of objects and receptacles that some PDDL names, such as `appletype`."""
     return frozenset(re.findall(r"\b\w+type\b", re.sub(r";.*", "", pddl.lower())))
 
 
 def _relevant(
     appliances: frozenset[str], wanted: frozenset[str], facts: list[Fact], types: Mapping[str, str]
 ) -> set[str]:
-    """The goal's objects and any that is held; where they are; the appliances; and a place to put each."""
+    """Return the entities that a plan may need: wanted or held objects, where they are and can go, and appliances."""
 
     def table(predicate: str) -> list[Any]:
         return [fact[1:] for fact in facts if fact[0] == predicate]
@@ -52,10 +53,9 @@ def _relevant(
     receptacles = {holder for thing, holder in table("inreceptacle") if thing in things}
     receptacles |= {each for each in place if kind.get(each) in appliances}
     stops = {here, *(place[each] for each in receptacles if each in place)}
-    takers = [
-        {own for own, thing in table("cancontain") if thing == kind[each]} for each in held if kind[each] not in wanted
-    ]
-    for kinds in (wanted, *takers):  # one that is on the way is best, and then one that is open
+    unwanted = [kind[thing] for thing in held if kind[thing] not in wanted]  # these must be put down somewhere
+    holders = [{holder for holder, content in table("cancontain") if content == each} for each in unwanted]
+    for kinds in (wanted, *holders):  # a receptacle that is on the way is best, and then one that is open
         fit = sorted((each for each in place if kind.get(each) in kinds), key=lambda each: each in closed)
         receptacles |= {*fit[:1], *(each for each in fit if place[each] in stops)}
     entities = things | receptacles

@@ -1,5 +1,7 @@
-"""The agent's tools: how a call is read, and what it does to the agent's copy."""
+"""The agent's tools: how a call is read, what it does to the agent's copy, and the calls that the expert makes."""
 
+import base64
+import difflib
 import json
 import re
 import shlex
@@ -26,16 +28,18 @@ TOOLS = {
     "run": Tool("Run a shell command.", {"command": str}),
     "submit": Tool("End the task, and have the changes tested.", {}),
 }
-LINES = 100  # that `view` shows unless told
-LARGEST = 2**24  # bytes of a file that is viewed or edited
-LONGEST = 30_000  # characters of a command
+VIEWED_LINES = 100  # unless the call gives an end
+MAX_FILE_BYTES = 2**24
+MAX_COMMAND_LENGTH = 30_000
+MAX_SEPARATE_EDITS = 3  # in a file with more hunks, the expert makes one edit that spans them all
 
 
 class Refused(Exception):
-    """Its message is for the policy."""
+    """A call cannot be carried out. The message is shown to the policy."""
 
 
-def written(syntax: str, name: str, **arguments: Any) -> str:
+def call_text(syntax: str, name: str, **arguments: Any) -> str:
+    """Write a tool call as a reply in this `env.syntax`."""
     if syntax == "native":
         return tool_call(name, **arguments)
     return json.dumps({"name": name, "arguments": arguments}, ensure_ascii=False)
@@ -46,9 +50,8 @@ def schemas() -> list[Schema]:
     for name, (about, arguments, optional) in TOOLS.items():
         properties = {key: {"type": "integer" if kind is int else "string"} for key, kind in arguments.items()}
         required = [key for key in arguments if key not in optional]
-        described.append(
-            function_schema(name, about, {"type": "object", "properties": properties, "required": required})
-        )
+        parameters = {"type": "object", "properties": properties, "required": required}
+        described.append(function_schema(name, about, parameters))
     return described
 
 
@@ -58,22 +61,23 @@ def instructions(syntax: str, calls: int | None) -> str:
     if syntax == "native":
         return f"{task} Make one in each reply. {dropped}"
     return (
-        f"{task} Reply with one, such as {written(syntax, 'view', path='setup.py')}\nTools: search(pattern, path?), by "
-        "regular expression; view(path, start?, end?), a file or folder; edit(path, old, new), where old occurs once, "
-        f"or is empty for a new file; run(command); submit(). {dropped}"
+        f"{task} Reply with one, such as {call_text(syntax, 'view', path='setup.py')}\nTools: search(pattern, path?), "
+        "by regular expression; view(path, start?, end?), a file or folder; edit(path, old, new), where old occurs "
+        f"once, or is empty for a new file; run(command); submit(). {dropped}"
     )
 
 
 def parse(reply: str, syntax: str = "json") -> tuple[str, dict[str, Any]]:
-    """The first call. Other text is passed over."""
+    """Return the tool and the arguments of a reply's first call, ignoring any other text."""
     try:
         calls = (call._asdict() for call in read_calls(reply)[1]) if syntax == "native" else json_calls(reply)
-        call = next(calls, None)
+        call = next(calls, dict[str, Any]())
     except MalformedCall as error:
         raise Refused(f"Not understood: {error}.") from error
     except ValueError as error:
         raise Refused("The call is not valid JSON.") from error
-    if call is None or not isinstance(name := call.get("name"), str) or name not in TOOLS:
+    name = call.get("name")
+    if not isinstance(name, str) or name not in TOOLS:
         raise Refused(f"Reply with a call of {', '.join(TOOLS)}.")
     kinds, given = TOOLS[name].arguments, call.get("arguments", {})
     if (
@@ -100,7 +104,7 @@ class Tools:
     def _read(self, name: str) -> str:
         if not (path := self._path(name)).is_file():
             raise Refused(f"There is no file {name}.")
-        if path.stat().st_size > LARGEST:
+        if path.stat().st_size > MAX_FILE_BYTES:
             raise Refused(f"{name} is too large.")
         return path.read_bytes().decode(errors="surrogateescape")
 
@@ -110,11 +114,11 @@ class Tools:
 
     def view(self, path: str, start: int = 1, end: int | None = None) -> str:
         if (folder := self._path(path)).is_dir():
-            names = (each.name + "/" * (not each.is_symlink() and each.is_dir()) for each in folder.iterdir())
+            names = (f"{p.name}/" if p.is_dir() and not p.is_symlink() else p.name for p in folder.iterdir())
             return "\n".join(sorted(names)) or "It is empty."
         lines, start = self._read(path).removesuffix("\n").split("\n"), max(start, 1)
-        shown = lines[start - 1 : max(start + LINES - 1 if end is None else end, 0)]
-        more = [f"({len(lines)} lines in all)"] * (len(shown) < len(lines))
+        shown = lines[start - 1 : max(start + VIEWED_LINES - 1 if end is None else end, 0)]
+        more = [f"({len(lines)} lines in all)"] if len(shown) < len(lines) else []
         return "\n".join([*(f"{number}: {line}" for number, line in enumerate(shown, start)), *more])
 
     def edit(self, path: str, old: str, new: str) -> str:
@@ -128,8 +132,48 @@ class Tools:
         return f"Edited {path}."
 
     def run(self, command: str, nothing: str = "No output.") -> str:
-        if len(command) > LONGEST:
+        if len(command) > MAX_COMMAND_LENGTH:
             raise Refused("The command is too long.")
-        ran = self.sandbox.run(command, self.folder, self.seconds)
-        ending = f"Stopped by the limit on {ran.stopped}." if ran.stopped else f"Exit status {ran.status}."
-        return f"{ran.output.rstrip()}\n{ending * bool(ran.status or ran.stopped)}".strip("\n") or nothing
+        output, status, stopped = self.sandbox.run(command, self.folder, self.seconds)
+        output = output.rstrip()
+        if stopped:
+            output += f"\nStopped by the limit on {stopped}."
+        elif status:
+            output += f"\nExit status {status}."
+        return output.strip("\n") or nothing
+
+
+def expert_call(folder: Path, gold: trees.Changes, viewed: set[str], syntax: str) -> str:
+    """Return the next call that brings a copy closer to the gold patch. The expert views a file before it edits it."""
+    for name, wanted in gold.items():
+        now = trees.read(folder, name)
+        if now == wanted:
+            continue
+        if wanted is None:
+            return call_text(syntax, "run", command=shlex.join(["rm", "--", name]))
+        if not (_is_text(wanted) and _is_text(now or b"")):
+            start = f"mkdir -p {shlex.quote(str(Path(name).parent))}; echo {base64.b64encode(wanted).decode()}"
+            return call_text(syntax, "run", command=f"{start} | base64 -d > {shlex.quote(name)}")
+        line, old, new = next_edit((now or b"").decode(), wanted.decode())
+        if now and name not in viewed:
+            return call_text(syntax, "view", path=name, start=max(line - 2, 1), end=line + old.count("\n") + 2)
+        return call_text(syntax, "edit", path=name, old=old, new=new)
+    return call_text(syntax, "submit")
+
+
+def _is_text(content: bytes) -> bool:
+    return b"\0" not in content and content.decode(errors="ignore").encode() == content
+
+
+def next_edit(text: str, wanted: str) -> tuple[int, str, str]:
+    """Return the first hunk's line number, old text and new text, with enough context for the old to occur once."""
+    ours, theirs = text.splitlines(keepends=True), wanted.splitlines(keepends=True)
+    hunks = list(difflib.SequenceMatcher(None, ours, theirs, autojunk=False).get_grouped_opcodes(0))
+    _, start, _, new_start, _ = hunks[0][0]
+    _, _, stop, _, new_stop = hunks[-1 if len(hunks) > MAX_SEPARATE_EDITS else 0][-1]
+    for margin in range(len(ours) + 1):
+        before, after = "".join(ours[max(start - margin, 0) : start]), "".join(ours[stop : stop + margin])
+        old = before + "".join(ours[start:stop]) + after
+        if old and text.find(old) == text.rfind(old):
+            break
+    return max(start - margin, 0) + 1, old, before + "".join(theirs[new_start:new_stop]) + after

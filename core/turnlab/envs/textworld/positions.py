@@ -1,4 +1,4 @@
-"""TextWorld's own transitions, memoised: a position that two episodes reach, by any routes, is worked out once."""
+"""TextWorld's transitions, memoised: a position that two episodes reach, by any routes, is computed once."""
 
 from __future__ import annotations
 
@@ -11,9 +11,9 @@ from textworld.generator.game import EventProgression, GameProgression, QuestPro
 from textworld.logic import Action
 
 from turnlab.envs.textworld import games
-from turnlab.types import Task, state_name
+from turnlab.types import state_name
 
-GAMES, POSITIONS = 640, 8192  # kept, in about 100 MB; the default study's games fit
+CACHED_GAMES, CACHED_POSITIONS = 640, 8192  # they take about 100 MB; the default study's games fit
 
 
 class Position:
@@ -34,16 +34,17 @@ class Position:
         return isinstance(other, Position) and other._key == self._key
 
     def commands(self, verb: str = "") -> dict[str, Action]:
-        """The valid ones. Finding them is slow, so only the rules whose command starts like this are tried."""
-        kb = self.tracker.game.kb
-        if verb not in self._commands and (
-            rules := [r for r in kb.rules.values() if r.command_template.startswith(verb)]
-        ):
-            relations = {fact.name for fact in self.tracker.state.facts}  # most rules need one that does not hold here
-            rules = [rule for rule in rules if all(each.name in relations for each in rule.preconditions)]
-            valid = self.tracker.state.all_applicable_actions(rules, kb.types.constants_mapping)
+        """Return the valid commands that start with `verb`. Finding them is slow, so only those rules are tried."""
+        kb, state = self.tracker.game.kb, self.tracker.state
+        if verb not in self._commands:
+            rules = [rule for rule in kb.rules.values() if rule.command_template.startswith(verb)]
+            if not rules:  # a policy can write any word, so these are not cached
+                return {}
+            relations = {fact.name for fact in state.facts}  # most rules need one that does not hold here
+            rules = [rule for rule in rules if all(needed.name in relations for needed in rule.preconditions)]
+            valid = state.all_applicable_actions(rules, kb.types.constants_mapping)
             self._commands[verb] = {action.format_command(self.names): action for action in valid}
-        return self._commands.get(verb, {})
+        return self._commands[verb]
 
     @cached_property
     def plan(self) -> list[str]:
@@ -61,9 +62,9 @@ class Position:
         return _after(self, action) if action.added or action.removed else self
 
 
-@lru_cache(maxsize=POSITIONS)
+@lru_cache(maxsize=CACHED_POSITIONS)
 def _after(position: Position, action: Action) -> Position:
-    """`GameProgression`'s copy and update, less the list of all valid actions that each of them makes."""
+    """Copy and update the tracker as `GameProgression` would, but without listing all valid actions each time."""
     tracker = copy.copy(position.tracker)
     tracker.state = tracker.state.apply_on_copy(action)
     tracker.quest_progressions = [_copied(quest) for quest in tracker.quest_progressions]
@@ -72,24 +73,23 @@ def _after(position: Position, action: Action) -> Position:
     return _first_equal(Position(tracker, position.names))
 
 
-@lru_cache(maxsize=POSITIONS)
+@lru_cache(maxsize=CACHED_POSITIONS)
 def _first_equal(position: Position) -> Position:
+    """Return the first position seen that equals this one, so that they share what it has cached."""
     return position
 
 
 def _copied(quest: QuestProgression) -> QuestProgression:
     quest = copy.copy(quest)
-    quest.win_events, quest.fail_events = (
-        list(map(copy.copy, quest.win_events)),
-        list(map(copy.copy, quest.fail_events)),
-    )
+    quest.win_events = list(map(copy.copy, quest.win_events))
+    quest.fail_events = list(map(copy.copy, quest.fail_events))
     for event in quest.win_events + quest.fail_events:
         event._tree = event._tree.copy()
     return quest
 
 
 def _event_key(event: EventProgression) -> Hashable:
-    """All that its future depends on. Nodes of its tree may share an element, which has a parent of its own."""
+    """Return all that a quest event's future depends on. Nodes of its tree may share an element, which has a parent."""
     numbers: dict[int, int] = {}
 
     def element(part: Any) -> Hashable:
@@ -101,24 +101,8 @@ def _event_key(event: EventProgression) -> Hashable:
     return event.triggered, event.untriggerable, event._policy, *map(node, event._tree.roots)
 
 
-class _ById:
-    """Lets a task, whose data is not hashable, be the key of a cache."""
-
-    def __init__(self, task: Task) -> None:
-        self.task = task
-
-    def __hash__(self) -> int:
-        return hash(self.task.id)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, _ById) and other.task == self.task
-
-
-def opening(task: Task) -> Position:
-    return _opening(_ById(task))
-
-
-@lru_cache(maxsize=GAMES)
-def _opening(key: _ById) -> Position:
-    game = games.load(key.task)
+@lru_cache(maxsize=CACHED_GAMES)
+def opening(goal: str, **data: Any) -> Position:
+    """Return the first position of a task, from its goal and the fields of its data."""
+    game = games.load(goal, **data)
     return _first_equal(Position(GameProgression(game), {name: info.name for name, info in game.infos.items()}))

@@ -9,11 +9,11 @@ from pathlib import Path
 import textworld
 from textworld.generator import compile_game
 
-from turnlab.envs.textworld import games, quest
+from turnlab.envs.textworld import games
 from turnlab.types import Observation, Step, Task, state_name
 
 # A policy gets one move in the game. It may not chain moves, or reach the interpreter, which reads and writes files.
-PLAIN = re.compile(r"[A-Za-z0-9 '-]{1,150}")
+PLAIN_COMMAND = re.compile(r"[A-Za-z0-9 '-]{1,150}")
 NOT_A_MOVE = re.compile(
     r"\bthen\b|^(save|restore|restart|quit|q|undo|oops|o|script|noscript|unscript|transcript|verify|version"
     r"|tw-\S*|restrict|enable|disable)\b",
@@ -23,18 +23,18 @@ REFUSAL = "I didn't understand that sentence."
 
 
 def _compiled(task: Task) -> Path:
-    """The story file of a task, from the user's cache folder; compiled on first use."""
-    usual = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "turnlab"
-    home = Path(os.environ.get("TURNLAB_CACHE") or usual) / "zmachine"
+    """Return a task's story file in the user's cache folder, compiling it on first use."""
+    default = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "turnlab"
+    home = Path(os.environ.get("TURNLAB_CACHE") or default) / "zmachine"
     story = home / f"{hashlib.sha256((task.goal + task.data['game']).encode()).hexdigest()[:24]}.z8"
     if not story.exists():
         home.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=home) as scratch:
             options = textworld.GameOptions()
             options.path = str(Path(scratch) / story.name)
-            built = Path(compile_game(games.load(task), options))
+            built = Path(compile_game(games.load(task.goal, **task.data), options))
             built.with_suffix(".json").replace(story.with_suffix(".json"))
-            built.replace(story)  # last, since it marks the pair as whole
+            built.replace(story)  # last, since it marks both files as complete
     return story
 
 
@@ -58,10 +58,10 @@ class ZMachineEnv:
     def step(self, action: str) -> Step:
         assert self._game is not None
         command, reply = " ".join(action.split()).removesuffix("."), REFUSAL
-        if PLAIN.fullmatch(command) and not NOT_A_MOVE.search(command):
+        if PLAIN_COMMAND.fullmatch(command) and not NOT_A_MOVE.search(command):
             self._state, _, _ = self._game.step(command)
             reply = self._state.feedback
-        return quest.report(
+        return games.quest_step(
             self._observe(reply),
             won=self._state["won"],
             lost=self._state["lost"],

@@ -27,20 +27,25 @@ _LITERAL = re.compile(r"[a-z]{3,}|\d\w*_\d+")
 
 
 def _without_typesetting(text: str) -> str:
+    """Write minus signs and thousands separators in plain ASCII, and drop a currency sign that follows a minus."""
     text = re.sub("[\u2212\u2013]", "-", text)
     text = re.sub(r"-\s?(?:\\?\$|[€£¥₹])\s?(?=[\d.])", "-", text)
-    return re.sub(r"(?<=\d)(?:\{,\}|\\,|,\\!\s?|[\u00a0\u2009\u202f])(?=\d{3})", ",", text)  # ways to part thousands
+    return re.sub(r"(?<=\d)(?:\{,\}|\\,|,\\!\s?|[\u00a0\u2009\u202f])(?=\d{3})", ",", text)
 
 
-def _whole_number(text: str) -> Decimal | None:
+def _plain_number(text: str) -> Decimal | None:
+    """Return the value of a text that is one plain number and nothing else, or None."""
     text = _without_typesetting(text).strip()
     return Decimal(text.replace(",", "")) if _NUMBER.fullmatch(text) else None
 
 
 def _last_box(text: str) -> str | None:
-    *_, box = None, *_BOX.finditer(text)
-    if not box or box[1]:
-        return box[1].rstrip(".") if box else None
+    """Return what is in the last LaTeX box of a text, or None if there is none or it is not closed."""
+    if not (boxes := list(_BOX.finditer(text))):
+        return None
+    box = boxes[-1]
+    if box[1]:  # it has no braces
+        return box[1].rstrip(".")
     depth = 1
     for brace in re.finditer(r"\\.|[{}]", text[box.end() :]):
         depth += {"{": 1, "}": -1}.get(brace[0], 0)
@@ -70,15 +75,14 @@ def _final_number(text: str) -> str | None:
 def _same_maths(given: str | None, wanted: str | None) -> bool:
     if not given or not wanted:
         return False
-    numbers = _whole_number(given), _whole_number(wanted)
+    numbers = _plain_number(given), _plain_number(wanted)
     if None not in numbers:  # exactly, where math-verify would round to six places
         return numbers[0] == numbers[1]
     bare = [re.sub(r"\\(?:text|math)[a-z]*|[\s{}$]", "", each).casefold() for each in (given, wanted)]
     if _LITERAL.fullmatch(bare[1]):
         return bare[0] == bare[1]
-    given, wanted = (
-        each if value is None else f"{value:f}" for each, value in zip((given, wanted), numbers, strict=True)
-    )
+    given = given if numbers[0] is None else f"{numbers[0]:f}"
+    wanted = wanted if numbers[1] is None else f"{numbers[1]:f}"
     return given.split() == wanted.split() or maths.equal(given, wanted)
 
 
@@ -98,7 +102,7 @@ BUILT_IN: dict[str, Callable[[str, str], bool]] = {"exact": exact, "number": num
 
 
 def answers_in(column: Any) -> list[str]:
-    """List the right answers as text. A list holds several."""
+    """Return the right answers in a row's answer column as text. The column holds one, or a list of them."""
     return [str(each) for each in (column if isinstance(column, list) else [column])]
 
 
@@ -107,7 +111,7 @@ def is_right(grader: str, reply: str, column: Any) -> bool:
 
 
 def agree(grader: str, column: Any, other: Any) -> bool:
-    """Say whether a reply that gives one row's answer is right for another row."""
+    """Return whether a reply that gives one row's answer is right for another row."""
     answer = answers_in(column)[0]
     return is_right(grader, f"\\boxed{{{answer}}}" if grader == "boxed" else answer, other)
 
@@ -116,16 +120,16 @@ def _ends_in_a_number(answer: str) -> bool:
     if answer.rpartition("#### ")[2].isdecimal():  # as most do, and quick to see
         return True
     if re.fullmatch(r"[-\d\s.,'()$]+", answer):  # a spreadsheet's (45), 45- and 1 200 are not 45 and 200
-        return _whole_number(answer.replace("$", "").strip().removesuffix(".")) is not None
-    return _whole_number(_final_number(answer) or "") is not None
+        return _plain_number(answer.replace("$", "").strip().removesuffix(".")) is not None
+    return _plain_number(_final_number(answer) or "") is not None
 
 
 def check_answer(grader: str, column: Any) -> None:
     """Raise ValueError for an answer that no reply could match, or that a wrong reply would."""
     for each in column if column and isinstance(column, list) else [column]:
         answer = str(each)
-        is_value = math.isfinite(each) if isinstance(each, float) else isinstance(each, str | int) and answer.strip()
-        if not is_value:
+        is_finite = not isinstance(each, float) or math.isfinite(each)
+        if not (isinstance(each, str | int | float) and is_finite and answer.strip()):
             raise ValueError(f"the answer is {column!r:.40}, and must be text, a number, or a list of these")
         if grader == "exact" and isinstance(each, float):
             raise ValueError(f"the answer {each} can be spelt in many ways. Set env.grader=number, or make it text")

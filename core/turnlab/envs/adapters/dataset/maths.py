@@ -14,7 +14,7 @@ import sys
 import threading
 from functools import cache, lru_cache
 
-SECONDS = 5  # of CPU time, so that a busy machine changes no grade
+CPU_SECONDS = 5  # for one comparison; it is not wall time, so that a busy machine changes no grade
 _lock = threading.Lock()
 
 
@@ -37,7 +37,8 @@ def equal(given: str, wanted: str) -> bool:
 
 
 @cache
-def _server(owner: int) -> subprocess.Popen[str]:
+def _server(pid: int) -> subprocess.Popen[str]:
+    """Start math-verify's process. `pid` is the caller's, so that a forked process starts another."""
     pipe = subprocess.PIPE
     server = subprocess.Popen([sys.executable, "-P", __file__], stdin=pipe, stdout=pipe, text=True, process_group=0)
     atexit.register(_stop, server)
@@ -55,7 +56,7 @@ def _serve() -> None:
     logging.disable()  # it warns that its own time limits are off
     verdicts, sys.stdout = sys.stdout, sys.stderr
     for line in sys.stdin:
-        signal.setitimer(signal.ITIMER_PROF, SECONDS)  # its signal has no handler, and so ends the process
+        signal.setitimer(signal.ITIMER_PROF, CPU_SECONDS)  # its signal has no handler, and so ends the process
         given, wanted = (
             parse(f"\\boxed{{{latex}}}", extraction_mode="first_match", parsing_timeout=0) for latex in json.loads(line)
         )

@@ -10,6 +10,7 @@ from turnlab.types import Action, Turn
 
 
 def is_for_trl(function: Callable[..., Any]) -> bool:
+    """Return whether a function has the parameters of a reward function for TRL."""
     return not {"completions", "completion_ids"}.isdisjoint(inspect.signature(function).parameters)
 
 
@@ -30,7 +31,9 @@ async def score_as_trl(
     """Call a reward function as GRPOTrainer does, on a batch of one. Return its score, and the metrics it logged."""
     metrics: dict[str, float] = {}
     reply = last.reasoning + last.text
-    messages = [message for turn in turns for message in _messages(turn)] + [{"role": "assistant", "content": reply}]
+    messages = [message for turn in turns for message in _trl_messages(turn)] + [
+        {"role": "assistant", "content": reply}
+    ]
     columns = row | {"prompts": prompt, "completions": messages if isinstance(prompt, list) else reply}
     if last.tokens:  # an endpoint gives none
         columns["completion_ids"] = [token for turn in turns for token in turn.action.tokens] + list(last.tokens)
@@ -42,15 +45,15 @@ async def score_as_trl(
     try:
         signature.bind(**given)
     except TypeError as error:
-        raise InputError(f"{reference} can be given {', '.join(columns)}: {error}.") from error
+        raise InputError(f"{reference} cannot be called with a row's {', '.join(columns)}: {error}.") from error
     scores = function(**given)
     scores = await scores if inspect.isawaitable(scores) else scores
     if not hasattr(scores, "__len__") or len(scores) != 1:
-        raise InputError(f"{reference} must give a list with a score for each completion, not {scores!r:.60}.")
+        raise InputError(f"{reference} must return a list with a score for each completion, not {scores!r:.60}.")
     return scores[0], metrics
 
 
-def _messages(turn: Turn) -> list[dict[str, Any]]:
+def _trl_messages(turn: Turn) -> list[dict[str, Any]]:
     """Return a turn that called tools as TRL writes it: the reply, and then each call's result."""
     try:
         prose, calls = read_calls(turn.action.text)
