@@ -18,8 +18,8 @@ from turnlab.types import Env, Task
 
 # A user's class has an ability if it has a method of that name, or a true attribute such as `has_progress`.
 METHODS = ("expert", "actions", "varied", "reworded")
-FLAGS = ("progress", "native_reward", "images", "submissions")
-ATTRIBUTES = {name: name for name in METHODS} | {name: f"has_{name}" for name in FLAGS} | {"tools": "native_tools"}
+DECLARED = ("progress", "native_reward", "images", "submissions")
+ATTRIBUTES = {name: name for name in METHODS} | {name: f"has_{name}" for name in DECLARED} | {"tools": "native_tools"}
 
 
 def own_env(reference: str, target: Any) -> type:
@@ -32,7 +32,7 @@ def own_env(reference: str, target: Any) -> type:
 
 @dataclass
 class UserEnvConfig(ForeignConfig):
-    own: ClassVar[tuple[str, ...]]
+    own: ClassVar[tuple[str, ...]]  # the names of the settings that are the class's parameters
 
     def resolve(self) -> None:
         data = getattr(self, "data", None)

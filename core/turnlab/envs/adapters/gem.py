@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
-from turnlab.envs.adapters import games
-from turnlab.envs.adapters.games import Game, GameConfig, GlobalGenerators, Referee, WinRule, lines, parse_options
+from turnlab.envs.adapters.games import Game, GameConfig, GlobalGenerators, faults_of, lines, parse_options
+from turnlab.envs.adapters.winning import TOLERANCE, Referee, WinRule
 from turnlab.errors import InputError, needs_extra, pip_install
 from turnlab.types import Observation, Step
 
@@ -55,7 +55,7 @@ class GEMConfig(WinRule, GameConfig):
             )
         self.started_game()
         limit = 1 if self.is_reasoning_gym() else (defaults | parse_options(self.options)).get("max_turns")
-        self.max_steps = self.max_steps or limit or games.UNLIMITED_GAME_STEPS
+        self.max_steps = self.max_steps or limit or self.steps_if_unlimited
 
     def open(self) -> Game:
         return GEMGame(self)
@@ -97,15 +97,13 @@ class GEMGame(Game):
 
     def actions(self) -> list[str]:
         """Sample the game's random actions, with separate generators so that asking for them changes no episode."""
-        with GlobalGenerators(1000 * self.seed + self.turns), games.faults_of(self.config.task):
+        with GlobalGenerators(1000 * self.seed + self.turns), faults_of(self.config.task):
             return sorted({self.game.sample_random_action() for _ in range(RANDOM_ACTION_DRAWS)})
 
     def move(self, action: str) -> Step:
-        from gem.utils.constants import TERMINAL_STATE
-
         text, reward, terminated, truncated, info = self.game.step(action)
         self.turns += 1
-        text = "" if text == TERMINAL_STATE else text
+        text = "" if text == importlib.import_module("gem.utils.constants").TERMINAL_STATE else text
         end = self.referee.end(reward, terminated, truncated, info, self._gem_says_won(text, reward))
         shown = text if end else lines(text.rstrip("\n"), info.get("suffix"))
         return Step(Observation(shown), end=end, native_reward=float(reward))
@@ -114,4 +112,4 @@ class GEMGame(Game):
         """Return GEM's verdict on a step. Its games give partial rewards, so only their text shows a win."""
         if type(self.game).__module__.startswith("gem.envs.game_env."):
             return text.startswith("Congratulations!")
-        return reward >= 1 - games.TOLERANCE if self.config.is_reasoning_gym() else None
+        return reward >= 1 - TOLERANCE if self.config.is_reasoning_gym() else None

@@ -5,7 +5,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from turnlab.envs.adapters.games import Referee, WinRule, faults_of, seed_of, seeded_task
+from turnlab.envs.adapters.games import faults_of, seed_of, seeded_task
+from turnlab.envs.adapters.winning import Referee, WinRule
 from turnlab.envs.base import DEFAULT_MAX_STEPS, ForeignConfig
 from turnlab.errors import InputError, needs_extra
 from turnlab.plugins import usercode

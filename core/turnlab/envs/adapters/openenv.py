@@ -1,4 +1,4 @@
-"""The config of an environment behind an OpenEnv server. `openenv_client` talks to that server."""
+"""An environment behind an OpenEnv server."""
 
 import importlib.util
 from collections.abc import Iterable
@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from turnlab.envs.adapters.games import WinRule, parse_options, seeded_task
+from turnlab.envs.adapters.games import parse_options, seeded_task
+from turnlab.envs.adapters.winning import WinRule
 from turnlab.envs.base import DEFAULT_MAX_STEPS, EnvConfig
 from turnlab.errors import InputError, needs_extra, require_plain_url, unknown
 from turnlab.settings import setting

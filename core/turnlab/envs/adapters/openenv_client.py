@@ -15,7 +15,8 @@ from typing import TYPE_CHECKING, Any
 from websockets.exceptions import ConnectionClosed, WebSocketException
 from websockets.sync.client import connect
 
-from turnlab.envs.adapters.games import Referee, parse_options, seed_of
+from turnlab.envs.adapters.games import parse_options, seed_of
+from turnlab.envs.adapters.winning import Referee
 from turnlab.tool_calls import Schema, function_schema
 from turnlab.types import EnvFault, Observation, Step, Task
 

@@ -4,7 +4,8 @@ import importlib.util
 from dataclasses import dataclass
 from typing import Any
 
-from turnlab.envs.adapters.games import TOLERANCE, UNLIMITED_GAME_STEPS, Game, GameConfig, lines
+from turnlab.envs.adapters.games import Game, GameConfig, lines
+from turnlab.envs.adapters.winning import TOLERANCE
 from turnlab.errors import InputError, needs_extra
 from turnlab.settings import setting
 from turnlab.types import End, EnvFault, Observation, Step
@@ -39,7 +40,7 @@ class TextArenaConfig(GameConfig):
         if game.state.max_turns:  # a game ends one move after its limit, and does not count a corrected invalid move
             self.max_steps = self.max_steps or 2 * (game.state.max_turns + 1)
         else:  # 2048 takes about half as many moves as its target tile
-            self.max_steps = self.max_steps or max(UNLIMITED_GAME_STEPS, getattr(game, "target_tile", 0))
+            self.max_steps = self.max_steps or max(self.steps_if_unlimited, getattr(game, "target_tile", 0))
 
     def open(self) -> Game:
         return TextArenaGame(self)

@@ -41,7 +41,7 @@ class ALFWorldConfig(ListedConfig):
 
     name: str = "alfworld"
     split: str | None = setting(None, choices=tuple(dict.fromkeys([*SPLITS, *FOLDERS])), identity=False)
-    # Settings that only choose games are not in a run's id, since a task holds its whole game and tasks are.
+    # Settings that only choose games stay out of a run's id. The tasks are in that id, and each holds its game.
     data: str | None = setting(None, "The games' folder; null is $ALFWORLD_DATA or ~/.cache/alfworld.", identity=False)
     task: str = setting("all", "The types of task, joined by +, such as heat+cool.", identity=False)
     train_split: str | None = setting(

@@ -85,7 +85,7 @@ class DatasetConfig(TableConfig, ForeignConfig):
         return [Source.of(name, self.subset, self.prompt) for name in self.tables()]
 
     def trains_on(self, other: EnvConfig, seeds: Sequence[int]) -> bool:
-        """Also refuse a test that asks training rows in the words of another column, since their prompts differ."""
+        """Refuse a test that asks training rows in the words of another column, which comparing prompts would miss."""
         if self.missing_data() or other.missing_dependency():
             return False
         if isinstance(other, DatasetConfig) and other.prompt != self.prompt:
