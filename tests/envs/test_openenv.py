@@ -196,7 +196,7 @@ def test_a_server_that_dies_is_a_fault_and_nothing_starts_without_it(turnlab, tm
 @pytest.mark.parametrize(
     ("line", "status", "said"),
     [
-        ("check env.url={}/unseeded", 1, "must give the same task for the same seed"),
+        slow("check env.url={}/unseeded", 1, "must give the same task for the same seed"),
         ("check env.url={}/nothing", 2, "is no OpenEnv server"),
         ("check env.url={}/guess env.fields=[hints]", 2, "Did you mean 'hint'?"),
         ("train env.url={}/guess train.lockstep=true", 2, "env.sessions=1"),

@@ -95,7 +95,7 @@ OTHER = {
     "dataset.tools": "own:look",
     "dataset.max_steps": {"max_steps": 3, "tools": "own:look"},
 }
-SLOW = ("openenv", "textworld", "alfworld")  # they start a server, or generate a game for each setting
+SLOW = ("openenv", "textworld", "alfworld", "miniwob")  # their tasks need a server, a generator or a browser
 
 
 def write(name, rows):

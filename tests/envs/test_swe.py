@@ -60,7 +60,7 @@ def desk(data):
 
 @pytest.mark.parametrize(
     ("text", "share"),
-    [(BROKEN + "# same\n", 0), (BROKEN.replace("0", "1", 1), 0.5), (FIXED.replace("3", "4"), 0), slow(FIXED, 1)],
+    [slow(BROKEN + "# same\n", 0), (BROKEN.replace("0", "1", 1), 0.5), (FIXED.replace("3", "4"), 0), slow(FIXED, 1)],
 )
 def test_reward_is_the_share_of_failing_tests_that_pass_with_none_broken(desk, text, share):  # T14, T16
     desk.call("edit", path="lib.py", old=BROKEN, new=text)

@@ -60,6 +60,7 @@ def tw_make(arguments, folder):
     return json.loads((folder / "game.json").read_text())
 
 
+@pytest.mark.slow
 def test_games_are_those_of_tw_make(tmp_path):
     theirs = tw_make("custom --world-size 4 --nb-objects 6 --quest-length 8", tmp_path)
     ours = configured(env__rooms=4, env__objects=6, env__quest_length=8).env.make_task(7)
@@ -143,7 +144,8 @@ def test_the_logic_engine_s_text_and_progress():
     assert [step.end for step in steps] == [None] * 7 + [End.WON]
 
 
-@pytest.mark.parametrize("engine", ["logic", slow("zmachine")])
+@pytest.mark.slow
+@pytest.mark.parametrize("engine", ["logic", "zmachine"])
 def test_eating_what_the_quest_needs_loses(engine):  # T8
     config = configured(env__task="tw-simple", env__engine=engine).env
     env = config.open()
