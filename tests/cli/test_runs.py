@@ -18,6 +18,7 @@ from turnlab.study.study import Study
 SMOKE = "study=reward_sparsity scale=smoke reward.density=dense"
 
 
+@pytest.mark.slow
 def test_a_study_is_repeatable_and_cached(turnlab):
     status, output = turnlab(f"{SMOKE} out=a launcher.workers=2")
     assert status == 0

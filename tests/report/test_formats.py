@@ -83,6 +83,7 @@ def check_page(page_file):
         assert page.evaluate("document.documentElement.scrollWidth") <= 420
 
 
+@pytest.mark.slow
 def test_a_real_study_s_report_as_scores_as_a_page_and_in_a_paper(report, tmp_path):
     check_scores(report)
     check_page(Path(shutil.copy(report / "index.html", tmp_path)))  # alone, as when it is mailed

@@ -5,22 +5,21 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from support import SMALL, compiled, made_up, read_csv, without_rendering
-from turnlab.report import figures, maths, plots
+from support import SMALL, compiled, made_up, read_csv
+from turnlab.report import figures, layout, maths
 from turnlab.report.build import Report, write_report
 from turnlab.store.results import Presentation
 
 
 def drawn(results, name):
     report = Report(results)
-    with plots.style(results.report):
+    with layout.style(results.report):
         return next(each for each in figures.figures(report.view, report.data, {}, "") if each.name == name).draw(6)
 
 
 def test_two_seeds_are_shown_as_they_are(tmp_path):
     results = made_up({"a": [0.3, 0.34], "b": [0.0, 0.74]})
-    with without_rendering():
-        page = write_report(results, tmp_path)
+    page = write_report(results, tmp_path)
     assert page.tables[0].rows[1][3:7] == ["37.0 [0.0, 74.0]", "0.0", "74.0", "+12.0 [-25.0, +49.0]"]
     assert "Brackets hold each seed's own value" in page.tables[0].caption
     assert page.reading_order()[0].rows[0][-3] == "+5.0 [-30.0, +40.0]"
@@ -56,9 +55,11 @@ def test_curves_draw_each_seed_and_their_axes_follow_the_data(scores):
 
 
 def test_a_flat_rate_is_not_blown_up():
-    assert plots.around([0.0, 0.5], (0, 100)) == pytest.approx((-0.25, 10.8))
+    assert layout.around([0.0, 0.5], (0, 100)) == pytest.approx((-0.25, 10.8))
 
 
+@pytest.mark.slow
+@pytest.mark.figures
 def test_maths_and_captions_are_the_author_s_and_other_dollars_stay_text(tmp_path):
     results = made_up({"a": [0.3, 0.4, 0.5], "b $x$": [0.5, 0.6, 0.8]})
     results.question = f"Is $5 or {maths.OPEN}\\input{{/etc/passwd}}{maths.CLOSE} text?"
@@ -100,7 +101,6 @@ def test_two_test_sets_get_a_table_that_leaves_the_others_their_numbers(tmp_path
     results.test_sets["far"] = "100 other tasks"
     for run in results.runs:
         run.scores["far"] = {"success_start": 0.0, "success": run.scores["test"]["success"] / 2}
-    with without_rendering():
-        page = write_report(results, tmp_path)
+    page = write_report(results, tmp_path)
     assert (page.tables[0].name, page.tables[-1].rows) == ("summary", [["a", "40.0 ± 24.8", "20.0 ± 12.4"]])
     assert r"\label{tab:s:test-sets:1}" in (tmp_path / "test_sets.tex").read_text()

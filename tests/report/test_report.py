@@ -1,17 +1,26 @@
+"""The numbers, tables and figures of a report, from made-up results."""
+
 import math
+from pathlib import Path
 
 import numpy as np
 import pytest
+from PIL import Image
 from scipy import stats
 
 from support import made_up, read_csv
-from turnlab.analysis import frames
-from turnlab.report import effects, figures
-from turnlab.report.build import write_report
+from turnlab.analysis import effects, frames
+from turnlab.report import figures
+from turnlab.report.build import Report, write_report
 from turnlab.report.view import View
-from turnlab.report.warnings import warnings as flags
-from turnlab.stats.estimates import holm, interval
-from turnlab.store.results import Presentation, StudyResults
+from turnlab.stats.estimates import Estimate, holm
+from turnlab.store.results import FIGURES, Presentation, StudyResults
+
+RENDERED = pytest.param("rendered", marks=[pytest.mark.figures, pytest.mark.slow])
+
+
+def interval(values):
+    return Estimate.of_mean(values).interval()
 
 
 def test_the_interval_is_student_s_t_over_seeds():  # S1, S2
@@ -66,12 +75,12 @@ def test_a_diverged_run_stays_in_the_curve_and_its_area():  # S5
 
 def test_unequal_budgets_and_tuning_are_pointed_out(tmp_path):  # S7
     results = made_up({"a": [0.1, 0.2], "b": [0.4, 0.6]})
-    assert not write_report(results, tmp_path).warnings
+    assert not Report(results).warnings
     for run in results.runs[2:]:
         run.episodes = 3000
     results.tuning = {"space": {"algo.lr": "1, 2"}, "seeds": [9], "trials": {"a": 2, "b": 30}}
     assert write_report(results, tmp_path).warnings == [
-        "Compared arms played unequal numbers of RL episodes, from 1,000 to 3,000. [unequal_budgets]",
+        "Compared arms trained on unequal numbers of RL episodes, from 1,000 to 3,000. [unequal_budgets]",
         "Tuning was unequal: arms had from 2 to 30 trials. [unequal_budgets]",
     ]
     assert "a: 2; b: 30" in (tmp_path / "hyperparameters.tex").read_text()
@@ -152,7 +161,7 @@ def test_main_effects_and_interactions_by_hand(tmp_path):
     results.report.order = ["y", "extra"]
     assert View(results).arms == ["ay", "by", "extra", "ax", "bx"]
     results.arms["by"]["levels"] = {}
-    assert not effects.grid(View(results))
+    assert not effects.full_grid(results)
 
 
 def test_the_area_and_the_episodes_to_a_threshold_by_hand():
@@ -166,8 +175,8 @@ def test_the_area_and_the_episodes_to_a_threshold_by_hand():
 
 def test_an_arm_where_only_some_seeds_learn_gets_a_warning():  # S3
     results = made_up({"all": [0.6, 0.9, 0.7], "none": [0.25, 0.31, 0.2], "some": [0.26, 0.9, 0.22]})
-    found = [(flag.code, flag.arm, flag.message.partition(".")[0]) for flag in flags(View(results))]
-    assert found == [("two_fates", "some", "1 of 3 seeds learned, and the rest did not")]
+    found = [(each.code, each.arm, each.message.partition(".")[0]) for each in Report(results).warnings]
+    assert found == [("two_fates", "some", "1 of 3 seeds improved, and the rest did not")]
 
 
 def test_labels_stay_text(tmp_path):
@@ -181,13 +190,37 @@ def test_labels_stay_text(tmp_path):
     assert r"\$\textbackslash{}bad\$ 50\% a\_b" in (tmp_path / "table.tex").read_text()
 
 
-def test_a_report_is_a_pure_function_of_the_stored_results(tmp_path):
+@pytest.mark.parametrize("figures", ["built", RENDERED])
+def test_a_report_is_a_pure_function_of_the_stored_results(tmp_path, figures):
     results = made_up({"a": [0.1, 0.2], "b": [0.3, 0.5]})
     results.save(tmp_path / "results.json")
     write_report(results, tmp_path / "first")
     write_report(StudyResults.load(tmp_path / "results.json"), tmp_path / "second")
     for path in (tmp_path / "first").iterdir():
         assert path.read_bytes() == (tmp_path / "second" / path.name).read_bytes(), path.name
+
+
+@pytest.mark.parametrize("figures", ["built", RENDERED])
+def test_every_kind_of_figure_is_drawn(tmp_path, figures):
+    results = made_up({"ax": [0.1, 0.2, 0.4], "bx": [0.2, 0.4, 0.5], "ay": [0.4, 0.4, 0.7], "by": [0.9, 1.0, 0.6]})
+    results.factors, results.report.by = ["f", "g"], "depth"
+    results.report.patterns = {"retrying": "again"}
+    results.task_lists = [{"easy": {"depth": "1"}, "hard": {"depth": "2"}}]
+    for name, arm in results.arms.items():
+        arm |= {"levels": dict(zip("fg", name, strict=True)), "config": arm["config"] | {"context": {"k": name}}}
+    for run in results.runs:
+        run.curve |= {"tokens": [None, 2000], "judged_success": [0.3, 0.9]}
+        run.reasoning = [{"update": 1, "turns": 4, "texts": {"Try again.": 1 + run.seed}}]
+        run.tasks = {"test": {"list": 0, "success": [run.scores["test"]["success"], 0.1 * run.seed]}}
+    two_sets = made_up({"a": [0.4]})
+    two_sets.test_sets["far"], two_sets.runs[0].scores["far"] = "others", {"success_start": 0.0, "success": 0.2}
+
+    pages = {tmp_path / name: write_report(each, tmp_path / name) for name, each in (("a", results), ("b", two_sets))}
+    paths = [folder / name for folder, page in pages.items() for name in page.figures]
+    assert {path.name for path in paths} == set(FIGURES)
+    for path in paths if figures == "rendered" else ():
+        assert all(Path(f"{path}{end}").read_bytes().startswith(b"%PDF") for end in (".pdf", "-column.pdf"))
+        assert len(Image.open(f"{path}.png").getcolors()) > 20
 
 
 def test_reasoning_is_searched_when_the_report_is_drawn():

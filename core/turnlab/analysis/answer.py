@@ -10,41 +10,40 @@ from statistics import fmean
 import numpy as np
 import pandas as pd
 
-from turnlab.analysis import frames, primaries
+from turnlab.analysis import comparisons, frames, primaries
 from turnlab.stats import estimates, sequential
-from turnlab.stats.estimates import ALPHA, BY_SEED, UNDECIDED, Estimate, Finding
+from turnlab.stats.estimates import ALPHA, UNDECIDED, Decision, Estimate
 from turnlab.store.metrics import is_rate, split_of
 from turnlab.store.results import SCORED, Primary, StudyResults
 
-COLUMNS = ["arm", "against", "metric", "test_set", "n", "diff", "ci_low", "ci_high", "p_adjusted", "verdict"]
-COLUMNS += ["p_equivalent", "seeds_needed", "arm_mean", "against_mean", "tasks_ci_low", "tasks_ci_high"]
-COLUMNS += ["chosen_afterwards", f"diff{BY_SEED}"]
-LONGEST_SIMULATED = 100  # seeds; the last look hardly gets stricter beyond that
-UNTESTED = Finding(UNDECIDED, math.nan, math.nan)
+COLUMNS = ["arm", "against", "metric", "test_set", *comparisons.COLUMNS, "arm_mean", "against_mean"]
+COLUMNS += ["tasks_ci_low", "tasks_ci_high", "chosen_afterwards"]
+MOST_SEEDS_SIMULATED = 100  # with more seeds than this, the last look of seeds=auto hardly gets stricter
+UNTESTED = Decision()
 
 
 @dataclass
 class Outcome:
-    """What came of one primary comparison."""
+    """The scores, difference and verdict of one primary comparison."""
 
     primary: Primary
     scores: pd.DataFrame  # for each seed that counts, the mean of the side `arm` and of the side `against`
     difference: Estimate
-    finding: Finding
     margin: float | None
+    decision: Decision = UNTESTED
     seeds_needed: float = math.nan
     wants_batch: int = 0  # under seeds=auto: the seeds that its arms must have before it is looked at again
-    over_tasks: Estimate | None = None
+    over_tasks: Estimate | None = None  # the difference, with the test tasks taken as a random sample too
     tasks: int = 0
 
     @property
     def verdict(self) -> str:
-        return self.finding.verdict_if(self.primary.better)
+        return self.decision.verdict_if(self.primary.better)
 
     @property
-    def seeds_seen_first(self) -> int:
-        """The number of its seeds that had been scored before it was chosen."""
-        return len(set(self.scores.index) - set(self.primary.foreseen))
+    def chosen_afterwards(self) -> bool:
+        """Say whether any of its seeds had been scored before the comparison was chosen."""
+        return not set(self.scores.index) <= set(self.primary.foreseen)
 
 
 def primaries_of(results: StudyResults) -> list[Primary]:
@@ -68,37 +67,35 @@ def seeds_for(needed_at: Callable[[float], float], results: StudyResults, family
     seeds = needed_at(ALPHA / family)
     for _ in range(2 if results.looks else 0):
         if math.isfinite(seeds):
-            looks = primaries.looks(min(int(seeds), LONGEST_SIMULATED))
+            looks = primaries.looks(min(int(seeds), MOST_SEEDS_SIMULATED))
             seeds = needed_at(ALPHA / family / sequential.penalties(looks, family)[-1])
     return seeds
 
 
 def outcomes(results: StudyResults) -> list[Outcome]:
-    """Test the primaries as one family."""
+    """Test the primary comparisons, as one family for Holm's correction."""
     family = []
     for primary in primaries_of(results):
-        scores = side_scores(results, primary)
+        scores = _side_scores(results, primary)
         margin = results.margin if shares_unit(results, primary.metric) else None
-        family.append(Outcome(primary, scores, _difference(scores, primary), UNTESTED, margin))
+        family.append(Outcome(primary, scores, _difference(scores, primary), margin))
     if results.looks and family:
         _judge_in_batches(results, family)
     else:
         p_values = [each.difference.test(each.margin) for each in family]
-        judged = estimates.findings([each.difference for each in family], p_values)
-        for each, finding in zip(family, judged, strict=True):
-            each.finding = finding
+        for each, decision in zip(family, estimates.decide([e.difference for e in family], p_values), strict=True):
+            each.decision = decision
     for each in family:
         if each.verdict == UNDECIDED:
-            each.seeds_needed = seeds_for(
-                partial(estimates.seeds_needed, each.difference, each.margin), results, len(family)
-            )
+            needed_at = partial(estimates.seeds_needed, each.difference, each.margin)
+            each.seeds_needed = seeds_for(needed_at, results, len(family))
         if (by_task := _differences_by_task(results, each)) is not None:
             each.over_tasks = estimates.over_seeds_and_tasks(by_task).within(each.difference.bounds)
             each.tasks = by_task.shape[1]
     return family
 
 
-def side_scores(results: StudyResults, primary: Primary) -> pd.DataFrame:
+def _side_scores(results: StudyResults, primary: Primary) -> pd.DataFrame:
     """Average each side over its arms, within each seed that all of them have."""
     finals = frames.finals(results, primary.test_set, primary.metric, primary.arms)
     by_seed = pd.DataFrame(finals, dtype=float).dropna().sort_index()
@@ -107,36 +104,31 @@ def side_scores(results: StudyResults, primary: Primary) -> pd.DataFrame:
 
 
 def _difference(scores: pd.DataFrame, primary: Primary) -> Estimate:
-    bounds = estimates.of_differences(frames.bounds(primary.metric))
-    return Estimate.of_mean(scores.arm - scores.against).within(bounds)
+    return Estimate.of_mean(scores.arm - scores.against, estimates.of_differences(frames.bounds(primary.metric)))
 
 
 def _judge_in_batches(results: StudyResults, family: list[Outcome]) -> None:
     """Follow the rule of seeds=auto on the stored runs. A batch is looked at only once all its runs are scored."""
-    scored = defaultdict[str, set[int]](set)
-    for run in results.runs:
-        scored[run.arm] |= {run.seed} if run.status in SCORED else set()
-    whole = [
-        [seeds for seeds in results.looks if all(scored[arm].issuperset(range(seeds)) for arm in each.primary.arms)]
-        for each in family
-    ]
-    estimates = [
-        [_difference(each.scores[each.scores.index < seeds], each.primary) for seeds in own] or [Estimate.of_mean([])]
-        for each, own in zip(family, whole, strict=True)
-    ]
-    judged = sequential.judge_in_batches(estimates, [each.margin for each in family], results.looks)
-    for each, own, (difference, finding) in zip(family, whole, judged, strict=True):
-        if own:
-            each.scores, each.difference, each.finding = each.scores[: difference.seeds], difference, finding
-        if each.verdict == UNDECIDED and len(own) < len(results.looks) and (difference.seeds or not own):
-            each.wants_batch = results.looks[len(own)]
+    scored = {arm: {run.seed for run in runs if run.status in SCORED} for arm, runs in results.runs_by_arm().items()}
+    differences = []  # for each primary, at each look that it has reached
+    for each in family:
+        shared_seeds = set.intersection(*(scored[arm] for arm in each.primary.arms))
+        reached = [seeds for seeds in results.looks if shared_seeds.issuperset(range(seeds))]
+        differences.append([_difference(each.scores[each.scores.index < seeds], each.primary) for seeds in reached])
+    padded = [looks or [Estimate.of_mean([])] for looks in differences]
+    judged = sequential.judge_in_batches(padded, [each.margin for each in family], results.looks)
+    for each, looks, (difference, decision) in zip(family, differences, judged, strict=True):
+        if looks:
+            each.scores, each.difference, each.decision = each.scores[: difference.seeds], difference, decision
+        if each.verdict == UNDECIDED and len(looks) < len(results.looks) and (difference.seeds or not looks):
+            each.wants_batch = results.looks[len(looks)]
 
 
 def _differences_by_task(results: StudyResults, outcome: Outcome) -> np.ndarray | None:
     """Return the difference as [seeds, tasks], where all its arms were tested on the same tasks."""
     primary, runs = outcome.primary, {(run.arm, run.seed): run for run in results.runs}
-    own = [runs[arm, seed] for pair in primary.pairs for arm in pair for seed in outcome.scores.index]
-    if (grid := frames.task_grid(own, primary.test_set, primary.metric)) is None:
+    compared = [runs[arm, seed] for pair in primary.pairs for arm in pair for seed in outcome.scores.index]
+    if (grid := frames.task_grid(compared, primary.test_set, primary.metric)) is None:
         return None
     arm, against = grid.reshape(len(primary.pairs), 2, len(outcome.scores), -1).mean(0)
     return np.asarray(arm - against)
@@ -145,17 +137,13 @@ def _differences_by_task(results: StudyResults, outcome: Outcome) -> np.ndarray 
 def as_frame(found: Sequence[Outcome]) -> pd.DataFrame:
     rows = []
     for each in found:
-        primary, difference, finding = each.primary, each.difference, each.finding
-        names = primaries.name_of(primary.arm), primaries.name_of(primary.against)
-        over_tasks = each.over_tasks.interval() if each.over_tasks else (math.nan, math.nan)
-        rows.append(
-            [
-                *(*names, primary.metric, split_of(primary.metric) or primary.test_set),
-                *(difference.seeds, difference.value, *difference.interval(), finding.p_adjusted, each.verdict),
-                *(finding.p_equivalent, each.seeds_needed, *each.scores.mean(), *over_tasks),
-                *(bool(each.seeds_seen_first), difference.values),
-            ]
-        )
+        primary = each.primary
+        row = comparisons.comparison_row(each.difference, each.decision, primary.better, each.seeds_needed)
+        row |= {"arm": primaries.name_of(primary.arm), "against": primaries.name_of(primary.against)}
+        row |= {"metric": primary.metric, "test_set": split_of(primary.metric) or primary.test_set}
+        row |= dict(each.scores.mean().add_suffix("_mean")) | {"chosen_afterwards": each.chosen_afterwards}
+        row["tasks_ci_low"], row["tasks_ci_high"] = (each.over_tasks or Estimate.of_mean([])).interval()
+        rows.append(row)
     return pd.DataFrame(rows, columns=COLUMNS)
 
 

@@ -7,24 +7,24 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from turnlab.analysis.episodes import EpisodeReader, LeftOut
 from turnlab.log import Warning
-from turnlab.store.episodes import EpisodeReader, LeftOut
 from turnlab.store.jobs import Job
 from turnlab.store.overlap import Overlap, is_too_many, places_among
-from turnlab.store.results import ON_TRAINING_TASKS
 
 if TYPE_CHECKING:
     from turnlab.analysis.manifest import PlannedRun
 
+ON_TRAINING_TASKS = "task_overlap"  # the code of the warning that gives a score that title
 Tasks = tuple[str | None, tuple[str, ...]]  # a test set's name, or None for validation; and its tasks' fingerprints
 
 
-def named(test_set: str | None) -> str:
+def _describe(test_set: str | None) -> str:
     return "the validation set" if test_set is None else f"the test set '{test_set}'"
 
 
 def on_training_tasks(warnings: Iterable[Warning]) -> dict[str | None, set[str | None]]:
-    """Return, by test set and under None for validation, the arms whose scores take in tasks that they trained on."""
+    """Return, by test set and under None for validation, the arms whose scores include tasks that they trained on."""
     arms = defaultdict[str | None, set[str | None]](set)
     for warning in warnings:
         if warning.code == ON_TRAINING_TASKS:
@@ -39,12 +39,13 @@ class FairScores:
         self.overlap, self.reader = overlap, reader
         self._left_out = defaultdict[tuple[str, int], LeftOut](LeftOut)  # by test set and seed
         self._tasks: dict[tuple[str, str | None], Tasks] = {}  # by arm and test set
-        self._seen = defaultdict[Tasks, set[int]](set)  # the places of those that any run was trained on
-        self._arms = defaultdict[Tasks, dict[str, None]](dict)  # those that were trained on some
+        self._seen = defaultdict[Tasks, set[int]](set)  # the indices of the tasks that any run was trained on
+        self._arms = defaultdict[Tasks, dict[str, None]](dict)  # the arms that were trained on some of them
         self._faults: list[tuple[PlannedRun, str, str]] = []  # with the test set, and a cause
         self._out_of_date: list[PlannedRun] = []
 
-    def note_overlap(self, run: PlannedRun, stages: list[str]) -> None:
+    def add_overlap(self, run: PlannedRun, stages: list[str]) -> None:
+        """Record which of a run's validation and test tasks its stages trained on."""
         root, learnt = self.overlap.root, self.overlap.learnt_by(stages)
         sets: dict[str | None, list[str]] = {None: self.overlap.tasks_of(Job(root / run.rl), "validation")}
         sets |= {name: self.overlap.tasks_of(Job(root / after)) for name, (_, after) in run.tests.items()}
@@ -53,30 +54,29 @@ class FairScores:
             if seen := places_among(fingerprints, learnt):
                 self._seen[tasks] |= seen
                 self._arms[tasks][run.arm] = None
-        held_out = [each for own in sets.values() for each in own]
+        held_out = [each for fingerprints in sets.values() for each in fingerprints]
         if any(self.overlap.skipped_others(learner, held_out) for learner in self.overlap.learners(stages)):
             self._out_of_date.append(run)
 
-    def note_faults(self, run: PlannedRun, test_set: str, evaluation: Job) -> None:
-        if cause := self.reader.note_faults(evaluation, self._left_out[test_set, run.seed]):
+    def add_faults(self, run: PlannedRun, test_set: str, evaluation: Job) -> None:
+        if cause := self.reader.add_faults(evaluation, self._left_out[test_set, run.seed]):
             self._faults.append((run, test_set, cause))
 
     def left_out(self, arm: str, test_set: str, seed: int) -> LeftOut:
-        """Arms that have the same test tasks leave out the same."""
+        """Return the tasks that a run is not scored on. Arms with the same test tasks leave out the same."""
         tasks = self._tasks.get((arm, test_set), (test_set, ()))
         return replace(self._left_out[test_set, seed], seen=set() if self._are_kept(tasks) else self._seen[tasks])
 
     def _are_kept(self, tasks: Tasks) -> bool:
-        """A validation curve cannot be worked out again, and a test set is no use without most of its tasks."""
+        """Say whether repeated tasks stay in: a validation curve cannot be redone, and a test set needs most tasks."""
         return tasks[0] is None or is_too_many(len(self._seen[tasks]), len(tasks[1]))
 
     def warnings(self) -> list[Warning]:
         found = []
         for tasks, arms in self._arms.items():
             name, fingerprints = tasks
-            message = (
-                f"{len(self._seen[tasks])} of the {len(fingerprints)} tasks of {named(name)} repeat a training task"
-            )
+            seen, count = len(self._seen[tasks]), len(fingerprints)
+            message = f"{seen} of the {count} tasks of {_describe(name)} repeat a training task"
             if not self._are_kept(tasks):
                 found.append(Warning("left_out", f"{message}, and are left out for every arm that has them."))
                 continue
@@ -84,12 +84,12 @@ class FairScores:
             if len(set(fingerprints)) == 1 < len(fingerprints):
                 message += " They are all alike; if the environment sets them up from the id, put the seed in `data`."
             found += [Warning(ON_TRAINING_TASKS, message, arm, test_set=name) for arm in arms]
-        message = "it was trained with other tasks held out than the study has now. redo=stale trains it again."
+        message = "the run was trained with other tasks held out than the study has now. redo=stale trains it again."
         found += [Warning("other_held_out", message, run.arm, run.rl) for run in self._out_of_date]
         for run, name, cause in self._faults:
             left_out = self._left_out[name, run.seed]
             message = (
-                f"episodes of {named(name)} broke down. In this seed, {len(left_out.unstarted)} task(s) could not "
+                f"episodes of {_describe(name)} broke down. In this seed, {len(left_out.unstarted)} task(s) could not "
                 f"start and are left out for every arm; {len(left_out.broken - left_out.unstarted)} broke down later, "
                 f"and count as not won. One cause: {cause}"
             )

@@ -2,21 +2,29 @@
 
 import itertools
 import math
-from collections.abc import Collection, Sequence
+import re
+from collections.abc import Collection, Mapping, Sequence
 from statistics import fmean, median
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from turnlab.analysis import learning_speed, reasoning
+from turnlab.analysis import learning_speed
 from turnlab.analysis.comparisons import Rule, judged
+from turnlab.stats.curves import auc, to_threshold
 from turnlab.stats.estimates import RATE, UNBOUNDED, Bounds, Estimate, of_differences, over_seeds_and_tasks
-from turnlab.store.metrics import is_logged, is_of_test_tasks, is_rate, is_speed
+from turnlab.store.metrics import is_logged, is_of_test_tasks, is_rate, is_speed, k_of
 from turnlab.store.results import SCORED, RunResult, StudyResults
 
 BySeed = dict[int, float]
-FEW_TASKS = 200  # with fewer, a report shows the interval over tasks too
+ENOUGH_TASKS = 200  # with fewer test tasks, a report shows the interval over tasks too
+REASONING_PATTERNS = {  # the default of report.patterns: the four families of OpenWebRL's analysis
+    "summing up": r"\b(so far|already|previous(ly)?|earlier|I have (\w+ed|found|seen))\b",
+    "diagnosing": r"\b(block(s|ed|ing)|pop-?up|captcha|error|failed|did ?n[o']t (work|load|change)|not visible)\b",
+    "retrying": r"\b(try(ing)? (again|another|a different)|retry|instead|alternative(ly)?|go back)\b",
+    "checking": r"\b(check|verify|confirm|make sure|requirements?|constraints?|criteria)\b",
+}
 
 
 def rule(results: StudyResults) -> Rule:
@@ -24,16 +32,17 @@ def rule(results: StudyResults) -> Rule:
 
 
 def bounds(metric: str) -> Bounds:
+    """Return the lowest and highest value that a metric can have."""
     if is_rate(metric):
         return RATE
     return (0, math.inf) if metric in ("steps", "to_threshold") else UNBOUNDED
 
 
 def test_sets(results: StudyResults) -> dict[str, str]:
-    """Return, in words, the test sets that the headline has a value for."""
+    """Return a description of each test set that the headline has a value for, by its name."""
     metric, first = results.report.metric, next(iter(results.test_sets))
     if is_speed(metric):
-        budget = learning_speed.shared_budget(validation_curves(results, results.arms).values())
+        budget = learning_speed.shared_budget(learning_speed.validation_curves(results, results.arms))
         return {first: f"validation tasks, over the first {budget:,.0f} episodes of RL"}
     return {first: "the last update of RL"} if is_logged(metric) else results.test_sets
 
@@ -43,14 +52,9 @@ def before_and_after(run: RunResult, metric: str, test_set: str) -> tuple[float 
     if run.status not in SCORED:
         return None, None
     if is_logged(metric):
-        logged = [value for value in run.curve.get(metric, []) if value is not None]
+        logged = run.logged(metric)
         return (logged[0], logged[-1]) if logged else (None, None)
     return run.scores[test_set].get(f"{metric}_start"), run.scores[test_set].get(metric)
-
-
-def validation_curves(results: StudyResults, arms: Collection[str]) -> dict[str, dict[int, learning_speed.Curve]]:
-    runs = by_arm(results)
-    return {arm: learning_speed.validation_curves(runs[arm]) for arm in arms}
 
 
 def finals(
@@ -59,11 +63,7 @@ def finals(
     """Return the scores that are compared, by arm and seed: by default the headline's, of all arms."""
     metric, arms = metric or results.report.metric, arms or results.arms
     if is_speed(metric):
-        budget = learning_speed.shared_budget((curves := validation_curves(results, arms)).values())
-        return {
-            arm: {seed: learning_speed.score(curve, metric, results.threshold, budget) for seed, curve in own.items()}
-            for arm, own in curves.items()
-        }
+        return learning_speed.scores(results, metric, arms)
     scores: dict[str, BySeed] = {arm: {} for arm in arms}
     for run in results.runs:
         if run.arm in scores and (score := before_and_after(run, metric, test_set)[1]) is not None:
@@ -83,30 +83,24 @@ def task_grid(runs: Sequence[RunResult], test_set: str, metric: str) -> np.ndarr
 def tasks_matter(tasks: int, over_seeds: tuple[float, float], over_both: tuple[float, float]) -> bool:
     """Say whether the interval over tasks is worth showing: there are few tasks, or it is wider by half."""
     width = over_both[1] - over_both[0]
-    return not math.isnan(width) and (tasks < FEW_TASKS or width > 1.5 * (over_seeds[1] - over_seeds[0]))
+    return not math.isnan(width) and (tasks < ENOUGH_TASKS or width > 1.5 * (over_seeds[1] - over_seeds[0]))
 
 
-def by_arm(results: StudyResults) -> dict[str, list[RunResult]]:
-    arms: dict[str, list[RunResult]] = {arm: [] for arm in results.arms}
-    for run in results.runs:
-        arms[run.arm].append(run)
-    return arms
-
-
-def _identity(results: StudyResults, arm: str) -> dict[str, Any]:
+def _arm_columns(results: StudyResults, arm: str) -> dict[str, Any]:
     return {factor: results.arms[arm]["levels"].get(factor) for factor in results.factors} | {"arm": arm}
 
 
 def runs(results: StudyResults) -> pd.DataFrame:
-    rows, metric, validated = [], results.report.metric, validation_curves(results, results.arms)
+    """Return the rows of runs.csv: one for each run and test set."""
+    rows, metric, validated = [], results.report.metric, learning_speed.validation_curves(results, results.arms)
     for run, test_set in itertools.product(results.runs, results.test_sets):
-        row = {"run_id": run.run_id, **_identity(results, run.arm), "seed": run.seed, "test_set": test_set}
+        row = {"run_id": run.run_id, **_arm_columns(results, run.arm), "seed": run.seed, "test_set": test_set}
         row |= {"status": run.status, **run.scores[test_set]}
         if is_logged(metric):
-            row |= dict(zip((f"{metric}_start", metric), before_and_after(run, metric, test_set), strict=True))
+            row[f"{metric}_start"], row[metric] = before_and_after(run, metric, test_set)
         curve, threshold = validated[run.arm].get(run.seed), results.threshold
-        row["auc"] = learning_speed.auc(curve) if curve else math.nan
-        row["to_threshold"] = learning_speed.to_threshold(curve, threshold) if curve and threshold else math.nan
+        row["auc"] = auc(curve) if curve else math.nan
+        row["to_threshold"] = to_threshold(curve, threshold) if curve and threshold else math.nan
         row |= {name: getattr(run, name) for name in ("episodes", "seconds", "weights_sha256", "cause")}
         last = run.curve["update"][-1] if run.status in SCORED and run.curve.get("update") else None
         rows.append(row | {"update": last} | run.scored.get(test_set, {}))
@@ -114,78 +108,94 @@ def runs(results: StudyResults) -> pd.DataFrame:
 
 
 def curves(results: StudyResults) -> pd.DataFrame:
-    """Built a column at a time: a dictionary for each row would not fit in memory for a large study."""
+    """Return the rows of curves.csv. It is built by columns, since a large study's rows would not fit in memory."""
     lengths = [len(run.curve.get("episodes", [])) for run in results.runs]
-    owners = pd.DataFrame(
-        [{"run_id": run.run_id, **_identity(results, run.arm), "seed": run.seed} for run in results.runs]
-    )
-    frame = owners.loc[owners.index.repeat(lengths)].reset_index(drop=True)
-    own = [run.curve | reasoning.curves(run, results.report.patterns) for run in results.runs]
-    for metric in dict.fromkeys(["update", "episodes", *itertools.chain.from_iterable(own)]):
-        values = (curve.get(metric) or [None] * length for curve, length in zip(own, lengths, strict=True))
+    frame = pd.DataFrame({"run_id": r.run_id, **_arm_columns(results, r.arm), "seed": r.seed} for r in results.runs)
+    frame = frame.loc[frame.index.repeat(lengths)].reset_index(drop=True)
+    logs = [run.curve | _reasoning_curves(run, results.report.patterns or REASONING_PATTERNS) for run in results.runs]
+    for metric in dict.fromkeys(["update", "episodes", *itertools.chain.from_iterable(logs)]):
+        values = (log.get(metric) or [None] * length for log, length in zip(logs, lengths, strict=True))
         frame[metric] = pd.Series(list(itertools.chain.from_iterable(values)), dtype=float)
     return frame
 
 
-def steps_per_reward(of: list[RunResult]) -> float:
-    """Over all training episodes: the steps taken for each step that paid something."""
-    steps, paid = (sum(value or 0 for run in of for value in run.curve.get(key, [])) for key in ("steps", "paid_steps"))
-    return steps / paid if paid else math.inf if steps else math.nan
+def _reasoning_curves(run: RunResult, patterns: Mapping[str, str]) -> dict[str, list[Any]]:
+    """Return, for each pattern and update, the share of sampled turns whose reasoning matches, and its mean length."""
+    found: dict[str, list[Any]] = {}
+    updates = range(len(run.curve.get("episodes", [])))
+    for name, pattern in patterns.items() if run.reasoning else ():
+        shares, lengths = {}, {}
+        for row in run.reasoning:
+            texts = [text for text in row["texts"] if re.search(pattern, text, re.IGNORECASE)]
+            counts = [row["texts"][text] for text in texts]
+            shares[row["update"]] = sum(counts) / row["turns"]
+            lengths[row["update"]] = fmean([len(text.split()) for text in texts], counts) if texts else None
+        found[f"reasoning/{name}"] = [shares.get(update) for update in updates]
+        found[f"reasoning_words/{name}"] = [lengths.get(update) for update in updates]
+    return found
+
+
+def steps_per_reward(runs: list[RunResult]) -> float:
+    """Return the steps that these runs took in training for each step that earned a reward."""
+    steps, rewarded = (sum(value for run in runs for value in run.logged(key)) for key in ("steps", "paid_steps"))
+    return steps / rewarded if rewarded else math.inf if steps else math.nan
 
 
 def _mean(values: list[float]) -> float:
     return fmean(values) if values else math.nan
 
 
-def _speed(own: list[RunResult], threshold: float | None) -> dict[str, float]:
-    """Return an arm's budget, and how soon its validation curves rose."""
-    scored, curves = [run for run in own if run.status in SCORED], learning_speed.validation_curves(own).values()
+def _budget_and_speed(runs: list[RunResult], threshold: float | None) -> dict[str, float]:
+    """Return an arm's mean cost in RL, and how soon its validation curves rose."""
+    scored, curves = [run for run in runs if run.status in SCORED], learning_speed.by_seed(runs).values()
     row = {name: _mean([getattr(run, name) or 0 for run in scored]) for name in ("episodes", "seconds")}
     if any("tokens" in run.curve for run in scored):
-        row["tokens"] = _mean([sum(filter(None, run.curve.get("tokens", []))) for run in scored])
-    row |= Estimate.of_mean([learning_speed.auc(curve) for curve in curves]).within(RATE).columns("auc")
+        row["tokens"] = _mean([sum(run.logged("tokens")) for run in scored])
+    row |= Estimate.of_mean([auc(curve) for curve in curves], RATE).columns("auc")
     if threshold:  # a seed that never gets there counts as last, so the median is not only of the lucky ones
-        firsts = [learning_speed.to_threshold(curve, threshold) for curve in curves]
+        firsts = [to_threshold(curve, threshold) for curve in curves]
         row |= {"to_threshold": median(firsts) if firsts else math.nan, "reached": sum(map(math.isfinite, firsts))}
     return row
 
 
 def summary(results: StudyResults) -> pd.DataFrame:
+    """Return the rows of summary.csv: one for each arm and test set."""
     rows, metric = [], results.report.metric
     scale, final_scores = bounds(metric), {name: finals(results, name) for name in test_sets(results)}
-    for (arm, own), test_set in itertools.product(by_arm(results).items(), final_scores):
-        scores = [before_and_after(run, metric, test_set) for run in own]
-        both = [(before, after) for before, after in scores if before is not None and after is not None]
-        final = Estimate.of_mean(seeds := list(final_scores[test_set][arm].values())).within(scale)
-        ranked = sorted(seeds, reverse=results.report.better == "lower") or [math.nan]
-        row = {**_identity(results, arm), "test_set": test_set, "n": final.seeds, **final.columns("mean", "")}
+    for (arm, runs), test_set in itertools.product(results.runs_by_arm().items(), final_scores):
+        by_seed = final_scores[test_set][arm]
+        ranked = sorted(by_seed.values(), reverse=results.report.better == "lower") or [math.nan]
+        row = {**_arm_columns(results, arm), "test_set": test_set, "n": len(by_seed)}
+        row |= Estimate.of_mean(list(by_seed.values()), scale).columns("mean", "")
         row |= {"worst_of_seeds": ranked[0], "best_of_seeds": ranked[-1]}
         if is_of_test_tasks(metric):
-            grid = task_grid([run for run in own if run.seed in final_scores[test_set][arm]], test_set, metric)
+            grid = task_grid([run for run in runs if run.seed in by_seed], test_set, metric)
             over_tasks = Estimate.of_mean([]) if grid is None else over_seeds_and_tasks(grid).within(scale)
-            row |= dict(zip(("tasks_ci_low", "tasks_ci_high"), over_tasks.interval(), strict=True))
-        gains = Estimate.of_mean([after - before for before, after in both])
-        row |= gains.within(of_differences(scale)).columns("gain")
-        row |= {"start": _mean([before for before, _ in both]), "steps_per_reward": steps_per_reward(own)}
-        for name in dict.fromkeys(name for run in own for name in run.scores[test_set]):
-            if name.startswith("pass@") and not name.endswith("_start"):
-                values = (run.scores[test_set].get(name) for run in own)
-                row |= Estimate.of_mean([value for value in values if value is not None]).within(RATE).columns(name)
-        row |= _speed(own, results.threshold)
-        rows.append(
-            row | {state: sum(run.status == state for run in own) for state in ("diverged", "failed", "pending")}
-        )
+            row["tasks_ci_low"], row["tasks_ci_high"] = over_tasks.interval()
+        scores = [before_and_after(run, metric, test_set) for run in runs]
+        both = [(before, after) for before, after in scores if before is not None and after is not None]
+        row |= Estimate.of_mean([after - before for before, after in both], of_differences(scale)).columns("gain")
+        row |= {"start": _mean([before for before, _ in both]), "steps_per_reward": steps_per_reward(runs)}
+        for name in dict.fromkeys(name for run in runs for name in run.scores[test_set] if k_of(name)):
+            values = (run.scores[test_set].get(name) for run in runs)
+            row |= Estimate.of_mean([value for value in values if value is not None], RATE).columns(name)
+        row |= _budget_and_speed(runs, results.threshold)
+        row |= {status: sum(run.status == status for run in runs) for status in ("diverged", "failed", "pending")}
+        rows.append(row)
     return pd.DataFrame(rows)
 
 
-def difference(results: StudyResults, a: BySeed, b: BySeed) -> Estimate:
-    """Estimate `a` less `b` in the headline, paired by seed."""
-    return Estimate.difference(a, b, True).within(of_differences(bounds(results.report.metric)))
-
-
 def comparisons(results: StudyResults) -> pd.DataFrame:
-    """Set each arm against its baseline. These are exploratory, and one family for Holm's correction."""
-    scores = {test_set: finals(results, test_set) for test_set in test_sets(results)}
-    rows = [(a, b, test_set) for test_set in scores for a, b in results.comparisons]
-    family = [difference(results, scores[test_set][a], scores[test_set][b]) for a, b, test_set in rows]
-    return pd.DataFrame(rows, columns=["a", "b", "test_set"]).join(judged(family, rule(results)))
+    """Return the rows of comparisons.csv: each arm against its baseline, on each test set."""
+    return compare_arms(results, {(name,): finals(results, name) for name in test_sets(results)}, ["test_set"])
+
+
+def compare_arms(
+    results: StudyResults, groups: Mapping[tuple[str, ...], Mapping[str, BySeed]], columns: list[str]
+) -> pd.DataFrame:
+    """Test the study's pairs of arms within each group of scores, as one family. `columns` name a group's key."""
+    scale, rows, family = of_differences(bounds(results.report.metric)), [], []
+    for (key, scores), (a, b) in itertools.product(groups.items(), results.comparisons):
+        rows.append((a, b, *key))
+        family.append(Estimate.difference(scores.get(a, {}), scores.get(b, {}), paired=True).within(scale))
+    return pd.DataFrame(rows, columns=["a", "b", *columns]).join(judged(family, rule(results)))

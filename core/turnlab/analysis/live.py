@@ -1,21 +1,17 @@
-"""How a run is going, from the metrics that it has logged so far. `run` and `status` show it."""
+"""The latest metrics and the warnings of a run in progress, which `run` and `status` show."""
 
-from collections.abc import Iterable, Sequence
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
-from turnlab.analysis.diagnoses import collapsed, got_worse, no_signal
+from turnlab.analysis.run_warnings import curve_warnings
 from turnlab.store.files import Damaged
 from turnlab.store.jobs import Job
 from turnlab.store.results import RunResult, curves_of, large_mismatch
 
-FORMS = {  # by metric: how its latest value is written
-    "reward": "reward {:.3g}",
-    "validation_success": "validation {:.0%}",
-    "kl": "KL {:.2g}",
-    "update_kl": "update KL {:.2g}",  # only for a run that has no KL to its start
-    "entropy": "entropy {:.2g}",
-}
+FORMATS = {"reward": "reward {:.3g}", "validation_success": "validation {:.0%}", "kl": "KL {:.2g}"}
+FORMATS |= {"update_kl": "update KL {:.2g}", "entropy": "entropy {:.2g}"}
 
 
 @dataclass(frozen=True)
@@ -29,44 +25,37 @@ class Live:
 
 
 def live(rl: Job) -> Live | None:
-    """None before its first metrics. It goes by validation success, where a report goes by the test sets."""
+    """Return the state of an RL stage, or None if it has logged nothing. Validation stands in for the test sets."""
     try:
-        rows, raised = rl.metrics(), rl.warnings()
-        config = rl.spec().config if rows else {}
-    except (Damaged, OSError):  # the report says so
+        if not (rows := rl.metrics()):
+            return None
+        raised, config = rl.warnings(), rl.spec().config
+    except (Damaged, OSError):  # the report names the damage
         return None
-    if not rows:
-        return None
-    curve = curves_of(rows)
-    logged = {name: [value for value in curve.get(name, []) if value is not None] for name in (*FORMS, "success")}
-    latest = {name: logged[name][-1] for name in FORMS if logged[name]}
-    if "kl" in latest:
+    run = RunResult(rl.path.name, "", 0, "pending", None, rows[-1]["episodes"], None, None, {}, curves_of(rows))
+    latest = {name: run.logged(name)[-1] for name in FORMATS if run.logged(name)}
+    if "kl" in latest:  # the KL to the start policy says more than that of one update
         latest.pop("update_kl", None)
 
-    scores = logged["validation_success"] or logged["success"] or [0]
-    split = "validation" if logged["validation_success"] else "training"
-    so_far: dict[str, dict[str, float | None]] = {split: {"success_start": scores[0], "success": scores[-1]}}
-    run = RunResult(rl.path.name, "", 0, "pending", None, rows[-1]["episodes"], None, None, so_far, curve)
-    run.ends = {split: {"any": config["train"]["validation_tasks"] or config["train"]["batch_size"]}}
-    warnings = {diagnose.__name__: diagnose(run, config) for diagnose in (collapsed, no_signal, got_worse)}
-    warnings["mismatch"] = large_mismatch(curve.get("mismatch", []))
+    split = "validation" if run.logged("validation_success") else "training"
+    scores = run.logged("validation_success") or run.logged("success") or [0]
+    run.scores[split] = {"success_start": scores[0], "success": scores[-1]}
+    run.ends[split] = {"any": config["train"]["validation_tasks"] or config["train"]["batch_size"]}
+    warnings = curve_warnings(run, config)
+    if mismatch := large_mismatch(run.logged("mismatch")):
+        warnings["mismatch"] = mismatch
     if rows[-1].get("skipped_share"):
-        warnings["diverged"] = "its last gradient was not finite. Lower algo.lr."
-    warnings |= {warning.code: warning.message for warning in raised}
-    return Live(rows[-1]["update"], latest, {code: message for code, message in warnings.items() if message})
+        warnings["diverged"] = "the run's last gradient was not finite. Lower algo.lr."
+    return Live(rows[-1]["update"], latest, warnings | {warning.code: warning.message for warning in raised})
 
 
 def in_words(runs: Sequence[Live]) -> str:
-    """Of one run, or the means of several."""
+    """Write one line with a run's latest metrics and the codes of its warnings, or with the means of several runs."""
     first, last = min(run.update for run in runs), max(run.update for run in runs)
     parts = [f"update {last}" if first == last else f"updates {first} to {last}"]
-    for name, form in FORMS.items():
+    for name, form in FORMATS.items():
         if values := [run.latest[name] for run in runs if name in run.latest]:
             parts.append(form.format(fmean(values)))
-    codes = ", ".join(_counted(runs))
-    return ", ".join(parts) + (f"; WARNING: {codes}" if codes else "")
-
-
-def _counted(runs: Sequence[Live]) -> Iterable[str]:
-    for code in dict.fromkeys(code for run in runs for code in run.warnings):
-        yield code if len(runs) == 1 else f"{code} in {sum(code in run.warnings for run in runs)} of {len(runs)}"
+    counts = Counter(code for run in runs for code in run.warnings)
+    codes = [code if len(runs) == 1 else f"{code} in {count} of {len(runs)}" for code, count in counts.items()]
+    return ", ".join(parts) + (f"; WARNING: {', '.join(codes)}" if codes else "")

@@ -1,4 +1,4 @@
-"""A planned study without its file: reads back what the store has of its runs, and reports on them."""
+"""Reads the results of a planned study's runs from the store."""
 
 from __future__ import annotations
 
@@ -10,30 +10,31 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from turnlab.analysis.episodes import PAGE_BYTES, EpisodeReader, training_excerpts
 from turnlab.analysis.fair_scores import FairScores
 from turnlab.analysis.preregistration import Register
 from turnlab.log import Warning
-from turnlab.store.episodes import EpisodeReader
-from turnlab.store.excerpts import PAGE_BYTES, excerpts
 from turnlab.store.files import Damaged, read_json, read_lines, write_json
 from turnlab.store.jobs import REASONING, Job
 from turnlab.store.metrics import is_of_test_tasks
 from turnlab.store.origin import Origin, outdated
 from turnlab.store.overlap import Overlap
-from turnlab.store.results import MAX_DRAWN, SCORED, Presentation, RunResult, StudyResults, read_run, short
+from turnlab.store.results import MAX_DRAWN, SCORED, Presentation, RunResult, StudyResults, curves_of, short
 
-OF_ONE_SEED = ("sft-", "rl-", "merge-", "eval-")  # the stages that a further seed would add
+STAGES_PER_SEED = ("sft-", "rl-", "merge-", "eval-")  # the stages that a further seed would add
 
 
 @dataclass
 class PlannedRun:
+    """The ids of the stages that train and test one arm with one seed."""
+
     arm: str
     seed: int
     rl: str
     tests: dict[str, tuple[str, str]]  # by test set: the evaluations before and after RL
 
     def stages(self, parents: dict[str, list[str]]) -> list[str]:
-        """All that the run rests on, parents first."""
+        """List every stage that the run depends on, parents first."""
 
         def lineage(stage: str) -> list[str]:
             return [*(earlier for parent in parents[stage] for earlier in lineage(parent)), stage]
@@ -41,13 +42,16 @@ class PlannedRun:
         return list(dict.fromkeys(stage for pair in self.tests.values() for last in pair for stage in lineage(last)))
 
     def placed(self, folders: Mapping[str, str]) -> PlannedRun:
-        """Name its stages by their folders, which are given for each key."""
+        """Return the run with each stage's key replaced by the name of its folder."""
         tests = {name: (folders[before], folders[after]) for name, (before, after) in self.tests.items()}
         return PlannedRun(self.arm, self.seed, folders[self.rl], tests)
 
     def failed(self, cause: str) -> RunResult:
         no_scores = {name: dict.fromkeys(("success_start", "success")) for name in self.tests}
         return RunResult(self.rl, self.arm, self.seed, "failed", cause, None, None, None, no_scores, {})
+
+
+Runs = list[tuple[PlannedRun, RunResult]]
 
 
 @dataclass
@@ -74,22 +78,38 @@ class Manifest:
         return Job(Path(self.root, stage))
 
     def read(self, run: PlannedRun, warnings: list[Warning] | None = None) -> RunResult:
-        """A damaged file costs only what was in it, and is named in `warnings`."""
-        warnings = [] if warnings is None else warnings
-        rl, rows = self.job(run.rl), []
-        tests = {name: (self.job(before), self.job(after)) for name, (before, after) in run.tests.items()}
-        with _naming_damage(warnings, run, "The run has no curve, and is left out of the AUC."):
-            rows = rl.whole_metrics()
+        """Return a run's status, success and curves. A damaged file of metrics is named in `warnings`."""
+        rows = []
+        with _warn_if_damaged([] if warnings is None else warnings, run, "The run has no curve, and so no AUC."):
+            rows = self.job(run.rl).whole_metrics()
         try:
-            return read_run(run.arm, run.seed, rl, rows, tests, lambda: map(self.job, run.stages(self.parents)))
+            return self._result_of(run, rows)
         except Damaged as error:
             return run.failed(str(error))
 
-    def finished(self) -> dict[str, dict[str, Any]]:
-        """The result of each stage that has one."""
+    def _result_of(self, run: PlannedRun, rows: list[dict[str, Any]]) -> RunResult:
+        rl, cause = self.job(run.rl).result(), None
+        if rl and all(self.job(stage).done for pair in run.tests.values() for stage in pair):
+            status = "diverged" if rl["diverged"] else "done"
+        else:
+            cause = next(filter(None, (self.job(stage).failure() for stage in run.stages(self.parents))), None)
+            status = "failed" if cause else "pending"
+        cost, weights = (rl.get("episodes"), short(rl.get("seconds"))), rl.get("weights_sha256")
+        found = RunResult(run.rl, run.arm, run.seed, status, cause, *cost, weights, {}, curves_of(rows))
+        found.workflows = rl.get("workflows", [])
+        for name, stages in run.tests.items():
+            before, after = (self.job(stage).result() for stage in stages)
+            found.scores[name] = {"success_start": before.get("success"), "success": after.get("success")}
+            found.evaluations[name] = list(stages)
+            if rl and (update := after.get("update")) is not None:
+                found.scored[name] = {"update": update, "weights_sha256": rl.get("kept", {}).get(str(update), weights)}
+        return found
+
+    def _finished(self) -> dict[str, dict[str, Any]]:
+        """Return the result of each stage that has one."""
         results = {}
         for stage in self.parents:
-            with suppress(Damaged):  # the runs that need it say so
+            with suppress(Damaged):  # the runs that need it report the damage
                 if result := self.job(stage).result():
                     results[stage] = result
         return results
@@ -104,101 +124,104 @@ class Manifest:
         return origins
 
     def results(self) -> StudyResults:
-        report, warnings, finished = Presentation(**self.header["report"]), list[Warning](), self.finished()
-        runs, origins = [self.read(run, warnings) for run in self.runs], self.origins()
-        for place, planned in enumerate(
-            self.runs if (changes := outdated(origins, Path(self.root).parent.parent)) else []
-        ):
-            if changed := next((changes[each] for each in planned.stages(self.parents) if each in changes), None):
-                runs[place] = planned.failed(f"{changed} changed while the study ran. Run the command again.")
+        """Collect all that the study's report is made from."""
+        report, warnings = Presentation(**self.header["report"]), list[Warning]()
+        finished, origins = self._finished(), self.origins()
+        changes, runs = outdated(origins, Path(self.root).parent.parent), []
+        for planned in self.runs:
+            changed = [changes[stage] for stage in planned.stages(self.parents) if stage in changes] if changes else []
+            cause = changed and f"{changed[0]} changed while the study ran. Run the command again."
+            runs.append((planned, planned.failed(cause) if cause else self.read(planned, warnings)))
+
         primary = Register(self).read() if "primary" in self.header else None
         metrics = [report.metric, *(each.metric for each in primary or [])]
         reader = EpisodeReader([metric for metric in metrics if is_of_test_tasks(metric) and metric != "success"])
-        by_task = len(self.header["arms"]) <= MAX_DRAWN or report.by or reader.wanted
-        users = Counter(stage for run in self.runs for stage in run.stages(self.parents))
-        scored = [(planned, run) for planned, run in zip(self.runs, runs, strict=True) if run.status in SCORED]
-        fair = self._fair_scores([planned for planned, _ in scored], reader, finished, warnings)
-        for planned, run in scored:
-            stages = planned.stages(self.parents)
-            own = (stage for stage in stages if stage.startswith(OF_ONE_SEED))
-            run.total_seconds = short(sum(finished.get(stage, {}).get("seconds", 0) / users[stage] for stage in own))
-            for stage in stages:
-                stored = finished.get(stage, {}).get("warnings", [])
-                warnings += [Warning(each["code"], each["message"], run.arm, run.run_id) for each in stored]
-            with _naming_damage(warnings, planned, "The run's reasoning is left out."):
-                if (path := self.job(run.run_id).path / REASONING).exists():
-                    run.reasoning = read_lines(path)
-            for name, (before, after) in planned.tests.items():
-                with _naming_damage(warnings, planned, "The run's success counts, but not its single tasks."):
-                    if (left_out := fair.left_out(run.arm, name, run.seed)) or by_task:
-                        reader.add(run, name, self.job(before), self.job(after), left_out)
-        self._add_rollouts(runs, warnings)
-        order = {arm: index for index, arm in enumerate(self.header["arms"])}
-        runs.sort(key=lambda run: order[run.arm])
+        by_task = bool(len(self.header["arms"]) <= MAX_DRAWN or report.by or reader.metrics)
+        scored = [(planned, run) for planned, run in runs if run.status in SCORED]
+        warnings += self._score_tasks(scored, reader, finished, by_task)
+        warnings += self._add_details(scored, finished) + self._add_rollouts(runs)
         warnings += [Warning("lacks_correction", message) for message in self.lacking]
-        made_by = (result.get("provenance", {}) for stage, result in finished.items() if stage.startswith("rl-"))
+
         header: dict[str, Any] = self.header | {"report": report, "primary": primary}
-        header["warnings"] = [
-            *dict.fromkeys(warnings),
-            *(Warning("settings", each) for each in self.header["warnings"]),
-        ]
-        if sources := self.header.get("sources"):
+        header["warnings"] = [*dict.fromkeys(warnings), *(Warning("settings", each) for each in header["warnings"])]
+        if sources := header.get("sources"):
             used = {each for origin in origins.values() for each in origin.versions}
-            read = {Path(each.name).name for each in used if each.kind in ("module", "file")}
-            header["sources"] = sources | {"files": sorted({*sources["files"], *read})}
+            files = {Path(each.name).name for each in used if each.kind in ("module", "file")}
+            header["sources"] = sources | {"files": sorted({*sources["files"], *files})}
+        order = {arm: index for index, arm in enumerate(header["arms"])}
+        provenance = [_without_paths(result) for stage, result in finished.items() if stage.startswith("rl-")]
         return StudyResults(
             **header,
-            runs=runs,
-            provenance=list({json.dumps(origin): origin for origin in map(_shareable, made_by)}.values()),
+            runs=sorted((run for _, run in runs), key=lambda run: order[run.arm]),
+            provenance=list({json.dumps(each): each for each in provenance}.values()),
             hours=sum(result.get("seconds", 0) for result in finished.values()) / 3600,
             task_lists=reader.task_lists,
         )
 
     def lone_result(self) -> tuple[RunResult, list[Warning]]:
-        """Return the one finished run of `train`, scored as a study would score it, and what its scores leave out."""
-        (planned,), reader, warnings = self.runs, EpisodeReader([]), list[Warning]()
-        run, fair = self.read(planned), self._fair_scores(self.runs, reader, self.finished(), warnings)
-        for name, (before, after) in planned.tests.items():
-            reader.add(run, name, self.job(before), self.job(after), fair.left_out(run.arm, name, run.seed))
-        return run, warnings
+        """Return the one finished run of `train`, scored as a study would score it, and the warnings on its scores."""
+        (planned,) = self.runs
+        run = self.read(planned)
+        return run, self._score_tasks([(planned, run)], EpisodeReader([]), self._finished(), by_task=True)
 
-    def _fair_scores(
-        self,
-        scored: list[PlannedRun],
-        reader: EpisodeReader,
-        finished: dict[str, dict[str, Any]],
-        warnings: list[Warning],
-    ) -> FairScores:
-        fair, is_small = FairScores(Overlap(Path(self.root)), reader), len({run.arm for run in scored}) <= MAX_DRAWN
-        first_seeds: dict[str, int] = {}
-        for run in scored:
-            if first_seeds.setdefault(run.arm, run.seed) == run.seed or is_small:
-                with _naming_damage(warnings, run, "Its tasks could not be checked for an overlap."):
-                    fair.note_overlap(run, run.stages(self.parents))
-            for name, stage in ((name, stage) for name, pair in run.tests.items() for stage in pair):
-                if finished[stage].get("faults", is_small):  # format 1 has results that do not count them
-                    with suppress(Damaged):  # which is named when its scores are read
-                        fair.note_faults(run, name, self.job(stage))
+    def _score_tasks(
+        self, scored: Runs, reader: EpisodeReader, finished: dict[str, dict[str, Any]], by_task: bool
+    ) -> list[Warning]:
+        """Score runs without the tasks that are left out, and return the warnings. `by_task` adds each task's score."""
+        fair, warnings = FairScores(Overlap(Path(self.root)), reader), list[Warning]()
+        is_small, first_seeds = len({run.arm for _, run in scored}) <= MAX_DRAWN, dict[str, int]()
+        for planned, _ in scored:
+            if first_seeds.setdefault(planned.arm, planned.seed) == planned.seed or is_small:
+                with _warn_if_damaged(warnings, planned, "The run's tasks could not be checked for an overlap."):
+                    fair.add_overlap(planned, planned.stages(self.parents))
+            for name, stages in planned.tests.items():
+                for stage in stages:
+                    if finished[stage].get("faults", is_small):  # format 1 has results that do not count them
+                        with suppress(Damaged):  # the damage is reported when the scores are read, below
+                            fair.add_faults(planned, name, self.job(stage))
         warnings += fair.warnings()
-        return fair
+        for planned, run in scored:
+            for name, (before, after) in planned.tests.items():
+                with _warn_if_damaged(warnings, planned, "The run's success counts, but not its single tasks."):
+                    if (left_out := fair.left_out(run.arm, name, run.seed)) or by_task:
+                        reader.add(run, name, self.job(before), self.job(after), left_out)
+        return warnings
 
-    def _add_rollouts(self, runs: list[RunResult], warnings: list[Warning]) -> None:
-        """Of failed and unfinished runs too, which are those that most need reading. The earlier seeds come first."""
-        arms = len(self.header["arms"])
-        shown = list(zip(self.runs, runs, strict=True))[: arms * (MAX_DRAWN // arms)]
+    def _add_details(self, scored: Runs, finished: dict[str, dict[str, Any]]) -> list[Warning]:
+        """Fill in each run's total time and its reasoning, and return the warnings that its stages raised."""
+        sharers, warnings = Counter(stage for run in self.runs for stage in run.stages(self.parents)), []
+        for planned, run in scored:
+            seconds = []
+            for stage in planned.stages(self.parents):
+                result = finished.get(stage, {})
+                for each in result.get("warnings", []):
+                    warnings.append(Warning(each["code"], each["message"], run.arm, run.run_id))
+                if stage.startswith(STAGES_PER_SEED):
+                    seconds.append(result.get("seconds", 0) / sharers[stage])
+            run.total_seconds = short(sum(seconds))
+            with _warn_if_damaged(warnings, planned, "The run's reasoning is left out."):
+                if (path := self.job(run.run_id).path / REASONING).exists():
+                    run.reasoning = read_lines(path)
+        return warnings
+
+    def _add_rollouts(self, runs: Runs) -> list[Warning]:
+        """Give the first seeds' runs, finished or not, some training episodes to show. Return any warnings."""
+        arms, warnings = len(self.header["arms"]), list[Warning]()
+        shown = runs[: arms * (MAX_DRAWN // arms)]
         for planned, run in shown:
-            with _naming_damage(warnings, planned, "The run's training episodes are left out."):
-                run.rollouts = excerpts(self.job(run.run_id), PAGE_BYTES / len(shown))
+            with _warn_if_damaged(warnings, planned, "The run's training episodes are left out."):
+                run.rollouts = training_excerpts(self.job(run.run_id), PAGE_BYTES / len(shown))
+        return warnings
 
 
 @contextmanager
-def _naming_damage(warnings: list[Warning], run: PlannedRun, cost: str) -> Iterator[None]:
+def _warn_if_damaged(warnings: list[Warning], run: PlannedRun, consequence: str) -> Iterator[None]:
     try:
         yield
     except Damaged as error:
-        warnings.append(Warning("damaged", f"{error} {cost}", run.arm, run.rl))
+        warnings.append(Warning("damaged", f"{error} {consequence}", run.arm, run.rl))
 
 
-def _shareable(provenance: dict[str, Any]) -> dict[str, Any]:
-    """A report is passed around, and the paths of the user's files need not be."""
-    return {name: value for name, value in provenance.items() if name not in ("files", "copied")}
+def _without_paths(result: dict[str, Any]) -> dict[str, Any]:
+    """Return a stage's provenance without the paths of the user's files, since a report is passed around."""
+    return {name: value for name, value in result.get("provenance", {}).items() if name not in ("files", "copied")}

@@ -1,17 +1,18 @@
-"""A study's scores on single tasks: their export, the headline by tag, and the measures across tasks."""
+"""Data frames of a study's scores on single tasks, of the headline by tag, and of the measures across tasks."""
+
+from collections import defaultdict
 
 import numpy as np
 import pandas as pd
 
 from turnlab.analysis import frames
-from turnlab.analysis.comparisons import judged
 from turnlab.stats import across_tasks
 from turnlab.stats.estimates import Estimate
 from turnlab.store.results import StudyResults
 
 
 def tasks(results: StudyResults) -> pd.DataFrame:
-    """A row for each run, test set and task."""
+    """Return the rows of tasks.csv: one for each run, test set and task."""
     lists = [
         pd.DataFrame(list(tags.values()), pd.Index(list(tags), name="task")).add_prefix("tag/").reset_index()
         for tags in results.task_lists
@@ -28,8 +29,8 @@ def tasks(results: StudyResults) -> pd.DataFrame:
     return pd.concat(parts, ignore_index=True) if parts else pd.DataFrame()
 
 
-def _by_tag(results: StudyResults, scores: pd.DataFrame) -> pd.Series:
-    """Each run's mean of the headline over the tasks with each value of the tag. Empty if no task has that tag."""
+def _means_by_tag(results: StudyResults, scores: pd.DataFrame) -> pd.Series:
+    """Return each run's mean headline for each value of the tag in report.by. It is empty if no task has that tag."""
     tag, metric = f"tag/{results.report.by}", results.report.metric
     if tag not in scores or metric not in scores:
         return pd.Series(dtype=float)
@@ -37,53 +38,47 @@ def _by_tag(results: StudyResults, scores: pd.DataFrame) -> pd.Series:
     return tagged.groupby(["test_set", "tag", "arm", "seed"])[metric].mean()
 
 
-def split(results: StudyResults, scores: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """The summary and the comparisons for each value of the tag. The latter are one family for Holm's correction."""
-    if (means := _by_tag(results, scores)).empty:
+def by_tag(results: StudyResults, scores: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Return the rows of tag_summary.csv and tag_comparisons.csv, from those of tasks.csv."""
+    if (means := _means_by_tag(results, scores)).empty:
         return pd.DataFrame(), pd.DataFrame()
-    seeds = {key: dict(own.droplevel([0, 1, 2])) for key, own in means.groupby(level=[0, 1, 2])}
-    parts = dict.fromkeys(key[:2] for key in seeds)
-    rows = [
-        {"arm": arm, "test_set": test_set, "tag": tag, "n": len(own)}
-        | Estimate.of_mean(list(own.values())).within(frames.bounds(results.report.metric)).columns("mean", "")
-        for (test_set, tag, arm), own in seeds.items()
-    ]
-    pairs = [(a, b, *part) for part in parts for a, b in results.comparisons]
-    family = [frames.difference(results, seeds.get((*p, a), {}), seeds.get((*p, b), {})) for a, b, *p in pairs]
-    named = pd.DataFrame(pairs, columns=["a", "b", "test_set", "tag"])
-    return pd.DataFrame(rows), named.join(judged(family, frames.rule(results)))
+    rows, groups = [], defaultdict[tuple[str, ...], dict[str, frames.BySeed]](dict)
+    for (test_set, tag, arm), seeds in means.groupby(level=[0, 1, 2]):
+        groups[test_set, tag][arm] = dict(seeds.droplevel([0, 1, 2]))
+        mean = Estimate.of_mean(seeds, frames.bounds(results.report.metric))
+        rows.append({"arm": arm, "test_set": test_set, "tag": tag, "n": mean.seeds} | mean.columns("mean", ""))
+    return pd.DataFrame(rows), frames.compare_arms(results, groups, ["test_set", "tag"])
 
 
 def grids(results: StudyResults, scores: pd.DataFrame) -> tuple[across_tasks.Grids, str]:
-    """Each arm's headline as [seeds, tasks], and what stands for a task there.
+    """Return each arm's headline as [seeds, tasks], and what counts as a task there, such as "3 test sets".
 
-    Single tasks do only if they have more than wins and losses to tell: on those, every such measure restates the mean.
+    Single tasks count only if they have more than two scores. On wins and losses, every measure restates the mean.
     """
     test_sets, metric = frames.test_sets(results), results.report.metric
-    if not (means := _by_tag(results, scores)).empty:
+    if not (means := _means_by_tag(results, scores)).empty:
         table, what = means.unstack(["test_set", "tag"]), f"values of {results.report.by}"
     elif len(test_sets) > 2:
-        finals = {name: frames.finals(results, name).items() for name in test_sets}
-        columns = {name: {(arm, s): v for arm, own in by for s, v in own.items()} for name, by in finals.items()}
-        table, what = pd.DataFrame(columns), "test sets"
+        columns = {name: pd.DataFrame(frames.finals(results, name), dtype=float).unstack() for name in test_sets}
+        table, what = pd.DataFrame(columns).dropna(how="all"), "test sets"
     elif metric in scores and scores[metric].nunique() > 2:
         table, what = scores.pivot(index=["arm", "seed"], columns=["test_set", "task"], values=metric), "tasks"
     else:
         return {}, ""
-    if (table := table.dropna(axis=1)).empty or len(table.columns) < 2:  # those that every run has
-        return {}, ""
+    table = table.dropna(axis=1)  # keep the tasks that every run has
     count, sets = len(table.columns), table.columns.get_level_values(0).nunique()
+    if table.empty or count < 2:
+        return {}, ""
     if not means.empty:  # each value of the tag has a column for each test set
-        count, what = table.columns.get_level_values("tag").nunique(), what + f" on {sets} test sets" * (sets > 1)
-    return {arm: own.to_numpy() for arm, own in table.groupby(level=0)}, f"{count} {what}"
+        count = table.columns.get_level_values("tag").nunique()
+        what += f" on {sets} test sets" if sets > 1 else ""
+    return {arm: seeds.to_numpy() for arm, seeds in table.groupby(level=0)}, f"{count} {what}"
 
 
 def across(results: StudyResults, grids: across_tasks.Grids) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """Interquartile means by arm, and probabilities of improvement by pair."""
-    scale = frames.bounds(results.report.metric)
-    means = [
-        {"arm": a} | across_tasks.interquartile_mean(grid).within(scale).columns("iqm") for a, grid in grids.items()
-    ]
-    pairs = results.comparisons if grids else []
+    """Return the rows of iqm.csv and improvement.csv."""
+    bounds, pairs = frames.bounds(results.report.metric), results.comparisons if grids else []
+    means = {arm: across_tasks.interquartile_mean(grid).within(bounds) for arm, grid in grids.items()}
+    iqm = pd.DataFrame([{"arm": arm} | mean.columns("iqm") for arm, mean in means.items()])
     chances = across_tasks.improvements(grids, pairs, results.report.better)
-    return pd.DataFrame(means), pd.DataFrame(pairs, columns=["a", "b"]).join(chances)
+    return iqm, pd.DataFrame(pairs, columns=["a", "b"]).join(chances)

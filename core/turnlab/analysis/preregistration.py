@@ -27,6 +27,8 @@ def _digest(facts: object) -> str:
 
 
 class Register:
+    """The store's record of when each of a study's primary comparisons was chosen."""
+
     def __init__(self, manifest: Manifest) -> None:
         self.manifest, self.primaries = manifest, [Primary(**each) for each in manifest.header["primary"]]
         self.runs = {(run.arm, run.seed): run for run in manifest.runs}
@@ -34,28 +36,28 @@ class Register:
         self.plan = manifest.header["looks"] or self.seeds  # what decides when the study stops
 
     def record(self) -> None:
+        """Leave a file for each primary and seed that has no score yet."""
         for primary in self.primaries:
             for _, stages, path in self._entries(primary):
                 if not all(self.manifest.job(stage).done for stage in stages):
                     write_json(path, {"family": len(self.primaries), "seeds": _digest(self.plan)})
 
     def read(self) -> list[Primary]:
-        """Return the primaries, each with what is on record of it."""
-        return [self._read(primary) for primary in self.primaries]
-
-    def _read(self, primary: Primary) -> Primary:
-        records = {}
-        for seed, _, path in self._entries(primary):
-            with suppress(FileNotFoundError, Damaged):
-                records[seed] = read_json(path)
-        return replace(
-            primary,
+        """Return the primaries, with `foreseen` and `reseeded` filled in from the record."""
+        found = []
+        for primary in self.primaries:
+            records = {}
+            for seed, _, path in self._entries(primary):
+                with suppress(FileNotFoundError, Damaged):
+                    records[seed] = read_json(path)
             # A family that has since been cut down gets an easier correction, which is a choice made afterwards too.
-            foreseen=[seed for seed, record in records.items() if record["family"] <= len(self.primaries)],
-            reseeded=not {record["seeds"] for record in records.values()} <= {_digest(self.plan)},
-        )
+            foreseen = [seed for seed, record in records.items() if record["family"] <= len(self.primaries)]
+            reseeded = any(record["seeds"] != _digest(self.plan) for record in records.values())
+            found.append(replace(primary, foreseen=foreseen, reseeded=reseeded))
+        return found
 
     def _entries(self, primary: Primary) -> Iterator[tuple[int, list[str], Path]]:
+        """Yield each seed that all of a primary's arms have, the stages that score it, and its record's path."""
         header, by_test = self.manifest.header, is_of_test_tasks(primary.metric)
         threshold = header["threshold"] if primary.metric == "to_threshold" else None
         for seed in self.seeds:

@@ -1,14 +1,13 @@
-"""Which arms a comparison is about, and the primary comparisons of a study that names none."""
+"""Finds the arms that a comparison is about, and the default primary comparisons of a study that names none."""
 
-import itertools
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 from turnlab.store.results import MAX_DRAWN, Presentation, Primary, StudyResults
 
 Cell = dict[str, str]  # a level for each of some factors
 ARM = "arm"  # stands for an extra arm's name in a cell; no factor may be called this
-BATCH = 5  # seeds that seeds=auto adds at a time
+BATCH = 5  # the number of seeds that seeds=auto adds at a time
 
 
 def looks(cap: int) -> list[int]:
@@ -17,6 +16,7 @@ def looks(cap: int) -> list[int]:
 
 
 def matching(side: Cell, arms: dict[str, Cell]) -> list[str]:
+    """List the arms that have all the levels in `side`."""
     return [name for name, levels in arms.items() if side.items() <= levels.items()]
 
 
@@ -38,7 +38,7 @@ def matched_pairs(arm: Cell, against: Cell, arms: dict[str, Cell]) -> list[tuple
 def default_primaries(
     arms: dict[str, Cell], comparisons: Sequence[Sequence[str]], report: Presentation, test_set: str
 ) -> list[Primary]:
-    """Set the first factor's levels against the baseline, or else the extra arms, on the headline.
+    """Compare the first factor's levels with the baseline, or else the extra arms with it, on the headline metric.
 
     `comparisons` holds each arm with its baseline. The first factor is the first in which any such two differ.
     A study with more than `MAX_DRAWN` such comparisons has no obvious question, and gets none.
@@ -46,26 +46,25 @@ def default_primaries(
     pairs = [(arms[a], arms[b]) for a, b in comparisons]
     factors = dict.fromkeys(factor for cell in arms.values() for factor in cell if factor != ARM)
     varying = [name for name in factors if len({cell[name] for cell in arms.values() if name in cell}) > 1]
-    choices = itertools.chain((_differing_in(factor, pairs) for factor in varying), [pairs])
-    sides = next((own for own in map(_distinct, choices) if own), [])
+    sides = next(filter(None, (_differing_in(factor, pairs) for factor in varying)), pairs)
+    distinct = {frozenset((repr(a), repr(b))): (a, b) for a, b in sides}
+    if len(distinct) > MAX_DRAWN:
+        return []
     return [
         Primary(a, b, matched_pairs(a, b, arms), report.metric, test_set, report.better, default=True)
-        for a, b in (sides if len(sides) <= MAX_DRAWN else [])
+        for a, b in distinct.values()
     ]
 
 
-def _differing_in(factor: str, pairs: list[tuple[Cell, Cell]]) -> Iterable[tuple[Cell, Cell]]:
+def _differing_in(factor: str, pairs: list[tuple[Cell, Cell]]) -> list[tuple[Cell, Cell]]:
+    """Return the two sides of each pair that differs in this factor alone, or whose baseline is an extra arm."""
+    sides = []
     for a, b in pairs:
-        if ARM in a:
-            continue
-        if ARM in b:
-            yield {factor: a[factor]}, {ARM: b[ARM]}
-        elif [name for name in a if a[name] != b[name]] == [factor]:
-            yield {factor: a[factor]}, {factor: b[factor]}
-
-
-def _distinct(sides: Iterable[tuple[Cell, Cell]]) -> list[tuple[Cell, Cell]]:
-    return list({frozenset((repr(a), repr(b))): (a, b) for a, b in sides}.values())
+        if ARM not in a and ARM in b:
+            sides.append(({factor: a[factor]}, {ARM: b[ARM]}))
+        elif ARM not in a and [name for name in a if a[name] != b[name]] == [factor]:
+            sides.append(({factor: a[factor]}, {factor: b[factor]}))
+    return sides
 
 
 def cells_of(results: StudyResults) -> dict[str, Cell]:
@@ -75,6 +74,11 @@ def cells_of(results: StudyResults) -> dict[str, Cell]:
     if len({frozenset(cell.items()) for cell in grid.values()}) < len(grid):  # an override gave extra arms levels
         grid = {name: cell for name, cell in grid.items() if name == name_of(cell)}
     return {name: cell if name in grid else cell | {ARM: name} for name, cell in levels.items()}
+
+
+def grid_of(results: StudyResults) -> dict[str, Cell]:
+    """Return the levels of each arm that is a combination of the factors, and so is not an extra arm."""
+    return {arm: cell for arm, cell in cells_of(results).items() if ARM not in cell}
 
 
 def name_of(side: Cell) -> str:

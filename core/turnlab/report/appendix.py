@@ -1,4 +1,4 @@
-"""What it takes to repeat a study: its settings, search ranges, code, hardware and hours."""
+"""The tables that it takes to repeat a study: its settings, search ranges, code, hardware and hours."""
 
 import itertools
 import re
@@ -19,15 +19,14 @@ def appendix(view: View) -> list[Table]:
 
 
 def _written(value: Any) -> str:
-    if isinstance(value, str) and re.fullmatch(
-        r"/[^\n]*/[^/\n]+|/\S+", value
-    ):  # a whole path could name the author to a reviewer
+    """Write a setting's value. An absolute path is cut to its last part, since it could name the author."""
+    if isinstance(value, str) and re.fullmatch(r"/[^\n]*/[^/\n]+|/\S+", value):
         return Path(value).name
     return f"{value:.4g}" if isinstance(value, float) else str(value).lower() if isinstance(value, bool) else str(value)
 
 
 def _flat(config: dict[str, dict[str, Any]]) -> dict[str, str]:
-    """Without the parts that the arm does not use."""
+    """Return an arm's settings as text, by key, without the sections that it does not use."""
     used = {
         "sft": any(config.get("sft", {}).get(key) for key in ("demos", "data")),
         "budget": config.get("budget", {}).get("total"),
@@ -42,17 +41,18 @@ def _flat(config: dict[str, dict[str, Any]]) -> dict[str, str]:
 
 
 def _settings(view: View) -> list[Table]:
-    own = {arm: _flat(view.results.arms[arm]["config"]) for arm in view.arms}
-    first = own[view.arms[0]]
-    shared = {key: value for key, value in first.items() if all(each.get(key) == value for each in own.values())}
+    by_arm = {arm: _flat(view.results.arms[arm]["config"]) for arm in view.arms}
+    first = by_arm[view.arms[0]]
+    shared = {key: value for key, value in first.items() if all(each.get(key) == value for each in by_arm.values())}
     seeds = ", ".join(map(str, dict.fromkeys(run.seed for run in view.results.runs)))
-    lines = itertools.groupby(shared.items(), key=lambda item: item[0].partition(".")[0])
-    common = [[section, _listed(items, section)] for section, items in lines] + [["seeds", seeds]]
-    rows = [[view.arm(arm), _listed(item for item in own[arm].items() if item[0] not in shared)] for arm in own]
-    rows = rows[:MAX_DRAWN] + [[f"and {len(rows) - MAX_DRAWN} more", "see results.json"]] * (len(rows) > MAX_DRAWN)
+    sections = itertools.groupby(shared.items(), key=lambda item: item[0].partition(".")[0])
+    common = [[section, _listed(items, section)] for section, items in sections] + [["seeds", seeds]]
+    rows = [[view.arm(arm), _listed(item for item in by_arm[arm].items() if item[0] not in shared)] for arm in by_arm]
+    if len(rows) > MAX_DRAWN:
+        rows[MAX_DRAWN:] = [[f"and {len(rows) - MAX_DRAWN} more", "see results.json"]]
     return [
         Table("Settings of every arm.", ["section", "settings"], common, 2, prose=True),
-        Table("Settings that differ between arms.", ["arm", "settings"], rows * (len(own) > 1), 2, prose=True),
+        Table("Settings that differ between arms.", ["arm", "settings"], rows if len(rows) > 1 else [], 2, prose=True),
     ]
 
 

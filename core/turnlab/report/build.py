@@ -3,99 +3,105 @@
 import os
 from contextlib import nullcontext
 from pathlib import Path
+from typing import Any
 
+import pandas as pd
 from filelock import FileLock
 
-from turnlab.analysis import answer, frames, per_task
+from turnlab.analysis import answer, effects, frames, per_task, predictions
 from turnlab.analysis.manifest import Manifest
-from turnlab.report import answer_text, effects, figures, formats, plots, predictions, warnings
+from turnlab.report import answer_text, figures, formats, maths, plots, warnings
 from turnlab.report.appendix import appendix
-from turnlab.report.notes import notes
-from turnlab.report.page import Answer, Page
+from turnlab.report.page import Page
 from turnlab.report.tables import tables
 from turnlab.report.view import View
-from turnlab.report.web_page import viewer_data
-from turnlab.store.results import FIGURES, StudyResults
+from turnlab.store.results import FIGURES, RunResult, StudyResults
 
-# The other CSV files are left out when they are empty.
-ALWAYS = ("answer", "runs", "curves", "summary", "comparisons", "effects", "warnings")
+WRITTEN_EVEN_IF_EMPTY = ("answer", "runs", "curves", "summary", "comparisons", "effects", "warnings")  # CSV files
 
 
 class Report:
-    """All that a study's results come to, short of drawing and writing."""
+    """A study's data frames, outcomes and warnings, before anything is drawn or written."""
 
     def __init__(self, results: StudyResults) -> None:
-        self.results, self.view = results, (view := View(results))
-        makers = (frames.runs, frames.curves, frames.summary, frames.comparisons)
-        self.data = data = {make.__name__: make(results) for make in makers}  # by the name of its CSV file
-        data |= {"effects": effects.effects(self.view), "tasks": per_task.tasks(results)}
-        data["tag_summary"], data["tag_comparisons"] = per_task.split(results, data["tasks"])
+        self.results, self.view, self.outcomes = results, View(results), answer.outcomes(results)
+        view, data = self.view, {}  # the data frames, by the names of their CSV files
+        data["answer"], data["predictions"] = answer.as_frame(self.outcomes), predictions.predictions(results)
+        data["runs"], data["curves"] = frames.runs(results), frames.curves(results)
+        data["summary"], data["comparisons"] = frames.summary(results), frames.comparisons(results)
+        data["effects"] = effects.effects(results, view.test_sets).rename(columns={"term": "label"})
+        data["effects"]["label"] = data["effects"].label.map(view.effect)
+        data["tasks"] = per_task.tasks(results)
+        data["tag_summary"], data["tag_comparisons"] = per_task.by_tag(results, data["tasks"])
         self.grids, self.across = per_task.grids(results, data["tasks"])
         data["iqm"], data["improvement"] = per_task.across(results, self.grids)
-        data["predictions"] = predictions.predictions(results)
-        self.outcomes = answer.outcomes(results)
-        data["answer"] = answer.as_frame(self.outcomes)
+
         primaries = [each.primary for each in self.outcomes]
-        data["answer"]["on_training_tasks"] = [
-            view.repeats(each.metric, each.test_set, each.arms) for each in primaries
-        ]
-        for frame in (data["summary"], data["runs"]):
-            rows = zip(frame.test_set, frame.arm, strict=True)
-            frame["on_training_tasks"] = [view.repeats(view.metric, test_set, [arm]) for test_set, arm in rows]
-        self.warnings = warnings.warnings(self.view)
-        data["warnings"] = warnings.as_frame(self.warnings)
+        scores = {"answer": [(each.metric, each.test_set, each.arms) for each in primaries]}
+        for name in ("summary", "runs"):
+            scores[name] = [(view.metric, row.test_set, [row.arm]) for row in data[name].itertuples()]
+        for name, rows in scores.items():
+            data[name]["on_training_tasks"] = [view.is_on_training_tasks(*row) for row in rows]
+        self.warnings = warnings.warnings(view, data["predictions"])
+        warned = [vars(each) | {"message": maths.converted(each.message)} for each in self.warnings]
+        self.data = data | {"warnings": pd.DataFrame(warned, columns=["code", "arm", "run_id", "message"])}
 
     def page(self) -> Page:
-        """Without its figures."""
+        """Return all that the report shows, apart from its figures."""
         results, view, data = self.results, self.view, self.data
-        samples = {(run.arm, name): (run.seed, own) for run in results.runs for name, own in run.samples.items()}
-        predicted = data["predictions"]
         command = results.sources.get("command", results.command)  # a reader has none of the author's folders
+        redraw = {"To redraw this from the results.json beside it": "turnlab report from=results.json"}
+        in_full, in_brief = warnings.in_words(view, self.warnings)
         return Page(
             question=results.question,
-            answer=self._answer(),
+            answer=answer_text.in_words(view, self.outcomes, data["predictions"]),
             command=command,
-            commands={
-                "To run the study": command,
-                "To redraw this from the results.json beside it": "turnlab report from=results.json",
-            },
-            tables=tables(view, data, self.across, answer_text.table(view, self.outcomes)),
-            notes=notes(view, data),
-            figures={},
-            warnings=warnings.in_words(view, self.warnings),
-            warnings_by_kind=warnings.by_kind(view, self.warnings),
+            commands={"To run the study": command} | redraw,
+            tables=tables(view, data, self.across, self.outcomes),
+            notes=list(warnings.notes(view, data)),
+            warnings=in_full,
+            warnings_by_code=in_brief,
             name=results.study,
-            rollouts=viewer_data(view),
+            episodes=_test_episodes(view),
+            rollouts=_training_episodes(view),
             sources=results.sources,
-            refuted=bool((predicted.verdict == predictions.FAILS).any()),
+            refuted=bool((data["predictions"].verdict == predictions.FAILS).any()),
             appendix=appendix(view),
-            episodes={
-                f"{view.arm(arm)}; seed {found[0]}{f'; {view.word(name)}' * (len(results.test_sets) > 1)}": found[1]
-                for arm in view.arms
-                for name in results.test_sets
-                if (found := samples.get((arm, name)))
-            },
         )
 
-    def _answer(self) -> Answer:
-        said = answer_text.in_words(self.view, self.outcomes)
-        if len(predicted := self.data["predictions"]):  # such a study asks whether they hold
-            only_those = not self.outcomes or self.outcomes[0].primary.default
-            said = Answer("") if only_those else said
-            said.sentence = f"{predictions.answer(predicted)} {said.sentence}".strip()
-        compared = {arm for each in self.outcomes for arm in each.primary.arms}
-        if failed := sum(run.status == "failed" and run.arm in compared for run in self.results.runs):
-            said.basis.append(f"{failed} run(s) failed. Their seeds are left out, which favours an arm that fails.")
-        if failed or any(run.status == "pending" for run in self.results.runs):
-            said.sentence = f"Provisional. {said.sentence}"
-        return said
+
+def _test_episodes(view: View) -> dict[str, list[dict[str, Any]]]:
+    """Return each arm's sample of test episodes, under a title that names their run and test set."""
+    runs, titled = view.results.runs_by_arm(), {}
+    for run in (run for arm in view.arms for run in runs[arm]):
+        for test_set, samples in run.samples.items():
+            suffix = f"; {view.label(test_set)}" if len(view.results.test_sets) > 1 else ""
+            titled[f"{view.arm(run.arm)}; seed {run.seed}{suffix}"] = samples
+    return titled
+
+
+def _training_episodes(view: View) -> list[dict[str, Any]]:
+    """Return the data for viewer.js: each arm that has stored training episodes, with its runs."""
+    runs: dict[str, list[dict[str, Any]]] = {arm: [] for arm in view.arms}
+    for run in view.results.runs:
+        if updates := [excerpt | {"batch": _whole_batch(run, excerpt["update"])} for excerpt in run.rollouts]:
+            runs[run.arm].append({"seed": run.seed, "updates": updates})
+    return [{"name": maths.converted(view.arm(arm)), "runs": shown} for arm, shown in runs.items() if shown]
+
+
+def _whole_batch(run: RunResult, update: int) -> str:
+    """Describe an update's batch, so that a reader can tell whether the few episodes on show are like the rest."""
+    if update >= len(run.curve.get("reward", [])):
+        return ""
+    reward, success = (run.curve[name][update] or 0 for name in ("reward", "success"))
+    return f"In this update's whole batch, the mean return was {reward:.3g}, and {success:.0%} of episodes were won."
 
 
 def write_report(results: StudyResults, folder: Path) -> Page:
     report = Report(results)
     folder.mkdir(parents=True, exist_ok=True)
     for name, frame in report.data.items():
-        if len(frame) or name in ALWAYS:
+        if len(frame) or name in WRITTEN_EVEN_IF_EMPTY:
             formats.write_csv(frame, folder / f"{name}.csv")
         else:
             (folder / f"{name}.csv").unlink(missing_ok=True)
@@ -116,4 +122,4 @@ def report_on(manifest: Manifest) -> Page:
     # A driver and a steward may both get here. Nothing can be running in a store that is read-only.
     with FileLock(Path(manifest.root, "report.lock")) if os.access(manifest.root, os.W_OK) else nullcontext():
         manifest.results().save(file := Path(manifest.folder, "results.json"))
-        return write_report(StudyResults.load(file), file.parent)  # the file holds no secret
+        return write_report(StudyResults.load(file), file.parent)  # saving it has hidden the secrets

@@ -1,7 +1,7 @@
-"""A study's figures: final scores with every seed drawn, differences, heat maps, learning curves and profiles."""
+"""Chooses a study's figures, and gives each its data, its caption and its kind of plot."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -10,27 +10,28 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from turnlab.analysis import frames
+from turnlab.analysis.effects import full_grid
 from turnlab.report import plots
-from turnlab.report.effects import grid
-from turnlab.report.plots import Drawing
+from turnlab.report.layout import LINE_STYLES, Look, looks
+from turnlab.report.plots import Axis, Categories, Drawing
 from turnlab.report.view import View, natural
 from turnlab.stats import across_tasks
-from turnlab.stats.estimates import BY_SEED
+from turnlab.stats.estimates import BY_SEED, UNBOUNDED
 from turnlab.store.metrics import is_rate, split_of
 from turnlab.store.results import MAX_DRAWN, SCORED
 
-AXES = {"episodes": "RL episodes", "seconds": "Seconds", "tokens": "Thousands of tokens"}
+X_LABELS = {"episodes": "RL episodes", "seconds": "Seconds", "tokens": "Thousands of tokens"}
+TRAINING_LABELS = {"success": "Training success (%)", "steps": "Steps in a training batch"}
 CELLS = "Each cell is the mean ± the 95% Student t interval over seeds, or with their range where that says more."
-IN_TRAINING = {"success": "Training success (%)", "steps": "Steps in a training batch"}
-BEFORE: plots.Look = {"marker": "x", "linestyle": "", "color": "0.35", "markersize": 4}
-PUBLISHED: plots.Look = {"marker": "d", "linestyle": "", "color": "black", "markerfacecolor": "none", "markersize": 5}
-Data = dict[str, pd.DataFrame]
+BEFORE: Look = {"marker": "x", "linestyle": "", "color": "0.35", "markersize": 4}
+PUBLISHED: Look = {"marker": "d", "linestyle": "", "color": "black", "markerfacecolor": "none", "markersize": 5}
+Data = dict[str, pd.DataFrame]  # by the name of the CSV file
 
 
-class _Layout:
-    """One factor gives the colour, by default the first that varies, and the others the panel.
+class _Arrangement:
+    """The look and the panels of each arm.
 
-    An extra arm has a colour of its own, and is in every panel.
+    One factor gives the colour, and the others the panel. An extra arm has its own colour, and is in every panel.
     """
 
     def __init__(self, view: View) -> None:
@@ -39,240 +40,181 @@ class _Layout:
         varying.sort(key=lambda factor: factor != options.colour_by)
         cells = view.grid if varying and not options.panels else {}
         series = {arm: f"{varying[0]}={cells[arm][varying[0]]}" if arm in cells else arm for arm in view.levels}
-        looks = plots.looks(dict.fromkeys(series.values()))  # in the file's order, so that `order` changes no colour
+        defaults = looks(dict.fromkeys(series.values()))  # in the file's order, so that `order` changes no colour
         self.looks, key = {}, {}
+        self.panels = {title: list(arms) for title, arms in options.panels.items()}
         for arm in view.arms:
-            name = series[arm]
+            name, label = series[arm], view.arm(arm)
             chosen = options.colours.get(name) or options.colours.get(name.partition("=")[2])
-            self.looks[arm] = looks[name] | {"color": chosen or looks[name]["color"]}
-            key[name] = (
-                view.part(varying[0], cells[arm][varying[0]]) if arm in cells else view.arm(arm),
-                self.looks[arm],
-            )
+            self.looks[arm] = defaults[name] | {"color": chosen or defaults[name]["color"]}
+            if arm in cells:
+                label, *title = (view.level_with_factor(factor, cells[arm][factor]) for factor in varying)
+                self.panels.setdefault(", ".join(title), []).append(arm)
+            key[name] = label, self.looks[arm]
         self.key = list(key.values())
 
-        self.panels = {title: list(arms) for title, arms in options.panels.items()}
-        for arm in filter(cells.__contains__, view.arms):
-            self.panels.setdefault(", ".join(view.part(f, cells[arm][f]) for f in varying[1:]), []).append(arm)
         placed = list(dict.fromkeys(arm for arms in self.panels.values() for arm in arms))
         extra = [arm for arm in view.arms if arm not in placed]
-        for title in list(self.panels) if cells else [""] if extra else []:
-            self.panels.setdefault(title, []).extend(extra)
+        if cells:
+            self.panels = {title: arms + extra for title, arms in self.panels.items()}
+        elif extra:
+            self.panels.setdefault("", []).extend(extra)
         self.arms = view.arms if options.order else placed + extra
 
 
 def figures(view: View, data: Data, grids: across_tasks.Grids, across: str) -> Iterator[Drawing]:
-    """Each that there is data for."""
+    """Yield each figure that there is data for. `grids` and `across` are those of `per_task.grids`."""
     if len(view.arms) > MAX_DRAWN or not data["summary"].n.any():
         return
-    layout, measure = _Layout(view), view.measure()
+    arranged = _Arrangement(view)
     where = "each test set" if len(view.test_sets) > 1 else next(iter(view.test_sets.values()))
-    published = f" {view.published_note()}" if any(map(view.published, view.test_sets)) else ""
-    yield Drawing("scores", f"{measure} on {where}. {plots.SEEDS}{published}", partial(_scores, view, layout, data))
+    yield _scores(view, arranged, data["summary"], f"{view.measure()} on {where}")
     if data["comparisons"].ci_low.notna().any() and len(view.pairs) <= MAX_DRAWN:
         caption = f"Exploratory: differences on {where}, paired by seed. {plots.WHISKERS}"
         yield Drawing("differences", caption, partial(_differences, view, data["comparisons"]))
-    yield from _heat_maps(view, data, f"{measure} on {where}")
+    yield from _heat_maps(view, data, f"{view.measure()} on {where}")
+    scored = data["runs"].run_id[data["runs"].status.isin(SCORED)]
+    yield from _learning_curves(view, arranged, data["curves"][data["curves"].run_id.isin(scored)])
+    if grids:
+        shares = across_tasks.profiles({arm: view.unit.factor * grid for arm, grid in grids.items()})
+        styles = {arm: LINE_STYLES[index % 4] for index, arms in enumerate(arranged.panels.values()) for arm in arms}
+        arms = [arm for arm in view.arms if arm in shares]
+        series = [(view.arm(arm), arranged.looks[arm] | {"linestyle": styles[arm]}, shares[arm]) for arm in arms]
+        draw = partial(plots.lines, series=series, x=view.measure(), y="Share above", share=True)
+        yield Drawing("profiles", f"Performance profiles: the share of {across} above each score. {plots.BANDS}", draw)
 
-    runs = data["curves"][data["curves"].run_id.isin(data["runs"].run_id[data["runs"].status.isin(SCORED)])]
-    wanted = view.options.curves or ["validation_success", view.metric]
-    metrics = [name for name in dict.fromkeys(wanted) if name in runs and runs[name].notna().any()]
-    if metrics and runs.episodes.any():
-        caption = f"Learning curves. {plots.BANDS}"
-        yield Drawing("curves", caption, partial(_curves, view, layout, runs, metrics, "episodes"))
-        if "seconds" in runs:
-            caption = f"Learning against wall time, each point at its seeds' mean time. {plots.BANDS}"
-            yield Drawing("time", caption, partial(_curves, view, layout, runs, metrics[:1], "seconds"))
-        if "tokens" in runs and view.contexts_differ():
-            read = runs.assign(tokens=runs.tokens.fillna(0).groupby([runs.arm, runs.seed]).cumsum() / 1000)
-            caption = f"Learning against the tokens in the contexts and replies of all turns so far. {plots.BANDS}"
-            yield Drawing("tokens", caption, partial(_curves, view, layout, read, metrics[:1], "tokens"))
+
+def _titles(view: View) -> dict[str, str]:
+    """Return the title of each test set's panel. A lone panel needs none."""
+    return {name: view.title(name) if len(view.test_sets) > 1 else "" for name in view.test_sets}
+
+
+def _axis(view: View, metric: str, label: str, is_headline: bool) -> Axis:
+    limits = [view.unit.factor * limit for limit in view.options.limits or []] if is_headline else None
+    return Axis(label, (0, 100) if is_rate(metric) else UNBOUNDED, limits)
+
+
+def _scores(view: View, arranged: _Arrangement, summary: pd.DataFrame, what: str) -> Drawing:
+    arms, scale, caption = arranged.arms, view.unit.factor, f"{what}. {plots.SEEDS}"
+    start, scores = scale * summary.set_index(["arm", "test_set"]).start, []
+    for name, title in _titles(view).items():
+        finals = frames.finals(view.results, name)
+        scores.append((title, [[scale * score for score in finals[arm].values()] for arm in arms]))
+    marks = {"before RL": (BEFORE, [[start[arm, name] for arm in arms] for name in view.test_sets])}
+    if any(published := [view.published(name) for name in view.test_sets]):
+        marks["published"] = PUBLISHED, [[scale * rates.get(arm, math.nan) for arm in arms] for rates in published]
+        caption += f" {view.published_note()}"
+    rows = [(view.arm(arm), arranged.looks[arm]) for arm in arms]
+    x = _axis(view, view.metric, view.axis_label(view.metric), is_headline=True)
+    return Drawing("scores", caption, partial(plots.dots, rows=rows, scores=scores, x=x, marks=marks))
+
+
+def _differences(view: View, compared: pd.DataFrame, width: float) -> Figure:
+    unit, scaled = view.unit, compared.set_index(["a", "b"])
+    scaled[["diff", "ci_low", "ci_high"]] *= unit.factor
+    panels = {title: scaled[scaled.test_set == name].loc[view.pairs] for name, title in _titles(view).items()}
+    labels = [f"{view.arm(a)} against {view.against(a, b)}" for a, b in view.pairs]
+    margin = unit.factor * (view.results.margin or 0)
+    return plots.forest(width, labels, panels, margin, f"Difference ({unit.name or view.measure()})")
+
+
+def _heat_maps(view: View, data: Data, what: str) -> Iterator[Drawing]:
+    summary, tagged, factors = data["summary"], data["tag_summary"], view.results.factors
+    arms = {arm: view.arm(arm) for arm in view.arms}
+    if len(grid := full_grid(view.results)) == 2:
+        ticks = {factor: {level: view.level(factor, level) for level in view.levels_of(factor)} for factor in grid}
+        y, x = (Categories(factor, view.label(factor), ticks[factor]) for factor in grid)
+        yield Drawing("grid", f"{what}. {CELLS}", partial(_heat_map, view, summary[summary.arm.isin(view.grid)], y, x))
+    elif len(view.test_sets) > 1:
+        y = Categories("arm", "", arms)
+        if view.grid and len(factors) == 1:
+            y = Categories("arm", view.label(factors[0]), {arm: view.arm_cells(arm)[0] for arm in arms})
+        x = Categories("test_set", "Tested on", {name: view.label(name) for name in view.test_sets})
+        yield Drawing("matrix", f"{what}. {CELLS}", partial(_heat_map, view, summary, y, x))
+    if len(tagged) and tagged.tag.nunique() <= MAX_DRAWN:
+        y = Categories("tag", view.label(view.options.by or ""), {tag: tag for tag in sorted(tagged.tag, key=natural)})
+        draw = partial(_heat_map, view, tagged, y, Categories("arm", "", arms))
+        yield Drawing("tags", f"{what}, by {y.label}. {CELLS}", draw)
+
+
+def _heat_map(view: View, summary: pd.DataFrame, y: Categories, x: Categories, width: float) -> Figure:
+    texts = [_cell_text(view, row) for row in summary.to_dict("records")]
+    cells = summary.assign(_value=view.unit.factor * summary["mean"], _text=texts)
+    maps = [(title, cells[cells.test_set == name]) for name, title in _titles(view).items()]
+    scale = (-2, 102) if is_rate(view.metric) else (cells["_value"].min(), cells["_value"].max())
+    limits = _axis(view, view.metric, "", is_headline=True).limits or scale
+    return plots.heat_maps(width, [("", cells)] if x.column == "test_set" else maps, y, x, limits)
+
+
+def _cell_text(view: View, row: dict[Any, Any]) -> str:
+    """Write a mean as a table does, but with the seeds' range in place of their values, for lack of room."""
+    if "[" not in (text := view.unit.of(row, "mean", "")):
+        return text
+    seeds, coarser = row[f"mean{BY_SEED}"], replace(view.unit, decimals=max(0, view.unit.decimals - 1))
+    return f"{view.unit.write(row['mean'])} [{coarser.span(min(seeds), max(seeds))}]"
+
+
+def _learning_curves(view: View, arranged: _Arrangement, logs: pd.DataFrame) -> Iterator[Drawing]:
+    """Yield the figures that are drawn from `logs`, which has the scored runs' rows of curves.csv."""
+
+    def drawing(name: str, caption: str, metrics: list[str], x: str = "episodes") -> Drawing:
+        return Drawing(name, f"{caption} {plots.BANDS}", partial(_curves, view, arranged, logs, metrics, x))
+
+    logged = [str(name) for name in logs.dropna(axis=1, how="all")]
+    wanted = dict.fromkeys(view.options.curves or ["validation_success", view.metric])
+    if (metrics := [name for name in wanted if name in logged]) and logs.episodes.any():
+        yield drawing("curves", "Learning curves.", metrics)
+        if "seconds" in logs:
+            caption = "Learning against wall time, each point at its seeds' mean time."
+            yield drawing("time", caption, metrics[:1], "seconds")
+        if "tokens" in logs and view.contexts_differ():
+            caption = "Learning against the tokens in the contexts and replies of all turns so far."
+            yield drawing("tokens", caption, metrics[:1], "tokens")
     for name, what in (("reasoning", "The share of training turns"), ("reasoning_words", "The length of turns")):
-        if found := [column for column in runs if str(column).startswith(f"{name}/") and runs[column].notna().any()]:
-            caption = f"{what} whose reasoning matches each expression, in a sample of each update. {plots.BANDS}"
-            yield Drawing(name, caption, partial(_curves, view, layout, runs, list(map(str, found)), "episodes"))
-    if "judged_success" in runs and runs.judged_success.notna().any():
+        if columns := [column for column in logged if column.startswith(f"{name}/")]:
+            yield drawing(name, f"{what} whose reasoning matches each expression, in a sample of each update.", columns)
+    if "judged_success" in logged:
         caption = (
             "Success in training by the judge's word, and in truth. Where the judged rises and the true does not, the "
             f"policy is learning to please its judge. {plots.BANDS}"
         )
-        yield Drawing("judged", caption, partial(_judged, view, runs.dropna(subset="judged_success")))
-    if grids:
-        shares = across_tasks.profiles({arm: view.unit.factor * grid for arm, grid in grids.items()})
-        styles = {title: ("-", "--", ":", "-.")[index % 4] for index, title in enumerate(layout.panels)}
-        style = {arm: {"linestyle": styles[title]} for title, arms in layout.panels.items() for arm in arms}
-        series = [(view.arm(arm), layout.looks[arm] | style[arm], shares[arm]) for arm in view.arms if arm in shares]
-        draw = partial(plots.lines, series=series, x=measure, y="Share above", share=True)
-        yield Drawing("profiles", f"Performance profiles: the share of {across} above each score. {plots.BANDS}", draw)
+        yield Drawing("judged", caption, partial(_judged, view, logs.dropna(subset="judged_success")))
 
 
-def _titles(view: View) -> list[str]:
-    titles = (view.word(name) + " (on training tasks)" * view.repeats(view.metric, name) for name in view.test_sets)
-    return [title * (len(view.test_sets) > 1) for title in titles]
+def _seeds(logs: pd.DataFrame, metric: str, x: str) -> pd.DataFrame:
+    """Return one arm's metric as a column for each seed, indexed by `x`. A diverged run keeps its last value."""
+    seeds = logs.pivot(index="update", columns="seed", values=metric).dropna(how="all").ffill()
+    return seeds.set_axis(logs.groupby("update")[x].mean()[seeds.index]) * (100 if is_rate(metric) else 1)
 
 
-def _limits(view: View) -> Sequence[float] | None:
-    """Of the headline's axis, in its unit."""
-    if view.options.limits:
-        return [view.unit.factor * limit for limit in view.options.limits]
-    return (-2, 102) if is_rate(view.metric) else None
+def _judged(view: View, logs: pd.DataFrame, width: float) -> Figure:
+    """Draw true and judged success, in a panel for each arm that has a judge."""
+    by_metric, by_arm, groups = looks(["success", "judged_success"]), dict(list(logs.groupby("arm"))), []
+    for arm in filter(by_arm.__contains__, view.arms):
+        lines = [(look, _seeds(by_arm[arm], metric, "episodes")) for metric, look in by_metric.items()]
+        groups.append((view.arm(arm), [lines]))
+    key = zip(("true", "judged"), by_metric.values(), strict=True)
+    return plots.curves(width, groups, X_LABELS["episodes"], [Axis(TRAINING_LABELS["success"], (0, 100))], key)
 
 
-def _bounds(metric: str) -> tuple[float, float] | None:
-    return (0, 100) if is_rate(metric) else None
-
-
-def _scores(view: View, layout: _Layout, data: Data, width: float) -> Figure:
-    figure, axes = plots.rows_figure(width, list(map(view.arm, layout.arms)), _titles(view), view.axis())
-    start, scale = data["summary"].set_index(["arm", "test_set"]).start, view.unit.factor
-    drawn: list[float] = []
-    bounds = _bounds(view.metric)
-    for axis, test_set in zip(axes, view.test_sets, strict=True):
-        finals, published = frames.finals(view.results, test_set), view.published(test_set)
-        for row, arm in enumerate(layout.arms):
-            plots.seeds_in_row(axis, row, [scale * score for score in finals[arm].values()], layout.looks[arm], bounds)
-        rows = range(len(layout.arms))
-        axis.plot([scale * start[arm, test_set] for arm in layout.arms], rows, **BEFORE)
-        axis.plot([scale * published.get(arm, math.nan) for arm in layout.arms], rows, **PUBLISHED)
-        drawn += [scale * score for arm in layout.arms for score in (*finals[arm].values(), start[arm, test_set])]
-        drawn += [scale * score for score in published.values()]
-    axes[0].set(xlim=_limits(view) if view.options.limits else plots.around(drawn, bounds))
-    shown = any(map(view.published, view.test_sets))
-    plots.seeds_key(figure, {"before RL": BEFORE} | ({"published": PUBLISHED} if shown else {}))
-    return figure
-
-
-def _differences(view: View, compared: pd.DataFrame, width: float) -> Figure:
-    unit, margin = view.unit, view.results.margin
-    scaled = compared.assign(**{name: unit.factor * compared[name] for name in ("diff", "ci_low", "ci_high")})
-    panels = {
-        title: scaled[scaled.test_set == name].set_index(["a", "b"]).loc[view.pairs]
-        for title, name in zip(_titles(view), view.test_sets, strict=True)
-    }
-    labels = [f"{view.arm(a)} against {view.against(a, b)}" for a, b in view.pairs]
-    return plots.forest(
-        width, labels, panels, margin and unit.factor * margin, f"Difference ({unit.name or view.measure()})"
-    )
-
-
-def _in_a_cell(view: View, row: dict[Any, Any]) -> str:
-    """There is no room for each seed's value."""
-    if "[" not in (text := view.unit.of(row, "mean", "")):
-        return text
-    seeds, unit = row[f"mean{BY_SEED}"], replace(view.unit, decimals=max(0, view.unit.decimals - 1))
-    return f"{view.unit.write(row['mean'])} [{unit.write(min(seeds))} to {unit.write(max(seeds))}]"
-
-
-def _heat_maps(view: View, data: Data, what: str) -> Iterator[Drawing]:
-    Labels = dict[str, str]
-
-    def draw(
-        frame: pd.DataFrame, down: str, rows: Labels, across: str, columns: Labels, names: tuple[str, str]
-    ) -> Callable[[float], Figure]:
-        frame = frame.assign(
-            _mean=view.unit.factor * frame["mean"],
-            _text=[_in_a_cell(view, row) for row in frame.to_dict("records")],
-        )
-        parts = (
-            [("", frame)]
-            if across == "test_set"
-            else zip(_titles(view), (frame[frame.test_set == name] for name in view.test_sets), strict=True)
-        )
-        maps = []
-        for title, part in parts:
-            means, texts = (
-                part.pivot(index=down, columns=across, values=v).reindex(index=rows, columns=columns)
-                for v in ("_mean", "_text")
-            )
-            maps.append(plots.Heat(title, means.to_numpy(float).tolist(), texts.fillna("-").to_numpy().tolist()))
-        limits = _limits(view) or (frame["_mean"].min(), frame["_mean"].max())
-        return partial(
-            plots.heat_maps,
-            maps=maps,
-            rows=list(rows.values()),
-            columns=list(columns.values()),
-            names=names,
-            limits=limits,
-        )
-
-    arms, summary = {arm: view.arm(arm) for arm in view.arms}, data["summary"]
-    if len(factors := list(grid(view))) == 2:
-        down, across = factors
-        summary = summary[summary.arm.isin(view.grid)]
-        rows, columns = ({level: view.level(factor, level) for level in view.levels_of(factor)} for factor in factors)
-        yield Drawing(
-            "grid", f"{what}. {CELLS}", draw(summary, down, rows, across, columns, (view.word(down), view.word(across)))
-        )
-    elif len(view.test_sets) > 1:
-        columns = {name: view.word(name) for name in view.test_sets}
-        lone = view.word(view.results.factors[0]) if view.grid and len(view.results.factors) == 1 else ""
-        rows = {arm: view.cells(arm)[0] for arm in arms} if lone else arms
-        yield Drawing(
-            "matrix", f"{what}. {CELLS}", draw(summary, "arm", rows, "test_set", columns, (lone, "Tested on"))
-        )
-    if (
-        len(tagged := data["tag_summary"])
-        and len(tags := {tag: tag for tag in sorted(tagged.tag, key=natural)}) <= MAX_DRAWN
-    ):
-        caption = f"{what}, by {view.word(view.options.by or '')}. {CELLS}"
-        yield Drawing("tags", caption, draw(tagged, "tag", tags, "arm", arms, (view.word(view.options.by or ""), "")))
-
-
-def _judged(view: View, runs: pd.DataFrame, width: float) -> Figure:
-    """A panel for each arm that has a judge."""
-    arms, looks = [arm for arm in view.arms if arm in set(runs.arm)], plots.looks(["success", "judged_success"])
-    across = min(len(arms), max(1, int(width / 1.5)))
-    down = math.ceil(len(arms) / across)
-    figure = Figure(figsize=(width, min(0.4 + 1.9 * down, plots.TALLEST)), layout="constrained")
-    for index, arm in enumerate(arms):
-        axis, own = figure.add_subplot(down, across, index + 1), runs[runs.arm == arm]
-        for metric, look in looks.items():
-            seeds = own.pivot(index="update", columns="seed", values=metric).ffill()
-            plots.band(axis, own.groupby("update").episodes.mean(), 100 * seeds.to_numpy(), look, _bounds(metric))
-        axis.set(title=plots.wrapped(view.arm(arm), width / across - 0.2), xlabel=AXES["episodes"])
-        axis.set(ylabel="" if index % across else IN_TRAINING["success"])
-    plots.follow_lines(figure.axes, _bounds("success"))
-    plots.lines_key(figure, list(zip(("true", "judged"), looks.values(), strict=True)))
-    return figure
-
-
-def _curves(view: View, layout: _Layout, runs: pd.DataFrame, metrics: list[str], x: str, width: float) -> Figure:
-    across = min(len(layout.panels), max(1, int(width / 1.5)))
-    down = math.ceil(len(layout.panels) / across)
-    across, height = math.ceil(len(layout.panels) / down), min(2.4, 0.7 + 0.6 * width / across)
-    figure = Figure(figsize=(width, min(down * len(metrics) * height, plots.TALLEST)), layout="constrained")
-    grid = figure.subplots(down * len(metrics), across, squeeze=False, sharex=True)
-    by_arm = dict(list(runs.groupby("arm")))
-    for index in range(down * across):
-        axes = grid[index // across * len(metrics) :][: len(metrics), index % across]
-        if index >= len(layout.panels):
-            for spare in axes:
-                spare.remove()
-            continue
-        title, arms = list(layout.panels.items())[index]
-        for number, (axis, metric) in enumerate(zip(axes, metrics, strict=True)):
-            for arm in filter(by_arm.__contains__, arms):
-                # A run that diverged stays in the mean, at its last value.
-                seeds = by_arm[arm].pivot(index="update", columns="seed", values=metric).dropna(how="all").ffill()
-                if len(seeds):
-                    places = by_arm[arm].groupby("update")[x].mean()[seeds.index]
-                    values = (100 if is_rate(metric) else 1) * seeds.to_numpy()
-                    plots.band(axis, places, values, layout.looks[arm], _bounds(metric))
-            if index:
-                axis.sharey(grid[number, 0])
-            name = IN_TRAINING.get(metric) or (view.axis if split_of(metric) == "validation" else view.measure)(metric)
-            axis.set_ylabel("" if index % across else plots.wrapped(name, height - 0.3))
-            axis.tick_params(labelleft=not index % across, labelbottom=True)
-        axes[0].set_title(plots.wrapped(title, width / across - 0.2))
-        axes[-1].set_xlabel(AXES[x])
-    for number, metric in enumerate(metrics):
-        plots.follow_lines([axis for axis in grid[number :: len(metrics)].flat if axis in figure.axes], _bounds(metric))
-        if metric.endswith(view.metric) and metric != "steps" and view.options.limits:
-            grid[number, 0].set(ylim=_limits(view))
+def _curves(
+    view: View, arranged: _Arrangement, logs: pd.DataFrame, metrics: Sequence[str], x: str, width: float
+) -> Figure:
+    if x == "tokens":
+        logs = logs.assign(tokens=logs.tokens.fillna(0).groupby([logs.arm, logs.seed]).cumsum() / 1000)
+    by_arm, ys = dict(list(logs.groupby("arm"))), []
+    groups: dict[str, list[list[plots.Line]]] = {title: [] for title in arranged.panels}
+    for metric in metrics:
+        label = view.axis_label(metric) if split_of(metric) == "validation" else view.measure(metric)
+        is_headline = metric.endswith(view.metric) and metric != "steps"
+        ys.append(_axis(view, metric, TRAINING_LABELS.get(metric, label), is_headline))
+        for title, arms in arranged.panels.items():
+            lines = [(arranged.looks[arm], _seeds(by_arm[arm], metric, x)) for arm in arms if arm in by_arm]
+            groups[title].append([(look, seeds) for look, seeds in lines if len(seeds)])
+    figure = plots.curves(width, list(groups.items()), X_LABELS[x], ys, arranged.key)
     if view.options.log_x:
-        grid[0, 0].set_xscale("log", nonpositive="mask")
-        grid[0, 0].xaxis.set(major_formatter="{x:g}", minor_formatter="")
+        figure.axes[0].set_xscale("log", nonpositive="mask")
+        figure.axes[0].xaxis.set(major_formatter="{x:g}", minor_formatter="")
     else:
-        grid[0, 0].set_xlim(left=0)
-    plots.lines_key(figure, layout.key)
+        figure.axes[0].set_xlim(left=0)
     return figure

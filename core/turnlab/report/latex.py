@@ -1,4 +1,4 @@
-"""Tables and figures as LaTeX, in plain ASCII where the text allows. A user's words stay words."""
+"""Tables and figures as LaTeX, in plain ASCII where the text allows. The user's text is escaped."""
 
 import re
 import unicodedata
@@ -6,24 +6,18 @@ import unicodedata
 from turnlab.report import maths
 from turnlab.report.page import Table
 
-ROWS = 40  # in one float, which cannot break across pages
-LINE = 105  # characters across two columns
-FLOATS = 12  # LaTeX holds only so many back
+ROWS_PER_FLOAT = 40  # a float cannot break across pages
+LINE_WIDTH = 105  # in characters, across two columns
+MAX_FLOATS = 12  # that LaTeX can hold back before a page must be cleared
 _SHRUNK = r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}"  # only where the text is narrower
 _SIGNS = {"±": "pm", "×": "times", "†": "dagger", "≤": "leq", "≥": "geq", "→": "rightarrow", "λ": "lambda"}
-_WRITTEN = (
-    {character: f"\\{character}" for character in "&%$#_{}"}
-    | {sign: f"$\\{name}$" for sign, name in _SIGNS.items()}
-    | {
-        sign: f"\\text{name}{{}}"
-        for sign, name in zip(
-            "\\~^<>|", ("backslash", "asciitilde", "asciicircum", "less", "greater", "bar"), strict=True
-        )
-    }
-    | {letter: f"\\{name}{{}}" for letter, name in zip("ßøØæÆłŁ", ("ss", "o", "O", "ae", "AE", "l", "L"), strict=True)}
-    | {"[": "{[}", "*": "{*}"}  # at the start of a row, `\\` would read these two as its own argument
-    | {"−": "$-$", "\u2013": "--", "\u2014": "---", "\u2018": "`", "\u2019": "'", "“": "``", "”": "''", '"': "''"}
-)
+_COMMANDS = {"\\": "textbackslash", "~": "textasciitilde", "^": "textasciicircum", "<": "textless", ">": "textgreater"}
+_COMMANDS |= {"|": "textbar", "ß": "ss", "ø": "o", "Ø": "O", "æ": "ae", "Æ": "AE", "ł": "l", "Ł": "L"}
+_WRITTEN = {character: f"\\{character}" for character in "&%$#_{}"}
+_WRITTEN |= {sign: f"$\\{name}$" for sign, name in _SIGNS.items()}
+_WRITTEN |= {character: f"\\{name}{{}}" for character, name in _COMMANDS.items()}
+_WRITTEN |= {"[": "{[}", "*": "{*}"}  # at the start of a row, `\\` would read these two as its argument
+_WRITTEN |= {"−": "$-$", "\u2013": "--", "\u2014": "---", "\u2018": "`", "\u2019": "'", "“": "``", "”": "''", '"': "''"}
 _ACCENTS = dict(
     zip("\u0300\u0301\u0302\u0303\u0304\u0306\u0307\u0308\u030a\u030b\u030c\u0327", "`'^~=u.\"rHvc", strict=True)
 )
@@ -56,12 +50,12 @@ def _escaped(text: str) -> str:
 
 
 def _width(cell: str) -> int:
-    """In characters. The signs of the seeds' own values add up, and each is wider than a letter."""
+    """Return a cell's width in characters. In a list of the seeds' values, a sign counts double, since it is wide."""
     return len(cell) + (cell.count("+") + cell.count("-") if cell.endswith("]") else 0)
 
 
 def _columns(table: Table) -> list[str]:
-    """Long text wraps, in the room that the other columns leave. Each keeps enough for its longest word."""
+    """Return each column's LaTeX type. Long text wraps in the room that the others leave, but no word is split."""
     kinds = ["l" if index < table.text_columns else "r" for index in range(len(table.header))]
     cells = list(zip(table.header, *table.rows, strict=True))
     full = [min(100, max(map(_width, column))) for column in cells]
@@ -69,12 +63,12 @@ def _columns(table: Table) -> list[str]:
         min(30, max(len(word) for cell in column for word in cell.split(" "))) if kind == "l" and width > 20 else width
         for kind, width, column in zip(kinds, full, cells, strict=True)
     ]
-    spare, wanted = max(0, LINE - sum(least) - 2 * len(cells)), sum(full) - sum(least)
+    spare, wanted = max(0, LINE_WIDTH - sum(least) - 2 * len(cells)), sum(full) - sum(least)
     # Beside the seeds' values, a share of a narrow line would hold no word. So such a table shrinks instead.
-    crowded = any(kind == "r" and cell.endswith("]") for kind, own in zip(kinds, cells, strict=True) for cell in own)
+    crowded = any(cell.endswith("]") for column in cells[table.text_columns :] for cell in column)
     scale, unit = (6.75, "in") if crowded else (1, r"\linewidth")
     return [
-        f"p{{{scale * (low + 1 + spare * (high - low) / wanted) / (LINE + 5):.2f}{unit}}}"
+        f"p{{{scale * (low + 1 + spare * (high - low) / wanted) / (LINE_WIDTH + 5):.2f}{unit}}}"
         if low < high and wanted > spare
         else kind
         for kind, low, high in zip(kinds, least, full, strict=True)
@@ -82,9 +76,10 @@ def _columns(table: Table) -> list[str]:
 
 
 def _row(cells: list[str], columns: list[str]) -> str:
-    """\\raggedright takes `\\\\` for itself, so a row that ends in it needs the long form."""
-    written = (r"\raggedright " * (kind[0] == "p") + escape(cell) for cell, kind in zip(cells, columns, strict=True))
-    return " & ".join(written) + (r" \tabularnewline" if columns[-1][0] == "p" else r" \\")
+    """Write one row. \\raggedright redefines `\\\\`, so a row whose last column wraps ends in \\tabularnewline."""
+    starts = [r"\raggedright " if kind.startswith("p") else "" for kind in columns]
+    written = " & ".join(start + escape(cell) for start, cell in zip(starts, cells, strict=True))
+    return written + (r" \tabularnewline" if starts[-1] else r" \\")
 
 
 def _label(*parts: object) -> str:
@@ -94,24 +89,14 @@ def _label(*parts: object) -> str:
 def tables(made: list[Table], name: str) -> str:
     floats = []
     for number, table in enumerate(made, 1):
-        size, columns = ROWS // 4 if table.prose else ROWS, _columns(table)
+        size, columns = ROWS_PER_FLOAT // 4 if table.prose else ROWS_PER_FLOAT, _columns(table)
         header, *rows = (_row(row, columns) for row in [table.header, *table.rows])
         for start in range(0, len(rows), size):
-            caption = escape(table.caption) + " Continued." * bool(start)
-            lines = [
-                r"\begin{table*}",
-                r"\centering\footnotesize\setlength{\tabcolsep}{4pt}",
-                rf"\caption{{{caption}}}" + ("" if start else _label("tab", name, number)),
-            ]
-            lines += [
-                _SHRUNK + "{%",
-                rf"\begin{{tabular}}{{{''.join(columns)}}}",
-                r"\toprule",
-                header,
-                r"\midrule",
-                *rows[start : start + size],
-            ]
-            floats.append([*lines, r"\bottomrule", r"\end{tabular}}", r"\end{table*}"])
+            end = " Continued.}" if start else "}" + _label("tab", name, number)
+            lines = [r"\begin{table*}", r"\centering\footnotesize\setlength{\tabcolsep}{4pt}"]
+            lines += [r"\caption{" + escape(table.caption) + end, _SHRUNK + "{%"]
+            lines += [rf"\begin{{tabular}}{{{''.join(columns)}}}", r"\toprule", header, r"\midrule"]
+            floats.append([*lines, *rows[start : start + size], r"\bottomrule", r"\end{tabular}}", r"\end{table*}"])
     return _file("booktabs,graphicx", floats)
 
 
@@ -124,7 +109,7 @@ def figures(captions: dict[str, str], study: str) -> str:
 
 
 def comments(warnings: list[str]) -> str:
-    """Each on one line, since a line's end would end the comment. They are for whoever opens the file."""
+    """Write each warning as a LaTeX comment, on one line, since a line break would end the comment."""
     lines = ("".join(each if each.isprintable() else " " for each in maths.converted(warning)) for warning in warnings)
     return "".join(f"% Warning: {line}\n" for line in lines)
 
@@ -133,6 +118,6 @@ def _file(package: str, floats: list[list[str]]) -> str:
     if re.search(r"\\(mathbb|mathfrak|text|boldsymbol|operatorname|[dt]frac|binom)\b", "".join(map("".join, floats))):
         package += ",amsmath,amssymb"
     lines = [rf"% Needs \usepackage{{{package}}}."]
-    for number, own in enumerate(floats, 1):
-        lines += own + [r"\clearpage"] * (number % FLOATS == 0)
+    for number, body in enumerate(floats, 1):
+        lines += body if number % MAX_FLOATS else [*body, r"\clearpage"]
     return "\n".join(lines) + "\n"

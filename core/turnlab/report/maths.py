@@ -16,12 +16,12 @@ _MARKED = re.compile(f"{OPEN}([^{OPEN}{CLOSE}]*){CLOSE}")
 
 
 def marked(text: str) -> str:
-    """From what the author wrote, where `\\$` is a dollar sign."""
+    """Replace the dollar signs around each formula with the marks. `\\$` becomes a plain dollar sign."""
     return _WRITTEN.sub(lambda found: f"{OPEN}{found[1]}{CLOSE}" if found[1] else "$", text)
 
 
 def fault(text: str) -> str | None:
-    """Why what the author wrote cannot be set."""
+    """Return the reason why a label's maths cannot be typeset, or None if it can."""
     if "$" in _WRITTEN.sub("", text):
         return "a $ is not closed. Write \\$ for a dollar sign"
     formulas = (found[1] for found in _WRITTEN.finditer(text) if found[1])
@@ -30,7 +30,7 @@ def fault(text: str) -> str | None:
 
 @cache
 def _fault(formula: str) -> str | None:
-    """Only what Matplotlib can draw is maths. That also keeps commands such as \\input out of the LaTeX files."""
+    """Return why Matplotlib cannot draw a formula, if so. That also keeps commands such as \\input out of LaTeX."""
     from matplotlib.mathtext import MathTextParser
 
     if not formula.isascii() or not formula.isprintable() or re.search(r"(?<!\\)[%#&$]|\^\^", formula):
@@ -43,19 +43,21 @@ def _fault(formula: str) -> str | None:
 
 
 def converted(text: str, words: Callable[[str], str] = str, formula: Callable[[str], str] = "${}$".format) -> str:
-    """Each formula is checked again, since the marks could also come from a task's text or an edited results.json."""
+    """Apply `formula` to each valid marked formula and `words` to the rest. A task's text could hold marks too."""
     parts = _MARKED.split(text)
     return "".join(formula(part) if index % 2 and not _fault(part) else words(part) for index, part in enumerate(parts))
 
 
 @cache
-def as_image(formula: str) -> tuple[str, float]:
-    """An SVG file in base64, and the points by which it reaches below the line. A page may load no script for maths."""
+def as_html(formula: str) -> str:
+    """Return a formula as an inline SVG image, since the page may load no script to typeset it."""
     import matplotlib as mpl
+    from markupsafe import Markup
     from matplotlib.font_manager import FontProperties
     from matplotlib.mathtext import math_to_image
 
     with mpl.rc_context({"svg.hashsalt": "", "savefig.transparent": True, "text.parse_math": True}):
         depth = math_to_image(f"${formula}$", svg := io.BytesIO(), FontProperties(size=12), format="svg")
     undated = re.sub(rb"<metadata>.*</metadata>", b"", svg.getvalue(), flags=re.DOTALL)
-    return base64.b64encode(undated).decode(), float(depth)
+    tag = Markup('<img src="data:image/svg+xml;base64,{}" alt="{}" style="vertical-align: -{}pt">')
+    return tag.format(base64.b64encode(undated).decode(), formula, f"{float(depth):g}")

@@ -10,9 +10,9 @@ class Table:
     caption: str
     header: list[str]
     rows: list[list[str]]
-    text_columns: int  # on the left; the rest are numbers
+    text_columns: int  # how many columns on the left hold text; the rest hold numbers
     prose: bool = False  # its cells are long, and wrap
-    name: str = ""  # by which `report.captions` knows it
+    name: str = ""  # its key in report.captions
 
 
 @dataclass
@@ -24,7 +24,7 @@ class Answer:
     next_keys: list[str] | None = None  # the keys on seeds for a command that takes that step
 
     def next_command(self, command: str) -> str:
-        """Return the study's command with those keys in place of its own."""
+        """Return the study's command with `next_keys` in place of its keys on seeds."""
         if self.next_keys is None:
             return ""
         replaced = ("seeds=", "max_seeds=") if self.next_keys else ()
@@ -38,15 +38,15 @@ class Page:
     commands: dict[str, str]  # by what each does
     tables: list[Table]
     notes: list[str]
-    figures: dict[str, str]  # each one's caption, by its name
+    figures: dict[str, str] = field(default_factory=dict)  # each one's caption, by its name
     name: str = "compare"  # for LaTeX's labels
     appendix: list[Table] = field(default_factory=list)
     episodes: dict[str, list[dict[str, Any]]] = field(default_factory=dict)  # samples, under a title for their run
     warnings: list[str] = field(default_factory=list)  # reasons to doubt the rest, which follow the answer
-    warnings_by_kind: list[str] = field(default_factory=list)  # the same in one line for each code, for the terminal
-    command: str = ""  # that runs the study
+    warnings_by_code: list[str] = field(default_factory=list)  # the same in one line for each code, for the terminal
+    command: str = ""  # the one that runs the study
     main_figure: str | None = None
-    rollouts: list[dict[str, Any]] = field(default_factory=list)  # for the viewer
+    rollouts: list[dict[str, Any]] = field(default_factory=list)  # training episodes, for viewer.js
     sources: dict[str, Any] = field(default_factory=dict)  # as in `StudyResults`
     refuted: bool = False  # some prediction of the study file fails
 

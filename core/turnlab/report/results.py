@@ -31,46 +31,46 @@ class Results:
 
     @property
     def folder(self) -> Path:
-        """Of the report, with its page and figures. `turnlab.load` takes it."""
+        """Return the report's folder, which has its page and figures. `turnlab.load` takes it."""
         return self._folder
 
     @cached_property
     def answer(self) -> pd.DataFrame:
-        """A row for each primary comparison."""
+        """Return a row for each primary comparison."""
         return without_seeds(self._report.data["answer"])
 
     @cached_property
     def runs(self) -> pd.DataFrame:
-        """A row for each run and test set."""
+        """Return a row for each run and test set."""
         return self._report.data["runs"]
 
     @cached_property
     def curves(self) -> pd.DataFrame:
-        """A row for each run and update."""
+        """Return a row for each run and update."""
         return frames.curves(self._stored).astype({"update": int, "episodes": int})
 
     @cached_property
     def summary(self) -> pd.DataFrame:
-        """A row for each arm and test set, over seeds."""
+        """Return a row for each arm and test set, over seeds."""
         return without_seeds(self._report.data["summary"])
 
     @cached_property
     def comparisons(self) -> pd.DataFrame:
-        """A row for each arm against its baseline, on each test set. These are exploratory."""
+        """Return a row for each arm against its baseline, on each test set. These are exploratory."""
         return without_seeds(frames.comparisons(self._stored))
 
     @cached_property
     def warnings(self) -> pd.DataFrame:
-        """A row for each reason to doubt the other tables."""
+        """Return a row for each reason to doubt the other tables."""
         return self._report.data["warnings"]
 
     def turns(self, run_id: str) -> pd.DataFrame:
-        """A row for each stored turn of a run: the sample of its training episodes, and all of its test episodes."""
+        """Return a row for each stored turn of a run: of a sample of its training episodes, and all test episodes."""
         run, job = self._find(run_id, "turns")
         if not run.evaluations:
             raise InputError("this report does not say where its episodes are. Write it again with `turnlab report`.")
-        stages = {name: [Job(job.path.with_name(stage)) for stage in pair] for name, pair in run.evaluations.items()}
-        tests = {name: (before, after) for name, (before, after) in stages.items()}
+        beside = job.path.with_name
+        tests = {name: (Job(beside(before)), Job(beside(after))) for name, (before, after) in run.evaluations.items()}
         splits = [episodes_of(job, {}, TRAIN), *(episodes_of(job, tests, name) for name in tests)]
         rows = [
             {"split": episode.split, "update": episode.update, "task": episode.task, "episode": episode.number}
@@ -83,7 +83,7 @@ class Results:
         return pd.DataFrame(rows, columns=TURN_COLUMNS).astype({"reward": float, "advantage": float})
 
     def model(self, run_id: str, update: int | None = None) -> Path:
-        """The folder of a run's weights: its last, or those of an update that it kept. Under LoRA, the adapter."""
+        """Return the folder of a run's last weights, or those of an update that it kept. Under LoRA, the adapter."""
         run, job = self._find(run_id, "model")
         if not job.done:
             raise InputError(f"{run_id} has not finished, so it has no weights: it is {run.status}.")
@@ -110,13 +110,13 @@ class Results:
         # A report's folder is OUT/reports/STUDY/SCALE.
         job = Job(self._folder.parent.parent.parent / "results" / "runs" / run_id)
         if not job.path.exists() and runs[run_id].status in SCORED:
-            raise InputError(f"{run_id} is not in {job.path.parent}, the store that this report's place points to.")
+            raise InputError(f"{run_id} is not in {job.path.parent}, where the store of this report's folder would be.")
         # Arms that differ only in how they are scored share a run. Each of their evaluations is named for its arm.
         sharing = [run for run in self._stored.runs if run.run_id == run_id]
         evaluations = dict(sharing[0].evaluations)
         for run in sharing[1:]:
-            own = run.evaluations.items()
-            evaluations |= {f"{name} ({run.arm})": pair for name, pair in own if pair not in evaluations.values()}
+            pairs = run.evaluations.items()
+            evaluations |= {f"{name} ({run.arm})": pair for name, pair in pairs if pair not in evaluations.values()}
         return replace(sharing[0], evaluations=evaluations), job
 
     @cached_property

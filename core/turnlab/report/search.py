@@ -3,15 +3,15 @@
 from pathlib import Path
 
 import pandas as pd
-import seaborn as sns
 import yaml
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from turnlab.report.formats import print_tables, write_csv
+from turnlab.report.layout import COLOURS, panels, style
 from turnlab.report.page import Table
-from turnlab.report.plots import save, style
+from turnlab.report.plots import save
 from turnlab.store.results import SearchResults
 
 STATES = ("complete", "pruned", "fail")
@@ -19,11 +19,8 @@ STATES = ("complete", "pruned", "fail")
 
 def write_search(results: SearchResults, folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
-    rows = [
-        {k: v for k, v in trial.items() if k not in ("settings", "runs")} | trial["settings"]
-        for trial in results.trials
-    ]
-    frame = pd.DataFrame([results.arms[row["arm"]] | row for row in rows]).astype({"score": float})
+    rows = [results.arms[trial["arm"]] | trial | trial["settings"] for trial in results.trials]
+    frame = pd.DataFrame(rows).drop(columns=["settings", "runs"], errors="ignore").astype({"score": float})
     write_csv(frame, folder / "trials.csv")
     with style():
         save(_history(results, frame), folder, "history")
@@ -32,18 +29,15 @@ def write_search(results: SearchResults, folder: Path) -> None:
     best, lines = [], []
     for arm, levels in results.arms.items():
         trials = [trial for trial in results.trials if trial["arm"] == arm]
-        top = max((trial for trial in trials if trial["state"] == "complete"), key=lambda t: t["score"], default=None)
-        if top:
+        counts = [str(sum(trial["state"] == state for trial in trials)) for state in STATES]
+        chosen = score = "-"
+        if complete := [trial for trial in trials if trial["state"] == "complete"]:
+            top = max(complete, key=lambda trial: trial["score"])
             found = {"trial": top["trial"], "trials": len(trials), "score": round(top["score"], 4)}
             best.append({"when": levels, "settings": top["settings"], **found})
-        chosen = (
-            ", ".join(f"{key}={v:.3g}" if isinstance(v, float) else f"{key}={v}" for key, v in top["settings"].items())
-            if top
-            else "-"
-        )
-        counts = [str(sum(trial["state"] == state for trial in trials)) for state in STATES]
-        episodes = str(sum(trial["episodes"] for trial in trials))
-        lines.append([arm, chosen, *counts, episodes, f"{100 * top['score']:.1f}" if top else "-"])
+            words = (f"{key}={v:.3g}" if isinstance(v, float) else f"{key}={v}" for key, v in top["settings"].items())
+            chosen, score = ", ".join(words), f"{100 * top['score']:.1f}"
+        lines.append([arm, chosen, *counts, str(sum(trial["episodes"] for trial in trials)), score])
     if best:
         content = {"seeds": results.seeds, "space": results.space, "arms": best}
         (folder / "best.yaml").write_text(yaml.safe_dump(content, sort_keys=False))
@@ -55,22 +49,18 @@ def write_search(results: SearchResults, folder: Path) -> None:
     print(f"Best settings: {folder / 'best.yaml'}" if best else "No trial completed, so no best.yaml was written.")
 
 
-def _panels(results: SearchResults) -> tuple[Figure, list[Axes]]:
-    across = min(len(results.arms), 4)
-    down = -(-len(results.arms) // across)
-    figure = Figure(figsize=(max(4.5, 2.9 * across), 0.4 + 2.4 * down), layout="constrained")
-    return figure, [figure.add_subplot(down, across, place, title=arm) for place, arm in enumerate(results.arms, 1)]
+def _panel_per_arm(results: SearchResults) -> tuple[Figure, list[Axes]]:
+    return panels(max(4.5, 2.9 * min(len(results.arms), 4)), len(results.arms), most_across=4, height=2.6)
 
 
 def _history(results: SearchResults, frame: pd.DataFrame) -> Figure:
-    figure, axes = _panels(results)
-    colour = sns.color_palette("colorblind")[0]
+    (figure, axes), colour = _panel_per_arm(results), COLOURS[0]
     for axis, arm in zip(axes, results.arms, strict=True):
         complete, pruned = (frame[(frame.arm == arm) & (frame.state == state)] for state in STATES[:2])
         axis.plot(complete.trial, complete.score, "o", color=colour, label="complete", clip_on=False)
         axis.plot(pruned.trial, pruned.score, "x", color="0.4", label="pruned, at its score so far")
         axis.step(complete.trial, complete.score.cummax(), where="post", color=colour, label="best so far")
-        axis.set(xlabel="Trial", ylim=(0, 1))
+        axis.set(title=arm, xlabel="Trial", ylim=(0, 1))
         axis.xaxis.set_major_locator(MaxNLocator(integer=True))
         axis.yaxis.set_major_formatter(PercentFormatter(1))
     axes[0].set_ylabel(f"{results.score.capitalize()} validation success")
@@ -79,11 +69,11 @@ def _history(results: SearchResults, frame: pd.DataFrame) -> Figure:
 
 
 def _importance(results: SearchResults) -> Figure:
-    figure, axes = _panels(results)
+    figure, axes = _panel_per_arm(results)
     for axis, arm in zip(axes, results.arms, strict=True):
         if shares := results.importance[arm]:
-            axis.barh(list(shares)[::-1], list(shares.values())[::-1], color=sns.color_palette("colorblind")[0])
+            axis.barh(list(shares)[::-1], list(shares.values())[::-1], color=COLOURS[0])
         else:
             axis.text(0.5, 0.5, "too few trials differ", ha="center")
-        axis.set(xlabel="Importance (PED-ANOVA)", xlim=(0, 1))
+        axis.set(title=arm, xlabel="Importance (PED-ANOVA)", xlim=(0, 1))
     return figure

@@ -1,16 +1,18 @@
-"""A study's tables, as plain text cells that each format then escapes."""
+"""A study's tables, as cells of plain text that each format then escapes."""
 
 import itertools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import pandas as pd
 
 from turnlab.analysis import frames
+from turnlab.analysis.answer import Outcome
 from turnlab.analysis.comparisons import HEADER, POINTS, Unit, brackets_note, cells, method
-from turnlab.report import predictions
+from turnlab.analysis.predictions import DOES_NOT_APPLY
 from turnlab.report.page import Table
 from turnlab.report.view import View, natural
 from turnlab.stats.estimates import RATE, Estimate
@@ -18,32 +20,25 @@ from turnlab.store.metrics import is_of_test_tasks, is_speed, k_of
 from turnlab.types import End
 
 DENSITY = "reward.density"
-BARS = "Mean ± 95% Student t interval over seeds."
+MEANS = "Mean ± 95% Student t interval over seeds."
 EXPLORATORY = "Exploratory"  # starts the caption of every comparison but the primary ones
-Data = dict[str, pd.DataFrame]
+Data = dict[str, pd.DataFrame]  # by the name of the CSV file
 Row = dict[Any, Any]
+Columns = dict[str, Callable[[Row], str]]  # by heading: the function that writes a row's cell
 
 
-def tables(view: View, data: Data, across: str, primaries: Table) -> list[Table]:
-    """Return them in the order of table.tex. `across` says what the measures across tasks are over."""
-    made = [_matrix(view, data["summary"])] if len(view.test_sets) > 2 else []
+def tables(view: View, data: Data, across: str, outcomes: Sequence[Outcome]) -> list[Table]:
+    """Return the tables in the order of table.tex. `across` says what the measures across tasks are over."""
+    made = [_predictions(view, data["predictions"])]
+    made += [_matrix(view, data["summary"])] if len(view.test_sets) > 2 else []
     for test_set in view.test_sets:
-        made += _on_test_set(
-            view,
-            test_set,
-            {
-                name: _rows(frame, test_set)
-                for name, frame in data.items()
-                if name in ("summary", "comparisons", "effects")
-            },
-        )
-        made += [*_tagged(view, test_set, data), *_endings(view, test_set)]
-    made += [*_across(view, data, across), _speeds(view, data["summary"]), *_densities(view), *_workflows(view)]
-    if len(view.test_sets) == 2:  # last, since papers refer to the others by their numbers. The page has it first.
-        made.append(_matrix(view, data["summary"]))
-    made.append(primaries)  # for the same reason
-    made = [predictions.table(view, data["predictions"]), *made] if len(data["predictions"]) else made
-    provisional = "Provisional. " * any(run.status == "pending" for run in view.results.runs)
+        made += [_summary(view, test_set, _rows(data["summary"], test_set))]
+        made += [*_exploratory(view, test_set, data), *_endings(view, test_set)]
+    made += [*_across_tasks(view, data, across), _budgets(view, data["summary"]), *_densities(view), _workflows(view)]
+    # These come last, since papers refer to the others by their numbers. The page shows them first.
+    made += [_matrix(view, data["summary"])] if len(view.test_sets) == 2 else []
+    made += [_primaries(view, outcomes, data["answer"])]
+    provisional = "Provisional. " if any(run.status == "pending" for run in view.results.runs) else ""
     for table in made:
         caption = view.options.captions.get(table.name, table.caption)
         if table.caption.startswith(EXPLORATORY) and not caption.startswith(EXPLORATORY):
@@ -56,8 +51,32 @@ def _rows(frame: pd.DataFrame, test_set: str) -> list[Row]:
     return frame[frame.test_set == test_set].to_dict("records") if len(frame) else []
 
 
+def _by_arm(view: View, caption: str, header: list[str], rows: dict[str, list[str]], name: str = "") -> Table:
+    """Make a table with a row for each arm, whose first columns name the arm."""
+    named = [[*view.arm_cells(arm), *rows[arm]] for arm in view.arms if arm in rows]
+    return Table(caption, [*view.arm_header(), *header], named, len(view.arm_header()), name=name)
+
+
+def _written(columns: Columns, rows: list[Row]) -> dict[str, list[str]]:
+    return {row["arm"]: [write(row) for write in columns.values()] for row in rows}
+
+
+def _pair(view: View, row: Row) -> list[str]:
+    return [view.arm(row["a"]), view.against(row["a"], row["b"])]
+
+
+def _name(view: View, table: str, test_set: str) -> str:
+    """Return the name by which report.captions knows a table. Those of the first test set need no suffix."""
+    is_first, full_name = test_set == next(iter(view.test_sets)), f"{table}/{test_set}"
+    return table if is_first and full_name not in view.options.captions else full_name
+
+
 def _ratio(value: float) -> str:
-    return "-" if math.isnan(value) else "no reward" if math.isinf(value) else f"{value:.2f}"
+    return "no reward" if math.isinf(value) else Unit(1, 2).write(value)
+
+
+def _whole_number(value: float) -> str:
+    return "-" if math.isnan(value) else "never" if math.isinf(value) else f"{value:,.0f}"
 
 
 def _seeds(row: Row) -> str:
@@ -65,183 +84,171 @@ def _seeds(row: Row) -> str:
     return f"{row['n']} ({', '.join(trouble)})" if trouble else str(row["n"])
 
 
-def _by_arm(view: View, caption: str, header: list[str], rows: dict[str, list[str]], name: str = "") -> Table:
-    named = [[*view.cells(arm), *rows[arm]] for arm in view.arms if arm in rows]
-    return Table(caption, [*view.heading(), *header], named, len(view.heading()), name=name)
+def _primaries(view: View, outcomes: Sequence[Outcome], answer: pd.DataFrame) -> Table:
+    lines, rows = [], answer.to_dict("records")
+    for primary, row in zip((each.primary for each in outcomes), rows, strict=True):
+        measure = view.primary_measure(primary) + (" (lower is better)" if primary.better == "lower" else "")
+        measure += " (chosen afterwards)" if row["chosen_afterwards"] else ""
+        sides = view.side(primary.arm), view.side(primary.against)
+        lines.append([*sides, measure, *cells(row, view.unit_of(primary.metric))])
+    tested = method(replace(view.rule, better="higher"), view.unit, rows)  # each row says if lower is better
+    caption = f"The primary comparisons, which answer the question, {tested}"
+    return Table(caption, ["arm", "against", "measure", *HEADER], lines, 4, name="answer")
+
+
+def _predictions(view: View, predicted: pd.DataFrame) -> Table:
+    lines = []
+    for row in predicted[predicted.verdict != DOES_NOT_APPLY].to_dict("records"):
+        unit, sign = POINTS if row["of"] == "training" else view.unit, ""
+        if isinstance(row["above"], str):
+            wanted, sign = f"above {view.against(row['arm'], row['above'])}", "+"
+        else:
+            bound = "at_least" if pd.notna(row["at_least"]) else "at_most"
+            wanted = f"{bound.replace('_', ' ')} {unit.write(row[bound])}"
+        measured = unit.of(row, "mean", "", sign)
+        lines.append([row["says"], view.arm(row["arm"]), f"{row['of']}: {wanted}", row["verdict"], measured])
+    caption = (
+        f"Predictions. final is {view.measure()} after RL, and training the mean success (%) of all batches. Each "
+        "verdict goes by the mean over seeds, which is shown ± its 95% interval."
+    )
+    header = ["prediction", "arm", "expected", "verdict", "measured"]
+    return Table(caption, header, lines, 4, prose=True, name="predictions")
 
 
 def _matrix(view: View, summary: pd.DataFrame) -> Table:
+    """Make the table of arms against test sets."""
     cell = {(row["arm"], row["test_set"]): view.unit.of(row, "mean", "") for row in summary.to_dict("records")}
     rows = {arm: [cell[arm, name] for name in view.test_sets] for arm in view.arms}
-    header = [view.word(name) + " (on training tasks)" * view.repeats(view.metric, name) for name in view.test_sets]
-    return _by_arm(view, f"{view.measure()} on each test set. {BARS}", header, rows, "test_sets")
+    header = list(map(view.title, view.test_sets))
+    return _by_arm(view, f"{view.measure()} on each test set. {MEANS}", header, rows, "test_sets")
 
 
-def _on_test_set(view: View, test_set: str, data: dict[str, list[Row]]) -> Iterator[Table]:
-    unit, where, published = view.unit, view.test_sets[test_set], view.published(test_set)
-    is_first = test_set == next(iter(view.test_sets))  # whose tables also go by the bare names
-    name_of = {
-        table: table if is_first and f"{table}/{test_set}" not in view.options.captions else f"{table}/{test_set}"
-        for table in ("summary", "comparisons", "effects")
-    }
-    columns: dict[str, Callable[[Row], str]] = {
+def _summary(view: View, test_set: str, rows: list[Row]) -> Table:
+    unit, caption = view.unit, f"{view.measure()} on {view.test_sets[test_set]}. {MEANS}"
+    columns: Columns = {
         "seeds": _seeds,
         "start": lambda row: unit.write(row["start"]),
-        "final": lambda row: unit.of(row, "mean", ""),
+        "mean" if is_speed(view.metric) else "final": lambda row: unit.of(row, "mean", ""),
         "worst seed": lambda row: unit.write(row["worst_of_seeds"]),
         "best seed": lambda row: unit.write(row["best_of_seeds"]),
         "gain": lambda row: unit.of(row, "gain", sign="+"),
     }
-    caption = f"{view.measure()} on {where}. {BARS}"
     if is_speed(view.metric):
-        columns = {"mean" if name == "final" else name: write for name, write in columns.items()}
         del columns["start"], columns["gain"]
-        caption += " A seed that never got there counts as taking them all." * (view.metric == "to_threshold")
-    if _tasks_matter(view, test_set, data["summary"]):
-        columns["over tasks"] = _over_tasks(unit)
-        caption += " The interval over tasks allows for the choice of test tasks too."
-    for name in data["summary"][0]:
-        if (
-            k_of(name)
-            and view.metric != name
-            and is_of_test_tasks(view.metric)
-            and not all(math.isnan(row[name]) for row in data["summary"])
-        ):
-            columns[name] = partial(POINTS.of, name=name)
+    if view.metric == "to_threshold":
+        caption += " A seed that never got there counts as taking them all."
+    if is_of_test_tasks(view.metric):
+        lists = {run.tasks[test_set]["list"] for run in view.results.runs if test_set in run.tasks}
+        tasks = min((len(view.results.task_lists[index]) for index in lists), default=0)
+        intervals = (((r["ci_low"], r["ci_high"]), (r["tasks_ci_low"], r["tasks_ci_high"])) for r in rows if r["n"] > 2)
+        if any(frames.tasks_matter(tasks, *both) for both in intervals):
+            columns["over tasks"] = lambda row: unit.span(row["tasks_ci_low"], row["tasks_ci_high"])
+            caption += " The interval over tasks allows for the choice of test tasks too."
+        for name in filter(k_of, rows[0]):
+            if name != view.metric and any(pd.notna(row[name]) for row in rows):
+                columns[name] = partial(POINTS.of, name=name)
     if DENSITY in view.results.factors:
         columns["steps/reward"] = lambda row: _ratio(row["steps_per_reward"])
-    if published:
+    if published := view.published(test_set):
         columns["published"] = lambda row: Unit(100, 0).write(published.get(row["arm"], math.nan))
-    header, rows = list(columns), {row["arm"]: [write(row) for write in columns.values()] for row in data["summary"]}
-    yield _by_arm(
-        view, f"{caption} {view.published_note()}" if published else caption, header, rows, name_of["summary"]
-    )
-
-    points = f" in {unit.name}" * bool(unit.name)
-    found = {(row["a"], row["b"]): cells(row, unit) for row in data["comparisons"]}
-    lines = [[view.arm(a), view.against(a, b), *found[a, b]] for a, b in view.pairs]
-    caption = f"Exploratory: differences{points} on {where}, {method(view.rule, unit, data['comparisons'])}"
-    yield Table(caption, ["arm", "against", *HEADER], lines, 3, name=name_of["comparisons"])
-
-    lines = [[row["label"], *cells(row, unit)] for row in data["effects"]]
-    caption = f"Exploratory: main effects and interactions{points} on {where}, averaged over the other factors and "
-    caption += method(view.rule, unit, data["effects"])
-    yield Table(caption, ["effect", *HEADER], lines, 2, name=name_of["effects"])
+        caption += f" {view.published_note()}"
+    return _by_arm(view, caption, list(columns), _written(columns, rows), _name(view, "summary", test_set))
 
 
-def _tasks_matter(view: View, test_set: str, summary: list[Row]) -> bool:
-    lists = {run.tasks[test_set]["list"] for run in view.results.runs if test_set in run.tasks}
-    tasks = min((len(view.results.task_lists[index]) for index in lists), default=0)
-    return any(
-        frames.tasks_matter(tasks, (row["ci_low"], row["ci_high"]), (row["tasks_ci_low"], row["tasks_ci_high"]))
-        for row in summary
-        if "tasks_ci_low" in row and row["n"] > 2
-    )
+def _exploratory(view: View, test_set: str, data: Data) -> Iterator[Table]:
+    """Yield the tables of comparisons, of effects, and of the scores and comparisons by tag."""
+    unit, where, tag = view.unit, view.test_sets[test_set], view.label(view.options.by or "")
+    in_unit = f" in {unit.name}" if unit.name else ""
 
+    rows = sorted(_rows(data["comparisons"], test_set), key=lambda row: view.arms.index(row["a"]))
+    caption = f"{EXPLORATORY}: differences{in_unit} on {where}, {method(view.rule, unit, rows)}"
+    lines = [[*_pair(view, row), *cells(row, unit)] for row in rows]
+    yield Table(caption, ["arm", "against", *HEADER], lines, 3, name=_name(view, "comparisons", test_set))
 
-def _over_tasks(unit: Unit) -> Callable[[Row], str]:
-    return lambda row: "-" if math.isnan(row["tasks_ci_low"]) else unit.span(row["tasks_ci_low"], row["tasks_ci_high"])
+    rows = _rows(data["effects"], test_set)
+    caption = f"{EXPLORATORY}: main effects and interactions{in_unit} on {where}, averaged over the other factors and "
+    caption += method(view.rule, unit, rows)
+    lines = [[row["label"], *cells(row, unit)] for row in rows]
+    yield Table(caption, ["effect", *HEADER], lines, 2, name=_name(view, "effects", test_set))
 
+    rows = sorted(_rows(data["tag_summary"], test_set), key=lambda r: (natural(r["tag"]), view.arms.index(r["arm"])))
+    lines = [[row["tag"], *view.arm_cells(row["arm"]), str(row["n"]), unit.of(row, "mean", "")] for row in rows]
+    header = [tag, *view.arm_header(), "seeds", "final"]
+    yield Table(f"{view.measure()} by {tag}, on {where}. {MEANS}", header, lines, len(header) - 2)
 
-def _tagged(view: View, test_set: str, data: Data) -> Iterator[Table]:
-    tag, where = view.word(view.options.by or ""), view.test_sets[test_set]
-    means = sorted(
-        _rows(data["tag_summary"], test_set), key=lambda row: (natural(row["tag"]), view.arms.index(row["arm"]))
-    )
-    rows = [[row["tag"], *view.cells(row["arm"]), str(row["n"]), view.unit.of(row, "mean", "")] for row in means]
-    header = [tag, *view.heading(), "seeds", "final"]
-    yield Table(f"{view.measure()} by {tag}, on {where}. {BARS}", header, rows, len(header) - 2)
-    compared = sorted(_rows(data["tag_comparisons"], test_set), key=lambda row: natural(row["tag"]))
-    rows = [
-        [row["tag"], view.arm(row["a"]), view.against(row["a"], row["b"]), *cells(row, view.unit)] for row in compared
-    ]
-    caption = f"Exploratory: differences by {tag} on {where}, {method(view.rule, view.unit, compared)}"
-    yield Table(caption, [tag, "arm", "against", *HEADER], rows, 4)
+    rows = sorted(_rows(data["tag_comparisons"], test_set), key=lambda row: natural(row["tag"]))
+    caption = f"{EXPLORATORY}: differences by {tag} on {where}, {method(view.rule, unit, rows)}"
+    lines = [[row["tag"], *_pair(view, row), *cells(row, unit)] for row in rows]
+    yield Table(caption, [tag, "arm", "against", *HEADER], lines, 4)
 
 
 def _endings(view: View, test_set: str) -> Iterator[Table]:
-    """The causes of failure. Where the environment broke down, also success with that counted as one of them."""
-    ends = {
-        arm: [run.ends[test_set] for run in own if test_set in run.ends]
-        for arm, own in frames.by_arm(view.results).items()
-    }
-    kinds = [end for end in End if any(end in counts for own in ends.values() for counts in own)]
-    if End.ENV_FAULT in kinds or len(set(kinds) - {End.WON}) > 1:
-        shares = {
-            arm: [[counts.get(kind, 0) / sum(counts.values()) for counts in own] for kind in kinds]
-            for arm, own in ends.items()
-        }
-        rows = {
-            arm: [POINTS.of(Estimate.of_mean(seeds).within(RATE).columns("mean"), "mean") for seeds in own]
-            for arm, own in shares.items()
-        }
-        caption = f"How episodes ended (%) after RL, on {view.test_sets[test_set]}. {BARS}"
-        if End.ENV_FAULT in kinds:
-            caption += " This table has every episode, and the others leave out the tasks that could not start."
-        yield _by_arm(view, caption, [kind.replace("_", " ") for kind in kinds], rows)
+    """Yield the table of how episodes ended, if they failed in several ways or the environment broke down."""
+    seen = {end for run in view.results.runs for end in run.ends.get(test_set, {})}
+    if End.ENV_FAULT not in seen and len(seen - {End.WON}) < 2:
+        return
+    kinds, rows = [end for end in End if end in seen], {}
+    for arm, runs in view.results.runs_by_arm().items():
+        counts = [run.ends[test_set] for run in runs if test_set in run.ends]
+        shares = ([each.get(kind, 0) / sum(each.values()) for each in counts] for kind in kinds)
+        rows[arm] = [POINTS.of(Estimate.of_mean(seeds, RATE).columns("mean"), "mean") for seeds in shares]
+    caption = f"How episodes ended (%) after RL, on {view.test_sets[test_set]}. {MEANS}"
+    if End.ENV_FAULT in seen:
+        caption += " This table has every episode, and the others leave out the tasks that could not start."
+    yield _by_arm(view, caption, [kind.replace("_", " ") for kind in kinds], rows)
 
 
-def _workflows(view: View) -> Iterator[Table]:
-    rows = []
-    for arm in view.arms:
-        first = min((run for run in view.results.runs if run.arm == arm), key=lambda run: run.seed, default=None)
-        for each in first.workflows if first else []:
-            rows.append([view.arm(arm), ", ".join(each["fields"]), " → ".join(each["steps"]), f"{each['value']:.2f}"])
-    if rows:
-        caption = (
-            "The best workflow that each arm's first seed learned for each set of fields. Its value is a running mean "
-            "of its demonstration's episodes, from -1 for losses to 1 for wins."
-        )
-        yield Table(caption, ["arm", "fields", "workflow", "value"], rows, 3, prose=True)
+def _workflows(view: View) -> Table:
+    lines, runs = [], view.results.runs_by_arm()
+    for arm in filter(runs.get, view.arms):
+        for each in min(runs[arm], key=lambda run: run.seed).workflows:
+            lines.append([view.arm(arm), ", ".join(each["fields"]), " → ".join(each["steps"]), f"{each['value']:.2f}"])
+    caption = (
+        "The best workflow that each arm's first seed learned for each set of fields. Its value is a running mean "
+        "of its demonstration's episodes, from -1 for losses to 1 for wins."
+    )
+    return Table(caption, ["arm", "fields", "workflow", "value"], lines, 3, prose=True)
 
 
-def _across(view: View, data: Data, over: str) -> Iterator[Table]:
+def _across_tasks(view: View, data: Data, over: str) -> Iterator[Table]:
     rows = {row["arm"]: [view.unit.of(row, "iqm")] for row in data["iqm"].to_dict("records")}
-    bars = "± 95% t interval over seeds."
-    yield _by_arm(view, f"{view.measure()} across {over}, {bars}", ["interquartile mean"], rows)
-    lines = [
-        [view.arm(row["a"]), view.against(row["a"], row["b"]), Unit(1, 2).of(row, "improvement")]
-        for row in data["improvement"].to_dict("records")
-    ]
-    caption = f"Exploratory: the chance that a run beats one of the other arm on one of {over}, {bars}"
-    yield Table(caption, ["arm", "against", "P(improvement)"], lines, 2)
+    yield _by_arm(view, f"{view.measure()} across {over}, ± 95% t interval over seeds.", ["interquartile mean"], rows)
+    lines = [[*_pair(view, row), Unit(1, 2).of(row, "improvement")] for row in data["improvement"].to_dict("records")]
+    caption = f"{EXPLORATORY}: the chance that a run beats one of the other arm on one of {over}"
+    yield Table(f"{caption}, ± 95% t interval over seeds.", ["arm", "against", "P(improvement)"], lines, 2)
 
 
-def _speeds(view: View, summary: pd.DataFrame) -> Table:
-    def whole(value: float) -> str:
-        return "-" if math.isnan(value) else "never" if math.isinf(value) else f"{value:,.0f}"
+def _budgets(view: View, summary: pd.DataFrame) -> Table:
+    """Make the table of what each arm's RL cost, and how fast it learned."""
 
     def reached(row: Row) -> str:
-        return "-" if math.isnan(row["auc"]) else f"{whole(row['to_threshold'])} ({row['reached']} of {row['n']})"
+        episodes = _whole_number(row["to_threshold"])
+        return "-" if math.isnan(row["auc"]) else f"{episodes} ({row['reached']} of {row['n']})"
 
-    threshold = view.results.threshold if summary.auc.notna().any() else None
-    costs = ["episodes", *["tokens"] * ("tokens" in summary and view.contexts_differ()), "seconds"]
-    rows = {
-        row["arm"]: [*(whole(row[cost]) for cost in costs), POINTS.of(row, "auc")]
-        + ([reached(row)] if threshold else [])
-        for row in summary.drop_duplicates("arm").to_dict("records")
-    }
+    columns: Columns = {"episodes": lambda row: _whole_number(row["episodes"])}
+    if "tokens" in summary and view.contexts_differ():
+        columns["tokens"] = lambda row: _whole_number(row["tokens"])
+    columns |= {"seconds": lambda row: _whole_number(row["seconds"]), "AUC": partial(POINTS.of, name="auc")}
     caption = "A run's budget in RL, and its mean validation success (%) over that, ± 95% t interval over seeds."
-    caption += " Validation was on training tasks." * view.repeats("auc", "")
-    header = [*costs, "AUC"]
-    if threshold:
+    if view.is_on_training_tasks("auc", ""):
+        caption += " Validation was on training tasks."
+    if view.results.threshold and summary.auc.notna().any():
+        columns[f"episodes to {100 * view.results.threshold:g}%"] = reached
         caption += " The last column is the median, with the seeds that got there."
-        header.append(f"episodes to {100 * threshold:g}%")
     if any(run.scored for run in view.results.runs):
         caption += " These are of the whole run, also where earlier weights were scored."
     if trials := set(view.results.tuning.get("trials", {}).values()) - {None}:
         caption += f" Each arm's settings are the best of {' or '.join(map(str, sorted(trials)))} trials."
-    return _by_arm(view, caption, header, rows, "budget")
+    rows = _written(columns, summary.drop_duplicates("arm").to_dict("records"))
+    return _by_arm(view, caption, list(columns), rows, "budget")
 
 
 def _densities(view: View) -> Iterator[Table]:
-    """With one arm to a density, the first table has said it."""
-    results = view.results
-    if DENSITY in results.factors and len(view.arms) > len(view.levels_of(DENSITY)):
-        density = {name: results.arms[name]["config"]["reward"]["density"] for name in view.arms}
-        own = {level: [run for run in results.runs if density[run.arm] == level] for level in set(density.values())}
-        rows = [
-            [view.level(DENSITY, d), _ratio(frames.steps_per_reward(own[d]))] for d in dict.fromkeys(density.values())
-        ]
-        header = [view.word(DENSITY), "steps per reward"]
-        yield Table("Measured steps per reward, over all training episodes.", header, rows, 1)
+    """Yield the table of steps per reward for each reward.density, if several arms share a density."""
+    if DENSITY in view.results.factors and len(view.arms) > len(view.levels_of(DENSITY)):
+        density, lines = view.results.settings("reward", "density"), []
+        for level in dict.fromkeys(density[arm] for arm in view.arms):
+            runs = [run for run in view.results.runs if density[run.arm] == level]
+            lines.append([view.level(DENSITY, level), _ratio(frames.steps_per_reward(runs))])
+        header = [view.label(DENSITY), "steps per reward"]
+        yield Table("Measured steps per reward, over all training episodes.", header, lines, 1)

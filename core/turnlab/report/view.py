@@ -1,4 +1,4 @@
-"""How one study's results are shown: the headline and its unit, and the names, order and look of the arms."""
+"""The labels, order and units with which a report shows a study's arms, test sets and metrics."""
 
 import re
 from collections.abc import Collection
@@ -6,69 +6,48 @@ from dataclasses import replace
 
 import pandas as pd
 
-from turnlab.analysis import frames
+from turnlab.analysis import answer, frames
 from turnlab.analysis.comparisons import EPISODES, POINTS, Unit
+from turnlab.analysis.effects import Term
 from turnlab.analysis.fair_scores import on_training_tasks
-from turnlab.analysis.primaries import ARM, cells_of
+from turnlab.analysis.primaries import ARM, Cell, grid_of
 from turnlab.report import maths
-from turnlab.store.metrics import is_rate, split_of
-from turnlab.store.results import StudyResults
+from turnlab.store.metrics import is_of_test_tasks, is_rate, split_of
+from turnlab.store.results import Primary, StudyResults
 
-WORDS = {"success": "Success", "validation_success": "Validation success", "kl": "KL to the start policy"}
-WORDS |= {"judged_success": "Judged success", "auc": "Learning speed (AUC)"}
+METRIC_NAMES = {"success": "Success", "validation_success": "Validation success", "kl": "KL to the start policy"}
+METRIC_NAMES |= {"judged_success": "Judged success", "auc": "Learning speed (AUC)"}
 
 
 def natural(text: str) -> list[str | int]:
-    """A key that sorts 4 before 10."""
+    """Return a key that sorts text with 4 before 10."""
     return [int(part) if index % 2 else part for index, part in enumerate(re.split(r"(\d{1,18})", text))]
 
 
 class View:
+    """A study's results, with the names and the order that its `report` entry gives them."""
+
     def __init__(self, results: StudyResults) -> None:
         self.results, self.options, self.rule = results, results.report, frames.rule(results)
         if self.options.maths:
-            labels, captions = (
-                {k: maths.marked(v) for k, v in each.items()}
-                for each in (results.report.labels, results.report.captions)
-            )
+            labels = {name: maths.marked(text) for name, text in self.options.labels.items()}
+            captions = {name: maths.marked(text) for name, text in self.options.captions.items()}
             self.options = replace(self.options, labels=labels, captions=captions)
-        self.metric, self.test_sets = self.options.metric, frames.test_sets(results)
+        self.metric, self.unit = self.options.metric, self.unit_of(self.options.metric)
         self._on_training_tasks = on_training_tasks(results.warnings)
-        self.levels: dict[str, dict[str, str]] = {name: arm["levels"] for name, arm in results.arms.items()}
-        self.grid = {arm: cell for arm, cell in cells_of(results).items() if ARM not in cell}  # the others are extra
-        self.unit = self.unit_of(self.metric)
-        ordered = sorted(self.test_sets, key=self._rank)
-        self.test_sets = {name: self.described(self.metric, name, self.test_sets[name]) for name in ordered}
-        self.arms = sorted(self.levels, key=self._place)
+        self.levels: dict[str, Cell] = {name: arm["levels"] for name, arm in results.arms.items()}
+        self.grid = grid_of(results)
+        stored = frames.test_sets(results)
+        self.test_sets = {n: self.describe(self.metric, n, stored[n]) for n in sorted(stored, key=self._rank)}
+        self.arms = sorted(self.levels, key=self._sort_key)
         self.pairs = sorted(map(tuple, results.comparisons), key=lambda pair: self.arms.index(pair[0]))
 
-    def unit_of(self, metric: str) -> Unit:
-        if is_rate(metric) or metric == "to_threshold":
-            return POINTS if is_rate(metric) else EPISODES
-        by_arm = (own for name in self.results.test_sets for own in frames.finals(self.results, name, metric).values())
-        return Unit.fitting(pd.Series([score for own in by_arm for score in own.values()], dtype=float))
-
-    def described(self, metric: str, test_set: str, stored: str, arms: Collection[str] = ()) -> str:
-        """The stored words end in its name, where there are several. That takes its label, unless it adds nothing."""
-        words = stored.removesuffix(f" ({test_set})")
-        plain = words == stored or f" {self.word(test_set)}," in f"{words},"
-        if words.count("; or ") > 4:  # the appendix has them
-            words, plain = "each arm's own tasks", False
-        words = words if plain else f"{words} ({self.word(test_set)})"
-        return f"training tasks, which recur in {words}" if self.repeats(metric, test_set, arms) else words
-
-    def repeats(self, metric: str, test_set: str, arms: Collection[str] = ()) -> bool:
-        """Say whether this score, of any of these arms or else of all, takes in tasks that were trained on."""
-        split = split_of(metric)
-        repeating = self._on_training_tasks.get(None if split else test_set, set()) if split != "training" else set()
-        return not repeating.isdisjoint(arms or repeating)
-
     def _rank(self, *names: str) -> int:
+        """Return the first position in report.order of any of these names, or the end if it has none."""
         order = self.options.order
         return min((order.index(name) for name in names if name in order), default=len(order))
 
-    def _place(self, arm: str) -> list[int]:
-        """Where `order` has each of the arm's names, the earliest first."""
+    def _sort_key(self, arm: str) -> list[int]:
         ranks = [self._rank(f"{factor}={level}", level) for factor, level in self.levels[arm].items()]
         ranks += [] if arm in self.grid else [self._rank(arm, arm.partition(", ")[0])]
         return sorted(ranks + [len(self.options.order)] * (len(self.results.factors) + 1 - len(ranks)))
@@ -77,69 +56,113 @@ class View:
         levels = dict.fromkeys(cell[factor] for cell in self.grid.values())
         return sorted(levels, key=lambda level: self._rank(f"{factor}={level}", level))
 
-    def word(self, name: str) -> str:
-        """For a factor, an extra arm or a test set."""
+    def label(self, name: str) -> str:
+        """Return the label of a factor, an extra arm, a test set or a tag."""
         return self.options.labels.get(name, name)
 
-    def measure(self, metric: str | None = None) -> str:
-        """With its unit."""
-        metric = metric or self.metric
-        if unit := {"reasoning": "% of turns", "reasoning_words": "words"}.get(metric.partition("/")[0]):
-            return f"{metric.partition('/')[2]} ({unit})"
-        name = self.name_of(metric)
-        return f"{name[:-1]}, %)" if name == WORDS["auc"] else name + " (%)" * is_rate(metric)
-
-    def axis(self, metric: str | None = None) -> str:
-        """Return `measure` for a figure, which is often seen without its caption."""
-        repeats = all(self.repeats(metric or self.metric, name) for name in self.test_sets)
-        return self.measure(metric) + " on training tasks" * repeats
-
-    def name_of(self, metric: str) -> str:
-        """Return a metric's label, or its name in words."""
-        if metric == "to_threshold" and metric not in self.options.labels:
-            return f"Episodes to {100 * (self.results.threshold or 0):g}% success"
-        return self.options.labels.get(metric, WORDS.get(metric, metric))
-
-    def contexts_differ(self) -> bool:
-        """Then an episode costs one arm more tokens than another."""
-        return len({repr(arm["config"].get("context")) for arm in self.results.arms.values()}) > 1
-
     def level(self, factor: str, level: str) -> str:
-        return self.options.labels.get(f"{factor}={level}", self.word(level))
+        return self.options.labels.get(f"{factor}={level}", self.label(level))
 
-    def part(self, factor: str, level: str) -> str:
-        """A level where no heading names its factor. A label needs none."""
+    def level_with_factor(self, factor: str, level: str) -> str:
+        """Name a level where no heading names its factor. A level that has a label needs no factor."""
         labels = self.options.labels
         if level in labels or f"{factor}={level}" in labels:
             return self.level(factor, level)
         return f"{labels[factor]} {level}" if factor in labels else f"{factor}={level}"
 
     def arm(self, name: str) -> str:
-        parts = {f"{factor}={level}": self.part(factor, level) for factor, level in self.levels[name].items()}
-        return self.options.labels.get(name) or ", ".join(parts.get(each, self.word(each)) for each in name.split(", "))
+        parts = {f"{f}={level}": self.level_with_factor(f, level) for f, level in self.levels[name].items()}
+        return self.options.labels.get(name) or ", ".join(parts.get(p, self.label(p)) for p in name.split(", "))
+
+    def side(self, side: Cell) -> str:
+        """Name one side of a comparison."""
+        return ", ".join(self.label(v) if f == ARM else self.level_with_factor(f, v) for f, v in side.items())
 
     def against(self, a: str, b: str) -> str:
-        """The second arm, named by just the levels in which it differs."""
+        """Name the arm `b` by just the levels in which it differs from `a`."""
         if a not in self.grid or b not in self.grid:
             return self.arm(b)
-        return ", ".join(self.part(*item) for item in self.levels[b].items() if item not in self.levels[a].items())
+        return self.side({factor: level for factor, level in self.grid[b].items() if level != self.grid[a][factor]})
 
-    def heading(self) -> list[str]:
-        """Of the columns that name an arm."""
-        return list(map(self.word, self.results.factors)) if self.grid else ["arm"]
+    def effect(self, term: Term) -> str:
+        parts = [f"{self.label(f)}: {self.level(f, level)} − {self.level(f, first)}" for f, level, first in term]
+        return " × ".join(f"({part})" for part in parts) if len(parts) > 1 else parts[0]
 
-    def cells(self, arm: str) -> list[str]:
-        """Under `heading`."""
+    def arm_header(self) -> list[str]:
+        """Return the headings of the columns that name an arm in a table."""
+        return list(map(self.label, self.results.factors)) if self.grid else ["arm"]
+
+    def arm_cells(self, arm: str) -> list[str]:
+        """Return an arm's cells under `arm_header`."""
         if arm in self.grid:
             return [self.level(factor, self.grid[arm][factor]) for factor in self.results.factors]
-        return [self.arm(arm), *("" for _ in self.heading()[1:])]
+        return [self.arm(arm), *("" for _ in self.arm_header()[1:])]
+
+    def is_on_training_tasks(self, metric: str, test_set: str, arms: Collection[str] = ()) -> bool:
+        """Say whether a score includes tasks that were trained on, for any of these arms or by default of all."""
+        split = split_of(metric)
+        affected = self._on_training_tasks.get(None if split else test_set, set()) if split != "training" else set()
+        return not affected.isdisjoint(arms or affected)
+
+    def title(self, test_set: str) -> str:
+        """Name a test set at the head of a column or a panel."""
+        suffix = " (on training tasks)" if self.is_on_training_tasks(self.metric, test_set) else ""
+        return self.label(test_set) + suffix
+
+    def describe(self, metric: str, test_set: str, stored: str, arms: Collection[str] = ()) -> str:
+        """Describe a test set in a sentence. Where the stored description ends in its name, its label replaces that."""
+        text, label = stored.removesuffix(f" ({test_set})"), self.label(test_set)
+        if text.count("; or ") > 4:  # the appendix has the details
+            text = f"each arm's own tasks ({label})"
+        elif text != stored and f" {label}," not in f"{text},":
+            text += f" ({label})"
+        return f"training tasks, which recur in {text}" if self.is_on_training_tasks(metric, test_set, arms) else text
+
+    def unit_of(self, metric: str) -> Unit:
+        if is_rate(metric) or metric == "to_threshold":
+            return POINTS if is_rate(metric) else EPISODES
+        by_set = [frames.finals(self.results, name, metric) for name in self.results.test_sets]
+        return Unit.fitting(pd.concat(pd.DataFrame(scores, dtype=float) for scores in by_set).stack())
+
+    def metric_name(self, metric: str) -> str:
+        if metric == "to_threshold" and metric not in self.options.labels:
+            return f"Episodes to {100 * (self.results.threshold or 0):g}% success"
+        return self.options.labels.get(metric, METRIC_NAMES.get(metric, metric))
+
+    def measure(self, metric: str | None = None) -> str:
+        """Name a metric, by default the headline, together with its unit."""
+        metric = metric or self.metric
+        if unit := {"reasoning": "% of turns", "reasoning_words": "words"}.get(metric.partition("/")[0]):
+            return f"{metric.partition('/')[2]} ({unit})"
+        name = self.metric_name(metric)
+        return f"{name[:-1]}, %)" if name == METRIC_NAMES["auc"] else f"{name} (%)" if is_rate(metric) else name
+
+    def axis_label(self, metric: str) -> str:
+        """Name a metric on an axis. That says if it is on training tasks, since figures are seen without captions."""
+        everywhere = all(self.is_on_training_tasks(metric, name) for name in self.test_sets)
+        return self.measure(metric) + (" on training tasks" if everywhere else "")
+
+    def primary_measure(self, primary: Primary) -> str:
+        """Name a primary's metric within a sentence, with its test set if the primaries differ in that."""
+        name = self.metric_name(primary.metric)
+        if not name[1:2].isupper() and primary.metric not in self.options.labels:
+            name = name[0].lower() + name[1:]
+        if self.is_on_training_tasks(primary.metric, primary.test_set, primary.arms):
+            name += " on training tasks"
+        if is_of_test_tasks(primary.metric) and len({each.test_set for each in answer.primaries_of(self.results)}) > 1:
+            name += f" on '{self.label(primary.test_set)}'"
+        return name
+
+    def contexts_differ(self) -> bool:
+        """Say whether arms differ in `context`, so that an episode costs one more tokens than another."""
+        return len({repr(arm["config"].get("context")) for arm in self.results.arms.values()}) > 1
 
     def published(self, test_set: str) -> dict[str, float]:
-        """By arm."""
+        """Return the published success rates on a test set, by arm."""
         scores = self.options.published.get("scores", []) if self.metric == "success" else []
         return {each["arm"]: each["success"] for each in scores if each["test_set"] == test_set}
 
     def published_note(self) -> str:
-        source, model = (self.options.published[key] for key in ("source", "model"))
-        same = all(arm["config"]["policy"]["name"] == model for arm in self.results.arms.values())
+        source, model = self.options.published["source"], self.options.published["model"]
+        same = set(self.results.settings("policy", "name").values()) == {model}
         return f"Published figures are for {model}{'' if same else ', another model and scale'}, from {source}."

@@ -1,148 +1,141 @@
-"""The reasons to doubt a study's tables: the rows of warnings.csv."""
+"""A report's warnings, which are reasons to doubt its tables, and its notes, which help to read them."""
 
 import itertools
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 import pandas as pd
 
 from turnlab.analysis import frames
-from turnlab.analysis.diagnoses import DIAGNOSES, LEARNED
+from turnlab.analysis.predictions import FAILS, HOLDS
+from turnlab.analysis.run_warnings import MIN_GAIN, run_warnings
 from turnlab.log import Warning
-from turnlab.report import maths, predictions
 from turnlab.report.view import View
-from turnlab.store.results import SCORED, StudyResults, large_mismatch
+from turnlab.store.results import MAX_DRAWN, SCORED, StudyResults
+from turnlab.types import NOVICE, STAND_INS
 
-SHOWN = 10  # of each code, on a page
-OF_THE_CODE = ("lacks_correction", "mixed_code")
+MAX_SHOWN = 10  # warnings of each code, on a page
+RANKS = {"lacks_correction": -1, "mixed_code": -1, "settings": 1}  # these go before or after all other codes
 OF_LOW_SCORES = ("no_signal", "got_worse", "two_fates")
 
 
-def warnings(view: View) -> list[Warning]:
-    """Those that change how everything else is to be read come first."""
-    results = view.results
-    found = (
-        [warning for warning in results.warnings if warning.code in OF_THE_CODE],
-        _predictions(view),
-        _same_weights(view),
-        _runs(view),
-        [warning for warning in results.warnings if warning.code not in (*OF_THE_CODE, "settings")],
-        _two_fates(view),
-        _budgets(view),
-        [warning for warning in results.warnings if warning.code == "settings"],
-    )
+def warnings(view: View, predicted: pd.DataFrame) -> list[Warning]:
+    """Return all of a study's warnings. Those that change how everything else is to be read come first."""
+    results, failed = view.results, predicted[predicted.verdict == FAILS].to_dict("records")
+    found = [Warning("prediction_failed", f"this prediction fails: {row['says']}", row["arm"]) for row in failed]
+    found += _same_weights(view)
+    for run in results.runs:
+        messages = run_warnings(run, results.arms[run.arm]["config"])
+        found += [Warning(code, message, run.arm, run.run_id) for code, message in messages.items()]
+    found += [*results.warnings, *_only_some_seeds_learned(view), *_unequal_budgets(results)]
     # An arm that was predicted to score little, and did, has nothing to explain.
-    predicted = predictions.predictions(results)
-    low = set(predicted[predicted.at_most.notna() & (predicted.verdict == predictions.HOLDS)].arm)
-    return [
-        warning for warning in itertools.chain(*found) if not (warning.arm in low and warning.code in OF_LOW_SCORES)
-    ]
+    excused = set(predicted[predicted.at_most.notna() & (predicted.verdict == HOLDS)].arm)
+    kept = [each for each in found if not (each.arm in excused and each.code in OF_LOW_SCORES)]
+    return sorted(kept, key=lambda each: RANKS.get(each.code, 0))
 
 
-def as_frame(found: Sequence[Warning]) -> pd.DataFrame:
-    rows = [vars(warning) | {"message": maths.converted(warning.message)} for warning in found]
-    return pd.DataFrame(rows, columns=["code", "arm", "run_id", "message"])
-
-
-def in_words(view: View, found: Sequence[Warning]) -> list[str]:
-    """Return a sentence for each. A message that several runs share is said once."""
-    said = []
-    for code, messages in _messages_by_code(view, found).items():
-        said += [f"{message} [{code}]" for message in messages[:SHOWN]]
-        if len(messages) > SHOWN:
-            said.append(f"warnings.csv has {len(messages) - SHOWN} more of this kind. [{code}]")
-    return said
-
-
-def by_kind(view: View, found: Sequence[Warning]) -> list[str]:
-    """Return one line for each code: its first message, and how many more there are."""
-    return [
-        f"{first} [{code}{f', and {len(others)} more in warnings.csv' * bool(others)}]"
-        for code, (first, *others) in _messages_by_code(view, found).items()
-    ]
-
-
-def _messages_by_code(view: View, found: Sequence[Warning]) -> dict[str, list[str]]:
-    seeds = {(run.arm, run.run_id): run.seed for run in view.results.runs}
-    alike: dict[str, dict[str, list[Warning]]] = {}  # by code and message
-    for warning in found:
-        alike.setdefault(warning.code, {}).setdefault(warning.message, []).append(warning)
-
-    def owner(warning: Warning) -> str:
-        seed = seeds.get((warning.arm or "", warning.run_id or ""))
-        return view.arm(warning.arm or "") + ("" if seed is None else f", seed {seed}")
-
-    def with_owners(message: str, own: list[Warning]) -> str:
-        owners = [owner(warning) for warning in own if warning.arm]
-        who = "; ".join(owners[:3]) + (f"; and {len(owners) - 3} more" if len(owners) > 3 else "")
-        return f"{who}: {message}" if who else message
-
-    return {code: [with_owners(*each) for each in messages.items()] for code, messages in alike.items()}
-
-
-def _predictions(view: View) -> Iterator[Warning]:
-    for row in predictions.predictions(view.results).to_dict("records"):
-        if row["verdict"] == predictions.FAILS:
-            yield Warning("prediction_failed", f"this prediction fails: {row['says']}", row["arm"])
+def in_words(view: View, found: Sequence[Warning]) -> tuple[list[str], list[str]]:
+    """Return the lines for a page, where runs share a message that they all have, and one line for each code."""
+    seeds = {(run.arm, run.run_id): f", seed {run.seed}" for run in view.results.runs}
+    subjects = defaultdict[str, dict[str, list[str]]](dict)  # by code and message: the arms or runs that have it
+    for each in found:
+        names = subjects[each.code].setdefault(each.message, [])
+        if each.arm:
+            names.append(view.arm(each.arm) + seeds.get((each.arm, each.run_id or ""), ""))
+    in_full, in_brief = [], []
+    for code, by_message in subjects.items():
+        lines = []
+        for message, names in by_message.items():
+            who = "; ".join(names[:3]) + (f"; and {len(names) - 3} more" if len(names) > 3 else "")
+            lines.append(f"{who}: {message}" if who else message)
+        in_full += [f"{line} [{code}]" for line in lines[:MAX_SHOWN]]
+        if len(lines) > MAX_SHOWN:
+            in_full.append(f"warnings.csv has {len(lines) - MAX_SHOWN} more of this kind. [{code}]")
+        more = f", and {len(lines) - 1} more in warnings.csv" if len(lines) > 1 else ""
+        in_brief.append(f"{lines[0]} [{code}{more}]")
+    return in_full, in_brief
 
 
 def _same_weights(view: View) -> Iterator[Warning]:
-    weights: dict[str, dict[int, str]] = {arm: {} for arm in view.results.arms}
+    weights = defaultdict[str, dict[int, str]](dict)
     for run in view.results.runs:
         if run.weights_sha256:
             weights[run.arm][run.seed] = run.weights_sha256
-    choice = {name: arm["config"].get("eval", {}).get("weights") for name, arm in view.results.arms.items()}
-    for a, b in (pair for pair in view.pairs if choice[pair[0]] == choice[pair[1]]):
-        shared = weights[a].keys() & weights[b].keys()
-        if same := sum(weights[a][seed] == weights[b][seed] for seed in shared):
-            yield Warning(
-                "same_weights",
-                f"it ended with the same weights as {view.arm(b)}, in {same} of {len(shared)} seeds. What differs "
-                "between them had no effect on training there. Choose levels that are further apart.",
-                a,
-            )
+    scored_weights = view.results.settings("eval", "weights")
+    for a, b in view.pairs:
+        same = [weights[a][seed] == weights[b][seed] for seed in weights[a].keys() & weights[b].keys()]
+        if any(same) and scored_weights[a] == scored_weights[b]:
+            seen = f"this arm ended with the same weights as {view.arm(b)}, in {sum(same)} of {len(same)} seeds."
+            cause = "What differs between them had no effect on training there. Choose levels that are further apart."
+            yield Warning("same_weights", f"{seen} {cause}", a)
 
 
-def _runs(view: View) -> Iterator[Warning]:
-    for run in view.results.runs:
-        messages = {}
-        if run.status == "failed":
-            messages["failed"] = f"failed: {run.cause}"
-        elif run.status == "diverged":
-            messages["diverged"] = "diverged. It counts in the mean, at the score of its last weights. Lower algo.lr."
-        elif run.status == "done" and (mismatch := large_mismatch(run.curve.get("mismatch", []))):
-            messages["mismatch"] = f"{mismatch}."
-        for diagnose in DIAGNOSES if run.status in SCORED else ():
-            if message := diagnose(run, view.results.arms[run.arm]["config"]):
-                messages[diagnose.__name__] = message
-        for code, message in messages.items():
-            yield Warning(code, message, run.arm, run.run_id)
-
-
-def _two_fates(view: View) -> Iterator[Warning]:
-    """Arms where some seeds learn and others never do. A t interval then covers far less than it claims."""
+def _only_some_seeds_learned(view: View) -> Iterator[Warning]:
+    """Warn of arms where some seeds learn and others never do. A t interval then covers far less than it claims."""
     test_sets = view.results.test_sets
-    for (arm, own), test_set in itertools.product(frames.by_arm(view.results).items(), test_sets):
-        scores = [run.scores[test_set] for run in own if run.status in SCORED]
-        gains = [(each["success"] or 0) - (each["success_start"] or 0) for each in scores]
-        if gains and max(gains) >= 4 * LEARNED and min(gains) < LEARNED:
-            learned = sum(gain >= LEARNED for gain in gains)
-            where = f" on the test set '{view.word(test_set)}'" * (len(test_sets) > 1)
-            seen = f"{learned} of {len(gains)} seeds learned{where}, and the rest did not."
-            yield Warning("two_fates", f"{seen} Its interval is too narrow to trust.", arm)
+    for (arm, runs), test_set in itertools.product(view.results.runs_by_arm().items(), test_sets):
+        gains = [run.gain(test_set) for run in runs if run.status in SCORED]
+        if gains and max(gains) >= 4 * MIN_GAIN and min(gains) < MIN_GAIN:
+            where = f" on the test set '{view.label(test_set)}'" if len(test_sets) > 1 else ""
+            seen = f"{sum(gain >= MIN_GAIN for gain in gains)} of {len(gains)} seeds improved{where}"
+            yield Warning("two_fates", f"{seen}, and the rest did not. The arm's interval is too narrow to trust.", arm)
 
 
-def _budgets(view: View) -> Iterator[Warning]:
-    results = view.results
-    played = {run.arm: run.episodes or 0 for run in results.runs if run.status == "done" and not turn_limit(results)}
-    unequal = [played[arm] for pair in view.pairs if len({played.get(a) for a in pair} - {None}) > 1 for arm in pair]
-    if unequal:
+def _unequal_budgets(results: StudyResults) -> Iterator[Warning]:
+    episodes = {run.arm: run.episodes or 0 for run in results.runs if run.status == "done"}
+    pairs = [(episodes[a], episodes[b]) for a, b in results.comparisons if a in episodes and b in episodes]
+    unequal = [count for pair in pairs if pair[0] != pair[1] for count in pair]
+    if unequal and not _shared_turn_limit(results):
         span = f"from {min(unequal):,} to {max(unequal):,}"
-        yield Warning("unequal_budgets", f"Compared arms played unequal numbers of RL episodes, {span}.")
+        yield Warning("unequal_budgets", f"Compared arms trained on unequal numbers of RL episodes, {span}.")
     if len(trials := set(results.tuning.get("trials", {}).values()) - {None}) > 1:
         yield Warning("unequal_budgets", f"Tuning was unequal: arms had from {min(trials)} to {max(trials)} trials.")
 
 
-def turn_limit(results: StudyResults) -> int | None:
-    """Where all arms have the same, the budget is one of steps, and not of episodes."""
-    limits = {arm["config"].get("train", {}).get("max_turns") for arm in results.arms.values()}
+def _shared_turn_limit(results: StudyResults) -> int | None:
+    """Return train.max_turns if all arms have the same. The budget is then one of steps, and not of episodes."""
+    limits = set(results.settings("train", "max_turns").values())
     return limits.pop() if len(limits) == 1 else None
+
+
+def notes(view: View, data: dict[str, pd.DataFrame]) -> Iterator[str]:
+    """Yield the footnotes to a study's tables."""
+    results, compared = view.results, data["comparisons"]
+    if pending := sum(run.status == "pending" for run in results.runs):
+        yield f"Provisional: {pending} of {len(results.runs)} runs have not finished."
+    steps = [sum(run.logged("steps") + run.logged("workflow_steps")) for run in results.runs if run.status == "done"]
+    if steps and (limit := _shared_turn_limit(results)):
+        yield f"Runs took from {min(steps):,.0f} to {max(steps):,.0f} steps in RL, for train.max_turns={limit:,}."
+    for name in results.test_sets:
+        if updates := sorted(run.scored[name]["update"] for run in results.runs if name in run.scored):
+            which = f"update {updates[0]}" if updates[0] == updates[-1] else f"updates {updates[0]} to {updates[-1]}"
+            scored = f"{len(updates)} run(s) are scored by eval.weights, with the weights of {which}"
+            yield f"On '{view.label(name)}', {scored}. The column `update` of runs.csv has each."
+    yield from _notes_on_missing_data(view, data)
+    if view.metric == "reward" and len({str(arm["config"]["reward"]) for arm in results.arms.values()}) > 1:
+        yield "The arms are rewarded in different ways, so a higher reward need not mean a better policy."
+    if (compared.ci_high - compared.ci_low < 1e-12).any():
+        yield "Where every seed gives the same difference, p is that of an exact test, and 0 gets none."
+    if len(results.arms) > MAX_DRAWN:
+        yield f"No figure can show {len(results.arms)} arms. Pin factors to report on {MAX_DRAWN} or fewer."
+    if len({run.seed for run in results.runs}) == 1:
+        yield "One seed gives no interval and no verdict."
+    if results.scale == "smoke":
+        yield "The smoke scale only checks the wiring. Its scores mean nothing."
+    policies = set(results.settings("policy", "name").values())
+    for name in sorted(policies & set(STAND_INS)):
+        yield f"These results are about the small stand-in model, {name}. They do not replicate any paper."
+    if NOVICE in policies:
+        yield "These results are about one small novice model, which all seeds share. They replicate no paper."
+
+
+def _notes_on_missing_data(view: View, data: dict[str, pd.DataFrame]) -> Iterator[str]:
+    scored = [run for run in view.results.runs if run.status in SCORED]
+    finals = [frames.finals(view.results, name) for name in view.test_sets]
+    if lacking := sum(any(run.seed not in scores[run.arm] for scores in finals) for run in scored):
+        logged = ", ".join(name for name in data["curves"] if name.startswith("env/")) or "none"
+        hint = f" The environment's metrics are: {logged}." if view.metric.startswith("env/") else ""
+        yield f"{lacking} of {len(scored)} finished runs have no {view.metric}, and are left out.{hint}"
+    if scored and view.options.by and f"tag/{view.options.by}" not in data["tasks"]:
+        tags = ", ".join(name.removeprefix("tag/") for name in data["tasks"] if name.startswith("tag/")) or "none"
+        yield f"No task has the tag '{view.options.by}', so nothing is split by it. Their tags are: {tags}."

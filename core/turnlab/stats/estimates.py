@@ -1,4 +1,4 @@
-"""Uncertainty over training seeds, which are the only independent samples that a study has."""
+"""Intervals, tests and power analysis over training seeds, which are a study's only independent samples."""
 
 import bisect
 import math
@@ -10,13 +10,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import special, stats
-from statsmodels.stats.weightstats import CompareMeans
 
 ALPHA, POWER = 0.05, 0.8
 MOST_SEEDS = 1000
-BY_SEED = " (by seed)"  # ends the name of a column that holds a tuple, and that only tables read
+BY_SEED = " (by seed)"  # ends the name of a column with each seed's value, which CSV files leave out
 UNDECIDED = "undecided"
-Bounds = tuple[float, float]  # of all the values that there can be
+Bounds = tuple[float, float]  # the lowest and highest possible value
 UNBOUNDED: Bounds = (-math.inf, math.inf)
 RATE: Bounds = (0, 1)
 
@@ -26,40 +25,35 @@ def of_differences(bounds: Bounds) -> Bounds:
     return bounds[0] - bounds[1], bounds[1] - bounds[0]
 
 
-def interval(values: ArrayLike, bounds: Bounds = UNBOUNDED) -> tuple[float, float]:
-    """The 95% Student t interval of the mean; a bootstrap is far too narrow on a few seeds. One seed gives none."""
-    return Estimate.of_mean(values).within(bounds).interval()
-
-
 class PValues(NamedTuple):
-    apart: float  # against "there is no difference"
-    within: float  # against "the difference is beyond the margin"
+    difference: float  # the null hypothesis is that there is no difference
+    equivalence: float  # the null hypothesis is that the difference is beyond the margin
 
 
 @dataclass(frozen=True)
 class Estimate:
-    """A value whose error follows Student's t."""
+    """An estimated mean or difference, with a standard error that follows Student's t distribution."""
 
     value: float
-    seeds: int  # of the arm with fewer, if there are two
+    seeds: int  # for a difference, those of the arm with fewer
     error: float = math.nan
-    freedom: float = math.nan
-    chance: float = math.nan  # of a difference with one sign in every seed, if the arms are alike
-    values: tuple[float, ...] = ()  # each seed's own, where it has one
-    bounds: Bounds = UNBOUNDED  # at which its interval is cut off
+    freedom: float = math.nan  # the degrees of freedom
+    exact_p: float = math.nan  # of the sign or permutation test, which is used if the seeds do not vary
+    values: tuple[float, ...] = ()  # one for each seed, where there are such
+    bounds: Bounds = UNBOUNDED  # at which the interval is cut off
 
     @classmethod
-    def of_mean(cls, values: ArrayLike) -> "Estimate":
+    def of_mean(cls, values: ArrayLike, bounds: Bounds = UNBOUNDED) -> "Estimate":
         sample = np.asarray(values, dtype=float)
-        if len(sample) < 2:
-            return cls(sample.mean() if len(sample) else math.nan, len(sample))
-        count = len(sample)
-        return cls(
-            sample.mean(), count, sample.std(ddof=1) / math.sqrt(count), count - 1, 2 * 0.5**count, tuple(sample)
-        )
+        seeds = len(sample)
+        if seeds < 2:
+            return cls(sample.mean() if seeds else math.nan, seeds)
+        error = sample.std(ddof=1) / math.sqrt(seeds)
+        return cls(sample.mean(), seeds, error, seeds - 1, 2 * 0.5**seeds, tuple(sample), bounds)
 
     @classmethod
     def welch(cls, a: ArrayLike, b: ArrayLike) -> "Estimate":
+        """Estimate the difference between the means of two independent samples, whose variances may differ."""
         first, second = cls.of_mean(a), cls.of_mean(b)
         value, seeds = first.value - second.value, min(first.seeds, second.seeds)
         if seeds < 2:
@@ -67,12 +61,12 @@ class Estimate:
         if not first.varies and not second.varies:
             total = first.seeds + second.seeds
             return cls(value, seeds, 0.0, total - 2, 2 / math.comb(total, seeds))
-        both = CompareMeans.from_data(np.asarray(a, dtype=float), np.asarray(b, dtype=float))
-        return cls(value, seeds, both.std_meandiff_separatevar, both.dof_satt())
+        error = math.hypot(first.error, second.error)
+        return cls(value, seeds, error, error**4 / (first.error**4 / first.freedom + second.error**4 / second.freedom))
 
     @classmethod
     def difference(cls, a: Mapping[Any, float], b: Mapping[Any, float], paired: bool) -> "Estimate":
-        """`a` less `b`, each by seed. Pairs leave out the seeds that only one has."""
+        """Estimate `a` minus `b`, from their scores by seed. Pairing leaves out the seeds that only one of them has."""
         if paired:
             return cls.of_mean([score - b[seed] for seed, score in a.items() if seed in b])
         return cls.welch(list(a.values()), list(b.values()))
@@ -81,6 +75,7 @@ class Estimate:
         return replace(self, bounds=bounds)
 
     def interval(self) -> tuple[float, float]:
+        """Return the 95% Student t interval. A bootstrap would be far too narrow on a few seeds."""
         if math.isnan(self.freedom):
             return math.nan, math.nan
         half = _quantile(self.freedom) * self.error
@@ -90,23 +85,23 @@ class Estimate:
         """Test this difference against 0, and by two one-sided tests against ± `margin`."""
         size = abs(self.value)
         if not self.varies:
-            return PValues(self.chance if size > 1e-12 else math.nan, math.nan)
-        within = special.stdtr(self.freedom, (size - margin) / self.error) if margin else math.nan
-        return PValues(2 * special.stdtr(self.freedom, -size / self.error), within)
+            return PValues(self.exact_p if size > 1e-12 else math.nan, math.nan)
+        equivalence = special.stdtr(self.freedom, (size - margin) / self.error) if margin else math.nan
+        return PValues(2 * special.stdtr(self.freedom, -size / self.error), equivalence)
 
     @property
     def spread(self) -> float:
-        """The standard deviation over seeds."""
+        """Return the standard deviation over seeds."""
         return self.error * math.sqrt(self.seeds)
 
     def columns(self, name: str, prefix: str | None = None) -> dict[str, Any]:
-        """For a CSV file, except the last, which is for tables."""
+        """Return the value, its interval and each seed's value, by the names of their columns in a data frame."""
         (low, high), prefix = self.interval(), f"{name}_" if prefix is None else prefix
         return {name: self.value, f"{prefix}ci_low": low, f"{prefix}ci_high": high, f"{name}{BY_SEED}": self.values}
 
     @property
     def varies(self) -> bool:
-        """Scores are discrete, so they can all be equal by chance. A t test would then give a p of 0."""
+        """Say whether the seeds differ. Discrete scores can all be equal by chance, and a t test then gives p = 0."""
         return self.error > 1e-12 * max(abs(self.value), 1e-3)
 
 
@@ -116,18 +111,20 @@ def _quantile(freedom: float) -> float:
 
 
 def holm(p_values: ArrayLike) -> list[float]:
-    """Adjusted so that the chance of any false finding among them stays at `ALPHA`. A missing one still counts."""
+    """Adjust a family of p-values by Holm's method. A NaN still counts towards the size of the family."""
     raw = np.asarray(p_values, dtype=float)
-    order = np.argsort(raw)  # statsmodels' own takes no NaN, and collects all garbage at each call
+    order = np.argsort(raw)  # statsmodels' version takes no NaN, and is slow
     adjusted = np.maximum.accumulate(raw[order] * np.arange(len(raw), 0, -1)).clip(max=1)
     return list(adjusted[np.argsort(order)])
 
 
 @dataclass(frozen=True)
-class Finding:
-    verdict: str  # `better` here means that the difference is above 0
-    p_adjusted: float
-    p_equivalent: float  # adjusted too
+class Decision:
+    """The verdict on one comparison, and its p-values after Holm's correction."""
+
+    verdict: str = UNDECIDED  # `better` here means that the difference is above 0
+    p_adjusted: float = math.nan
+    p_equivalent: float = math.nan
 
     def verdict_if(self, better: str) -> str:
         """Return the verdict for a score of which `higher` or `lower` is better."""
@@ -135,19 +132,19 @@ class Finding:
         return opposites.get(self.verdict, self.verdict)
 
 
-def findings(differences: Sequence[Estimate], p_values: Sequence[PValues]) -> list[Finding]:
+def decide(differences: Sequence[Estimate], p_values: Sequence[PValues]) -> list[Decision]:
     """Give each comparison of one family its verdict, after Holm's correction."""
-    apart, within = holm([each.apart for each in p_values]), holm([each.within for each in p_values])
-    found = []
-    for each, p, q in zip(differences, apart, within, strict=True):
-        direction = "better" if each.value > 0 else "worse"
-        found.append(Finding(direction if p < ALPHA else "equivalent" if q < ALPHA else UNDECIDED, p, q))
-    return found
+    p_adjusted, p_equivalent = holm([p.difference for p in p_values]), holm([p.equivalence for p in p_values])
+    decisions = []
+    for difference, p, q in zip(differences, p_adjusted, p_equivalent, strict=True):
+        direction = "better" if difference.value > 0 else "worse"
+        decisions.append(Decision(direction if p < ALPHA else "equivalent" if q < ALPHA else UNDECIDED, p, q))
+    return decisions
 
 
-def judge(differences: Sequence[Estimate], margin: float | None, looks: int = 1) -> list[Finding]:
-    """Test one family of comparisons. If the data were looked at several times as they grew, each p is multiplied."""
-    return findings(differences, [PValues(*np.multiply(looks, each.test(margin))) for each in differences])
+def judge(differences: Sequence[Estimate], margin: float | None, looks: int = 1) -> list[Decision]:
+    """Test one family of comparisons. Each p is multiplied by `looks`, the times that the growing data were tested."""
+    return decide(differences, [PValues(*np.multiply(looks, each.test(margin))) for each in differences])
 
 
 def seeds_needed(difference: Estimate, margin: float | None, level: float) -> float:
@@ -164,11 +161,20 @@ def seeds_needed(difference: Estimate, margin: float | None, level: float) -> fl
 
 def seeds_to_detect(size: float, spread: float, level: float) -> float:
     """Return the seeds with which a two-sided paired t test at `level` finds a difference of `size` with `POWER`."""
-    return _seeds(round(size / spread, 2), level / 2)
+    return _seeds_for_effect_size(round(size / spread, 2), level / 2)
+
+
+@cache
+def _seeds_for_effect_size(effect: float, level: float) -> float:
+    def has_power(seeds: int) -> bool:
+        shift, critical = effect * math.sqrt(seeds), special.stdtrit(seeds - 1, 1 - level)
+        return not special.nctdtr(seeds - 1, shift, critical) > 1 - POWER  # it is NaN far out in the tail
+
+    return 2 + bisect.bisect_left(range(2, MOST_SEEDS), True, key=has_power) if has_power(MOST_SEEDS) else math.inf
 
 
 def unseen_failure_rate(seeds: int) -> float:
-    """Return the highest rate of failures that could well show in none of this many seeds: 45% for five."""
+    """Return the 95% upper bound on a failure rate, if none of this many seeds failed. For five seeds it is 45%."""
     return float(1 - ALPHA ** (1 / seeds))
 
 
@@ -188,16 +194,6 @@ def over_seeds_and_tasks(scores: np.ndarray) -> Estimate:
     if of_tasks + squares[2] <= 1e-12 * of_tasks:
         return Estimate(over_seeds.value, seeds, over_seeds.error, over_seeds.freedom)
     error, freedom = math.sqrt(squares.sum() / scores.size), squares.sum() ** 2 / (squares**2 / freedoms).sum()
-    least_error = over_seeds.error * _quantile(over_seeds.freedom) / _quantile(freedom := max(1.0, freedom))
+    freedom = max(1.0, freedom)
+    least_error = over_seeds.error * _quantile(over_seeds.freedom) / _quantile(freedom)
     return Estimate(over_seeds.value, seeds, max(error, least_error), freedom)
-
-
-@cache
-def _seeds(effect: float, level: float) -> float:
-    def enough(seeds: int) -> bool:
-        shift, critical = effect * math.sqrt(seeds), special.stdtrit(seeds - 1, 1 - level)
-        return not special.nctdtr(seeds - 1, shift, critical) > 1 - POWER  # NaN far out in the tail
-
-    if not enough(MOST_SEEDS):
-        return math.inf
-    return 2 + bisect.bisect_left(range(2, MOST_SEEDS), True, key=enough)

@@ -1,4 +1,4 @@
-"""The group-sequential test behind `seeds=auto`: numbers in, verdicts out.
+"""The group-sequential test behind `seeds=auto`.
 
 The scores are looked at after each batch of seeds, and a comparison stops at the first look that decides it. The 5% is
 spread over the looks by the Pocock-type spending function of Lan and DeMets (1983),
@@ -17,9 +17,9 @@ from functools import cache
 import numpy as np
 from scipy import stats
 
-from turnlab.stats.estimates import ALPHA, UNDECIDED, Estimate, Finding, PValues, findings
+from turnlab.stats.estimates import ALPHA, UNDECIDED, Decision, Estimate, PValues, decide
 
-PATHS = 400_000  # simulated studies, from which the bounds are read
+SIMULATIONS = 400_000  # the number of simulated studies from which the bounds are read
 
 
 @cache
@@ -31,14 +31,14 @@ def levels(looks: tuple[int, ...], alpha: float) -> list[float]:
     if len(looks) == 1:
         return [alpha]
     rng, found = np.random.default_rng(0), []
-    sums, squares = np.zeros(PATHS), np.zeros(PATHS)  # of the simulated studies that have not stopped
+    sums, squares = np.zeros(SIMULATIONS), np.zeros(SIMULATIONS)  # of the simulated studies that have not stopped
     for before, seeds in itertools.pairwise((0, *looks)):
         new, share = seeds - before, _spent(seeds / looks[-1], alpha) - _spent(before / looks[-1], alpha)
         batch = rng.normal(0, math.sqrt(new), len(sums))
         sums, squares = sums + batch, squares + batch**2 / new + rng.gamma((new - 1) / 2, 2, len(sums))
         t = np.abs(sums) / np.sqrt((seeds * squares - sums**2) / (seeds - 1))
         # Two standard errors fewer may stop than the share allows, so that the simulation errs on the safe side.
-        may_stop = max(0, share * PATHS - 2 * math.sqrt(share * PATHS))
+        may_stop = max(0, share * SIMULATIONS - 2 * math.sqrt(share * SIMULATIONS))
         bound = np.quantile(t, 1 - may_stop / len(t)) if before and may_stop else math.inf
         found.append(max(share, float(2 * stats.t.sf(bound, seeds - 1))))
         goes_on = t < stats.t.isf(found[-1] / 2, seeds - 1)
@@ -58,25 +58,21 @@ def penalties(looks: Sequence[int], family: int) -> list[float]:
 
 def judge_in_batches(
     family: Sequence[Sequence[Estimate]], margins: Sequence[float | None], looks: Sequence[int]
-) -> list[tuple[Estimate, Finding]]:
-    """Return each comparison's estimate and finding at the look that decided it, or else at its latest look.
+) -> list[tuple[Estimate, Decision]]:
+    """Return each comparison's estimate and decision at the look that decided it, or else at its latest look.
 
     `family` holds each comparison's estimates at the looks that it has reached, of which there is at least one. A
     comparison keeps the smallest p-value of its looks so far, which lets Holm's method pass the level of a decided
     comparison on to the others (Maurer and Bretz, 2013).
     """
-    latest = [(own[0], Finding(UNDECIDED, math.nan, math.nan)) for own in family]
+    latest, decisions = [estimates[0] for estimates in family], [Decision()] * len(family)
     smallest = [PValues(math.nan, math.nan)] * len(family)
     for look, penalty in enumerate(penalties(looks, len(family))):
-        still_open = [
-            index for index, own in enumerate(family) if latest[index][1].verdict == UNDECIDED and look < len(own)
-        ]
-        for index in still_open:
-            estimate = family[index][look]
-            latest[index] = estimate, latest[index][1]
-            smallest[index] = PValues(*np.fmin(smallest[index], np.multiply(penalty, estimate.test(margins[index]))))
-        for index, found in enumerate(findings([estimate for estimate, _ in latest], smallest)):
-            estimate, before = latest[index]
-            if before.verdict == UNDECIDED:
-                latest[index] = estimate, found
-    return latest
+        for index, estimates in enumerate(family):
+            if decisions[index].verdict == UNDECIDED and look < len(estimates):
+                latest[index] = estimates[look]
+                p_values = np.multiply(penalty, estimates[look].test(margins[index]))
+                smallest[index] = PValues(*np.fmin(smallest[index], p_values))
+        updated = zip(decisions, decide(latest, smallest), strict=True)
+        decisions = [new if old.verdict == UNDECIDED else old for old, new in updated]
+    return list(zip(latest, decisions, strict=True))

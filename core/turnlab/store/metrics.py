@@ -1,4 +1,4 @@
-"""The metrics that a report can be about, and how those of test episodes are worked out."""
+"""The metrics that a report can show, and how those of test episodes are computed."""
 
 import math
 import re
@@ -8,7 +8,7 @@ from typing import Any
 
 from turnlab.types import End
 
-LOGGED = (  # for a training batch, and not for a test episode
+LOGGED = (  # the metrics that training logs, and that test episodes lack
     *("reward", "validation_success", "kl", "entropy", "mismatch", "paid_steps", "tokens", "episodes", "seconds"),
     *("clip_share", "equal_group_share", "truncated_share", "judged_success", "judge_agreement_share"),
     *("replayed_share", "new_task_share", "feasible_share", "in_band_share", "kl_term_share"),
@@ -16,7 +16,7 @@ LOGGED = (  # for a training batch, and not for a test episode
     *("update_kl", "explained_variance", "lone_state_share"),
     *(f"{network}{name}" for network in ("", "critic_") for name in ("loss", "grad_norm", "skipped_share")),
 )
-SPEEDS = ("auc", "to_threshold")  # of a validation curve
+SPEEDS = ("auc", "to_threshold")  # the measures of learning speed, which come from a validation curve
 _PASS = re.compile(r"pass@([1-9]\d{0,5})")
 _ENDINGS = [f"end_{end}" for end in End if end is not End.WON]
 
@@ -35,7 +35,7 @@ def is_speed(metric: str) -> bool:
 
 
 def split_of(metric: str) -> str | None:
-    """Return the tasks that a metric of RL is measured on, and None for a metric of test tasks."""
+    """Return `training` or `validation` for a metric that is measured during RL, and None for one of test tasks."""
     if is_speed(metric) or metric == "validation_success":
         return "validation"
     return "training" if is_logged(metric) else None
@@ -59,12 +59,12 @@ def is_rate(metric: str) -> bool:
 
 
 def k_of(metric: str) -> int:
-    """The k of pass@k, and 0 for any other metric."""
+    """Return the k of pass@k, and 0 for any other metric."""
     return int(found[1]) if (found := _PASS.fullmatch(metric)) else 0
 
 
 def passes(attempts: int) -> list[str]:
-    """Those that a report gives unasked."""
+    """List the pass@k metrics that a report gives by default: the powers of two, and the number of attempts."""
     return [f"pass@{k}" for k in range(2, attempts + 1) if k == attempts or k.bit_count() == 1]
 
 
@@ -74,7 +74,7 @@ def never_started(episode: dict[str, Any]) -> bool:
 
 
 def counts_endings(metric: str) -> bool:
-    """Such a metric has a value for an episode that broke down, which is that it was not won."""
+    """Say whether a metric depends only on how episodes ended. An episode that broke down then counts as not won."""
     return metric == "success" or metric in _ENDINGS or bool(k_of(metric))
 
 
@@ -91,5 +91,6 @@ def on_task(metric: str, episodes: Sequence[dict[str, Any]]) -> float | None:
 
 
 def mean(values: Sequence[float | None]) -> float | None:
+    """Return the mean of the finite values, or None if there are none."""
     given = [value for value in values if value is not None and math.isfinite(value)]
     return fmean(given) if given else None

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import re
 import shlex
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -16,7 +16,6 @@ from turnlab.redaction import Secrets, hidden, known, secrets_in, settings_in_te
 from turnlab.settings import setting
 from turnlab.store.files import read_json, write_json
 from turnlab.store.history import format_1
-from turnlab.store.jobs import Job
 
 # Reports have these columns beside those of the factors, so no factor may take their names.
 COLUMN = re.compile(
@@ -29,12 +28,13 @@ COLUMN = re.compile(
 SCORED = ("done", "diverged")  # a diverged run counts, at the score of the weights that it ended with
 FIGURES: tuple[str, ...] = ("scores", "differences", "grid", "matrix", "tags", "curves", "time", "profiles")
 FIGURES += ("tokens", "reasoning", "reasoning_words", "judged")
-ON_TRAINING_TASKS = "task_overlap"  # the code of the flag that goes with that title
-MAX_DRAWN = 64  # arms in a figure, and rows of a table in the terminal
+MAX_DRAWN = 64  # the most arms in a figure, and the most rows of a table in the terminal
 
 
 @dataclass
 class RunResult:
+    """The scores and learning curves of one arm with one seed."""
+
     run_id: str
     arm: str
     seed: int
@@ -43,45 +43,51 @@ class RunResult:
     episodes: int | None
     seconds: float | None
     weights_sha256: str | None
-    scores: dict[str, dict[str, float | None]]  # by test set: success_start and success, and the like for other metrics
+    scores: dict[str, dict[str, float | None]]  # by test set: each metric after RL, and as NAME_start before it
     curve: dict[str, list[float | None]]  # by metric: a value for each update, from 0
-    tasks: dict[str, dict[str, Any]] = field(default_factory=dict)  # as `scores`, for each task of a `list`
-    samples: dict[str, list[dict[str, Any]]] = field(default_factory=dict)  # episodes, by test set
+    tasks: dict[str, dict[str, Any]] = field(default_factory=dict)  # as `scores`, for each task of task_lists[`list`]
+    samples: dict[str, list[dict[str, Any]]] = field(default_factory=dict)  # by test set: some episodes to show
     ends: dict[str, dict[str, int]] = field(default_factory=dict)  # by test set: how many episodes ended in each way
-    reasoning: list[dict[str, Any]] = field(default_factory=list)  # of each update: turns sampled, and their texts
+    reasoning: list[dict[str, Any]] = field(default_factory=list)  # for each update: the texts of a sample of turns
     workflows: list[dict[str, Any]] = field(default_factory=list)  # the best that WGE found: fields, steps and value
     evaluations: dict[str, list[str]] = field(default_factory=dict)  # by test set: the stages before and after RL
-    scored: dict[str, dict[str, Any]] = field(
-        default_factory=dict
-    )  # by test set, under `eval.weights`: which they were
+    scored: dict[str, dict[str, Any]] = field(default_factory=dict)  # by test set: the weights that eval.weights chose
     rollouts: list[dict[str, Any]] = field(default_factory=list)  # of some updates, for the page's viewer
     total_seconds: float | None = None  # with its share of the warm start and the evaluations
+
+    def logged(self, metric: str) -> list[float]:
+        """Return a metric's values over training, without the updates that have none."""
+        return [value for value in self.curve.get(metric, []) if value is not None]
+
+    def gain(self, test_set: str) -> float:
+        """Return how much RL raised success on a test set."""
+        return (self.scores[test_set]["success"] or 0) - (self.scores[test_set]["success_start"] or 0)
 
 
 @dataclass
 class Presentation:
-    """What a study file says about its report; see docs/reports.md."""
+    """The settings in a study file's `report` entry; see docs/reports.md."""
 
-    metric: str = "success"
-    better: str = setting("higher", choices=("higher", "lower"))
-    by: str | None = None
-    labels: dict[str, str] = field(default_factory=dict)
-    order: list[str] = field(default_factory=list)
-    colour_by: str | None = None
-    panels: dict[str, list[str]] = field(default_factory=dict)  # the arms in each
-    curves: list[str] = field(default_factory=list)
-    figure: str | None = None  # the one that the page leads with
-    captions: dict[str, str] = field(default_factory=dict)  # by the name of a figure or table
-    maths: bool = False  # whether $...$ in labels and captions is maths
-    patterns: dict[str, str] = field(default_factory=dict)  # regular expressions, to find in reasoning
-    limits: list[float] | None = None
-    log_x: bool = False
-    colours: dict[str, str] = field(default_factory=dict)
-    font: str = setting("sans-serif", choices=("sans-serif", "serif"))
-    font_size: float = setting(8.0, min=5, max=14)
-    widths: list[float] = field(default_factory=lambda: [3.25, 6.75])
-    published: dict[str, Any] = field(default_factory=dict)  # its source and model, and `scores`
-    predictions: list[dict[str, Any]] = field(default_factory=list)  # one for each arm that an entry names
+    metric: str = setting("success", "The headline metric, which all tables and verdicts are about.")
+    better: str = setting("higher", "Whether a higher or a lower headline is better.", choices=("higher", "lower"))
+    by: str | None = setting(None, "A task tag, for each of whose values the headline is given too; null for none.")
+    labels: dict[str, str] = setting({}, "The text to show for a factor, level, arm, test set, metric or tag.")
+    order: list[str] = setting([], "The levels, extra arms and test sets to show first.")
+    colour_by: str | None = setting(None, "The factor that gives an arm its colour; null for the first that varies.")
+    panels: dict[str, list[str]] = setting({}, "The arms in each panel of the learning curves, by the panel's title.")
+    curves: list[str] = setting([], "The logged metrics to draw; empty for validation success and the headline.")
+    figure: str | None = setting(None, "The figure at the top of the page; null for `curves`, or else `scores`.")
+    captions: dict[str, str] = setting({}, "Captions to replace the built-in ones, by the name of the figure or table.")
+    maths: bool = setting(False, "Whether text between dollar signs in labels and captions is typeset as maths.")
+    patterns: dict[str, str] = setting({}, "Named regular expressions to count in reasoning; empty for built-in ones.")
+    limits: list[float] | None = setting(None, "The two ends of the headline's axis; null fits it to the data.")
+    log_x: bool = setting(False, "Whether learning curves have a logarithmic x axis.")
+    colours: dict[str, str] = setting({}, "The colours, such as #0173b2, of extra arms and of levels of `colour_by`.")
+    font: str = setting("sans-serif", "The family of the font in figures.", choices=("sans-serif", "serif"))
+    font_size: float = setting(8.0, "The size of the font in figures, in points.", min=5, max=14)
+    widths: list[float] = setting([3.25, 6.75], "The widths of one-column and two-column figures, in inches.")
+    published: dict[str, Any] = setting({}, "A paper's `scores` to show beside yours, with their `source` and `model`.")
+    predictions: list[dict[str, Any]] = setting([], "The results that you expect; `run` exits with 1 if one fails.")
 
 
 @dataclass
@@ -95,9 +101,9 @@ class Primary:
     test_set: str
     better: str
     default: bool = False  # the study file does not name it
-    stands_in: bool = False  # for those that the file names, which the scale or the overrides leave out
+    stands_in: bool = False  # it replaces the file's primaries, which the scale or the overrides leave out
     reseeded: bool = False  # the study's seeds, or their cap, were changed after some of its runs were scored
-    foreseen: list[int] = field(default_factory=list)  # the seeds before whose scores it had been chosen
+    foreseen: list[int] = field(default_factory=list)  # the seeds that had no score yet when it was chosen
 
     @property
     def arms(self) -> list[str]:
@@ -106,6 +112,8 @@ class Primary:
 
 @dataclass
 class StudyResults:
+    """The contents of a report's results.json."""
+
     study: str
     scale: str
     question: str
@@ -116,24 +124,33 @@ class StudyResults:
     test_sets: dict[str, str]  # by name: what it is, in words
     runs: list[RunResult]
     warnings: list[Warning] = field(default_factory=list)  # of the settings and the store; the report adds the rest
-    provenance: list[dict[str, Any]] = field(default_factory=list)  # each that the RL stages have
+    provenance: list[dict[str, Any]] = field(default_factory=list)  # the code, libraries and hardware of the runs
     margin: float | None = None  # within which two arms count as equivalent
     threshold: float | None = None  # a validation score; the report says how soon it was reached
     report: Presentation = field(default_factory=Presentation)
-    looks: list[int] = field(default_factory=list)  # under seeds=auto, the seeds at each
+    looks: list[int] = field(default_factory=list)  # under seeds=auto, the numbers of seeds at which it tests
     tuning: dict[str, Any] = field(default_factory=dict)  # a search's `space`; if it was used, its `seeds` and `trials`
     hours: float | None = None  # of all its stages
-    task_lists: list[dict[str, dict[str, str]]] = field(default_factory=list)  # in each, the tags of each task
+    task_lists: list[dict[str, dict[str, str]]] = field(default_factory=list)  # each has its tasks' tags, by id
     # What a reader needs to run it again: the `command`, the study file's `name` and `text`, and the user's `files`.
     sources: dict[str, Any] = field(default_factory=dict)
     primary: list[Primary] | None = None  # a file without the entry gets the default ones
     secrets: Secrets = field(default_factory=dict, repr=False)  # among its settings; `save` hides them
 
+    def runs_by_arm(self) -> dict[str, list[RunResult]]:
+        arms: dict[str, list[RunResult]] = {arm: [] for arm in self.arms}
+        for run in self.runs:
+            arms[run.arm].append(run)
+        return arms
+
+    def settings(self, section: str, key: str) -> dict[str, Any]:
+        """Return each arm's value of a setting, with None where its config has no such key."""
+        return {name: arm["config"].get(section, {}).get(key) for name, arm in self.arms.items()}
+
     def save(self, path: Path) -> None:
-        plain: dict[str, Any] = {"runs": [vars(run) for run in self.runs], "report": vars(self.report)}
-        plain["warnings"] = [vars(warning) for warning in self.warnings]
-        plain["primary"] = self.primary and [vars(each) for each in self.primary]
-        data = vars(self) | plain
+        data = vars(self) | {"runs": [vars(run) for run in self.runs], "report": vars(self.report)}
+        data["warnings"] = [vars(warning) for warning in self.warnings]
+        data["primary"] = self.primary and [vars(each) for each in self.primary]
         secrets = data.pop("secrets")
         write_json(path, hidden(data, secrets), indent=None)
 
@@ -160,6 +177,8 @@ def without_secrets(data: dict[str, Any]) -> dict[str, Any]:
 
 @dataclass
 class SearchResults:
+    """The contents of a search's search.json."""
+
     study: str
     arms: dict[str, dict[str, str]]  # by name: its levels
     seeds: list[int]
@@ -179,59 +198,20 @@ class SearchResults:
             raise InputError(f"{path} is not the search.json of a search.") from error
 
 
-def read_run(
-    arm: str,
-    seed: int,
-    rl: Job,
-    rows: list[dict[str, Any]],
-    tests: dict[str, tuple[Job, Job]],
-    stages: Callable[[], Iterable[Job]],
-) -> RunResult:
-    """From a run's RL stage and its metrics, its evaluations before and after, and every stage that those rest on."""
-    result = rl.result()
-    finished = rl.done and all(job.done for pair in tests.values() for job in pair)
-    cause = None if finished else next(filter(None, (stage.failure() for stage in stages())), None)
-    return RunResult(
-        run_id=rl.path.name,
-        arm=arm,
-        seed=seed,
-        status=("diverged" if result["diverged"] else "done") if finished else "failed" if cause else "pending",
-        cause=cause,
-        episodes=result.get("episodes"),
-        seconds=short(result.get("seconds")),
-        weights_sha256=result.get("weights_sha256"),
-        scores={
-            name: {"success_start": before.result().get("success"), "success": after.result().get("success")}
-            for name, (before, after) in tests.items()
-        },
-        curve=curves_of(rows),
-        workflows=result.get("workflows", []),
-        evaluations={name: [before.path.name, after.path.name] for name, (before, after) in tests.items()},
-        scored={
-            name: {
-                "update": update,
-                "weights_sha256": result.get("kept", {}).get(str(update), result["weights_sha256"]),
-            }
-            for name, (_, after) in tests.items()
-            if result and (update := after.result().get("update")) is not None
-        },
-    )
-
-
 def curves_of(rows: list[dict[str, Any]]) -> dict[str, list[float | None]]:
+    """Turn the rows of metrics.jsonl into a list of values for each metric."""
     return {name: [short(row.get(name)) for row in rows] for name in dict.fromkeys(itertools.chain.from_iterable(rows))}
 
 
 def large_mismatch(curve: Iterable[float | None]) -> str | None:
-    """A warning, where the sampler's policy was too far from the trainer's for the correction to be trusted."""
+    """Return a warning's message if the sampler was too far from the trainer for importance weights to correct it."""
     if (worst := max(filter(None, curve), default=0)) <= 0.05:
         return None
-    advice = "Check the run against sampler=transformers"
-    return f"the sampler's log-probabilities were {worst:.2g} from the trainer's. {advice}"
+    return f"the sampler's log-probabilities were {worst:.2g} from the trainer's. Compare with sampler=transformers."
 
 
 def short(value: Any) -> Any:
-    """Four significant digits keep the file small."""
+    """Round a float to four significant digits, which keeps results.json small."""
     if not isinstance(value, float):
         return value
     return int(value) if value.is_integer() else float(f"{value:.4g}")

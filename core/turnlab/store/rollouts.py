@@ -28,8 +28,8 @@ class StoredTurn:
 @dataclass
 class StoredEpisode:
     split: str
-    update: int  # in training, the one that learned from it; in a test, the one whose weights played it
-    number: int  # among those that are stored of its split and update
+    update: int  # in training, the update that learned from it; in a test, the update whose weights acted
+    number: int  # its position among the stored episodes of its split and update
     group: int
     task: str
     goal: str
@@ -55,15 +55,15 @@ def stored_updates(rl: Job) -> list[int]:
 
 
 def packed(prompts: Sequence[str]) -> list[tuple[bool, str]]:
-    """Most prompts go on from the one before. Only what they add is stored, or the size would grow as its square."""
+    """Return for each prompt whether it extends the one before, and the text that it adds. That keeps files small."""
     pairs = zip(["", *prompts], prompts, strict=False)
     return [(prompt.startswith(before), prompt.removeprefix(before)) for before, prompt in pairs]
 
 
 def _add_prompts(turns: Sequence[StoredTurn], prompts: Sequence[tuple[bool, str]]) -> None:
     before = ""
-    for turn, (goes_on, text) in zip(turns, prompts, strict=False):
-        turn.prompt = before = before + text if goes_on else text
+    for turn, (extends, text) in zip(turns, prompts, strict=False):
+        turn.prompt = before = before + text if extends else text
 
 
 def training_episodes(rl: Job, update: int) -> Iterator[StoredEpisode]:
@@ -75,21 +75,27 @@ def training_episodes(rl: Job, update: int) -> Iterator[StoredEpisode]:
         )
 
 
-def scored_episodes(evaluation: Job, test_set: str, update: int) -> Iterator[StoredEpisode]:
-    """A group is the attempts at one task."""
+def evaluation_rows(evaluation: Job) -> list[Row]:
+    """Return the lines of an evaluation's episodes.jsonl."""
     if not evaluation.output.exists():
         raise Damaged(f"{evaluation.output} is missing. Remove its folder, and it will be made again.")
-    rows, path = read_lines(evaluation.output), evaluation.path / PROMPTS
+    return read_lines(evaluation.output)
+
+
+def _test_episodes(evaluation: Job, test_set: str, update: int) -> Iterator[StoredEpisode]:
+    """Yield the episodes of an evaluation. The attempts at one task form a group."""
+    rows, path = evaluation_rows(evaluation), evaluation.path / PROMPTS
     prompts = [row["prompts"] for row in read_lines(path)] if path.exists() else [[]] * len(rows)
     groups: dict[str, int] = {}
-    for number, (row, own) in enumerate(zip(rows, prompts, strict=True)):
+    for number, (row, stored_prompts) in enumerate(zip(rows, prompts, strict=True)):
         turns = [_turn(seen, reply) for seen, reply in zip(row["messages"][1::2], row["messages"][2::2], strict=True)]
-        _add_prompts(turns, own)
+        _add_prompts(turns, stored_prompts)
         group, last = groups.setdefault(row["task"], len(groups)), seen_in(row["last"]) if row.get("last") else ""
         yield StoredEpisode(test_set, update, number, group, row["task"], row["goal"], row["end"], turns, last)
 
 
 def seen_in(message: Row) -> str:
+    """Return the text of an observation's message, after any feedback on the previous action."""
     return "\n".join(filter(None, [message.get("feedback"), message["content"]]))
 
 
@@ -102,17 +108,17 @@ def _turn(seen: Row, reply: Row) -> StoredTurn:
 def episodes_of(
     rl: Job, tests: dict[str, tuple[Job, Job]], split: str, update: int | None = None
 ) -> Iterator[StoredEpisode]:
-    """Those of one split, the latest update first. `tests` has each set's evaluations before and after RL."""
+    """Yield a split's episodes, the latest update first. `tests` has each set's evaluations before and after RL."""
     if split == TRAIN and split not in tests:
         for stored in reversed(stored_updates(rl)):
-            yield from training_episodes(rl, stored) if update in (None, stored) else ()
+            if update in (None, stored):
+                yield from training_episodes(rl, stored)
         return
     before, after = tests[split]
-    played = {0: before} | ({update_scored_by(after, rl): after} if after.done else {})
-    for stored, job in reversed(played.items()):
-        yield from scored_episodes(job, split, stored) if job.done and update in (None, stored) else ()
-
-
-def update_scored_by(evaluation: Job, rl: Job) -> int:
-    update = evaluation.result().get("update")
-    return rl.last_update() if update is None else int(update)
+    evaluations = {0: before}
+    if after.done:
+        scored_update = after.result().get("update")
+        evaluations[rl.last_update() if scored_update is None else scored_update] = after
+    for stored, job in reversed(evaluations.items()):
+        if job.done and update in (None, stored):
+            yield from _test_episodes(job, split, stored)

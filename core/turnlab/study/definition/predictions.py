@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from turnlab.algorithms.composed import PARTS
+from turnlab.analysis.primaries import matched_pairs, matching
 from turnlab.config.keys import all_keys, flatten, require, study_keys
 from turnlab.config.registry import ALGORITHMS, ENVS
 from turnlab.errors import InputError, unknown
@@ -20,16 +21,13 @@ MEASURES = ("final", "training")
 class Prediction:
     arm: Cell
     above: Cell | None
-    entry: dict[str, Any]  # the rest, as `analysis.predictions` reads it
+    entry: dict[str, Any]  # its other entries, as `analysis.predictions` reads them
 
     def of_arms(self, arms: dict[str, Cell]) -> list[dict[str, Any]]:
-        """One for each arm that it names. That is set against the arm that is alike in the other factors."""
-        rows = []
-        for name, levels in arms.items():
-            other = next((each for each in arms if self.above and arms[each] == levels | self.above), None)
-            if self.arm.items() <= levels.items() and (other or not self.above):
-                rows.append(self.entry | {"arm": name, "above": other})
-        return rows
+        """Return the entry once for each arm that it names, with the name of the arm that this one must beat."""
+        others = dict(matched_pairs(self.arm, self.above, arms)) if self.above else {}
+        named = [name for name in matching(self.arm, arms) if name in others or not self.above]
+        return [self.entry | {"arm": name, "above": others.get(name)} for name in named]
 
 
 def read_prediction(value: Any, selector: Callable[[Any, str], Cell], of_rates: bool) -> Prediction:
@@ -49,13 +47,14 @@ def read_prediction(value: Any, selector: Callable[[Any, str], Cell], of_rates: 
     entry["says"] = " ".join(entry["says"].split())
     arm, above = selector(entry.pop("arm"), WHAT), selector(entry.pop("above"), WHAT) if "above" in entry else None
     if above is not None and (above == arm or above.keys() != arm.keys()):
-        raise InputError(f"in {WHAT}, `above` names other levels of the same factors as `arm`.")
+        raise InputError(f"in {WHAT}, `above` must name other levels of the same factors as `arm`.")
     return Prediction(arm, above, entry)
 
 
 def _values(key: str, given: Any) -> list[Any]:
-    """Any of which will do. A mistyped one would excuse every arm, or none."""
-    named: dict[str, Any] = {"algo": ALGORITHMS, "env": ENVS} | {f"algo.{part}": own for part, own in PARTS.items()}
+    """Return a key's values in `where` or `unless` as a list. A typo is refused, since it would match no arm."""
+    named: dict[str, Any] = {"algo": ALGORITHMS, "env": ENVS}
+    named |= {f"algo.{part}": known for part, known in PARTS.items()}
     valid = named.get(key) or all_keys()[key].metadata.get("choices")
     values = given if isinstance(given, list) else [given]
     for value in values:

@@ -17,7 +17,7 @@ EXAMPLE = "`- {arm: dense, against: sparse}`"
 
 
 def read_primaries(value: Any, names: Names, report: Presentation, threshold: float | None) -> list[Primary]:
-    """Check the entry. Its arms and its default test set are filled in by `settle`, once the overrides are known."""
+    """Check the entry `primary`. Once the overrides are known, `settle` fills in the arms and default test set."""
     if value is not None and not (isinstance(value, list) and value):
         raise InputError(f"primary is a list of comparisons, such as {EXAMPLE}, not {value!r}.")
     found = [_read_primary(each, names, report) for each in value or []]
@@ -49,12 +49,12 @@ def _read_primary(value: Any, names: Names, report: Presentation) -> Primary:
 
 
 def settle(written: Sequence[Primary], arms: dict[str, Cell], test_sets: Sequence[str]) -> list[Primary]:
-    """Fill in the arms and test set of each. One is passed over if this scale, or an override, leaves it without."""
+    """Fill in each primary's arms and test set, and drop any whose arms or test set the scale or overrides lack."""
     found: dict[Any, Primary] = {}
     for each in written:
         each = replace(each, pairs=matched_pairs(each.arm, each.against, arms), test_set=each.test_set or test_sets[0])
         if each.pairs and each.test_set in test_sets:
-            found.setdefault((frozenset(each.pairs), each.metric, each.test_set), each)  # overrides can make two one
+            found.setdefault((frozenset(each.pairs), each.metric, each.test_set), each)  # overrides can merge two
     return list(found.values())
 
 
@@ -63,16 +63,14 @@ def require_arms(written: Sequence[Primary], arms: dict[str, Cell], factors: Lev
     levels = {**factors, ARM: extras}
     for each in written:
         is_here = all(level in levels.get(factor, ()) for factor, level in (*each.arm.items(), *each.against.items()))
-        pairs, said = (
-            matched_pairs(each.arm, each.against, arms),
-            f"{name_of(each.arm)} against {name_of(each.against)}",
-        )
+        pairs = matched_pairs(each.arm, each.against, arms)
+        name = f"{name_of(each.arm)} against {name_of(each.against)}"
         if is_here and not pairs:
-            raise InputError(f"the primary {said} has no arms to pair.")
+            raise InputError(f"the primary {name} has no arms to pair. Check its levels against `exclude`.")
         if on_both := {a for a, _ in pairs} & {b for _, b in pairs}:
-            raise InputError(f"the primary {said} has {min(on_both)} on both sides. Name one factor in both.")
+            raise InputError(f"the primary {name} has {min(on_both)} on both sides. Name one factor in both.")
 
 
 def can_measure(metric: str, config: RunConfig) -> bool:
-    """Learning speed takes a validation curve."""
+    """Say whether a run with this config gives the metric. A learning speed needs a validation curve."""
     return not is_speed(metric) or bool(config.train.validation_tasks and config.train.updates)

@@ -4,7 +4,7 @@ import dataclasses
 import itertools
 import math
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -17,13 +17,15 @@ from turnlab.store.results import FIGURES, Presentation
 from turnlab.study.definition.entries import Cell, Levels, arm_or_cell, label, mapping
 from turnlab.study.definition.predictions import Prediction, read_prediction
 
-PLAIN = ("better", "log_x", "font", "font_size", "maths")  # which the rules of their fields check
+PLAIN = ("better", "log_x", "font", "font_size", "maths")  # the entries that `build` can check
+TABLES_OF_A_TEST_SET = ("summary", "comparisons", "effects")
+OTHER_TABLES = ("answer", "test_sets", "budget", "predictions")
 ENTRIES = ["pairs", *(each.name for each in dataclasses.fields(Presentation))]
 
 
 @dataclass
 class Names:
-    """What any scale of the study has. An entry may name what the chosen scale lacks, and is then passed over."""
+    """The names that any scale of the study has. An entry that names what the chosen scale lacks is skipped."""
 
     factors: Levels
     arms: Collection[str]
@@ -31,11 +33,13 @@ class Names:
     tag: str | None = None
 
     def selector(self, value: Any, what: str) -> Cell:
+        """Return the levels, or the extra arm, that a value in the entry `what` names."""
         found = arm_or_cell(value, what, self.factors, self.arms)
         return {ARM: found} if isinstance(found, str) else found
 
     def known(self, name: Any, what: str) -> str:
-        levels = [(factor, level) for factor, own in self.factors.items() for level in own]
+        """Return a name in its usual spelling, or refuse it if it is no factor, level, arm, test set or metric."""
+        levels = [(factor, level) for factor in self.factors for level in self.factors[factor]]
         valid = [*self.factors, *self.arms, *self.test_sets, *(level for _, level in levels)]
         factor, equals, level = label(name).partition("=")
         if equals and (factor, label(level)) in levels:
@@ -47,7 +51,7 @@ class Names:
 
 @dataclass
 class Report:
-    """As it is written: the parts that point at arms are settled once the command line has had its say."""
+    """The entry as it is written. The parts that name arms are resolved once the overrides are known."""
 
     plain: Presentation = field(default_factory=Presentation)
     pairs: list[tuple[Cell, Cell]] = field(default_factory=list)
@@ -56,7 +60,7 @@ class Report:
     predictions: list[Prediction] = field(default_factory=list)
 
     def compared(self, arms: dict[str, Cell]) -> list[tuple[str, str]]:
-        """Each pair that is alike in the factors which its entry leaves open."""
+        """List the pairs of arms that report.pairs names. Each is alike in the factors that its entry leaves out."""
         found: dict[frozenset[str], tuple[str, str]] = {}
         for first, second in self.pairs:
             every = ((a, b) for b, a in itertools.combinations(arms, 2))
@@ -65,7 +69,8 @@ class Report:
         return list(found.values())
 
     def settled(self, arms: dict[str, Cell], test_sets: Sequence[str]) -> Presentation:
-        panels = {title: [a for each in own for a in matching(each, arms)] for title, own in self.panels.items()}
+        """Return the settings with the names of these arms in the panels, published scores and predictions."""
+        panels = {title: [a for cell in cells for a in matching(cell, arms)] for title, cells in self.panels.items()}
         scores = [
             {"arm": arm, "test_set": test_set or test_sets[0], "success": success}
             for selector, test_set, success in self.scores
@@ -74,70 +79,61 @@ class Report:
         ]
         return dataclasses.replace(
             self.plain,
-            panels={title: list(dict.fromkeys(own)) for title, own in panels.items() if own},
+            panels={title: list(dict.fromkeys(names)) for title, names in panels.items() if names},
             published=self.plain.published | {"scores": scores} if scores else {},
             predictions=[row for each in self.predictions for row in each.of_arms(arms)],
         )
 
 
 def read_report(entries: dict[str, Any], names: Names) -> Report:
+    """Check every part of the entry `report`."""
     entries = {name: value for name, value in entries.items() if value is not None}
     plain = build({"report": Presentation}, {f"report.{k}": entries[k] for k in PLAIN if k in entries})["report"]
     plain.metric = read_metric(entries.get("metric", plain.metric), "report.metric")
-    plain.better = entries.get("better") or better_of(plain.metric) or ""
+    plain.better = entries.get("better") or better_of(plain.metric)
     if not plain.better:
-        raise InputError(
-            f"with report.metric {plain.metric}, say which is better: `better: higher` or `better: lower`."
-        )
-    plain.curves = [read_metric(name, "report.curves") for name in _list(entries.get("curves", []), "report.curves")]
-    if of_a_whole_run := [name for name in plain.curves if name in SPEEDS]:
-        raise InputError(f"in report.curves: {of_a_whole_run[0]} is one number for a run. Draw validation_success.")
+        raise InputError(f"for report.metric {plain.metric}, say which is better: `better: higher` or `better: lower`.")
     plain.by = _text(entries["by"], "report.by") if "by" in entries else None
     if plain.by and not is_of_test_tasks(plain.metric):
         raise InputError(f"report.by splits test tasks, and {plain.metric} is measured during training.")
     names = dataclasses.replace(names, tag=plain.by)
-    plain.order = [names.known(name, "report.order") for name in _list(entries.get("order", []), "report.order")]
-    for entry, read in (("labels", _text), ("colours", _colour)):
+
+    def each_item(entry: str, read: Callable[[Any, str], Any]) -> list[Any]:
+        return [read(item, f"report.{entry}") for item in _list(entries.get(entry, []), f"report.{entry}")]
+
+    def each_key(entry: str, read_key: Callable[[Any, str], str], read: Callable[[Any, str], Any]) -> dict[str, Any]:
         written = mapping(entries.get(entry), what := f"report.{entry}")
-        setattr(plain, entry, {names.known(name, what): read(v, f"{name} in {what}") for name, v in written.items()})
-    _read_captions(entries, names, plain)
-    patterns = mapping(entries.get("patterns"), "report.patterns")
-    plain.patterns = {_text(name, "report.patterns"): _pattern(value, name) for name, value in patterns.items()}
-    if (factor := entries.get("colour_by")) is not None and label(factor) not in names.factors:
-        raise InputError(f"in report.colour_by: {unknown('factor', factor, names.factors)}")
-    plain.colour_by = factor
+        return {read_key(key, what): read(value, f"{key} in {what}") for key, value in written.items()}
+
+    def caption_key(key: str, what: str) -> str:
+        by_set = [f"{table}/{name}" for table in TABLES_OF_A_TEST_SET for name in names.test_sets]
+        return _one_of(key, what, "entry", [*FIGURES, *TABLES_OF_A_TEST_SET, *OTHER_TABLES, *by_set])
+
+    def panel(value: Any, what: str) -> list[Cell]:
+        return [names.selector(each, "report.panels") for each in _list(value, what)]
+
+    words = _maths if plain.maths else _text
+    plain.labels, plain.captions = each_key("labels", names.known, words), each_key("captions", caption_key, words)
+    plain.colours, plain.patterns = each_key("colours", names.known, _colour), each_key("patterns", _text, _pattern)
+    plain.order, plain.curves = each_item("order", names.known), each_item("curves", read_metric)
+    if speeds := [name for name in plain.curves if name in SPEEDS]:
+        raise InputError(f"in report.curves: {speeds[0]} is one number for a run. Draw validation_success.")
+    if "figure" in entries:
+        plain.figure = _one_of(entries["figure"], "report.figure", "figure", FIGURES)
+    if "colour_by" in entries:
+        plain.colour_by = _one_of(entries["colour_by"], "report.colour_by", "factor", names.factors)
     if "limits" in entries:
         shape, bounds = ("as rates from 0 to 1", (0, 1)) if is_rate(plain.metric) else ("as numbers", ())
         plain.limits = _span(entries["limits"], "report.limits", f"[low, high] {shape}, such as [0.5, 1]", *bounds)
     if "widths" in entries:
         plain.widths = _span(entries["widths"], "report.widths", "[one column, two columns], of 2 to 20 inches", 2, 20)
 
-    panels = mapping(entries.get("panels"), "report.panels")
-    report = Report(plain, _pairs(entries.get("pairs", []), names))
-    for title, own in panels.items():
-        report.panels[title] = [names.selector(each, "report.panels") for each in _list(own, f"the panel {title}")]
-    for each in _list(entries.get("predictions", []), "report.predictions"):
-        report.predictions.append(read_prediction(each, names.selector, is_rate(plain.metric)))
+    report = Report(plain, _pairs(entries.get("pairs", []), names), each_key("panels", lambda title, _: title, panel))
+    of_rates = is_rate(plain.metric)
+    report.predictions = each_item("predictions", lambda each, _: read_prediction(each, names.selector, of_rates))
     if "published" in entries:
         _published(mapping(entries["published"], "report.published", ["source", "model", "scores"]), names, report)
     return report
-
-
-def _read_captions(entries: dict[str, Any], names: Names, plain: Presentation) -> None:
-    of_sets = [f"{table}/{name}" for table in ("summary", "comparisons", "effects") for name in names.test_sets]
-    valid = [*FIGURES, "answer", "summary", "comparisons", "effects", "test_sets", "budget", "predictions", *of_sets]
-    written = mapping(entries.get("captions"), "report.captions", valid)
-    plain.captions = {name: _text(caption, f"{name} in report.captions") for name, caption in written.items()}
-    if (figure := entries.get("figure")) not in (None, *FIGURES):
-        raise InputError(f"in report.figure: {unknown('figure', figure, FIGURES)}")
-    plain.figure = figure
-    for name, text in (
-        (*mapping(entries.get("labels"), "report.labels").items(), *written.items()) if plain.maths else ()
-    ):
-        if re.search(r"\$[^$]*[\a\b\f\v\t\r\x1b][^$]*\$", str(text)):
-            raise InputError(f"the label or caption of {name} needs single quotes: in double ones, \\b is a backspace.")
-        if fault := maths.fault(" ".join(str(text).split())):
-            raise InputError(f"in the label or caption of {name}: {fault}.")
 
 
 def _pairs(value: Any, names: Names) -> list[tuple[Cell, Cell]]:
@@ -158,10 +154,15 @@ def _published(entries: dict[str, Any], names: Names, report: Report) -> None:
         success, test_set = row.pop("success", None), label(row.pop("test_set")) if "test_set" in row else None
         if type(success) not in (int, float) or not 0 <= success <= 1:
             raise InputError(f"each entry of {what} needs a `success` from 0 to 1, not {success!r}.")
-        if test_set and test_set not in names.test_sets:
-            raise InputError(f"in {what}: {unknown('test set', test_set, names.test_sets)}")
+        test_set = test_set and _one_of(test_set, what, "test set", names.test_sets)
         selector = names.selector(row.pop(ARM), what) if ARM in row else {}
         report.scores.append((selector | names.selector(row, what), test_set, success))
+
+
+def _one_of(value: Any, what: str, kind: str, valid: Collection[str]) -> str:
+    if label(value) not in valid:
+        raise InputError(f"in {what}: {unknown(kind, value, valid)}")
+    return label(value)
 
 
 def _list(value: Any, what: str) -> list[Any]:
@@ -176,15 +177,24 @@ def _text(value: Any, what: str) -> str:
     return " ".join(str(value).split())
 
 
-def _pattern(value: Any, name: str) -> str:
+def _maths(value: Any, what: str) -> str:
+    """Return text in which $...$ is maths, or refuse it if that cannot be typeset."""
+    if re.search(r"\$[^$]*[\a\b\f\v\t\r\x1b][^$]*\$", str(value)):
+        raise InputError(f"{what} needs single quotes: in double ones, \\b is a backspace.")
+    if fault := maths.fault(text := _text(value, what)):
+        raise InputError(f"in {what}: {fault}.")
+    return text
+
+
+def _pattern(value: Any, what: str) -> str:
     if not isinstance(value, str) or not value:
-        raise InputError(f"{name} in report.patterns must be a regular expression in single quotes, not {value!r}.")
+        raise InputError(f"{what} must be a regular expression in single quotes, not {value!r}.")
     if "\b" in value:
-        raise InputError(f"{name} in report.patterns needs single quotes: in double ones, \\b is a backspace.")
+        raise InputError(f"{what} needs single quotes: in double ones, \\b is a backspace.")
     try:
         return re.compile(value).pattern
     except re.error as error:
-        raise InputError(f"{name} in report.patterns is not a regular expression: {error}.") from error
+        raise InputError(f"{what} is not a regular expression: {error}.") from error
 
 
 def _colour(value: Any, what: str) -> str:

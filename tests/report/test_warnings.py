@@ -1,4 +1,4 @@
-"""Warnings as data, and the diagnoses of runs."""
+"""The warnings about runs and arms."""
 
 from pathlib import Path
 
@@ -21,8 +21,8 @@ STEADY = {
 }
 
 
-def diagnosed(after=0.25, group_size=8, validation=(0.25,) * 5, **curves):
-    """Of a run of four updates that starts at 25%."""
+def warnings_of(after=0.25, group_size=8, validation=(0.25,) * 5, **curves):
+    """Return the warnings about a run of four updates that starts at 25%."""
     results = made_up({"a": [after]})
     results.arms["a"]["config"] = results.arms["a"]["config"] | {
         "algo": {"group_size": group_size},
@@ -36,7 +36,7 @@ def diagnosed(after=0.25, group_size=8, validation=(0.25,) * 5, **curves):
         "episodes": list(range(0, 1001, 250)),
         "validation_success": list(validation),
     }
-    return {flag.code: flag.message for flag in Report(results).warnings}
+    return {warning.code: warning.message for warning in Report(results).warnings}
 
 
 @pytest.mark.parametrize(
@@ -52,8 +52,8 @@ def diagnosed(after=0.25, group_size=8, validation=(0.25,) * 5, **curves):
         ({"after": 0.1}, "got_worse", "fell from 25% to 10% over its 4 updates"),
     ],
 )
-def test_each_diagnosis_says_what_was_seen_and_when(run, code, said):
-    found = diagnosed(**run)
+def test_each_warning_says_what_was_seen_and_when(run, code, said):
+    found = warnings_of(**run)
     assert list(found) == [code] and said in found[code]
 
 
@@ -68,16 +68,16 @@ def test_each_diagnosis_says_what_was_seen_and_when(run, code, said):
     ],
 )
 def test_a_sound_run_gets_none(run):
-    assert diagnosed(**run) == {}
+    assert warnings_of(**run) == {}
 
 
 def test_the_default_study_s_only_alarms_are_for_sparse_runs_that_learned_nothing():
     results = StudyResults.load(HOME / "results/reference/reward_sparsity.json")
     runs, found = {run.run_id: run for run in results.runs}, Report(results).warnings
-    assert {flag.code for flag in found} == {"no_signal", "two_fates"}
-    for flag in found:
-        assert "sparse" in flag.arm
-        assert flag.code == "two_fates" or runs[flag.run_id].scores["test"]["success"] < 0.05
+    assert {warning.code for warning in found} == {"no_signal", "two_fates"}
+    for warning in found:
+        assert "sparse" in warning.arm
+        assert warning.code == "two_fates" or runs[warning.run_id].scores["test"]["success"] < 0.05
 
 
 def test_compared_arms_with_equal_weights_are_pointed_out():
