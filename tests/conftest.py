@@ -79,6 +79,12 @@ def _own_modules():
 
 
 @pytest.fixture
+def no_figures(monkeypatch):
+    """Leave the figures out of reports. Even building them is most of the time that a small study's report takes."""
+    monkeypatch.setattr("turnlab.report.figures.figures", lambda *data: [])
+
+
+@pytest.fixture
 def usual_launcher():
     """A fresh worker takes seconds to import torch, so stages run in this process unless a test names a launcher."""
     return "launcher=inline"

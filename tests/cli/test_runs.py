@@ -72,6 +72,7 @@ def test_a_failed_run_and_a_diverged_one_stay_in_the_report(turnlab):  # L6, S5,
     assert "rl stages: 1 to run, 2 cached" in turnlab("plan study=mine.yaml")[1]
 
 
+@pytest.mark.slow
 def test_demonstrations_feed_training_and_the_model_loads(turnlab):
     assert turnlab("demos sft.demos=6")[0] == 0
     assert [row["task"] for row in read_lines(Path("demos.jsonl"))] == [f"w2-o3-q4/{n}" for n in range(40_001, 40_007)]
@@ -101,6 +102,7 @@ def test_eval_plays_each_task_once(turnlab):
     assert all(row["goal"] for row in rows)
 
 
+@pytest.mark.slow
 def test_pretrain_builds_a_model_that_can_play(turnlab):
     Path("model").mkdir()
     assert turnlab("pretrain scale=smoke")[0] == 2  # the folder is the user's
@@ -113,10 +115,9 @@ def test_pretrain_builds_a_model_that_can_play(turnlab):
 
 
 @pytest.mark.parametrize("name", sorted(shipped().keys() - {"swe_reward"}))
-def test_the_committed_report_is_that_of_the_committed_results(turnlab, monkeypatch, request, name):
+def test_the_committed_report_is_that_of_the_committed_results(turnlab, no_figures, monkeypatch, request, name):
     if name == "task_diversity":
         monkeypatch.setenv("ALFWORLD_DATA", str(request.getfixturevalue("games")))
-    monkeypatch.setattr("turnlab.report.figures.figures", lambda *data: [])  # which take most of the time
     assert turnlab(f"report study={name} from=reference")[0] == 0
     table = Path("reports/reference") / name / "table.md"
     assert table.read_text() == (HOME / table).read_text()

@@ -92,7 +92,8 @@ def test_a_warning_stays_a_comment_in_latex():
     assert latex.comments(["one\n\\input{two}\r"]) == "% Warning: one \\input{two} \n"
 
 
-def test_a_diverged_run_s_curve_ends_at_its_last_weights(turnlab):  # T10
+@pytest.mark.slow
+def test_a_diverged_run_s_curve_ends_at_its_last_weights(turnlab, no_figures):  # T10
     Path("s.yaml").write_text("""
         question: Q?
         base:

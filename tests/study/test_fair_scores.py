@@ -10,6 +10,8 @@ from support import Custom, configured, played_by, read_csv
 from turnlab.store.files import read_lines, write_lines
 from turnlab.types import Action, EnvFault, Observation, Step
 
+pytestmark = pytest.mark.usefixtures("no_figures")
+
 GAME = """
 from turnlab import EnvFault, Observation, Step, Task
 

@@ -32,12 +32,13 @@ def test_each_verdict_goes_by_the_mean_over_seeds():
     assert list(report.data["warnings"].query("code == 'prediction_failed'").arm) == ["a", "b"]
 
 
-def test_a_prediction_that_fails_fails_the_command(turnlab):
+def test_a_prediction_that_fails_fails_the_command(turnlab, no_figures):
+    keys = "seeds=1 env=corridor env.max_steps=2 env.max_cut_off=1 policy.max_new_tokens=2 train.updates=1"
     study = SMALL + "factors: {algo: [grpo, rloo], algo.lr: [0, 1e-9]}\nreport:\n  predictions:\n"
     Path("s.yaml").write_text(study + "  - {says: Any., arm: grpo, at_most: 1}\n")
-    assert turnlab("study=s.yaml seeds=1")[0] == 0
+    assert turnlab(f"study=s.yaml {keys}")[0] == 0
     Path("s.yaml").write_text(study + "  - {says: No gap., arm: grpo, above: rloo}\n")
-    status, output = turnlab("study=s.yaml seeds=1")
+    status, output = turnlab(f"study=s.yaml {keys}")
     assert (status, "2 FAIL" in output) == (1, True)
     rows = read_csv(next(Path().rglob("predictions.csv")))
     assert [row["above"] for row in rows] == [row["arm"].replace("grpo", "rloo") for row in rows]

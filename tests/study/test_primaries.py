@@ -12,6 +12,8 @@ from support import SMALL, column, read_csv
 from turnlab.study.arms import expand
 from turnlab.study.definition import loading
 
+pytestmark = pytest.mark.usefixtures("no_figures")
+
 COIN = """
 import random
 from turnlab import Observation, Step, Task
@@ -96,6 +98,7 @@ def test_a_run_ends_in_its_answer_and_later_choices_are_marked(turnlab):
     assert marked("report seeds=3") == [True]
 
 
+@pytest.mark.slow
 def test_not_yet_gives_a_command_that_works_and_plan_gives_the_seeds_beforehand(turnlab):
     write(CLOSE)
     status, output = turnlab("plan study=s.yaml out=here detect=0.05")

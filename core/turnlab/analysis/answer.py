@@ -83,7 +83,8 @@ def outcomes(results: StudyResults) -> list[Outcome]:
         _judge_in_batches(results, family)
     else:
         p_values = [each.difference.test(each.margin) for each in family]
-        for each, decision in zip(family, estimates.decide([e.difference for e in family], p_values), strict=True):
+        decisions = estimates.decide([each.difference for each in family], p_values)
+        for each, decision in zip(family, decisions, strict=True):
             each.decision = decision
     for each in family:
         if each.verdict == UNDECIDED:
@@ -135,6 +136,7 @@ def _differences_by_task(results: StudyResults, outcome: Outcome) -> np.ndarray 
 
 
 def as_frame(found: Sequence[Outcome]) -> pd.DataFrame:
+    """Return the rows of answer.csv."""
     rows = []
     for each in found:
         primary = each.primary

@@ -31,6 +31,7 @@ class LeftOut:
         return bool(self.seen or self.broken)
 
     def of(self, metric: str) -> set[int]:
+        """Return the indices of the tasks that do not count towards a metric."""
         if metric == "end_env_fault":
             return self.seen
         return self.seen | (self.unstarted if metrics.counts_endings(metric) else self.broken)
@@ -70,7 +71,8 @@ class EpisodeReader:
         for metric in dict.fromkeys(["success", *metrics.passes(max(map(len, final.values()))), *self.metrics]):
             skipped = left_out.of(metric)
             for column, episodes in ((f"{metric}_start", start), (metric, final)):
-                values = [None if i in skipped else metrics.on_task(metric, episodes[t]) for i, t in enumerate(tags)]
+                scores = [metrics.on_task(metric, episodes[task]) for task in tags]
+                values = [None if index in skipped else score for index, score in enumerate(scores)]
                 if left_out or column not in run.scores[test_set]:
                     run.scores[test_set][column] = metrics.mean(values)
                 columns[column] = [short(value) for value in values]

@@ -38,9 +38,9 @@ def bounds(metric: str) -> Bounds:
     return (0, math.inf) if metric in ("steps", "to_threshold") else UNBOUNDED
 
 
-def test_sets(results: StudyResults) -> dict[str, str]:
-    """Return a description of each test set that the headline has a value for, by its name."""
-    metric, first = results.report.metric, next(iter(results.test_sets))
+def test_sets(results: StudyResults, metric: str | None = None) -> dict[str, str]:
+    """Describe each test set that a metric, by default the headline, has a value for."""
+    metric, first = metric or results.report.metric, next(iter(results.test_sets))
     if is_speed(metric):
         budget = learning_speed.shared_budget(learning_speed.validation_curves(results, results.arms))
         return {first: f"validation tasks, over the first {budget:,.0f} episodes of RL"}
@@ -110,8 +110,8 @@ def runs(results: StudyResults) -> pd.DataFrame:
 def curves(results: StudyResults) -> pd.DataFrame:
     """Return the rows of curves.csv. It is built by columns, since a large study's rows would not fit in memory."""
     lengths = [len(run.curve.get("episodes", [])) for run in results.runs]
-    frame = pd.DataFrame({"run_id": r.run_id, **_arm_columns(results, r.arm), "seed": r.seed} for r in results.runs)
-    frame = frame.loc[frame.index.repeat(lengths)].reset_index(drop=True)
+    names = [{"run_id": run.run_id, **_arm_columns(results, run.arm), "seed": run.seed} for run in results.runs]
+    frame = pd.DataFrame(names).take(np.repeat(range(len(names)), lengths)).reset_index(drop=True)
     logs = [run.curve | _reasoning_curves(run, results.report.patterns or REASONING_PATTERNS) for run in results.runs]
     for metric in dict.fromkeys(["update", "episodes", *itertools.chain.from_iterable(logs)]):
         values = (log.get(metric) or [None] * length for log, length in zip(logs, lengths, strict=True))

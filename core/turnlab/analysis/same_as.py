@@ -17,17 +17,17 @@ def same_as(ours: StudyResults, theirs: StudyResults) -> tuple[bool, list[str]]:
         return False, ["Not comparable: no run here has the arm and seed of one that finished there."]
     shared = [name for name in ours.test_sets if name in theirs.test_sets]
     different = [(a, b) for a, b in pairs if _outcome(a, shared) != _outcome(b, shared)]
-    said = [f"The same: {len(pairs)} of {len(pairs)} runs have the same weights and scores as there."]
+    lines = [f"The same: {len(pairs)} of {len(pairs)} runs have the same weights and scores as there."]
     if different:
         weights = sum(a.weights_sha256 != b.weights_sha256 for a, b in different)
-        said = [f"Not the same: {len(different)} of {len(pairs)} runs differ, {weights} of them in their weights."]
-        said += [*_means(pairs, {a.arm for a, _ in different}, shared), *_causes(ours, theirs, different)]
+        lines = [f"Not the same: {len(different)} of {len(pairs)} runs differ, {weights} of them in their weights."]
+        lines += [*_means(pairs, {a.arm for a, _ in different}, shared), *_causes(ours, theirs, different)]
     if len(finished) > len(pairs) or len(here) > len(pairs):
         only_there, only_here = len(finished) - len(pairs), len(here) - len(pairs)
-        said.append(f"Not compared: {only_there} run(s) only there, and {only_here} only here.")
+        lines.append(f"Not compared: {only_there} run(s) only there, and {only_here} only here.")
     if lone := sorted(ours.test_sets.keys() ^ theirs.test_sets.keys()):
-        said.append(f"Not compared: the test set(s) {listed(lone)}, which only one side has.")
-    return not different, said
+        lines.append(f"Not compared: the test set(s) {listed(lone)}, which only one side has.")
+    return not different, lines
 
 
 def _outcome(run: RunResult, test_sets: list[str]) -> list[Any]:

@@ -170,13 +170,15 @@ def _measured_on(view: View, metric: str, primaries: Sequence[Primary]) -> str:
     results, name = view.results, view.metric_name(metric)
     name = name if name[0].isupper() else f"The metric {name}"
     if is_speed(metric):
-        budgets = [learning_speed.shared_budget(learning_speed.validation_curves(results, p.arms)) for p in primaries]
-        spans = " or ".join(dict.fromkeys(f"{budget:,.0f}" for budget in budgets if budget))
+        curves = [learning_speed.validation_curves(results, each.arms) for each in primaries]
+        spans = " or ".join(
+            dict.fromkeys(f"{budget:,.0f}" for budget in map(learning_speed.shared_budget, curves) if budget)
+        )
         what = "the mean success" if metric == "auc" else "measured"
         return f"{name} is {what} on validation tasks, over the first {spans} episodes of RL." if spans else ""
     if split := split_of(metric):
         return f"{name} is measured on {split} tasks, at the last update of RL."
-    test_sets = [view.describe(metric, p.test_set, results.test_sets[p.test_set], p.arms) for p in primaries]
+    test_sets = [view.describe(metric, each.test_set, each.arms) for each in primaries]
     return f"{name} is measured after RL, on {'; and on '.join(dict.fromkeys(test_sets))}."
 
 
@@ -226,6 +228,7 @@ def _seed_keys(results: StudyResults, have: list[int], count: int) -> list[str]:
     seeds = [*have, *itertools.islice(fresh, count - len(have))]
     if seeds == list(range(count)):
         return [f"seeds={count}"]
-    firsts, lasts = [s for s in seeds if s - 1 not in seeds], [s for s in seeds if s + 1 not in seeds]
+    firsts = [seed for seed in seeds if seed - 1 not in seeds]
+    lasts = [seed for seed in seeds if seed + 1 not in seeds]
     ranges = (f"{first}-{last}" if last > first else str(first) for first, last in zip(firsts, lasts, strict=True))
     return [f"seeds=[{','.join(ranges)}]"]

@@ -36,12 +36,11 @@ class Report:
         self.grids, self.across = per_task.grids(results, data["tasks"])
         data["iqm"], data["improvement"] = per_task.across(results, self.grids)
 
-        primaries = [each.primary for each in self.outcomes]
-        scores = {"answer": [(each.metric, each.test_set, each.arms) for each in primaries]}
-        for name in ("summary", "runs"):
-            scores[name] = [(view.metric, row.test_set, [row.arm]) for row in data[name].itertuples()]
-        for name, rows in scores.items():
-            data[name]["on_training_tasks"] = [view.is_on_training_tasks(*row) for row in rows]
+        on_training, primaries = view.is_on_training_tasks, [each.primary for each in self.outcomes]
+        data["answer"]["on_training_tasks"] = [on_training(each.metric, each.test_set, each.arms) for each in primaries]
+        for frame in (data["summary"], data["runs"]):
+            rows = zip(frame.test_set, frame.arm, strict=True)
+            frame["on_training_tasks"] = [on_training(view.metric, test_set, [arm]) for test_set, arm in rows]
         self.warnings = warnings.warnings(view, data["predictions"])
         warned = [vars(each) | {"message": maths.converted(each.message)} for each in self.warnings]
         self.data = data | {"warnings": pd.DataFrame(warned, columns=["code", "arm", "run_id", "message"])}

@@ -48,7 +48,7 @@ class _Arrangement:
             chosen = options.colours.get(name) or options.colours.get(name.partition("=")[2])
             self.looks[arm] = defaults[name] | {"color": chosen or defaults[name]["color"]}
             if arm in cells:
-                label, *title = (view.level_with_factor(factor, cells[arm][factor]) for factor in varying)
+                label, *title = (view.side({factor: cells[arm][factor]}) for factor in varying)
                 self.panels.setdefault(", ".join(title), []).append(arm)
             key[name] = label, self.looks[arm]
         self.key = list(key.values())

@@ -18,7 +18,8 @@ from turnlab.stats.estimates import UNBOUNDED, Bounds
 from turnlab.store.results import Presentation
 
 MAX_HEIGHT = 100  # inches
-COLOURS = [sns.color_palette("colorblind").as_hex()[i] for i in (0, 1, 2, 4, 3, 9, 7, 5, 6, 8)]  # like ones far apart
+_PALETTE = sns.color_palette("colorblind").as_hex()
+COLOURS = [_PALETTE[index] for index in (0, 1, 2, 4, 3, 9, 7, 5, 6, 8)]  # this order keeps similar ones apart
 MARKERS, LINE_STYLES = "osD^vPX<>*h", ("-", "--", ":", "-.")
 Look = dict[str, Any]  # a series' colour, marker and line style
 

@@ -140,8 +140,7 @@ def _summary(view: View, test_set: str, rows: list[Row]) -> Table:
     if is_of_test_tasks(view.metric):
         lists = {run.tasks[test_set]["list"] for run in view.results.runs if test_set in run.tasks}
         tasks = min((len(view.results.task_lists[index]) for index in lists), default=0)
-        intervals = (((r["ci_low"], r["ci_high"]), (r["tasks_ci_low"], r["tasks_ci_high"])) for r in rows if r["n"] > 2)
-        if any(frames.tasks_matter(tasks, *both) for both in intervals):
+        if any(_tasks_matter(row, tasks) for row in rows):
             columns["over tasks"] = lambda row: unit.span(row["tasks_ci_low"], row["tasks_ci_high"])
             caption += " The interval over tasks allows for the choice of test tasks too."
         for name in filter(k_of, rows[0]):
@@ -153,6 +152,11 @@ def _summary(view: View, test_set: str, rows: list[Row]) -> Table:
         columns["published"] = lambda row: Unit(100, 0).write(published.get(row["arm"], math.nan))
         caption += f" {view.published_note()}"
     return _by_arm(view, caption, list(columns), _written(columns, rows), _name(view, "summary", test_set))
+
+
+def _tasks_matter(row: Row, tasks: int) -> bool:
+    over_seeds, over_both = (row["ci_low"], row["ci_high"]), (row["tasks_ci_low"], row["tasks_ci_high"])
+    return row["n"] > 2 and frames.tasks_matter(tasks, over_seeds, over_both)
 
 
 def _exploratory(view: View, test_set: str, data: Data) -> Iterator[Table]:
@@ -171,7 +175,8 @@ def _exploratory(view: View, test_set: str, data: Data) -> Iterator[Table]:
     lines = [[row["label"], *cells(row, unit)] for row in rows]
     yield Table(caption, ["effect", *HEADER], lines, 2, name=_name(view, "effects", test_set))
 
-    rows = sorted(_rows(data["tag_summary"], test_set), key=lambda r: (natural(r["tag"]), view.arms.index(r["arm"])))
+    rows = _rows(data["tag_summary"], test_set)
+    rows.sort(key=lambda row: (natural(row["tag"]), view.arms.index(row["arm"])))
     lines = [[row["tag"], *view.arm_cells(row["arm"]), str(row["n"]), unit.of(row, "mean", "")] for row in rows]
     header = [tag, *view.arm_header(), "seeds", "final"]
     yield Table(f"{view.measure()} by {tag}, on {where}. {MEANS}", header, lines, len(header) - 2)

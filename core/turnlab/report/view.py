@@ -37,8 +37,8 @@ class View:
         self._on_training_tasks = on_training_tasks(results.warnings)
         self.levels: dict[str, Cell] = {name: arm["levels"] for name, arm in results.arms.items()}
         self.grid = grid_of(results)
-        stored = frames.test_sets(results)
-        self.test_sets = {n: self.describe(self.metric, n, stored[n]) for n in sorted(stored, key=self._rank)}
+        headline_sets = frames.test_sets(results)
+        self.test_sets = {name: self.describe(self.metric, name) for name in sorted(headline_sets, key=self._rank)}
         self.arms = sorted(self.levels, key=self._sort_key)
         self.pairs = sorted(map(tuple, results.comparisons), key=lambda pair: self.arms.index(pair[0]))
 
@@ -63,20 +63,20 @@ class View:
     def level(self, factor: str, level: str) -> str:
         return self.options.labels.get(f"{factor}={level}", self.label(level))
 
-    def level_with_factor(self, factor: str, level: str) -> str:
-        """Name a level where no heading names its factor. A level that has a label needs no factor."""
-        labels = self.options.labels
-        if level in labels or f"{factor}={level}" in labels:
-            return self.level(factor, level)
-        return f"{labels[factor]} {level}" if factor in labels else f"{factor}={level}"
-
     def arm(self, name: str) -> str:
-        parts = {f"{f}={level}": self.level_with_factor(f, level) for f, level in self.levels[name].items()}
-        return self.options.labels.get(name) or ", ".join(parts.get(p, self.label(p)) for p in name.split(", "))
+        parts = {f"{factor}={level}": self.side({factor: level}) for factor, level in self.levels[name].items()}
+        labelled = (parts.get(part, self.label(part)) for part in name.split(", "))
+        return self.options.labels.get(name) or ", ".join(labelled)
 
     def side(self, side: Cell) -> str:
-        """Name one side of a comparison."""
-        return ", ".join(self.label(v) if f == ARM else self.level_with_factor(f, v) for f, v in side.items())
+        """Name some levels where no heading names their factors. A level that has a label needs no factor."""
+        labels, parts = self.options.labels, []
+        for factor, level in side.items():
+            if factor == ARM or level in labels or f"{factor}={level}" in labels:
+                parts.append(self.level(factor, level))
+            else:
+                parts.append(f"{labels[factor]} {level}" if factor in labels else f"{factor}={level}")
+        return ", ".join(parts)
 
     def against(self, a: str, b: str) -> str:
         """Name the arm `b` by just the levels in which it differs from `a`."""
@@ -85,6 +85,7 @@ class View:
         return self.side({factor: level for factor, level in self.grid[b].items() if level != self.grid[a][factor]})
 
     def effect(self, term: Term) -> str:
+        """Name a main effect or an interaction."""
         parts = [f"{self.label(f)}: {self.level(f, level)} − {self.level(f, first)}" for f, level, first in term]
         return " × ".join(f"({part})" for part in parts) if len(parts) > 1 else parts[0]
 
@@ -109,8 +110,9 @@ class View:
         suffix = " (on training tasks)" if self.is_on_training_tasks(self.metric, test_set) else ""
         return self.label(test_set) + suffix
 
-    def describe(self, metric: str, test_set: str, stored: str, arms: Collection[str] = ()) -> str:
-        """Describe a test set in a sentence. Where the stored description ends in its name, its label replaces that."""
+    def describe(self, metric: str, test_set: str, arms: Collection[str] = ()) -> str:
+        """Describe the tasks that a metric is measured on, with the test set's label in place of its name."""
+        stored = frames.test_sets(self.results, metric)[test_set]
         text, label = stored.removesuffix(f" ({test_set})"), self.label(test_set)
         if text.count("; or ") > 4:  # the appendix has the details
             text = f"each arm's own tasks ({label})"
