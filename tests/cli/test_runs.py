@@ -52,6 +52,7 @@ def test_a_study_is_repeatable_and_cached(turnlab):
 
 
 @pytest.mark.figures
+@pytest.mark.slow
 def test_a_failed_run_and_a_diverged_one_stay_in_the_report(turnlab):  # L6, S5, T10
     too_long = [{"role": "user", "content": "box " * 5000}, {"role": "assistant", "content": "look"}]
     Path("long.jsonl").write_text(json.dumps({"messages": too_long}))

@@ -95,11 +95,13 @@ def test_a_logged_metric_can_be_the_headline_and_lower_can_be_better():
     assert frames.comparisons(results)[["diff", "verdict"]].values.tolist() == [[pytest.approx(-2), "better"]]
 
 
+@pytest.mark.figures
 def test_one_seed_gives_no_interval_and_no_verdict(tmp_path):  # S2
     write_report(made_up({"a": [0.1], "b": [0.9]}), tmp_path)
     assert [(row["ci_low"], row["ci_high"]) for row in read_csv(tmp_path / "summary.csv")] == [("", "")] * 2
     assert read_csv(tmp_path / "comparisons.csv")[0]["verdict"] == "undecided"
     assert "One seed gives no interval" in (tmp_path / "table.md").read_text()
+    assert Image.open(tmp_path / "scores.png").width == 6.75 * 144
 
 
 def test_failed_runs_are_shown_and_diverged_ones_count(tmp_path):  # S5, T10

@@ -67,6 +67,7 @@ def test_seeds_go_only_to_the_arms_of_open_primaries(turnlab):
     assert "19 runs: 19 done" in turnlab(f"status {keys}")[1]
 
 
+@pytest.mark.slow
 def test_a_run_ends_in_its_answer_and_later_choices_are_marked(turnlab):
     write(CLEAR)
     status, output = turnlab("study=s.yaml seeds=3 out=here")

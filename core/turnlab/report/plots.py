@@ -156,7 +156,7 @@ def curves(
     across = math.ceil(len(groups) / down)
     height = min(2.4, 0.7 + 0.6 * width / across)
     figure, axes = panels(width, down * len(ys) * across, across, height, sharex=True)
-    stacks = np.reshape(axes, (down, len(ys), across)).swapaxes(1, 2).reshape(-1, len(ys))  # type: ignore[arg-type]
+    stacks = np.array(axes).reshape(down, len(ys), across).swapaxes(1, 2).reshape(-1, len(ys))  # [groups, ys]
     for spare in stacks[len(groups) :].flat:
         spare.remove()
     for index, (title, by_panel) in enumerate(groups):

@@ -148,7 +148,8 @@ class StudyResults:
         return {name: arm["config"].get(section, {}).get(key) for name, arm in self.arms.items()}
 
     def save(self, path: Path) -> None:
-        data = vars(self) | {"runs": [vars(run) for run in self.runs], "report": vars(self.report)}
+        data = vars(self).copy()
+        data["runs"], data["report"] = [vars(run) for run in self.runs], vars(self.report)
         data["warnings"] = [vars(warning) for warning in self.warnings]
         data["primary"] = self.primary and [vars(each) for each in self.primary]
         secrets = data.pop("secrets")
