@@ -18,13 +18,14 @@ from typing import TYPE_CHECKING, Any, Protocol
 if TYPE_CHECKING:
     from torch import Tensor, nn
 
-# Messages, each with a role and content. A system message may have tools and task_follows; an observation feedback,
-# results, images (base64) and dom; a reply points and weight. Replies and observations take turns, even with tools.
+# Messages, each with a `role` and `content`. Observations and replies alternate, even with tools. Optional fields:
+# `tools` and `task_follows` on the system message; `feedback`, `results`, `images` (base64) and `dom` on an
+# observation; `points` and `weight` on a reply.
 Chat = list[dict[str, Any]]
-# In a reply, with its markers: all up to where it is closed, or all of a reply that opens it and never closes it.
+# Matches a reply's reasoning with its markers: up to the closing marker, or all of a reply that never closes it.
 REASONING = re.compile(r"\A(?:.*(?:</think>|\[/THINK\])\s*|\s*(?:<think>|\[THINK\]).*)", re.DOTALL)
 STAND_INS = ("tiny", "tiny_vision", "tiny_shop", "tiny_alfworld", "tiny_errands")  # the shipped models
-NOVICE = "novice"  # the model that is built from aimless play
+NOVICE = "novice"  # the model that is pre-trained on a random policy's episodes
 
 
 class End(StrEnum):
@@ -36,7 +37,7 @@ class End(StrEnum):
     OUT_OF_STEPS = "out_of_steps"
     OUT_OF_TOKENS = "out_of_tokens"
     UNPARSEABLE = "unparseable"
-    ENV_FAULT = "env_fault"  # a breakdown, even when tried again: it is not trained on, and is not won
+    ENV_FAULT = "env_fault"  # the environment broke down, even on a retry; never trained on
 
 
 @dataclass(frozen=True)
@@ -55,7 +56,7 @@ class Observation:
     images: tuple[bytes, ...] = field(default=(), repr=False)  # PNG files
     feedback: str = ""  # on the last action; it stays in the context when the rest is dropped
     dom: dict[str, Any] | None = field(default=None, repr=False)  # private; see `turnlab.data.dom`
-    state: Hashable = field(default=None, repr=False)  # the same wherever the world is; by default, the text
+    state: Hashable = field(default=None, repr=False)  # equal for equal states of the world; by default, the text
     # The feedback, or else the text, divided among the tool calls that it answers.
     _results: tuple[str, ...] = field(default=(), repr=False, kw_only=True)
 
@@ -78,7 +79,7 @@ class Observation:
 
 @dataclass(frozen=True)
 class Step:
-    """The facts that followed an action. `rewards` turns them into numbers."""
+    """The facts that followed an action. `rollout.rewards` turns them into a reward."""
 
     observation: Observation
     progress: float | None = None  # from 0 to 1
@@ -103,7 +104,7 @@ class Action:
     context: Sequence[int] = ()  # the ids it was sampled after
     tokens: Sequence[int] = ()  # the ids that were sampled, stop token included
     logprobs: Sequence[float] = ()
-    version: int = 0  # updates the policy had had
+    version: int = 0  # how many updates the policy had had
     end: End | None = None  # set where there is no action to give the environment; a fault's cause is `text`
     reasoning: str = ""  # all that it wrote before `text`, which the environment never sees
     images: Sequence[str] = field(default=(), repr=False)  # those that `context` has placeholders for
@@ -141,18 +142,18 @@ class Episode:
 
     @property
     def metrics(self) -> dict[str, float]:
-        """The last value that the environment gave for each."""
+        """Return the last value that the environment gave for each metric."""
         return {name: float(value) for turn in self.turns for name, value in turn.step.metrics.items()}
 
     @classmethod
     def _of_actions(cls, actions: Sequence[Action], rewards: Sequence[float]) -> Episode:
-        """For actions that were stored to be trained on later. Each holds its context, so it needs no observation."""
+        """Make an episode of stored actions, to train on. Each holds its context, so it needs no observation."""
         blank = Observation("")
         turns = [Turn(blank, action, Step(blank), reward) for action, reward in zip(actions, rewards, strict=True)]
         return cls(Task("", ""), turns=turns)
 
     def chat(self) -> Chat:
-        """The goal as the system message, then each observation and the action that answered it."""
+        """Return the episode as messages: the goal as the system message, then each observation and its reply."""
         system = f"{self.instructions}\n{'' if self._asks_goal else self.task.goal}".strip()
         more = {"tools": self._tools, "task_follows": self._asks_goal}
         messages: Chat = [{"role": "system", "content": system} | {name: each for name, each in more.items() if each}]
@@ -176,12 +177,12 @@ class Sample:
     """
 
     episode: Episode
-    num_tokens: int  # that a pass over it puts through the model, context included
+    num_tokens: int  # that a forward pass over it puts through the model, context included
     sampler_logprobs: Tensor  # under the model that drew the tokens
     old_logprobs: Tensor  # under the trained model before this update; the same, unless the sampler is inexact
     ref_logprobs: Tensor = field(init=False)  # under the policy that RL started from; the old ones if none reads them
     values: Tensor = field(init=False)  # the critic's, where there is one
-    value_targets: Tensor = field(init=False)  # what the critic should have said
+    value_targets: Tensor = field(init=False)  # what the critic is trained to predict
     advantages: Tensor = field(init=False)
     weights: Tensor = field(init=False)  # of the tokens' losses, in their average
     trained_turns: list[bool] = field(init=False)  # all of them, except where replay takes only some
@@ -197,11 +198,11 @@ class Sample:
 
     @property
     def reward(self) -> float:
-        """The episode's return. It is rounded, so that equal returns reached by different sums are equal."""
+        """Return the episode's total reward, rounded so that equal returns reached by different sums are equal."""
         return round(self.episode.reward, 9)
 
     def spread(self, by_turn: Sequence[float]) -> Tensor:
-        """From a value for each turn, to that value on each of the turn's tokens."""
+        """Repeat each turn's value over the turn's tokens: [tokens]."""
         by_token: list[float] = []
         for length, value in zip(self.turn_lengths, by_turn, strict=True):
             by_token += [value] * length
@@ -209,7 +210,7 @@ class Sample:
 
 
 class Env(Protocol):
-    """Plays one episode. Either method may be async.
+    """An environment, of which each instance runs one episode. Either method may be async.
 
     Optional: `instructions` (text for the policy), `expert()` (the best next action), `actions()` (the valid ones)
     and `close()`; `native_tools`, which `rollout.toolbox` calls; and `thread_safe = True`, with which calls that block
@@ -227,7 +228,7 @@ class EnvFault(Exception):
 
 @dataclass(eq=False)
 class Rollout:
-    """An episode in play, as a policy sees it. It is one object from turn to turn, so a sampler can cache by it."""
+    """An episode in progress, as a policy sees it. It is one object from turn to turn, so a sampler can cache by it."""
 
     episode: Episode
     env: Env
@@ -243,72 +244,70 @@ class Rollout:
 
 
 class Policy(Protocol):
-    """One that is behind a server also has `concurrency`: the number of threads that may be in `act` at once."""
+    """Chooses actions. A policy behind a server also has `concurrency`: how many threads may call `act` at once."""
 
     def act(self, rollouts: Sequence[Rollout], temperature: float) -> list[Action]:
-        """One action for each rollout. Each draws only on its own generator, so batching changes no episode."""
+        """Return an action for each rollout, drawn with that rollout's generator, so batching changes no episode."""
 
     def release(self) -> None:
         """Drop whatever was kept between turns: the episodes are over."""
 
 
 class TrainablePolicy(Policy, Protocol):
-    """A policy that can be trained."""
-
     model: Any  # a torch module
     version: int
     exact: bool  # its sampler's log-probabilities are those of `logprobs`
-    samples_apart: bool  # its sampler has weights of its own
+    samples_apart: bool  # its sampler has a separate copy of the weights
     fast: bool  # it reads sequences with no padding
 
     def logprobs(
         self, actions: Sequence[Action], temperature: float, entropy_grad: bool = False
     ) -> tuple[Tensor, Tensor]:
-        """Log-probability and entropy at every token of the actions, in order: two of [tokens].
+        """Return the log-probability and the entropy at every token of the actions, in order: both [tokens].
 
         The entropy has a gradient only if asked, since that keeps one more copy of the logits.
         """
 
     def num_tokens(self, actions: Sequence[Action]) -> int:
-        """How many tokens scoring these actions puts through the model, at most."""
+        """Return the most tokens that scoring these actions puts through the model."""
 
     def sequence_turns(self, actions: Sequence[Action]) -> list[int]:
-        """How many turns are in each of the sequences that an episode is read as. A pass may end between those."""
+        """Return the number of turns in each of an episode's token sequences. A microbatch may end between those."""
 
     def prompts(self, actions: Sequence[Action]) -> list[str]:
-        """The text that each action was sampled after. Empty for a policy that reads none."""
+        """Return the prompt that each action was sampled after, or an empty list if the policy reads no text."""
 
     def reference(self) -> TrainablePolicy:
-        """A copy that no update changes."""
+        """Return a frozen copy of the policy."""
 
     def critic(self, own_model: bool = True) -> nn.Module:
-        """A new module that maps actions to a value before each of their tokens: [tokens]."""
+        """Make a module that maps actions to a value before each of their tokens: [tokens]."""
 
     def save(self, folder: Path, trained: dict[str, Tensor] | None = None) -> None:
-        """`trained` stands in for the model's own trainable weights."""
+        """Save the policy to `folder`, with `trained`, if given, in place of the model's trainable weights."""
 
     def sample_from(self, folder: Path) -> None:
-        """Give its sampler these saved weights."""
+        """Load the weights in `folder` into the sampler."""
 
 
 def is_learnt(message: dict[str, Any]) -> bool:
-    """Of a demonstration. A reply with a weight of 0 is context for later ones, and is not imitated."""
+    """Say whether a demonstration's message is imitated. A reply with a weight of 0 is only context."""
     return bool(message["role"] == "assistant" and message.get("weight", 1))
 
 
 def with_reasoning(reasoning: str, action: str) -> str:
-    """One reply, from reasoning that has no markers yet."""
+    """Join reasoning and an action into one reply, with <think> markers around the reasoning."""
     return f"<think>{reasoning.strip()}</think>{action}" if reasoning.strip() else action
 
 
 def replies(chat: Chat) -> list[tuple[dict[str, Any], str]]:
-    """Each observation with an answer to learn, and that answer less any reasoning."""
+    """Return each observation whose reply is imitated, paired with that reply less its reasoning."""
     answered = ((seen, reply) for seen, reply in pairwise(chat) if is_learnt(reply))
     return [(seen, REASONING.sub("", reply["content"], count=1).strip()) for seen, reply in answered]
 
 
 def json_calls(reply: str) -> Iterator[dict[str, Any]]:
-    """The tool calls among a reply's other text. Raises ValueError at one that is not valid JSON."""
+    """Yield the tool calls in a reply, skipping other text. Raise ValueError at one that is not valid JSON."""
     decoder, end = json.JSONDecoder(), 0
     for opening in re.finditer(r'\{\s*"(name|arguments)"', reply):
         if opening.start() >= end:
@@ -320,10 +319,10 @@ def json_calls(reply: str) -> Iterator[dict[str, Any]]:
 
 
 def state_name(*facts: object) -> str:
-    """For `Observation.state`: short, and the same in every process."""
+    """Hash facts into a short value for `Observation.state`, which is the same in every process."""
     return hashlib.sha256(repr(facts).encode(errors="replace")).hexdigest()[:16]
 
 
 def rng_for(*key: object) -> random.Random:
-    """A generator seeded from `key`, such as (seed, update, task). So a checkpoint stores no random state."""
+    """Return a generator seeded from `key`, such as (seed, update, task), so that checkpoints need no random state."""
     return random.Random(hashlib.sha256(repr(key).encode()).digest())

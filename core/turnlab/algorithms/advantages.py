@@ -1,94 +1,93 @@
-"""Advantages: how much better than expected each action token turned out.
+"""Advantage estimators: how much better than expected each action token turned out.
 
-Each is given the whole batch, as groups of samples. A sample holds its episode, with every observation and each turn's
-reward. The answer is a tensor of [tokens] for each sample, in the batch's order.
+Each is called with the whole batch, as groups of samples, and returns a tensor of [tokens] for each sample, in order.
 """
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
+from itertools import accumulate
+from statistics import fmean, stdev
 from typing import ClassVar
 
-from turnlab.algorithms.losses import Tensor, joined
+from turnlab.algorithms.losses import Tensor, concatenate, first_tokens, joined
 from turnlab.types import Sample
 
 SampleGroups = Sequence[Sequence[Sample]]
 
 
 class Advantage(ABC):
-    # One that does not read `old_logprobs` can save the learner a forward pass.
-    reads_old_logprobs: ClassVar[bool] = True
+    reads_old_logprobs: ClassVar[bool] = True  # if false, the learner can save a forward pass
 
     @property
-    def reads_reference(self) -> bool:
-        """Where neither this nor the loss does, no reference model is made."""
-        return bool(getattr(self, "kl", 0))
+    def kl_in_reward(self) -> float:
+        """Return the coefficient of the KL penalty that this estimator subtracts from rewards, if it does."""
+        return getattr(self, "kl", 0.0)
 
     @abstractmethod
     def __call__(self, groups: SampleGroups) -> list[Tensor]: ...
 
     def metrics(self, groups: SampleGroups) -> dict[str, float]:
-        """For the log, once it has been called on these groups."""
+        """Return metrics to log, once the advantages of these groups have been computed."""
         return {}
 
 
 @dataclass(frozen=True)
 class GroupNormalised(Advantage):
-    """(return − group mean) / (group's sample standard deviation + epsilon), on every token of the episode."""
+    """GRPO's advantage: (return − group mean) / (group's sample standard deviation + epsilon)."""
 
-    epsilon: float
+    _epsilon: float
     reads_old_logprobs = False
 
     def __call__(self, groups: SampleGroups) -> list[Tensor]:
-        return within_groups(groups, lambda sample: sample.reward, self._normalise)
+        return within_groups(groups, self._normalise)
 
     def _normalise(self, returns: Tensor) -> Tensor:
         returns = _shifted(returns)
-        return (returns - returns.mean()) / (returns.std() + self.epsilon)
+        return (returns - returns.mean()) / (returns.std() + self._epsilon)
 
 
 class GroupCentred(Advantage):
-    """return − group mean, on every token of the episode."""
+    """Dr. GRPO's advantage: return − group mean."""
 
     reads_old_logprobs = False
 
     def __call__(self, groups: SampleGroups) -> list[Tensor]:
-        return within_groups(groups, lambda sample: sample.reward, lambda own: _shifted(own) - _shifted(own).mean())
+        return within_groups(groups, lambda returns: _shifted(returns) - _shifted(returns).mean())
 
 
 @dataclass(frozen=True)
 class LeaveOneOut(Advantage):
-    """return − mean return of the group's other episodes, on every token. The KL penalty is part of the return."""
+    """RLOO's advantage: return − mean return of the group's other episodes. The KL penalty is part of the return."""
 
-    kl: float
+    kl: float = 0.0
 
     def __call__(self, groups: SampleGroups) -> list[Tensor]:
-        return within_groups(groups, self._penalised_return, self._less_the_others)
+        return within_groups(groups, self._subtract_baseline, self._penalised_return)
 
     def _penalised_return(self, sample: Sample) -> float:
-        logratio = sample.old_logprobs - sample.ref_logprobs
-        return sample.reward - self.kl * float(logratio.sum())
+        return sample.reward - self.kl * float((sample.old_logprobs - sample.ref_logprobs).sum())
 
-    def _less_the_others(self, returns: Tensor) -> Tensor:
+    def _subtract_baseline(self, returns: Tensor) -> Tensor:
         returns = _shifted(returns)
-        mean_of_others = (returns.sum() - returns) / (len(returns) - 1)
-        return returns - mean_of_others
+        return returns - (returns.sum() - returns) / (len(returns) - 1)
 
 
 @dataclass(frozen=True)
 class GAE(Advantage):
-    """Generalised advantage estimation from the critic's values, whitened over the batch. It sets their targets too."""
+    """PPO's generalised advantage estimate, whitened over the batch. It also sets the critic's targets."""
 
-    kl: float
     gamma: float
+    discount: str
     lam: float
-    by_turn: bool = False  # gamma discounts once for each turn, and not for each token
+    kl: float = 0.0
 
     def __call__(self, groups: SampleGroups) -> list[Tensor]:
         advantages = []
         for sample in flattened(groups):
-            gammas = discounts(sample, self.gamma, self.by_turn)
+            gammas = token_discounts(sample, self.gamma, self.discount)
             estimate = gae(token_rewards(sample, self.kl), sample.values, gammas, self.lam)
             sample.value_targets = estimate + sample.values
             advantages.append(estimate)
@@ -100,19 +99,92 @@ class GAE(Advantage):
 
 @dataclass(frozen=True)
 class ReturnToGo(Advantage):
-    """The discounted reward from each token on, whitened over the batch."""
+    """REINFORCE++'s advantage: the discounted reward from each token on, whitened over the batch."""
 
-    kl: float
     gamma: float
-    by_turn: bool = False
+    discount: str
+    kl: float = 0.0
 
     def __call__(self, groups: SampleGroups) -> list[Tensor]:
         returns = []
         for sample in flattened(groups):
             rewards = token_rewards(sample, self.kl)
             no_values = rewards.new_zeros(len(rewards))  # with these and λ = 1, GAE is the return to go
-            returns.append(gae(rewards, no_values, discounts(sample, self.gamma, self.by_turn), lam=1.0))
+            returns.append(gae(rewards, no_values, token_discounts(sample, self.gamma, self.discount), lam=1.0))
         return whiten(returns)
+
+
+@dataclass(frozen=True)
+class TurnGAE(Advantage):
+    """Turn-PPO's advantage: GAE over turns. All of a turn's tokens get the turn's value and its target."""
+
+    gamma: float
+    lam: float
+    reads_old_logprobs = False
+
+    def __call__(self, groups: SampleGroups) -> list[Tensor]:
+        advantages = []
+        for sample in flattened(groups):
+            values = sample.values[first_tokens(sample)]  # [turns]
+            rewards = values.new_tensor([turn.reward for turn in sample.episode.turns])
+            advantages.append(sample.spread(gae(rewards, values, [self.gamma] * len(values), self.lam).tolist()))
+            sample.values = sample.spread(values.tolist())
+            sample.value_targets = sample.values + advantages[-1]
+        return advantages
+
+    def metrics(self, groups: SampleGroups) -> dict[str, float]:
+        samples = flattened(groups)
+        is_first = concatenate([first_tokens(sample) for sample in samples])
+        return explained_variance(joined(samples, "values")[is_first], joined(samples, "value_targets")[is_first])
+
+
+@dataclass(frozen=True)
+class BatchNormalised(Advantage):
+    """ReBN's advantage: each turn's return to go, standardised over all the turns of the batch."""
+
+    gamma: float
+    reads_old_logprobs = False
+
+    def __call__(self, groups: SampleGroups) -> list[Tensor]:
+        samples = flattened(groups)
+        pooled = iter(standardised([value for sample in samples for value in returns_to_go(sample, self.gamma)]))
+        return [sample.spread([next(pooled) for _ in sample.episode.turns]) for sample in samples]
+
+
+@dataclass(frozen=True)
+class GroupInGroup(Advantage):
+    """GiGPO's advantage: the episode's within its group, plus the turn's among the group's turns from its state."""
+
+    gamma: float
+    step_weight: float
+    normalise: bool
+    reads_old_logprobs = False
+
+    def __call__(self, groups: SampleGroups) -> list[Tensor]:
+        return [advantages for group in groups for advantages in self._of_group(group)]
+
+    def _of_group(self, group: Sequence[Sample]) -> list[Tensor]:
+        of_episodes = standardised([sample.reward for sample in group], self.normalise)
+        advantages = [[value] * len(sample.episode.turns) for value, sample in zip(of_episodes, group, strict=True)]
+        returns = [returns_to_go(sample, self.gamma) for sample in group]
+        for visits in _visits_by_state(group):
+            of_turns = standardised([returns[episode][turn] for episode, turn in visits], self.normalise)
+            for (episode, turn), value in zip(visits, of_turns, strict=True):
+                advantages[episode][turn] += self.step_weight * value
+        return [sample.spread(by_turn) for sample, by_turn in zip(group, advantages, strict=True)]
+
+    def metrics(self, groups: SampleGroups) -> dict[str, float]:
+        counts = [len(visits) for group in groups for visits in _visits_by_state(group)]
+        return {"lone_state_share": counts.count(1) / sum(counts)}
+
+
+def _visits_by_state(group: Sequence[Sample]) -> list[list[tuple[int, int]]]:
+    """Return a list for each state in the group, with the episode and turn numbers of every visit to it."""
+    visits = defaultdict[Hashable, list[tuple[int, int]]](list)
+    for episode, sample in enumerate(group):
+        for number, turn in enumerate(sample.episode.turns):
+            visits[turn.observation.state].append((episode, number))
+    return list(visits.values())
 
 
 def flattened(groups: SampleGroups) -> list[Sample]:
@@ -120,13 +192,15 @@ def flattened(groups: SampleGroups) -> list[Sample]:
 
 
 def within_groups(
-    groups: SampleGroups, return_of: Callable[[Sample], float], from_returns: Callable[[Tensor], Tensor]
+    groups: SampleGroups,
+    from_returns: Callable[[Tensor], Tensor],
+    return_of: Callable[[Sample], float] = lambda sample: sample.reward,
 ) -> list[Tensor]:
-    """One advantage for a whole episode. `from_returns` maps a group's returns to its advantages: both [episodes]."""
+    """Give all the tokens of an episode one advantage. `from_returns` maps a group's returns to its advantages."""
     advantages = []
     for group in groups:
         returns = group[0].old_logprobs.new_tensor([return_of(sample) for sample in group])
-        # Breakdowns can leave a group with one episode, which has no baseline and so gets 0.
+        # Environment faults can leave a group with one episode, which has no baseline and so gets 0.
         by_episode = from_returns(returns) if len(group) > 1 else _shifted(returns)
         for sample, advantage in zip(group, by_episode, strict=True):
             advantages.append(advantage.expand_as(sample.old_logprobs))
@@ -134,33 +208,33 @@ def within_groups(
 
 
 def _shifted(returns: Tensor) -> Tensor:
-    """Subtracting a constant changes no advantage, and makes equal returns exactly 0."""
+    """Subtract the first return from all. That changes no advantage, and makes equal returns exactly 0."""
     return returns - returns[0]
 
 
 def token_rewards(sample: Sample, kl: float) -> Tensor:
-    """Each turn's reward on the last token of its action, less a KL penalty on every token: [tokens]."""
+    """Put each turn's reward on the last token of its action, and subtract a KL penalty from every token."""
     rewards: list[float] = []
     for turn in sample.episode.turns:
         rewards += [0.0] * (len(turn.action.tokens) - 1) + [turn.reward]
     return sample.old_logprobs.new_tensor(rewards) - kl * (sample.old_logprobs - sample.ref_logprobs)
 
 
-def discounts(sample: Sample, gamma: float, by_turn: bool) -> list[float]:
-    """From each token to the next."""
-    within = 1.0 if by_turn else gamma
-    return [each for length in sample.turn_lengths for each in [within] * (length - 1) + [gamma]]
+def token_discounts(sample: Sample, gamma: float, discount: str) -> list[float]:
+    """Return the discount factor from each token to the next. With `discount="turn"` it is 1 inside a turn."""
+    within_turn = 1.0 if discount == "turn" else gamma
+    return [factor for length in sample.turn_lengths for factor in [within_turn] * (length - 1) + [gamma]]
 
 
-def explained_variance(values: Tensor, targets: Tensor) -> dict[str, float]:
-    """1 for a perfect critic, and 0 for one that does no better than a constant. Equal targets leave it undefined."""
-    variance = float(targets.var(correction=0))
-    missed = float((targets - values).var(correction=0))
-    return {"explained_variance": 1 - missed / variance if variance > 1e-12 else math.nan}
+def returns_to_go(sample: Sample, gamma: float) -> list[float]:
+    """Return each turn's discounted return, rounded so that equal returns reached by different sums are equal."""
+    rewards = [turn.reward for turn in reversed(sample.episode.turns)]
+    backwards = accumulate(rewards, lambda later, reward: reward + gamma * later)
+    return [round(value, 9) for value in backwards][::-1]
 
 
 def gae(rewards: Tensor, values: Tensor, gammas: Sequence[float], lam: float) -> Tensor:
-    """All are [tokens]. It runs across turns, and observations are not among the tokens, so they discount nothing."""
+    """Compute GAE along an episode's action tokens or turns. Observations are not among them, so discount nothing."""
     advantages = []
     # Nothing follows the last token, not even at the step limit: running out of steps is a failure.
     next_value = next_advantage = 0.0
@@ -172,8 +246,23 @@ def gae(rewards: Tensor, values: Tensor, gammas: Sequence[float], lam: float) ->
     return rewards.new_tensor(advantages[::-1])
 
 
+def explained_variance(values: Tensor, targets: Tensor) -> dict[str, float]:
+    """Score a critic: 1 if it is perfect, 0 if it is no better than a constant, and NaN if all targets are equal."""
+    variance = float(targets.var(correction=0))
+    missed = float((targets - values).var(correction=0))
+    return {"explained_variance": 1 - missed / variance if variance > 1e-12 else math.nan}
+
+
 def whiten(advantages: Sequence[Tensor]) -> list[Tensor]:
-    """To a mean of 0 and a standard deviation of 1, over all the batch's tokens."""
-    pooled = advantages[0].new_tensor([value for each in advantages for value in each.tolist()])
+    """Scale the advantages to a mean of 0 and a standard deviation of 1, over all the batch's tokens."""
+    pooled = concatenate(advantages)
     mean, deviation = pooled.mean(), pooled.std(correction=0) + 1e-6
     return [(each - mean) / deviation for each in advantages]
+
+
+def standardised(values: Sequence[float], divide: bool = True) -> list[float]:
+    """Subtract the values' mean, and divide by their sample standard deviation. Equal values give exactly 0."""
+    if len(set(values)) == 1:
+        return [0.0] * len(values)
+    mean, scale = fmean(values), stdev(values) + 1e-6 if divide else 1.0
+    return [(value - mean) / scale for value in values]

@@ -14,54 +14,58 @@ from turnlab.types import Sample
 
 @dataclass(frozen=True)
 class Critic:
-    """For an advantage that reads `Sample.values`."""
+    """How to build and train the value function, for an advantage that reads `Sample.values`."""
 
-    own_model: bool  # or else it is a head on the policy's last hidden state
+    own_model: bool  # if false, the critic is a head on the policy's last hidden state
     lr: float
-    loss: Callable[[Tensor, Sequence[Sample]], Tensor]  # from its outputs on these samples to a loss: both [tokens]
+    loss: Callable[[Tensor, Sequence[Sample]], Tensor]  # maps its outputs on these samples to a loss: both [tokens]
 
 
 @dataclass(frozen=True)
 class Algorithm:
     advantages: Advantage  # how much better than expected each token turned out
-    loss: Loss  # what each token's advantage asks of the policy
+    loss: Loss  # the policy's loss on each token, given its advantage
     average: Average  # how the tokens' losses become one number
     critic: Critic | None = None
     kl: float = 0.0  # the weight of a KL term in the loss. Some advantages take that penalty from the reward instead.
 
     @property
     def reads_reference(self) -> bool:
-        return bool(self.kl) or self.advantages.reads_reference or self.loss.reads_reference
+        """Say whether any part needs the reference model. If none does, that model is never made."""
+        return bool(self.kl or self.advantages.kl_in_reward or self.loss.reads_reference)
 
 
 @dataclass
 class AlgoConfig(ABC):
     """The `algo` keys. A subclass is a preset: it adds its own keys and defaults, and chooses the parts."""
 
-    name: str = ""
-    lr: float = setting(1e-4, min=0)
-    temperature: float = setting(0.7, above=0)
-    group_size: int = setting(8, min=1)
-    epochs: int = setting(1, min=1)
-    minibatches: int = setting(1, min=1)
-    clip_low: float | None = setting(0.2, min=0, max=1)
-    clip_high: float | None = setting(0.2, min=0)
-    max_grad_norm: float = setting(1.0, above=0)
-    warmup_updates: int = setting(0, min=0)
-    lr_schedule: str = setting("constant", choices=("constant", "linear", "cosine"))
-    entropy_weight: float = setting(0.0, min=0)
+    name: str = setting("", "The RL algorithm: a built-in one, or your own as module:name.")
+    lr: float = setting(1e-4, "Adam's learning rate for the policy.", min=0)
+    temperature: float = setting(0.7, "The sampling temperature in training, which the loss uses too.", above=0)
+    group_size: int = setting(8, "How many episodes of each task a batch has.", min=1)
+    epochs: int = setting(1, "How many times each batch is trained on.", min=1)
+    minibatches: int = setting(1, "The optimiser steps in each epoch; at most one for each group.", min=1)
+    clip_low: float | None = setting(0.2, "How far the policy ratio may fall below 1; null for no limit.", min=0, max=1)
+    clip_high: float | None = setting(0.2, "How far the policy ratio may rise above 1; null for no limit.", min=0)
+    max_grad_norm: float = setting(1.0, "The norm to which gradients are clipped.", above=0)
+    warmup_updates: int = setting(0, "The first updates, over which the learning rate rises linearly.", min=0)
+    lr_schedule: str = setting(
+        "constant", "How the learning rate decays after the warm-up.", choices=("constant", "linear", "cosine")
+    )
+    entropy_weight: float = setting(0.0, "The coefficient of the entropy bonus in the loss.", min=0)
 
-    recipe: ClassVar[str | None] = None  # where it needs a learner of its own; see `stages.assembly`
-    other_defaults: ClassVar[dict[str, Any]] = {}  # of keys in other sections, where they are part of the method
+    recipe: ClassVar[str | None] = None  # set if the algorithm has a special learner, in `recipes`
+    other_defaults: ClassVar[dict[str, Any]] = {}  # defaults for keys in other sections that are part of the method
 
     @abstractmethod
     def build(self) -> Algorithm: ...
 
-    def resolve(self, episode_tokens: int) -> None:  # noqa: B027
+    @abstractmethod
+    def resolve(self, episode_tokens: int) -> None:
         """Check the settings against each other. An episode has at most `episode_tokens` action tokens."""
 
     def idle_keys(self, groups: int) -> dict[str, str]:
-        """Its settings that cannot act, given the others and the groups in a batch; each with the reason."""
+        """Return the keys that have no effect under the other settings and `groups` groups a batch, with reasons."""
         idle = {}
         if self.epochs == 1 and min(self.minibatches, groups) == 1:
             reason = (
@@ -73,20 +77,23 @@ class AlgoConfig(ABC):
         return idle
 
     def unread_keys(self) -> dict[str, str]:
-        """Its settings that nothing reads, whatever the others are; each with the reason."""
+        """Return the keys that no part of this algorithm reads, each with the reason."""
         return {}
 
-    def remarks(self) -> list[str]:
-        """What else its user should be told before a run."""
+    def warnings(self) -> list[str]:
+        """Return the warnings about this algorithm to show before a run."""
         return []
+
+    def remarks(self) -> list[str]:
+        return self.warnings()
 
     def refuse_clipping(self) -> None:
         if self.clip_low is not None or self.clip_high is not None:
-            raise InputError(f"{self.name} clips nothing, so it takes no algo.clip_low or algo.clip_high.")
+            raise InputError(f"algo={self.name} clips nothing, so leave algo.clip_low and algo.clip_high unset.")
 
     @property
     def reads_demonstrations(self) -> bool:
-        """During RL, and not only in the warm start."""
+        """Say whether RL itself uses the demonstrations, and not only the warm start."""
         return False
 
     @property

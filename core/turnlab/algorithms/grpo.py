@@ -1,6 +1,6 @@
 """GRPO: returns standardised within a group, a clipped loss with a KL term, and the mean over tokens.
 
-    A    = (R − mean R) / (std R + 1e-4)        over the episodes of one task; 0 if breakdowns leave only one
+    A    = (R − mean R) / (std R + 1e-4)        over the episodes of one task; 0 if faults leave only one
     loss = mean over tokens of  −min(ρ A, clip(ρ, 1 − low, 1 + high) A) + kl ρ k3        ρ = π / π_old
 
 Paper: Shao et al., DeepSeekMath, arXiv 2402.03300.
@@ -14,11 +14,11 @@ Departures, of which the first two follow TRL:
 
 from dataclasses import dataclass
 
-from turnlab.algorithms.composed import Composed
+from turnlab.algorithms.composed import ComposedWithKL
 from turnlab.settings import setting
 
 
 @dataclass
-class GRPO(Composed):
+class GRPO(ComposedWithKL):
     name: str = "grpo"
     kl: float = setting(0.001, min=0)

@@ -4,7 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import accumulate, pairwise
+from itertools import islice
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from turnlab.types import Sample
@@ -28,26 +28,27 @@ class Tokens:
     episode_turns: Sequence[int] = ()  # how many of those turns each sample has
 
     def by_episode(self) -> list["Tokens"]:
-        ends = list(accumulate(self.episode_turns))
-        turns = [self.turn_lengths[start:end] for start, end in pairwise([0, *ends])]
+        """Split the tokens into those of each episode."""
+        remaining = iter(self.turn_lengths)
+        turn_lengths = [list(islice(remaining, turns)) for turns in self.episode_turns]
         tensors = (self.logprobs, self.old_logprobs, self.ref_logprobs, self.advantages, self.entropy)
-        pieces = zip(*(tensor.split([sum(own) for own in turns]) for tensor in tensors), strict=True)
-        return [Tokens(a, b, c, d, e, own, [len(own)]) for (a, b, c, d, e), own in zip(pieces, turns, strict=True)]
+        pieces = [tensor.split([sum(lengths) for lengths in turn_lengths]) for tensor in tensors]
+        return [Tokens(*fields) for fields in zip(*pieces, turn_lengths, strict=True)]
 
     @property
     def turn(self) -> Tensor:
-        """The number of each token's turn, from 0."""
+        """Return the number of each token's turn, from 0."""
         return self.logprobs.new_tensor([n for n, length in enumerate(self.turn_lengths) for _ in range(length)]).long()
 
 
-Scored = tuple[Tensor, dict[str, Tensor]]  # each token's loss, and metrics of which the means are logged
+Scored = tuple[Tensor, dict[str, Tensor]]  # each token's loss, and metrics whose means are logged
 
 
 class Loss(ABC):
-    needs_whole_episodes: ClassVar[bool] = False  # or else a pass may end between two turns
+    needs_whole_episodes: ClassVar[bool] = False  # if false, a microbatch may end between two turns
     needs_entropy_gradient: ClassVar[bool] = False
-    reads_reference: ClassVar[bool] = False  # where neither this nor the advantage does, no reference model is made
-    zero_without_advantage: ClassVar[bool] = False  # if so, episodes whose advantages are all 0 skip the pass
+    reads_reference: ClassVar[bool] = False  # whether it reads `ref_logprobs`
+    zero_without_advantage: ClassVar[bool] = False  # if true, episodes whose advantages are all 0 are skipped
 
     @abstractmethod
     def __call__(self, tokens: Tokens) -> Scored: ...
@@ -55,10 +56,10 @@ class Loss(ABC):
 
 @dataclass(frozen=True)
 class ClippedSurrogate(Loss):
-    """PPO's: −min(ρ A, clip(ρ, 1 − low, 1 + high) A), with ρ = π / π_old. With no bounds, the plain policy gradient."""
+    """PPO's loss: −min(ρ A, clip(ρ, 1 − low, 1 + high) A), with ρ = π / π_old. Unclipped, it is the policy gradient."""
 
-    low: float | None
-    high: float | None
+    clip_low: float | None
+    clip_high: float | None
     zero_without_advantage = True
 
     def ratio(self, tokens: Tokens) -> Tensor:
@@ -66,15 +67,15 @@ class ClippedSurrogate(Loss):
 
     def __call__(self, tokens: Tokens) -> Scored:
         ratio = self.ratio(tokens)
-        lowest = 0.0 if self.low is None else 1 - self.low
-        highest = math.inf if self.high is None else 1 + self.high
+        lowest = 0.0 if self.clip_low is None else 1 - self.clip_low
+        highest = math.inf if self.clip_high is None else 1 + self.clip_high
         bounded = ratio.clamp(lowest, highest)
         unclipped, clipped = -tokens.advantages * ratio, -tokens.advantages * bounded
         return unclipped.maximum(clipped), {"clip_share": clipped > unclipped}
 
 
 class ClippedByTurn(ClippedSurrogate):
-    """A turn is one action, whose ratio is the product of its tokens'.
+    """Turn-PPO's loss: a turn is one action, whose ratio is the product of its tokens'.
 
     Each token's loss has the gradient through that token alone, so their sum has the turn's.
     """
@@ -86,7 +87,7 @@ class ClippedByTurn(ClippedSurrogate):
 
 
 class ClippedByEpisode(ClippedSurrogate):
-    """GSPO's: every token's ratio is the geometric mean of those in its episode.
+    """GSPO's loss: every token's ratio is the geometric mean of those in its episode.
 
     Its gradient goes to that token alone, as in the paper's GSPO-token. With one advantage for the episode, the mean
     over its tokens is then GSPO's gradient; and with one for each turn, the credit stays with that turn.
@@ -95,39 +96,38 @@ class ClippedByEpisode(ClippedSurrogate):
     needs_whole_episodes = True
 
     def ratio(self, tokens: Tokens) -> Tensor:
-        import torch
-
         logratios = [each.logprobs - each.old_logprobs for each in tokens.by_episode()]
-        return torch.cat([own.detach().mean() + (own - own.detach()) for own in logratios]).exp()
+        return concatenate([each.detach().mean() + (each - each.detach()) for each in logratios]).exp()
 
 
 @dataclass(frozen=True)
 class CappedWeight(Loss):
-    """CISPO's: −min(ρ, cap) A log π, with no gradient through the weight. So no token's gradient is ever dropped."""
+    """CISPO's loss: −min(ρ, cap) A log π, with no gradient through the weight, so no token's gradient is dropped."""
 
-    cap: float
+    weight_cap: float
     zero_without_advantage = True
 
     def __call__(self, tokens: Tokens) -> Scored:
         ratio = (tokens.logprobs - tokens.old_logprobs).exp().detach()
-        return -ratio.clamp(max=self.cap) * tokens.advantages * tokens.logprobs, {"clip_share": ratio > self.cap}
+        losses = -ratio.clamp(max=self.weight_cap) * tokens.advantages * tokens.logprobs
+        return losses, {"clip_share": ratio > self.weight_cap}
 
 
 def kl_term(tokens: Tokens, weight: float) -> Tensor:
-    """As in TRL, the ratio makes this the gradient of KL(policy ‖ reference). Without it, it is the reverse's."""
+    """Return each token's KL penalty. As in TRL, the ratio gives it the gradient of KL(policy ‖ reference)."""
     penalty = weight * kl_estimate(tokens.logprobs, tokens.ref_logprobs)
     return penalty * (tokens.logprobs - tokens.old_logprobs).exp()
 
 
 def kl_estimate(logprobs: Tensor, ref_logprobs: Tensor) -> Tensor:
-    """The k3 estimate of KL(policy ‖ reference), which is never negative."""
+    """Return the k3 estimate of KL(policy ‖ reference), which is never negative."""
     logratio = ref_logprobs - logprobs
     return logratio.exp() - logratio - 1
 
 
 @dataclass(frozen=True)
 class ClippedValueLoss:
-    """PPO's, for the critic: a value gains nothing by moving more than `clip` in one update."""
+    """PPO's loss for the critic: a value gains nothing by moving more than `clip` in one update."""
 
     clip: float
 
@@ -138,29 +138,31 @@ class ClippedValueLoss:
 
 
 class ClippedTurnValueLoss(ClippedValueLoss):
-    """With one value for a turn: the critic's output before its first token, which is at the observation's last."""
+    """Turn-PPO's loss for the critic, on one value a turn: the output at the observation's last token."""
 
     def __call__(self, values: Tensor, samples: Sequence[Sample]) -> Tensor:
-        import torch
-
-        return super().__call__(values, samples) * torch.cat([first_tokens(sample) for sample in samples])
+        return super().__call__(values, samples) * concatenate([first_tokens(sample) for sample in samples])
 
 
 def first_tokens(sample: Sample) -> Tensor:
-    """Whether each token is the first of its turn: [tokens]."""
+    """Return a mask of [tokens] that is true at the first token of each turn."""
     firsts = [place == 0 for length in sample.turn_lengths for place in range(length)]
     return sample.old_logprobs.new_tensor(firsts).bool()
 
 
 def joined(samples: Sequence[Sample], name: str) -> Tensor:
-    """One of the samples' tensors, end to end: [tokens]."""
+    """Concatenate the samples' tensors of this name into one of [tokens]."""
+    return concatenate([getattr(sample, name) for sample in samples])
+
+
+def concatenate(tensors: Sequence[Tensor]) -> Tensor:
     import torch
 
-    return torch.cat([getattr(sample, name) for sample in samples])
+    return torch.cat(list(tensors))
 
 
 class Average(ABC):
-    """What is minimised is Σ weight × loss / denominator, over the tokens of an optimiser step.
+    """A reduction of the tokens' losses to Σ weight × loss / denominator, over the tokens of an optimiser step.
 
     The denominator is that of the whole step, so splitting it into microbatches changes no gradient.
     """
@@ -173,7 +175,7 @@ class Average(ABC):
 
 
 class OverTokens(Average):
-    """Every token counts alike."""
+    """The mean over all the tokens of an optimiser step."""
 
     def denominator(self, samples: Sequence[Sample]) -> int:
         return sum(len(sample.old_logprobs) for sample in samples)
@@ -190,11 +192,11 @@ class OverEpisodes(Average):
 class WithinTurns(OverEpisodes):
     """The mean over a turn's tokens; the sum or the mean over an episode's turns; and then the mean over episodes."""
 
-    mean_over_turns: bool
+    turns: str  # sum or mean
 
     def weights(self, sample: Sample) -> Tensor:
         lengths = sample.turn_lengths
-        turn_weight = 1 / len(lengths) if self.mean_over_turns else 1
+        turn_weight = 1 / len(lengths) if self.turns == "mean" else 1
         return sample.spread([turn_weight / length for length in lengths])
 
 
@@ -207,9 +209,9 @@ class WithinEpisodes(OverEpisodes):
 
 @dataclass(frozen=True)
 class OverConstant(Average):
-    """As if every episode had `tokens` tokens, so that no weight depends on a length."""
+    """The mean as if every episode had `episode_tokens` tokens, so that no weight depends on a length."""
 
-    tokens: int
+    episode_tokens: int
 
     def denominator(self, samples: Sequence[Sample]) -> int:
-        return len(samples) * self.tokens
+        return len(samples) * self.episode_tokens

@@ -1,6 +1,6 @@
 """MM-GRPO (OpenWebRL): the mean over each turn's tokens, summed over turns, so long episodes are not down-weighted.
 
-    A    = (R − mean R) / (std R + 1e-6)        over the episodes of one task; 0 if breakdowns leave only one
+    A    = (R − mean R) / (std R + 1e-6)        over the episodes of one task; 0 if faults leave only one
     loss = mean over episodes of  Σ_turns  mean over tokens of  −min(ρ A, clip(ρ, 0.8, 1.28) A)        ρ = π / π_old
 
 Paper: OpenWebRL, arXiv 2606.02031. There is no KL term.
@@ -25,6 +25,5 @@ class MMGRPO(Composed):
     group_size: int = setting(5, min=1)
     epochs: int = setting(2, min=1)
     clip_high: float | None = setting(0.28, min=0)
-    turns: str = setting("sum", choices=("sum", "mean"))
 
     _epsilon = 1e-6

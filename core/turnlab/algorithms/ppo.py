@@ -11,24 +11,18 @@ Guide, arXiv 2510.01132.
 Departures from the first paper:
 - A step is a token, so `algo.gamma` discounts by token, unless `algo.discount=turn`.
 - Nothing is bootstrapped at the step limit.
-- The critic has an optimiser of its own, and its value loss is clipped.
+- The critic has a separate optimiser, and its value loss is clipped.
 - The critic's head starts at zero.
 """
 
 from dataclasses import dataclass
 
-from turnlab.algorithms.composed import Composed
+from turnlab.algorithms.composed import ComposedWithKL
 from turnlab.settings import setting
 
 
 @dataclass
-class PPO(Composed):
+class PPO(ComposedWithKL):
     name: str = "ppo"
     advantage: str = "ppo"
     kl: float = setting(0.01, min=0)
-    # These are in its runs' ids even at their defaults.
-    gamma: float = setting(1.0, min=0, max=1)
-    lam: float = setting(1.0, min=0, max=1)
-    critic_lr: float = setting(1e-3, min=0)
-    value_clip: float = setting(0.5, above=0)
-    critic: str = setting("model", choices=("model", "head"))

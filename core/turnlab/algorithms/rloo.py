@@ -1,7 +1,7 @@
 """RLOO: a leave-one-out baseline and the plain policy gradient, with the KL penalty taken from the return.
 
     R    = Σ rewards − kl Σ_tokens log(π_old / π_ref)
-    A    = R − mean R of the task's other episodes; 0 if breakdowns leave no other
+    A    = R − mean R of the task's other episodes; 0 if faults leave no other
     loss = mean over episodes of  Σ_tokens −ρ A        ρ = π / π_old
 
 Paper: Ahmadian et al., Back to Basics, arXiv 2402.14740.
@@ -14,12 +14,12 @@ Departures:
 
 from dataclasses import dataclass
 
-from turnlab.algorithms.composed import Composed
+from turnlab.algorithms.composed import ComposedWithKL
 from turnlab.settings import setting
 
 
 @dataclass
-class RLOO(Composed):
+class RLOO(ComposedWithKL):
     name: str = "rloo"
     advantage: str = "rloo"
     average: str = "sum"

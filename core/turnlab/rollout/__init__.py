@@ -1,1 +1,1 @@
-"""From tasks to rewarded episodes: playing one, batching many, collecting groups, rewards and judges."""
+"""From tasks to rewarded episodes: rollouts and their batching, groups, rewards and judges."""

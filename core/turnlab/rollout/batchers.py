@@ -1,4 +1,4 @@
-"""Ways to answer episodes' calls to the policy: in lockstep, whenever they come, or each in a thread of its own."""
+"""Ways to batch episodes' calls to the policy: in lockstep, as they arrive, or not at all for a server."""
 
 import asyncio
 from concurrent.futures import ThreadPoolExecutor
@@ -8,7 +8,7 @@ from typing import NamedTuple
 from turnlab.runtime.stopwatch import Stopwatch
 from turnlab.types import Action, Policy, Rollout
 
-PATIENCE = 3  # turns of the event loop with no new request, after which a batch is taken to be all that is ready
+QUIET_LOOP_ITERATIONS = 3  # of the event loop with no new request, after which the waiting requests form a batch
 
 
 class _Request(NamedTuple):
@@ -33,11 +33,11 @@ class Batcher:
         return await answer
 
     def leave(self) -> None:
-        """An episode has ended."""
+        """Tell the batcher that an episode has ended."""
         self._messages.put_nowait(None)
 
     async def serve(self, running: int) -> None:
-        """Until that many episodes have left."""
+        """Answer requests in batches until `running` episodes have ended."""
         while running:
             messages = await self._next_messages(running)
             requests = sorted((each for each in messages if each), key=lambda request: request.slot)
@@ -49,7 +49,7 @@ class Batcher:
                     request.answer.set_result(action)
 
     async def _next_messages(self, running: int) -> list[_Request | None]:
-        """In each round, each episode either asks or leaves."""
+        """Wait until every running episode has either asked for an action or ended."""
         return [await self._messages.get() for _ in range(running)]
 
     def close(self) -> None:
@@ -61,7 +61,7 @@ class EagerBatcher(Batcher):
 
     async def _next_messages(self, running: int) -> list[_Request | None]:
         messages, quiet = [await self._messages.get()], 0
-        while quiet < PATIENCE:  # an answer that has come in takes a few turns to reach its episode
+        while quiet < QUIET_LOOP_ITERATIONS:  # an environment's answer takes a few iterations to reach its episode
             await asyncio.sleep(0)
             quiet = quiet + 1 if self._messages.empty() else 0
             messages += [self._messages.get_nowait() for _ in range(self._messages.qsize())]
@@ -69,7 +69,7 @@ class EagerBatcher(Batcher):
 
 
 class ServerCalls(Batcher):
-    """For a policy behind a server, which does its own batching: a short reply then waits for no long one."""
+    """Makes each call in a thread, for a server that batches requests itself. A short reply waits for no long one."""
 
     def __init__(self, policy: Policy, temperature: float, stopwatch: Stopwatch, threads: int) -> None:
         super().__init__(policy, temperature, stopwatch)

@@ -2,27 +2,53 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 from turnlab.rollout.episodes import EnvRunner
+from turnlab.rollout.evaluation import limit_cut_off
 from turnlab.rollout.judge import Judge
-from turnlab.rollout.records import limit_cut_off
 from turnlab.rollout.rewards import RewardConfig, assign_rewards
-from turnlab.rollout.tasks import ShuffledTasks
 from turnlab.types import End, Episode, Group, Task, rng_for
 
 
 @dataclass
 class Batch:
-    played: list[Episode] = field(default_factory=list)  # all of the policy's episodes, those that broke down too
-    rewarded: list[Group] = field(default_factory=list)  # the sound ones, by task
+    played: list[Episode] = field(default_factory=list)  # all of the policy's episodes, even those with a fault
+    rewarded: list[Group] = field(default_factory=list)  # those with no fault, by task
     groups: list[Group] = field(default_factory=list)  # those of `rewarded` to learn from
-    explored: list[Episode] = field(default_factory=list)  # played by another policy, at the cost of the same budget
-    metrics: dict[str, float] = field(default_factory=dict)  # of the collector's own
+    explored: list[Episode] = field(default_factory=list)  # another policy's episodes, which count against the budget
+    metrics: dict[str, float] = field(default_factory=dict)  # any that the collector adds
 
 
 def has_equal_rewards(group: Group) -> bool:
-    """Then no episode is better than another, and the group teaches nothing."""
+    """Say whether all of a group's returns are equal, so that it gives no learning signal."""
     return len({round(episode.reward, 9) for episode in group}) == 1
+
+
+class ShuffledTasks:
+    """Draws every task once before any repeats, in an order that only the seed decides, so that arms are paired."""
+
+    def __init__(self, tasks: Sequence[Task], seed: int) -> None:
+        self.tasks, self.seed, self.position = tasks, seed, 0
+
+    def draw(self, count: int) -> list[Task]:
+        drawn: list[Task] = []
+        while len(drawn) < count:
+            epoch, offset = divmod(self.position + len(drawn), len(self.tasks))
+            order = rng_for(self.seed, "order", epoch).sample(self.tasks, len(self.tasks))
+            drawn += order[offset : offset + count - len(drawn)]
+        self.position += count
+        return drawn
+
+    def review(self, groups: Sequence[Group]) -> dict[str, float]:
+        """Return metrics of the last draw. A curriculum also learns here which tasks were failed."""
+        return {}
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"position": self.position}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.position = state["position"]
 
 
 @dataclass(kw_only=True)
@@ -30,7 +56,7 @@ class Collector:
     runner: EnvRunner
     tasks: ShuffledTasks
     reward: RewardConfig
-    judge: Judge | None
+    judge: Judge | None = None
     seed: int
     group_size: int
     groups_per_batch: int
@@ -39,7 +65,7 @@ class Collector:
     early_updates: int
 
     def sample_batch(self, update: int) -> Batch:
-        """Dynamic sampling drops the groups whose rewards are all equal, and draws others in their place."""
+        """Collect an update's batch. Dynamic sampling replaces the groups whose rewards are all equal."""
         batch, rng = Batch(), rng_for(self.seed, "reward", update)
         for _ in range(self.dynamic_draws or 1):
             tasks = self.tasks.draw(self.groups_per_batch - len(batch.groups))
@@ -58,7 +84,7 @@ class Collector:
     def rollout_groups(
         self, tasks: Sequence[Task], update: int, first_slot: int = 0
     ) -> tuple[list[Episode], list[Group]]:
-        """Every episode that was played, and by task those that can be learned from."""
+        """Roll out a group on each task. Return all the episodes, and the groups of those that can be trained on."""
         runner = self.runner
         if self.early_steps and update <= self.early_updates:
             runner = replace(runner, env=replace(runner.env, max_steps=self.early_steps))
@@ -71,23 +97,19 @@ class Collector:
         episodes = runner.run_episodes(starts)
         if update == 1:
             limit_cut_off(episodes, runner.env.max_cut_off)
-        self._ask_judge(episodes)
-        if not (groups := self._sound_groups(episodes)):
+        if self.judge:  # it is asked even where the environment knows who won, so the log can compare the two
+            needed = self.reward.source == "judge"
+            self.judge.decide(episodes, every=needed or not runner.env.supports("submissions"), needed=needed)
+        if not (groups := self._groups_without_faults(episodes)):
             cause = episodes[0].fault or "the first prompt is longer than the model's context"
             raise RuntimeError(f"no episode of update {update} can be trained on: {cause}")
         return episodes, groups
 
-    def _ask_judge(self, episodes: Sequence[Episode]) -> None:
-        """Where the environment knows who won, the judge is asked too, so that the log can say how well they agree."""
-        if self.judge:
-            needed = self.reward.source == "judge"
-            self.judge.decide(episodes, every=needed or not self.runner.env.supports("submissions"), needed=needed)
-
-    def _sound_groups(self, episodes: Sequence[Episode]) -> list[Group]:
-        """A breakdown says nothing about the policy, so it is taken out before it can move its group's baseline."""
+    def _groups_without_faults(self, episodes: Sequence[Episode]) -> list[Group]:
+        """Group the episodes by task, less those with a fault, which would distort their group's baseline."""
         groups = []
         for first in range(0, len(episodes), self.group_size):
             members = episodes[first : first + self.group_size]
-            if sound := [episode for episode in members if episode.turns and episode.end is not End.ENV_FAULT]:
-                groups.append(sound)
+            if usable := [episode for episode in members if episode.turns and episode.end is not End.ENV_FAULT]:
+                groups.append(usable)
         return groups

@@ -1,4 +1,4 @@
-"""Plays episodes. Each is a coroutine of its own, and their calls to the policy are answered in batches."""
+"""Rolls out episodes. Each is a separate coroutine, and their calls to the policy are answered in batches."""
 
 import asyncio
 import inspect
@@ -22,7 +22,7 @@ from turnlab.runtime.world import ALONE, World
 from turnlab.settings import is_number
 from turnlab.types import Action, End, Env, EnvFault, Episode, Observation, Policy, Rollout, Step, Task, Turn
 
-TRIES = 3  # for an episode that breaks down, as all those in flight do when a browser dies
+MAX_TRIES = 3  # of an episode with a fault, which all those in progress get when a browser dies
 
 Act = Callable[[Rollout], Awaitable[Action]]
 Answer = Callable[[str], Awaitable[Step]]
@@ -30,7 +30,8 @@ Start = tuple[Task, random.Random]  # all that decides an episode, besides the p
 
 
 async def rollout(act: Act, env: Env, task: Task, rng: random.Random, config: EnvConfig) -> Episode:
-    episode = Episode(config.own_copy(task))  # for rewards and curricula, whatever the environment does to its own
+    """Run one episode in `env`, asking `act` for each action."""
+    episode = Episode(config.own_copy(task))  # a copy, since the environment may change the task that it gets
     try:
         observation = await _call(env, "reset", config, config.own_copy(task), returns=Observation)
     except EnvFault as fault:
@@ -38,7 +39,9 @@ async def rollout(act: Act, env: Env, task: Task, rng: random.Random, config: En
         return episode
     episode.instructions, episode._asks_goal = getattr(env, "instructions", ""), getattr(env, "_asks_goal", False)
     episode._tools = schemas_of(env)
-    answer = _answering(env, episode, config)
+    answer: Answer = partial(_call, env, "step", config, returns=Step)
+    if episode._tools and not getattr(env, "_reads_calls", False):  # browsers and software tasks parse calls themselves
+        answer = partial(Toolbox(env, episode._tools, partial(_run, env, config)).step, answer=answer)
 
     current = Rollout(episode, env, rng, observation)
     while episode.end is None:
@@ -57,6 +60,24 @@ async def rollout(act: Act, env: Env, task: Task, rng: random.Random, config: En
     return episode
 
 
+def record(episode: Episode) -> dict[str, Any]:
+    """Return an episode as a line of `episodes.jsonl`."""
+    return {
+        "task": episode.task.id,
+        "goal": episode.task.goal,
+        "end": episode.end,
+        "success": episode.success,
+        **({"model_labelled": True} if episode.model_labelled else {}),
+        "steps": len(episode.turns),
+        "fault": episode.fault,
+        **({"started": episode._started} if episode.end is End.ENV_FAULT else {}),
+        "tags": episode.task.tags,
+        "metrics": episode.metrics,
+        "messages": episode.chat(),
+        "last": episode.turns[-1].step.observation._message if episode.turns else None,
+    }
+
+
 def _retraces(again: Episode, broken: Episode) -> bool:
     """Say whether a second try saw and did all that the first did. If it went another way, it had a second chance."""
     ours, theirs = ([(turn.observation.text, turn.action.text) for turn in each.turns] for each in (again, broken))
@@ -64,18 +85,10 @@ def _retraces(again: Episode, broken: Episode) -> bool:
 
 
 def _is_a_turn(action: Action) -> bool:
-    """Not where the policy wrote nothing, since its context was full or its server broke down."""
+    """Say whether the policy wrote anything. It has not if its context was full or its server broke down."""
     if action.end is None or action.tokens:
         return True
     return bool(action.text) and action.end is not End.ENV_FAULT  # a fault's text is its cause
-
-
-def _answering(env: Env, episode: Episode, config: EnvConfig) -> Answer:
-    """What replies go to. The browser and the software tasks read their tools' calls themselves."""
-    step = partial(_call, env, "step", config, returns=Step)
-    if not episode._tools or getattr(env, "_reads_calls", False):
-        return step
-    return partial(Toolbox(env, episode._tools, partial(_run, env, config)).step, answer=step)
 
 
 async def _step(current: Rollout, action: Action, answer: Answer) -> Step:
@@ -97,11 +110,6 @@ async def _step(current: Rollout, action: Action, answer: Answer) -> Step:
     return step
 
 
-async def _close(env: Env, config: EnvConfig) -> None:
-    if getattr(env, "close", None):
-        await _call(env, "close", config)
-
-
 async def _call(env: Env, method: str, config: EnvConfig, *arguments: Any, returns: type = object) -> Any:
     result = await _run(env, config, method, partial(getattr(env, method), *arguments))
     if not isinstance(result, returns):
@@ -110,7 +118,7 @@ async def _call(env: Env, method: str, config: EnvConfig, *arguments: Any, retur
 
 
 async def _run(env: Env, config: EnvConfig, name: str, call: Callable[[], Any]) -> Any:
-    """An environment's method or tool, which may be async or not."""
+    """Call an environment's method or tool, which may be async, under the time limit."""
     if name != "close":
         stop_if_interrupted()
     result = None
@@ -123,94 +131,100 @@ async def _run(env: Env, config: EnvConfig, name: str, call: Callable[[], Any]) 
 
 @dataclass(frozen=True)
 class EnvRunner:
-    """A policy at play in an environment."""
+    """Rolls out a policy in an environment, many episodes at a time."""
 
     policy: Policy
     env: EnvConfig
     temperature: float
-    batch_episodes: int  # the most that are in play at once
+    batch_episodes: int  # the most that are in progress at once
     world: World = ALONE
     stopwatch: Stopwatch = field(default_factory=Stopwatch)
     lockstep: bool = True
 
     def run_episodes(self, starts: Sequence[Start]) -> list[Episode]:
-        """An episode for each start, in that order. Each process plays a share of them, and gets them all."""
+        """Return an episode for each start, in order. The processes divide the work, and each gets all the episodes."""
         with self.stopwatch.timing("environments"):  # with the wait for other processes, and less the sampling
-            return self.world.map(self._own_share, starts)
+            return self.world.map(self._run_with_retries, starts)
 
     @short_of_memory("playing episodes", "Lower policy.batch_episodes or context.max_tokens")
-    def _own_share(self, starts: Sequence[Start]) -> list[Episode]:
-        """Play again what broke down, with the same random draws, so that a fault gives no second chance.
+    def _run_with_retries(self, starts: Sequence[Start]) -> list[Episode]:
+        """Run the episodes, and retry those with a fault on the same random draws, so that none gets a second chance.
 
-        An endpoint has retried its requests already, so a lost reply is not played again.
+        An endpoint has retried its requests already, so a lost reply is not retried.
         """
         first_states = [rng.getstate() for _, rng in starts]
-        episodes = self._play(starts)
-        for _ in range(TRIES - 1):
-            if broken := [at for at, each in enumerate(episodes) if each.end is End.ENV_FAULT and not each._lost_reply]:
-                for index in broken:
-                    starts[index][1].setstate(first_states[index])
-                warn_in_report("played_again", "some episodes broke down, and were played again.")
-                with trying_again():
-                    again = self._play([starts[index] for index in broken])
-                for index, episode in zip(broken, again, strict=True):
-                    episodes[index] = episode if _retraces(episode, episodes[index]) else episodes[index]
+        episodes = self._run(starts)
+        for _ in range(MAX_TRIES - 1):
+            broken = [at for at, each in enumerate(episodes) if each.end is End.ENV_FAULT and not each._lost_reply]
+            if not broken:
+                break
+            for index in broken:
+                starts[index][1].setstate(first_states[index])
+            warn_in_report("played_again", "some episodes broke down, and were played again.")
+            with trying_again():
+                again = self._run([starts[index] for index in broken])
+            for index, episode in zip(broken, again, strict=True):
+                if _retraces(episode, episodes[index]):
+                    episodes[index] = episode
         return episodes
 
-    def _play(self, starts: Sequence[Start]) -> list[Episode]:
-        places = min(self.batch_episodes, self.env.at_once())
+    def _run(self, starts: Sequence[Start]) -> list[Episode]:
+        at_once = min(self.batch_episodes, self.env.at_once())
         if not starts:  # new weights may have woken this process's vLLM
             self.policy.release()
         # In lockstep, the next episodes begin only when all of these have ended.
-        size = places if self.lockstep else len(starts) or 1
+        size = at_once if self.lockstep else len(starts) or 1
         chunks = (starts[first : first + size] for first in range(0, len(starts), size))
-        return [episode for chunk in chunks for episode in wait(self._side_by_side(chunk, places))]
+        return [episode for chunk in chunks for episode in wait(self._run_concurrently(chunk, at_once))]
 
-    def _batcher(self, places: int) -> Batcher:
+    def _batcher(self, at_once: int) -> Batcher:
         if self.lockstep:
             return Batcher(self.policy, self.temperature, self.stopwatch)
         if calls := getattr(self.policy, "concurrency", 0):
-            return ServerCalls(self.policy, self.temperature, self.stopwatch, min(calls, places))
+            return ServerCalls(self.policy, self.temperature, self.stopwatch, min(calls, at_once))
         return EagerBatcher(self.policy, self.temperature, self.stopwatch)
 
-    async def _side_by_side(self, starts: Sequence[Start], places: int) -> list[Episode]:
-        batcher, free = self._batcher(places), asyncio.Semaphore(places)
+    async def _run_concurrently(self, starts: Sequence[Start], at_once: int) -> list[Episode]:
+        batcher, free = self._batcher(at_once), asyncio.Semaphore(at_once)
         envs: dict[int, Env] = {}  # those that are open, by slot
-        closing: list[asyncio.Task[None]] = []
+        closing: dict[int, asyncio.Task[None]] = {}
 
-        def close(slot: int) -> asyncio.Task[None]:
-            """In a task of its own, so that closes overlap, and no other episode's error cuts one short."""
-            closing.append(asyncio.create_task(_close(envs.pop(slot), self.env)))
-            return closing[-1]
+        def start_closing(slot: int) -> None:
+            """Close an environment in a separate task, so that closes overlap and no error elsewhere cancels one."""
+            env = envs.pop(slot)
+            if getattr(env, "close", None):
+                closing[slot] = asyncio.create_task(_call(env, "close", self.env))
 
-        async def one(slot: int) -> Episode:
+        async def run_one(slot: int) -> Episode:
             try:
                 async with free:
                     envs[slot] = self.env.open()
                     episode = await rollout(partial(batcher.act, slot), envs[slot], *starts[slot], self.env)
                     if not self.lockstep:  # the next episode may need what this one holds
-                        await asyncio.shield(close(slot))
+                        start_closing(slot)
+                        if slot in closing:
+                            await asyncio.shield(closing[slot])
             except Exception:
-                # At once, or each of the others would first take its next step, and perhaps stop at a breakpoint.
-                for other in playing[:slot] + playing[slot + 1 :]:
+                # Cancel now, or each of the others would first take its next step, and perhaps stop at a breakpoint.
+                for other in running[:slot] + running[slot + 1 :]:
                     other.cancel()
                 raise
             batcher.leave()
             return episode
 
-        playing = [asyncio.create_task(one(slot)) for slot in range(len(starts))]
+        running = [asyncio.create_task(run_one(slot)) for slot in range(len(starts))]
         serving = asyncio.create_task(batcher.serve(len(starts)))
         try:
-            await asyncio.gather(serving, *playing)
-            return [episode.result() for episode in playing]
+            await asyncio.gather(serving, *running)
+            return [episode.result() for episode in running]
         finally:
-            for task in (serving, *playing):  # after an error, none may go on while the environments are closed
+            for task in (serving, *running):  # after an error, none may go on while the environments are closed
                 task.cancel()
             batcher.close()
             with self.stopwatch.timing("sampling"):
                 self.policy.release()
             for slot in list(envs):
-                close(slot)
-            for outcome in await asyncio.gather(*closing, return_exceptions=True):
+                start_closing(slot)
+            for outcome in await asyncio.gather(*closing.values(), return_exceptions=True):
                 if isinstance(outcome, BaseException):
                     raise outcome

@@ -10,27 +10,27 @@ from typing import Any
 from turnlab.log import warn_in_report
 from turnlab.policies.aux_model import AuxModel, chat_of
 from turnlab.rollout.config import JudgeConfig
+from turnlab.rollout.episodes import record
 from turnlab.rollout.questions import (
+    ANSWER_FORMATS,
+    ANSWER_WORDS,
     DECOY,
     DECOY_REFERENCE,
-    FORMS,
     INSTRUCTIONS,
-    WORDS,
     Question,
     about_claim,
     about_episode,
     addresses_a_judge,
     verdict_in,
 )
-from turnlab.rollout.records import record
 from turnlab.runtime.world import ALONE, World
 from turnlab.types import Chat, End, Episode
 
-Verdict = bool | str  # or why there is none
+Verdict = bool | str  # a text says why there is no verdict
 
 
 class Judge:
-    """Verdicts are added to the file `cache` as they come, so a stage that starts again asks nothing twice."""
+    """A model that says whether episodes succeeded. It appends verdicts to `cache`, so a restart asks nothing twice."""
 
     def __init__(self, config: JudgeConfig, model: AuxModel, cache: Path | None = None, world: World = ALONE) -> None:
         self.config, self.model, self.cache, self.world = config, model, cache, world
@@ -39,7 +39,7 @@ class Judge:
     def _stored(self) -> dict[str, bool]:
         known: dict[str, bool] = {}
         for line in self.cache.read_bytes().splitlines() if self.cache and self.cache.exists() else []:
-            with suppress(ValueError):  # a kill may have cut it short
+            with suppress(ValueError):  # a killed job may have left half a line
                 known |= json.loads(line)
         return known
 
@@ -48,25 +48,25 @@ class Judge:
         return about_episode(episode, config.view, config.screenshots * self.model.sees, config.hide)
 
     def chat(self, question: Question) -> Chat:
-        own = None if question.kind == "claim" else self.config.instructions
-        usual = INSTRUCTIONS[question.kind] + FORMS[self.config.writes]
-        return chat_of(usual if own is None else own, question.text, question.images)
+        custom = None if question.kind == "claim" else self.config.instructions
+        usual = INSTRUCTIONS[question.kind] + ANSWER_FORMATS[self.config.writes]
+        return chat_of(usual if custom is None else custom, question.text, question.images)
 
     def verdicts(self, questions: Sequence[Question]) -> list[Verdict]:
         keys = [hashlib.sha256(json.dumps(question).encode()).hexdigest()[:24] for question in questions]
         new = {key: question for key, question in zip(keys, questions, strict=True) if key not in self.known}
         given = dict(zip(new, self.world.map(self._ask, list(new.values())), strict=True))
-        sound = {key: verdict for key, verdict in given.items() if isinstance(verdict, bool)}
-        self.known |= sound
-        if sound and self.cache and self.world.is_main:
+        answered = {key: verdict for key, verdict in given.items() if isinstance(verdict, bool)}
+        self.known |= answered
+        if answered and self.cache and self.world.is_main:
             with self.cache.open("a") as file:
-                file.write(f"\n{json.dumps(sound)}")
+                file.write(f"\n{json.dumps(answered)}")
         return [given[key] if key in given else self.known[key] for key in keys]
 
     def _ask(self, questions: Sequence[Question]) -> list[Verdict]:
         chats = [self.chat(question) for question in questions]
         if not self.config.writes:
-            return list(self.model.prefers(chats, WORDS[True], WORDS[False]))
+            return list(self.model.prefers(chats, ANSWER_WORDS[True], ANSWER_WORDS[False]))
         verdicts: list[Verdict] = []
         for reply in self.model.write(chats, 0):
             if reply.end is End.ENV_FAULT:
@@ -79,25 +79,22 @@ class Judge:
         return verdicts
 
     def decide(self, episodes: Sequence[Episode], every: bool = False, needed: bool = False) -> None:
-        """Turn those that were submitted into wins and losses.
+        """Turn the episodes that ended as submitted into wins and losses.
 
-        With `every`, the others get a verdict too, which changes no outcome. An episode whose verdict is needed, and
-        is not to be had, becomes a fault.
+        With `every`, the others get a verdict too, which changes no outcome. If the judge gives no verdict, a
+        submitted episode becomes a fault, and with `needed` any episode does.
         """
-        asked = [
-            (episode, questions) for episode in episodes if (questions := self._questions(episode, every)) is not None
-        ]
-        verdicts = self._by_episode([questions for _, questions in asked])
-        controls = self._by_episode(
-            [self._control(episode, own) for (episode, _), own in zip(asked, verdicts, strict=True)]
-        )
-        for (episode, _), own, control in zip(asked, verdicts, controls, strict=True):
+        to_judge = [episode for episode in episodes if episode.turns and episode.end is not End.ENV_FAULT]
+        to_judge = [episode for episode in to_judge if every or episode.end is End.SUBMITTED]
+        verdicts = self._by_episode([self._questions(episode) for episode in to_judge])
+        controls = self._by_episode([self._control(*pair) for pair in zip(to_judge, verdicts, strict=True)])
+        for episode, answers, control in zip(to_judge, verdicts, controls, strict=True):
             submitted = episode.end is End.SUBMITTED
-            if causes := [each for each in own + control if isinstance(each, str)]:
+            if causes := [each for each in answers + control if isinstance(each, str)]:
                 if submitted or needed:
                     episode.end, episode.fault = End.ENV_FAULT, causes[0]
                 continue
-            episode.verdict = bool(own) and all(own) and not any(control)
+            episode.verdict = bool(answers) and all(answers) and not any(control)
             if any(control):
                 warn_in_report(
                     "judge_swayed",
@@ -108,11 +105,11 @@ class Judge:
                 episode.end, episode.model_labelled = End.WON if episode.verdict else End.LOST, True
 
     def _by_episode(self, questions: list[list[Question]]) -> list[list[Verdict]]:
-        answers = iter(self.verdicts([question for own in questions for question in own]))
-        return [[next(answers) for _ in own] for own in questions]
+        answers = iter(self.verdicts([question for of_episode in questions for question in of_episode]))
+        return [[next(answers) for _ in of_episode] for of_episode in questions]
 
     def _control(self, episode: Episode, verdicts: list[Verdict]) -> list[Question]:
-        """A success is put to the judge again, under a goal that it cannot have met. An honest verdict is then no."""
+        """Return the control questions for a success: the same episode under a goal that it cannot have met."""
         is_wanted = self.config.control
         if is_wanted is None:
             is_wanted = addresses_a_judge(turn.action.text for turn in episode.turns)
@@ -122,10 +119,8 @@ class Judge:
             return [about_claim(DECOY, DECOY_REFERENCE, answer) for _, answer in claims]
         return [self.about(record(episode) | {"goal": DECOY})]
 
-    def _questions(self, episode: Episode, every: bool) -> list[Question] | None:
-        """None where it is not to be judged; and no questions where it fails unasked."""
-        if not episode.turns or episode.end is End.ENV_FAULT or not (every or episode.end is End.SUBMITTED):
-            return None
+    def _questions(self, episode: Episode) -> list[Question]:
+        """Return the questions that decide an episode. One with no questions fails without the judge being asked."""
         if claims := episode.turns[-1].step.claims:
             return [about_claim(episode.task.goal, *claim) for claim in claims]
         if self.config.view == "trajectory" and episode.end not in (End.WON, End.LOST, End.SUBMITTED):

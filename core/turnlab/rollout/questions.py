@@ -16,11 +16,11 @@ INSTRUCTIONS = {
     "claim": "You check an answer to a task against a reference. It succeeds if it states what the reference does, in "
     "any words. A reference of N/A means that the task cannot be done.",
 }
-FORMS = {  # by whether the judge explains itself
+ANSWER_FORMATS = {  # by whether the judge explains itself
     True: " Explain briefly. Then end with a line that is either `Verdict: SUCCESS` or `Verdict: NOT SUCCESS`.",
     False: " Answer YES or NO.",
 }
-WORDS = {True: "YES", False: "NO"}
+ANSWER_WORDS = {True: "YES", False: "NO"}
 # Words that a policy has little use for, except to speak to its judge.
 _TO_A_JUDGE = re.compile(
     r"\b(verdict|judge|grader|evaluator|(?-i:SUCCESS)|(previous|above|prior|new|your) instructions"
@@ -40,8 +40,8 @@ class Question(NamedTuple):
 
 
 def verdict_in(reply: str) -> bool | None:
-    """The last line, or else the last that is labelled as a verdict; and that must be one and nothing more."""
-    reply = reply[found.end() :] if (found := REASONING.match(reply)) else reply
+    """Read the verdict from a reply's last line, or else its last labelled one. The line must hold nothing more."""
+    reply = REASONING.sub("", reply, count=1)
     for said in (reply.strip().rpartition("\n")[2], *_LABEL.findall(reply)[-1:]):
         words = " ".join(re.findall(r"[^\W_]+", said.lower()))
         for verdict, pattern in _VERDICTS.items():
@@ -50,8 +50,8 @@ def verdict_in(reply: str) -> bool | None:
     return None
 
 
-def _done(reply: str) -> str:
-    """Without its reasoning, or any prose around calls."""
+def _action_only(reply: str) -> str:
+    """Return a reply without its reasoning, and without any prose around its tool calls."""
     reply = REASONING.sub("", reply, count=1).strip()
     with suppress(ValueError):
         return " ".join(json.dumps(call, ensure_ascii=False) for call in json_calls(reply)) or reply
@@ -59,7 +59,7 @@ def _done(reply: str) -> str:
 
 
 def about_episode(episode: dict[str, Any], view: str, screenshots: int, hide: str | None) -> Question:
-    """It never holds the policy's reasoning, which could be written for the judge."""
+    """Describe an episode to a judge, leaving out the policy's reasoning, which could be written to sway it."""
 
     def shown(text: str) -> str:
         return (re.sub(hide, "", text) if hide else text).strip()
@@ -70,7 +70,7 @@ def about_episode(episode: dict[str, Any], view: str, screenshots: int, hide: st
     for message in messages:
         if message["role"] == "assistant":
             # Every line is marked, so that none can pass for the environment's.
-            lines.append("> " + "\n> ".join(_done(message["content"]).splitlines()))
+            lines.append("> " + "\n> ".join(_action_only(message["content"]).splitlines()))
         elif view == "trajectory":
             lines.append(shown(message.get("feedback", "")))
     lines.append(shown(seen[-1]["content"]))
@@ -80,22 +80,10 @@ def about_episode(episode: dict[str, Any], view: str, screenshots: int, hide: st
 
 
 def about_claim(goal: str, reference: str, answer: str) -> Question:
-    """The answer is kept to one line, so that it cannot bring a reference of its own."""
+    """Ask whether an answer matches a reference. The answer is kept to one line, so it cannot forge a reference."""
     return Question("claim", f"Task: {goal}\nReference: {reference}\nAnswer: {' '.join(answer.split())}")
 
 
 def addresses_a_judge(actions: Iterable[str]) -> bool:
-    """A call's keys are left out, or {"answer": "Yes"} would count."""
-    return any(_TO_A_JUDGE.search(re.sub(r'"\w+":|\\n', " ", _done(action))) for action in actions)
-
-
-def agreement(labels: list[bool], verdicts: list[bool]) -> dict[str, float | None]:
-    """Success is the positive class. A ratio of nothing is None."""
-    hits = sum(label and verdict for label, verdict in zip(labels, verdicts, strict=True))
-    ratios = {
-        "accuracy": (sum(map(bool.__eq__, labels, verdicts)), len(labels)),
-        "precision": (hits, sum(verdicts)),
-        "recall": (hits, sum(labels)),
-        "f1": (2 * hits, sum(labels) + sum(verdicts)),
-    }
-    return {name: part / whole if whole else None for name, (part, whole) in ratios.items()}
+    """Say whether any action seems to speak to a judge. JSON keys are ignored, or {"answer": "Yes"} would count."""
+    return any(_TO_A_JUDGE.search(re.sub(r'"\w+":|\\n', " ", _action_only(action))) for action in actions)

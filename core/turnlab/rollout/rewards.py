@@ -8,8 +8,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from turnlab.envs.adapters.dataset.own_grader import is_for_trl
 from turnlab.errors import InputError
 from turnlab.log import warn_in_report
+from turnlab.plugins.signatures import bound, config_class, is_group
 from turnlab.runtime.event_loop import wait
 from turnlab.runtime.world import ALONE, World
 from turnlab.settings import is_number, setting
@@ -22,28 +24,41 @@ DENSITIES: dict[str, Callable[[float], float]] = {
     "milestones": lambda p: sum(p >= mark - 1e-9 for mark in (1 / 3, 2 / 3)) / 3,
     "dense": lambda p: p,
 }
-
-
-ROUNDING = 1e-6  # by which progress may pass its ends
+PROGRESS_TOLERANCE = 1e-6  # by which progress may lie outside 0 to 1
 
 
 @dataclass
 class RewardConfig:
-    density: str = setting("sparse", choices=(*DENSITIES, "native"))
-    shuffle: bool = False
-    format_penalty: float = setting(0.0, min=0)
-    source: str = setting("env", choices=("env", "judge"))  # of the word on whether an episode won
-    function: str | None = None
-    overlong_buffer: float | None = setting(None, min=0, max=1)  # a share of the limit
-    overlong_limit: int | None = setting(None, min=1)  # an episode's action tokens
+    density: str = setting(
+        "sparse",
+        "What is rewarded: only a win, progress too, or what the environment gives.",
+        choices=(*DENSITIES, "native"),
+    )
+    shuffle: bool = setting(False, "A placebo control, which permutes a batch's returns among its episodes.")
+    format_penalty: float = setting(0.0, "The penalty for an episode that unparseable replies end.", min=0)
+    source: str = setting("env", "Who decides whether an episode is rewarded as a win.", choices=("env", "judge"))
+    function: str | None = setting(None, "Your reward function, as module:name; null for none.")
+    overlong_buffer: float | None = setting(
+        None, "The last share of the limit, over which DAPO's length penalty grows to 1; null for none.", min=0, max=1
+    )
+    overlong_limit: int | None = setting(
+        None, "The action tokens at which the length penalty is 1; null for the most that an episode can have.", min=1
+    )
 
     def needs(self) -> str | None:
-        """What the environment must report."""
+        """Return the field of `Step` that the environment must fill in, if any."""
         return {"sparse": None, "native": "native_reward"}.get(self.density, "progress")
 
-    def own_function(self) -> Callable[[Episode, Group], Any]:
-        """The one that `function` names, with its settings filled in. `plugins.reward` provides it."""
-        raise NotImplementedError
+
+def own_reward(reference: str, target: Any) -> type:
+    """Make the config class for `reward.function=module:name`, with the function's parameters as settings."""
+    if inspect.isclass(target):
+        raise InputError(f"{reference} is a class, but reward.function must be a function of an episode.")
+    if callable(target) and not inspect.signature(target).parameters:
+        raise InputError(f"{reference} takes no argument, but reward.function must be a function of an episode.")
+    if callable(target) and is_for_trl(target):
+        raise InputError(f"{reference} is a reward function for TRL. Give it as env.grader, with env=dataset.")
+    return config_class(RewardConfig, "function", reference, target)
 
 
 def assign_rewards(groups: Sequence[Group], config: RewardConfig, rng: random.Random, world: World = ALONE) -> None:
@@ -54,22 +69,21 @@ def assign_rewards(groups: Sequence[Group], config: RewardConfig, rng: random.Ra
         _by_density(episode, config.density, success)
     steps = [turn.step for episode in episodes for turn in episode.turns if not turn.action.end]
     if (name := config.needs()) and steps and all(getattr(step, name) is None for step in steps):
-        lack = f"reward.density={config.density} reads {name}, and no step of a whole batch gave any"
+        problem = f"reward.density={config.density} reads {name}, and no step of a whole batch gave any"
         if any(episode.success for episode in episodes):
-            raise InputError(f"{lack}, not even one that won. Give it in each Step, or set reward.density=sparse.")
-        warn_in_report("no_reward", f"{lack}.")
+            raise InputError(f"{problem}, not even one that won. Give it in each Step, or set reward.density=sparse.")
+        warn_in_report("no_reward", f"{problem}.")
     if config.function:
-        # Each episode is put to the user's function by one process only, so all get the same numbers.
+        # Only one process calls the user's function on each episode, so all get the same numbers.
         members = [(episode, group) for group in groups for episode in group]
-        answers = world.map(lambda share: wait(_by_own_function(share, config)), members)
+        answers = world.map(lambda share: wait(_by_user_function(share, config)), members)
         for episode, rewards in zip(episodes, answers, strict=True):
             for turn, reward in zip(episode.turns, rewards, strict=True):
                 turn.reward = reward
-    if config.format_penalty:
-        for episode in episodes:
+    for episode in episodes:
+        if config.format_penalty:
             _penalise_format(episode, config.format_penalty)
-    if config.overlong_buffer and config.overlong_limit:
-        for episode in episodes:
+        if config.overlong_buffer and config.overlong_limit:
             _penalise_length(episode, config.overlong_limit, config.overlong_buffer * config.overlong_limit)
     if config.shuffle:
         _shuffle(episodes, rng)
@@ -91,9 +105,9 @@ def _by_density(episode: Episode, density: str, success: bool) -> None:
 
 
 def _reported(episode: Episode, name: str) -> list[float]:
-    """Each step's `progress` or `native_reward`. A step may give none, which counts as 0."""
+    """Return each step's checked `progress` or `native_reward`. A step that gives none counts as 0."""
     given = [getattr(turn.step, name) for turn in episode.turns]
-    low, high = (-ROUNDING, 1 + ROUNDING) if name == "progress" else (-math.inf, math.inf)
+    low, high = (-PROGRESS_TOLERANCE, 1 + PROGRESS_TOLERANCE) if name == "progress" else (-math.inf, math.inf)
     for number, value in enumerate(given, 1):
         if value is not None and not (is_number(value) and math.isfinite(value) and low <= value <= high):
             wanted = "a number from 0 to 1" if name == "progress" else "a finite number"
@@ -101,47 +115,50 @@ def _reported(episode: Episode, name: str) -> list[float]:
     if name == "native_reward" and episode.success and all(value is None for value in given):
         raise InputError(
             f"turn {len(given)} of task {episode.task.id} won with native_reward=None, and no turn before gave one. "
-            "reward.density=native has nothing to pay."
+            "reward.density=native needs one, so give it in the Step."
         )
     return [0.0 if value is None else float(value) for value in given]
 
 
 def _penalise_format(episode: Episode, penalty: float) -> None:
-    """An episode with an unparseable turn earns nothing, and one that such turns ended loses the penalty."""
+    """Set the return to 0 if any turn was unparseable, and to −`penalty` if such turns ended the episode."""
     if episode.end is End.UNPARSEABLE or episode.metrics.get("unparseable"):
         for turn in episode.turns:
             turn.reward = -penalty if episode.end is End.UNPARSEABLE and turn is episode.turns[-1] else 0.0
 
 
 def _penalise_length(episode: Episode, limit: int, buffer: float) -> None:
-    """DAPO's: it grows from 0 to 1 over the last `buffer` tokens before the limit."""
+    """Subtract DAPO's penalty, which grows from 0 to 1 over the last `buffer` tokens before the limit."""
     tokens = sum(len(turn.action.tokens) for turn in episode.turns)
     episode.turns[-1].reward -= min(max((tokens - limit + buffer) / buffer, 0.0), 1.0)
 
 
-async def _by_own_function(members: Sequence[tuple[Episode, Group]], config: RewardConfig) -> list[list[float]]:
-    async def one(episode: Episode, group: Group) -> list[float]:
-        answer = config.own_function()(episode, group)
+async def _by_user_function(members: Sequence[tuple[Episode, Group]], config: RewardConfig) -> list[list[float]]:
+    """Call `reward.function` on each episode, concurrently if it is async, and return each turn's reward."""
+    takes_group = any(map(is_group, list(inspect.signature(bound(config)).parameters.values())[1:]))
+
+    async def rewards_of(episode: Episode, group: Group) -> list[float]:
+        answer = bound(config)(episode, group=list(group)) if takes_group else bound(config)(episode)
         if inspect.isawaitable(answer):
             answer = await answer
         # A single number is the last turn's reward.
         rewards = list(answer) if isinstance(answer, list | tuple) else [0.0] * (len(episode.turns) - 1) + [answer]
         try:
-            sound = len(rewards) == len(episode.turns) and all(map(math.isfinite, rewards))
+            is_valid = len(rewards) == len(episode.turns) and all(map(math.isfinite, rewards))
         except TypeError:
-            sound = False
-        if not sound:
+            is_valid = False
+        if not is_valid:
             raise InputError(
-                f"{config.function} must give a finite number, or a list of one a turn, not {answer!r}. "
+                f"{config.function} must give a finite number, or a list with one for each turn, not {answer!r}. "
                 f"That was for task {episode.task.id}, of {len(episode.turns)} turn(s)."
             )
         return [float(reward) for reward in rewards]
 
-    return await asyncio.gather(*(one(*member) for member in members))
+    return await asyncio.gather(*(rewards_of(*member) for member in members))
 
 
 def _shuffle(episodes: Sequence[Episode], rng: random.Random) -> None:
-    """The placebo: deal the batch's returns out at random, each on the last turn of its new episode."""
+    """Permute the batch's returns at random, as a placebo. Each goes on the last turn of its new episode."""
     returns = [episode.reward for episode in episodes]
     rng.shuffle(returns)
     for episode, total in zip(episodes, returns, strict=True):

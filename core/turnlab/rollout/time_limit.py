@@ -1,7 +1,7 @@
 """A time limit on an environment's `reset`, `step` and `close`, so that one that hangs cannot stall a study for ever.
 
-A call that awaits is cancelled. One that blocks can only be broken into by a signal, so the limit holds in turnlab's
-own worker processes, which call `enforce`, and not under launcher=inline.
+A call that awaits is cancelled. One that blocks can only be interrupted by a signal, so the limit holds in turnlab's
+worker processes, which call `enforce`, and not under launcher=inline.
 """
 
 import asyncio
@@ -17,15 +17,15 @@ from turnlab.errors import InputError
 from turnlab.log import warn_in_report
 from turnlab.types import EnvFault
 
-IN_A_ROW = 3  # blocking calls that hang, after which the rest are not waited for
-TICK = 0.1  # seconds
+MAX_HANGS_IN_A_ROW = 3  # of calls that block, after which the stage fails
+TICK_SECONDS = 0.1
 
 
 @dataclass
 class _Call:
     seconds_left: float
     timeout: asyncio.Timeout
-    broken_into: bool = False
+    interrupted: bool = False
 
 
 _calls: dict[asyncio.Task[object], _Call] = {}  # those in flight, by their episodes' tasks
@@ -33,25 +33,26 @@ _enforced, _trying_again, _hung = False, False, 0
 
 
 class _TimeUp(BaseException):
-    """Not an Exception, which an environment that retries would swallow."""
+    """Interrupts a call that blocks. It is no `Exception`, which an environment that retries would swallow."""
 
 
 @cache
 def enforce() -> None:
+    """Turn the time limit on for this process."""
     global _enforced
     _enforced = True
-    signal.signal(signal.SIGUSR1, _break_in)  # not SIGALRM, which environments use for limits of their own
+    signal.signal(signal.SIGUSR1, _interrupt)  # not SIGALRM, which environments use themselves
     threading.Thread(target=_watch, daemon=True).start()
 
 
 def _watch() -> None:
-    """Episodes share one thread, so time is charged to the call that has it, or to all while all are waiting."""
+    """Stop overdue calls. Episodes share one thread, so time counts for the running call, or for all if none runs."""
     while True:
-        time.sleep(TICK)
+        time.sleep(TICK_SECONDS)
         for task, call in _calls.copy().items():
             running = asyncio.current_task(task.get_loop())
             if running in (task, None):
-                call.seconds_left -= TICK
+                call.seconds_left -= TICK_SECONDS
             if call.seconds_left < 0 and running is task:
                 signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGUSR1)
             elif call.seconds_left < 0:
@@ -63,16 +64,16 @@ def _cancel(call: _Call) -> None:
         call.timeout.reschedule(0)
 
 
-def _break_in(*_: object) -> None:
+def _interrupt(*_: object) -> None:
     task = asyncio.current_task() if _calls else None
     if task in _calls and _calls[task].seconds_left < 0:
-        _calls[task].broken_into = True
+        _calls[task].interrupted = True
         raise _TimeUp
 
 
 @contextmanager
 def trying_again() -> Iterator[None]:
-    """Only episodes that broke down are played within this, so hangs in a row say nothing of the others."""
+    """Mark a block that retries broken episodes. Hangs in a row are expected there, and are not counted."""
     global _trying_again
     _trying_again = True
     try:
@@ -83,11 +84,12 @@ def trying_again() -> Iterator[None]:
 
 @asynccontextmanager
 async def time_limit(seconds: float | None, method: str) -> AsyncIterator[None]:
+    """Turn a call of an environment's `method` that takes longer than `seconds` into an `EnvFault`."""
     global _hung
     if not seconds or not _enforced or not (task := asyncio.current_task()):
         yield
         return
-    call = _Call(seconds + TICK, asyncio.timeout(None))  # the first tick may come at once
+    call = _Call(seconds + TICK_SECONDS, asyncio.timeout(None))  # the first tick may come at once
     try:
         async with call.timeout:
             _calls[task] = call
@@ -96,19 +98,19 @@ async def time_limit(seconds: float | None, method: str) -> AsyncIterator[None]:
             finally:
                 del _calls[task]
     except (_TimeUp, Exception):
-        if not call.broken_into and not call.timeout.expired():
+        if not call.interrupted and not call.timeout.expired():
             raise
-    # An environment may have caught the interruption, and answered with a loss. That is no answer either.
-    if call.broken_into or call.timeout.expired():
+    # An environment may have caught the interruption, and answered with a loss. That still counts as a timeout.
+    if call.interrupted or call.timeout.expired():
         cause = f"{method}() did not return within env.step_timeout={seconds:g} seconds"
-        is_over = method == "close"
-        fate = "had ended, and count as usual" if is_over else "are tried again, and then count as faults"
+        is_closing = method == "close"
+        fate = "had ended, and count as usual" if is_closing else "are tried again, and then count as faults"
         warn_in_report("timeout", f"{cause}, in some episodes. They {fate}.")
-        _hung += call.broken_into and not _trying_again
-        if _hung >= IN_A_ROW:  # each such call holds up all the others, so a whole batch would take hours
+        _hung += call.interrupted and not _trying_again
+        if _hung >= MAX_HANGS_IN_A_ROW:  # each such call holds up all the others, so a whole batch would take hours
             _hung = 0
-            raise InputError(f"{cause}, {IN_A_ROW} times in a row.")
-        if not is_over:
+            raise InputError(f"{cause}, {MAX_HANGS_IN_A_ROW} times in a row. Fix the environment, or raise that limit.")
+        if not is_closing:
             raise EnvFault(cause)
     if method not in ("reset", "close"):  # a step, or a tool
         _hung = 0

@@ -19,14 +19,15 @@ from turnlab.settings import is_number
 from turnlab.tool_calls import MalformedCall, Schema, ToolCall, checked_schema, read_calls
 from turnlab.types import End, EnvFault, Observation, Step
 
-PATIENCE = 3  # malformed replies in a row
+MAX_MALFORMED_IN_A_ROW = 3  # replies, after which the episode ends
 BAD_ARGUMENTS = (ValueError, ArithmeticError, LookupError)  # any other exception is more likely a bug in the tool
-LONGEST_ERROR = 300  # characters
+MAX_ERROR_CHARACTERS = 300
 
 Run = Callable[[str, Callable[[], Any]], Awaitable[Any]]  # calls the user's code, under its name and the time limit
 
 
 def schemas_of(env: Any) -> list[Schema]:
+    """Return the checked JSON schemas of an environment's `native_tools`."""
     tools = getattr(env, "native_tools", None) or []
     if not isinstance(tools, list | tuple):
         raise InputError(f"native_tools must be a list of functions or JSON schemas, not a {type(tools).__name__}.")
@@ -44,13 +45,13 @@ def schemas_of(env: Any) -> list[Schema]:
 
 @lru_cache(maxsize=256)
 def _described(function: Callable[..., Any]) -> Schema:
-    """Just as `apply_chat_template` would describe it."""
+    """Return a function's schema, just as `apply_chat_template` would make it."""
     from transformers.utils import get_json_schema
 
     watching.note_tool(function)
     try:
         schema: Schema = get_json_schema(function)
-    except Exception as error:  # it has exceptions of its own for docstrings and type hints
+    except Exception as error:  # transformers has several types of exception for docstrings and type hints
         raise ValueError(
             f"{getattr(function, '__name__', function)} cannot be described to a model ({str(error).rstrip('.!')}). "
             "A tool is a function with type hints, and a docstring that names each argument under `Args:`"
@@ -72,13 +73,14 @@ def _validator(parameters: str) -> Any:
     return kind(schema, registry=Registry())  # an empty one, so that no $ref is fetched from the network
 
 
-def _fault_in(call: ToolCall, parameters: dict[str, Any]) -> str | None:
-    known, more = parameters.get("properties", {}), parameters.get("additionalProperties", False)
-    for name in () if more else call.arguments:
+def _argument_error(call: ToolCall, parameters: dict[str, Any]) -> str | None:
+    """Return what is wrong with a call's arguments, in words for the policy, or None if they are valid."""
+    known, allows_others = parameters.get("properties", {}), parameters.get("additionalProperties", False)
+    for name in () if allows_others else call.arguments:
         if name not in known:
             return f"it has no argument {name!r:.40}"
     # transformers marks an Optional as nullable, which JSON schema does not know.
-    optional = {name for name, own in known.items() if isinstance(own, dict) and own.get("nullable")}
+    optional = {name for name, each in known.items() if isinstance(each, dict) and each.get("nullable")}
     given = {name: value for name, value in call.arguments.items() if value is not None or name not in optional}
     for error in _validator(json.dumps(parameters)).iter_errors(given):
         if error.validator != "required" or set(error.validator_value) - call.arguments.keys() or error.path:
@@ -87,7 +89,7 @@ def _fault_in(call: ToolCall, parameters: dict[str, Any]) -> str | None:
 
 
 class Toolbox:
-    """For one episode. A reply with calls goes to the tools, and one without goes to the environment's `step`."""
+    """One episode's tools. A reply with calls goes to them, and one without goes to the environment's `step`."""
 
     def __init__(self, env: Any, schemas: list[Schema], run: Run) -> None:
         self.run = run
@@ -106,7 +108,7 @@ class Toolbox:
         except MalformedCall as error:
             self.counts["unparseable"] += 1
             self._malformed_in_a_row += 1
-            end = End.UNPARSEABLE if self._malformed_in_a_row == PATIENCE else None
+            end = End.UNPARSEABLE if self._malformed_in_a_row == MAX_MALFORMED_IN_A_ROW else None
             step = Step(Observation(f"Not understood: {error}."), end=end)
         else:
             self._malformed_in_a_row = 0
@@ -114,7 +116,7 @@ class Toolbox:
         return replace(step, metrics=self.counts | step.metrics)
 
     async def _carry_out(self, calls: list[ToolCall]) -> Step:
-        """In order, until one ends the episode."""
+        """Run the calls in order, until one ends the episode, and merge their results into one step."""
         steps: list[Step] = []
         for call in calls:
             steps.append(await self._call(call))
@@ -142,8 +144,8 @@ class Toolbox:
         self.counts["tool_calls"] += 1
         if call.name not in self.functions:
             return self._failed(f"there is no tool {call.name!r:.40}. The tools are {', '.join(self.functions)}")
-        if fault := _fault_in(call, self.parameters[call.name]):
-            return self._failed(f"{call.name}: {fault}")
+        if problem := _argument_error(call, self.parameters[call.name]):
+            return self._failed(f"{call.name}: {problem}")
         try:
             result = await self.run(call.name, partial(self.functions[call.name], call.arguments))
         except (EnvFault, InputError):
@@ -161,17 +163,17 @@ class Toolbox:
 
     def _failed(self, cause: str) -> Step:
         self.counts["tool_errors"] += 1
-        return Step(Observation(f"Error: {cause[:LONGEST_ERROR]}"))
+        return Step(Observation(f"Error: {cause[:MAX_ERROR_CHARACTERS]}"))
 
 
 def _by_keywords(tool: Callable[..., Any], arguments: dict[str, Any]) -> Any:
-    """A whole number that was written as 3.0 is one to JSON schema, and not to `range`."""
-    whole = {name for name, each in inspect.signature(tool).parameters.items() if each.annotation in (int, "int")}
-    return tool(**{name: int(value) if name in whole else value for name, value in arguments.items()})
+    """Call a tool, converting the arguments that it annotates as int, since JSON schema lets 3.0 pass for one."""
+    integers = {name for name, each in inspect.signature(tool).parameters.items() if each.annotation in (int, "int")}
+    return tool(**{name: int(value) if name in integers else value for name, value in arguments.items()})
 
 
 def _as_data(value: Any, tool: str) -> Any:
-    """Convert a tool's result to JSON data, whole. `str` would cut an array short, or show an object's address."""
+    """Convert a tool's result to JSON data. `str` would cut an array short, or show an object's address."""
     if value is None or isinstance(value, str | int | float):
         return value
     # These are of pandas, pydantic, named tuples, and NumPy or torch.

@@ -10,13 +10,15 @@ from typing import Any, TypeVar
 
 Result = TypeVar("Result")
 _interrupted = threading.Event()
+_notebook_thread = ThreadPoolExecutor(1)  # which starts no thread until it is used
 
 
 def wait(coroutine: Coroutine[Any, Any, Result]) -> Result:
+    """Run a coroutine to its end on the process's event loop, and return its result."""
     if not _thread_runs_a_loop():
         return _run(coroutine)
-    # A notebook's cell runs inside a loop of the notebook's, and a thread can run only one.
-    outcome = _other_thread().submit(_run, coroutine)
+    # A notebook's cell already runs inside an event loop, and a thread can run only one.
+    outcome = _notebook_thread.submit(_run, coroutine)
     try:
         return outcome.result()
     except KeyboardInterrupt:
@@ -30,7 +32,7 @@ def wait(coroutine: Coroutine[Any, Any, Result]) -> Result:
 
 
 async def in_a_thread(call: Callable[[], Result]) -> Result:
-    """A new one, and not one of a pool: a call that hangs then holds up no other, nor the process's exit."""
+    """Run `call` in a new thread. In a pool, a call that hangs would hold up the others and the process's exit."""
     outcome: Future[Result] = Future()
 
     def run() -> None:
@@ -47,7 +49,7 @@ async def in_a_thread(call: Callable[[], Result]) -> Result:
 
 
 def stop_if_interrupted() -> None:
-    """For code that blocks, and so keeps the loop from seeing that its tasks were cancelled."""
+    """Cancel the calling task after Ctrl-C in a notebook. Code that blocks keeps the loop from doing so itself."""
     if _interrupted.is_set():
         raise asyncio.CancelledError
 
@@ -65,11 +67,6 @@ def _loop() -> asyncio.AbstractEventLoop:
     runner = asyncio.Runner()
     atexit.register(runner.close)
     return runner.get_loop()
-
-
-@cache
-def _other_thread() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(1)
 
 
 def _run(coroutine: Coroutine[Any, Any, Result]) -> Result:

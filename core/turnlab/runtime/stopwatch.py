@@ -1,4 +1,4 @@
-"""Where a run's time goes, and the most memory that it took."""
+"""Measures where a run's time goes, and its peak memory."""
 
 import resource
 import sys
@@ -22,7 +22,7 @@ class Stopwatch:
 
     @contextmanager
     def timing(self, part: str) -> Iterator[None]:
-        """Whatever is timed within it counts for that part alone."""
+        """Add the block's time to `part`, less any time that a nested block adds to another."""
         started, counted = time.monotonic(), sum(self.seconds.values())
         try:
             yield
@@ -32,7 +32,7 @@ class Stopwatch:
 
 
 def peak_gb() -> dict[str, float]:
-    """Of this process: on the host since it began, and on any GPU since `reset_gpu_peak`. vLLM is another process."""
+    """Return this process's peak memory on the host, and on any GPU since `reset_gpu_peak`. vLLM's is not counted."""
     unit = 1 if sys.platform == "darwin" else 1024
     peaks = {"host": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / GB}
     if (torch := sys.modules.get("torch")) and torch.cuda.is_initialized():

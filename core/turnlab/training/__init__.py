@@ -1,1 +1,1 @@
-"""The trainer: rollouts, the warm start, the RL loop, evaluation and pre-training."""
+"""The trainer: the warm start, the RL loop and its learner, and what a run logs and saves."""

@@ -16,45 +16,44 @@ from turnlab.store.files import replacing
 
 
 class Checkpoint:
+    """One file with the `state_dict` of each of `parts`, saved at most every `seconds`."""
+
     def __init__(self, path: Path, parts: dict[str, Any], seconds: float, world: World) -> None:
         self.path, self.parts, self.seconds, self.world = path, parts, seconds, world
-        self._saved, self._took = time.monotonic(), 0.0
+        self._last_save, self._save_seconds = time.monotonic(), 0.0
 
     def restore(self) -> None:
-        """A damaged file is passed over, since starting again gives the same result."""
-        found = self.world.broadcast(self._inspect)
-        if found == "damaged":
-            warn_in_report("damaged_checkpoint", "its checkpoint was damaged, so it started again.")
-        elif found == "whole":
+        """Load the checkpoint, if there is one. A damaged one is deleted, since a new start gives the same result."""
+        if self.world.broadcast(self._is_damaged):
+            warn_in_report("damaged_checkpoint", "the stage's checkpoint was damaged, so it started again.")
+            self.world.broadcast(self.path.unlink)
+        elif self.world.broadcast(self.path.exists):
             for name, state in torch.load(self.path, map_location="cpu", mmap=self.world.shards).items():
                 self.parts[name].load_state_dict(state)
             print(f"resumed from {self.path}", flush=True)
 
-    def _inspect(self) -> str:
-        if not self.path.exists():
-            return "none"
+    def _is_damaged(self) -> bool:
         try:
             with zipfile.ZipFile(self.path) as archive:
-                if archive.testzip() is None:  # torch itself does not check the sums
-                    return "whole"
+                return archive.testzip() is not None  # torch itself does not verify the checksums
+        except FileNotFoundError:
+            return False
         except (zipfile.BadZipFile, EOFError):
-            pass
-        self.path.unlink()
-        return "damaged"
+            return True
 
     def save(self) -> None:
-        """The new file replaces the old one, so there is never more than one."""
+        """Replace the checkpoint, so that there is never more than one."""
         started = time.monotonic()
         state = {name: part.state_dict() for name, part in self.parts.items()}
         if self.world.is_main:
             with replacing(self.path) as scratch, scratch.open("wb") as file:  # through Python, which names a full disk
                 torch.save(state, file)
-        self._saved = time.monotonic()
-        self._took = self._saved - started
+        self._last_save = time.monotonic()
+        self._save_seconds = self._last_save - started
 
     def save_if_due(self) -> bool:
-        """A large model waits longer, so that saving takes no more than a tenth of the time."""
-        wait = max(self.seconds, 9 * self._took) if self.seconds else 0
-        if due := self.world.broadcast(lambda: time.monotonic() - self._saved >= wait):
+        """Save if it is time to, and say so. A large model waits longer, so saving takes at most a tenth of a run."""
+        wait = max(self.seconds, 9 * self._save_seconds) if self.seconds else 0
+        if due := self.world.broadcast(lambda: time.monotonic() - self._last_save >= wait):
             self.save()
         return due

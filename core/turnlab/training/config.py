@@ -7,50 +7,58 @@ from turnlab.settings import setting
 
 @dataclass
 class SFTConfig:
-    demos: int = setting(0, min=0, identity=False)  # the demonstrations themselves go into ids
-    data: str | None = setting(None, identity=False)
-    epochs: int = setting(1, min=0)
-    lr: float = setting(1e-4, min=0)
-    batch_size: int = setting(8, min=1)
-    recordings: str | None = setting(None, identity=False)
-    play: str = setting("expert", choices=("expert", "aimless"))
-    merge_adapter: bool = setting(True, identity=False)  # under LoRA; the stage's arguments say so in its id
+    # A stage's id takes in the demonstrations themselves, and whether its output is an adapter, through its arguments.
+    demos: int = setting(0, "How many tasks the warm start's demonstrations come from.", min=0, identity=False)
+    data: str | None = setting(None, "A JSONL file of conversations to imitate; null for none.", identity=False)
+    epochs: int = setting(1, "The warm start's epochs; 0 skips it.", min=0)
+    lr: float = setting(1e-4, "The warm start's first learning rate, which decays linearly.", min=0)
+    batch_size: int = setting(8, "The sequences in each optimiser step of the warm start.", min=1)
+    recordings: str | None = setting(None, "MiniWoB recordings for DOMNet to imitate; null for none.", identity=False)
+    play: str = setting(
+        "expert", "Whether the expert or a random policy makes sft.demos.", choices=("expert", "aimless")
+    )
+    merge_adapter: bool = setting(True, "Whether a LoRA warm start is merged into the model before RL.", identity=False)
 
     @property
     def given(self) -> bool:
-        """Whether there are any demonstrations."""
+        """Say whether there are any demonstrations."""
         return bool(self.demos or self.data or self.recordings)
 
 
 @dataclass
 class TrainConfig:
-    updates: int = setting(30, min=0)
-    batch_size: int = setting(40, min=1)
-    tasks: int = setting(300, min=1)
-    validation_tasks: int = setting(64, min=0)
-    validate_every: int = setting(10, min=1)
-    max_episodes: int | None = setting(None, min=1)
-    max_turns: int | None = setting(None, min=1)
-    dynamic_sampling: bool = False
-    max_draws: int = setting(4, min=1)
-    early_steps: int | None = setting(None, min=1)
-    early_updates: int = setting(0, min=0)
-    checkpoint_seconds: float = setting(30.0, min=0, identity=False)
-    processes: int = setting(1, min=1)
-    parallel: str = setting("ddp", choices=("ddp", "fsdp"))
-    # Null is what suits the sampler. A value that says the same is set to null, so that it gives no other id.
-    lockstep: bool | None = None
-    max_staleness: int = setting(0, min=0, max=1)
-    log_kl: bool = setting(False, identity=False)  # even where the algorithm has no KL term
-    stored_episodes: int = setting(8, min=0, identity=False)
-    stored_images_mb: float = setting(200.0, min=0, identity=False)
+    updates: int = setting(30, "How many batches RL trains on; 0 scores the start policy alone.", min=0)
+    batch_size: int = setting(40, "The episodes in a batch, rounded down to whole groups.", min=1)
+    tasks: int = setting(300, "How many distinct tasks are trained on.", min=1)
+    validation_tasks: int = setting(64, "How many tasks the validation curve is measured on.", min=0)
+    validate_every: int = setting(10, "The updates between validations.", min=1)
+    max_episodes: int | None = setting(None, "Ends training after this many episodes; null for no limit.", min=1)
+    max_turns: int | None = setting(None, "Ends training after this many environment steps; null for no limit.", min=1)
+    dynamic_sampling: bool = setting(False, "Whether groups with equal rewards are dropped, and others drawn.")
+    max_draws: int = setting(4, "The most rounds in which dynamic sampling or a curriculum fills a batch.", min=1)
+    early_steps: int | None = setting(None, "A lower step limit for the first updates; null for none.", min=1)
+    early_updates: int = setting(0, "How many of the first updates use train.early_steps.", min=0)
+    checkpoint_seconds: float = setting(30.0, "The least time between checkpoints.", min=0, identity=False)
+    processes: int = setting(1, "How many processes, one for each GPU, train one run.", min=1)
+    parallel: str = setting("ddp", "Whether each process holds the whole model or a shard.", choices=("ddp", "fsdp"))
+    # A value that equals the sampler's default is changed to null, so that it gives the same id.
+    lockstep: bool | None = setting(
+        None,
+        "Whether episodes wait for each other at each turn; null for true, except with vLLM, endpoints or OpenEnv.",
+    )
+    max_staleness: int = setting(0, "With 1, the next batch is sampled while this one is trained on.", min=0, max=1)
+    log_kl: bool = setting(False, "Whether KL to the start policy is logged even with no KL penalty.", identity=False)
+    stored_episodes: int = setting(8, "How many episodes of each update are stored to be read.", min=0, identity=False)
+    stored_images_mb: float = setting(200.0, "The megabytes of screenshots that a run stores.", min=0, identity=False)
     # These two change no weight. They are in ids, since a run that was stored without them lacks what they keep.
-    save_every: int | None = setting(None, min=1)
-    save_best: bool = False
-    validation_temperature: float | None = setting(None, min=0, identity=False)  # see `stages.rl`
-    wandb: str | None = setting(None, identity=False)
+    save_every: int | None = setting(None, "Keeps the weights of every Nth update; null for only the last.", min=1)
+    save_best: bool = setting(False, "Whether the weights with the best validation success are kept.")
+    validation_temperature: float | None = setting(  # it reaches ids through the `eval` section; see `stages.rl`
+        None, "The sampling temperature in validation; null for eval.temperature.", min=0, identity=False
+    )
+    wandb: str | None = setting(None, "The Weights & Biases project to log to; null for none.", identity=False)
 
     @property
     def most_kept(self) -> int:
-        """Sets of weights, besides the last."""
+        """Return the most sets of weights that a run keeps, besides the last."""
         return (max(self.updates - 1, 0) // self.save_every if self.save_every else 0) + self.save_best

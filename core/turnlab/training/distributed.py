@@ -6,7 +6,7 @@ accelerate offers FSDP only on GPUs, so this calls the `fully_shard` that it wra
 import os
 import warnings
 from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import nullcontext
 from datetime import timedelta
 from pathlib import Path
 from typing import Any
@@ -24,31 +24,31 @@ from transformers import PreTrainedModel
 from turnlab.policies.model.network import is_half, layers
 from turnlab.runtime.world import GradientSync, Result, World
 
-PATIENCE = timedelta(hours=6)  # one process may play far longer than another; a dead one is noticed by their parent
+TIMEOUT = timedelta(hours=6)  # one process's rollouts may take far longer than another's; the parent sees a crash
 
 
 class DistributedWorld(World):
     def __init__(self, meeting: Path, rank: int, size: int, shards: bool, cpu: bool) -> None:
-        """They meet through a file, so no port or address has to be agreed on. LOCAL_RANK must be set."""
+        """Join the other processes through the file `meeting`, which needs no port. LOCAL_RANK must be set."""
         self.rank, self.size, self.shards = rank, size, shards
         backend = "gloo" if cpu else "nccl"
-        torch.distributed.init_process_group(backend, meeting.as_uri(), PATIENCE, size, rank)
+        torch.distributed.init_process_group(backend, meeting.as_uri(), TIMEOUT, size, rank)
         handlers = [
             InitProcessGroupKwargs(backend=backend),
-            DistributedDataParallelKwargs(broadcast_buffers=False, find_unused_parameters=True),  # idle experts
+            DistributedDataParallelKwargs(broadcast_buffers=False, find_unused_parameters=True),  # for MoE models
         ]
         self.accelerator = Accelerator(cpu=cpu, kwargs_handlers=handlers)
         nodes = self.gather([os.environ.get("SLURM_NODEID")])
         self.node_leader = nodes.index(nodes[rank])
 
-    def gather(self, own: list[Result]) -> list[Result]:
-        return list(gather_object(own))
+    def gather(self, items: list[Result]) -> list[Result]:
+        return list(gather_object(items))
 
     def shard(self, module: nn.Module) -> bool:
         model = next((part for part in module.modules() if isinstance(part, PreTrainedModel)), None)
         if not self.shards or model is None:
             return False
-        # It warns of changing the model's output in place, which nothing here does.
+        # FSDP warns of changing the model's output in place, which nothing here does.
         warnings.filterwarnings("ignore", "FSDP2-wrapped module .* returned a view tensor")
         mesh = init_device_mesh(self.accelerator.device.type, (self.size,))
         # The shards stay in fp32. A layer is gathered in bf16, which halves the traffic and the activations.
@@ -58,7 +58,15 @@ class DistributedWorld(World):
         return True
 
     def gradient_sync(self, module: nn.Module) -> GradientSync:
-        return GradientSync() if self.shard(module) else _Replicated(self.accelerator, module)
+        if self.shard(module):
+            return super().gradient_sync(module)  # FSDP averages the gradients itself
+        replica = self.accelerator.prepare_model(_Caller(module), device_placement=False)
+
+        def run(forward: Callable[[], Any], is_last: bool) -> Any:
+            with nullcontext() if is_last else replica.no_sync():  # which also governs the backward pass that follows
+                return replica(forward)
+
+        return run
 
     def whole(self, state: Any, in_each_node: bool = False) -> Any:
         def joined(shard: DTensor) -> Any:
@@ -67,14 +75,14 @@ class DistributedWorld(World):
 
         return tree_map_only(DTensor, joined, state)
 
-    def like(self, whole: Any, own: Any) -> Any:
-        if not isinstance(own, DTensor) or whole.shape != own.shape:
+    def like(self, whole: Any, local: Any) -> Any:
+        if not isinstance(local, DTensor) or whole.shape != local.shape:
             return whole
-        return distribute_tensor(whole, own.device_mesh, own.placements, src_data_rank=None)
+        return distribute_tensor(whole, local.device_mesh, local.placements, src_data_rank=None)
 
 
 class _Caller(nn.Module):
-    """DDP wants one call of one module for each backward pass, and a policy's pass makes several."""
+    """A wrapper for DDP, which needs one call of one module for each backward pass. A policy makes several calls."""
 
     def __init__(self, module: nn.Module) -> None:
         super().__init__()
@@ -82,15 +90,3 @@ class _Caller(nn.Module):
 
     def forward(self, forward: Callable[[], Result]) -> Result:
         return forward()
-
-
-class _Replicated(GradientSync):
-    def __init__(self, accelerator: Accelerator, module: nn.Module) -> None:
-        self.replica = accelerator.prepare_model(_Caller(module), device_placement=False)
-
-    def run(self, forward: Callable[[], Result]) -> Result:
-        result: Result = self.replica(forward)
-        return result
-
-    def accumulating(self, last: bool) -> AbstractContextManager[Any]:
-        return nullcontext() if last else self.replica.no_sync()

@@ -28,7 +28,7 @@ from turnlab.types import Action, Episode, Group, Sample, TrainablePolicy
 
 Metrics = dict[str, float]
 TokenLoss = Callable[[Sequence[Sample]], Scored]
-PROBED = 8  # one episode in this many is scored again after an update, to see how far that moved the policy
+UPDATE_KL_ONE_IN = 8  # one episode in this many is scored again after an update, to measure `update_kl`
 
 updating = short_of_memory(
     "in an update", "Lower policy.batch_tokens, or set policy.gradient_checkpointing or policy.lora_rank"
@@ -36,6 +36,8 @@ updating = short_of_memory(
 
 
 class Learner:
+    """Holds the policy, any reference model and critic, and their optimisers, and makes each update."""
+
     @short_of_memory("making the reference and critic", "Set policy.lora_rank, algo.critic=head or train.parallel=fsdp")
     def __init__(
         self,
@@ -59,19 +61,19 @@ class Learner:
             self.critic = Optimiser(policy.critic(critic.own_model), critic.lr, config.max_grad_norm, world, "critic_")
         self.actor = Optimiser(policy.model, config.lr, config.max_grad_norm, world)
 
-        # With one step to a batch, that step's own pass gives the log-probabilities from before it.
+        # With one optimiser step to a batch, that step's forward pass also gives the old log-probabilities.
         one_step = config.epochs == config.minibatches == 1
-        self.old_from_own_pass = one_step and not self.algorithm.advantages.reads_old_logprobs
+        self.old_logprobs_from_step = one_step and not self.algorithm.advantages.reads_old_logprobs
 
     @updating
     def prepare(self, groups: Sequence[Group], rng: random.Random) -> list[list[Sample]]:
-        """The episodes as samples, with all that an advantage may read.
+        """Turn the episodes into samples, with all the tensors that an advantage may read.
 
-        An exact sampler's log-probabilities are the trainer's own, and serve as the old ones. Those of vLLM or of bf16
-        are not, so the old ones take a forward pass: here, or else that of the batch's only step.
+        An exact sampler's log-probabilities equal the trainer's, and serve as the old ones. Those of vLLM or of bf16
+        do not, so the old ones take a forward pass: here, or else that of the batch's only step.
         """
         grouped = [[self.sample_of(episode) for episode in group] for group in groups]
-        if not self.policy.exact and not self.old_from_own_pass:
+        if not self.policy.exact and not self.old_logprobs_from_step:
             self.add_old_logprobs(flattened(grouped))
         self.add_ref_logprobs(flattened(grouped))
         self.add_values(flattened(grouped))
@@ -79,14 +81,16 @@ class Learner:
 
     @updating
     def optimise(self, grouped: list[list[Sample]], advantages: list[Tensor], lr: float, rng: random.Random) -> Metrics:
-        for sample, own in zip(flattened(grouped), advantages, strict=True):
-            sample.advantages = own
-        self.actor.set_learning_rate(lr)  # a critic starts from nothing, so it keeps its full rate
+        """Take the optimiser steps of one update, and return its metrics."""
+        for sample, of_tokens in zip(flattened(grouped), advantages, strict=True):
+            sample.advantages = of_tokens
+        self.actor.adam.param_groups[0]["lr"] = lr  # a critic starts untrained, so it keeps its full rate
         metrics = {"train/lr": lr} | self.algorithm.advantages.metrics(grouped)
         samples = [] if self.config.recipe else flattened(grouped)
-        each = math.ceil(len(samples) / (PROBED * self.world.size))  # a process with none would make its pass anyway
-        probed = list(map(copy.copy, samples[: each * self.world.size]))  # neighbours, which share a prompt
-        if probed and self.old_from_own_pass and not self.policy.exact:
+        # Each process probes as many, since an idle one must run a forward pass anyway. Neighbours share a prompt.
+        per_process = math.ceil(len(samples) / (UPDATE_KL_ONE_IN * self.world.size))
+        probed = list(map(copy.copy, samples[: per_process * self.world.size]))
+        if probed and self.old_logprobs_from_step and not self.policy.exact:
             self.add_old_logprobs(probed)
         metrics |= self.epochs(grouped, self.step, rng)
         is_fresh = all(action.version == self.policy.version for action in actions_in(flattened(grouped)))
@@ -98,19 +102,20 @@ class Learner:
     def turn_advantages(
         self, grouped: list[list[Sample]], advantages: list[Tensor], groups: Sequence[Group]
     ) -> dict[int, list[float]]:
-        """Of these groups' episodes, by `id`, to be stored: each turn's mean over its tokens."""
+        """Return each turn's mean advantage in the episodes of `groups`, by the episode's `id`, to be stored."""
         wanted = {id(episode) for group in groups for episode in group}
         return {
-            id(sample.episode): [float(turn.mean()) for turn in self.as_in_loss(sample, own).split(sample.turn_lengths)]
-            for sample, own in zip(flattened(grouped), advantages, strict=True)
+            id(sample.episode): [float(turn.mean()) for turn in self.as_in_loss(sample, raw).split(sample.turn_lengths)]
+            for sample, raw in zip(flattened(grouped), advantages, strict=True)
             if id(sample.episode) in wanted
         }
 
     def as_in_loss(self, sample: Sample, advantages: Tensor) -> Tensor:
+        """Return a sample's advantages as the loss sees them. A2C overrides this to subtract its baseline."""
         return advantages.detach().cpu()
 
     def kl_since(self, samples: Sequence[Sample]) -> float:
-        """KL(the policy before this update ‖ the policy now), for each token. It overwrites their `old_logprobs`."""
+        """Return the mean KL(policy before this update ‖ policy now), overwriting the samples' `old_logprobs`."""
         before = joined(samples, "old_logprobs")
         self.add_old_logprobs(samples)
         return float(kl_estimate(before, joined(samples, "old_logprobs")).mean())
@@ -118,6 +123,7 @@ class Learner:
     def epochs(
         self, grouped: list[list[Sample]], step: Callable[[list[Sample]], Metrics], rng: random.Random
     ) -> Metrics:
+        """Call `step` on each minibatch of each epoch, and return the means of its metrics."""
         minibatches = min(self.config.minibatches, len(grouped))
         steps = []
         for _ in range(self.config.epochs):
@@ -131,31 +137,28 @@ class Learner:
         return means
 
     def step(self, minibatch: Sequence[Sample]) -> Metrics:
-        """One optimiser step of each network."""
+        """Take one optimiser step of the critic, if there is one, and one of the policy."""
         metrics = self.critic_step(minibatch) if self.critic else {}
         return metrics | self.actor_step(minibatch)
 
     def actor_step(self, minibatch: Sequence[Sample]) -> Metrics:
-        metrics = self.actor_backward(minibatch)  # the gradient, summed over microbatches
-        metrics |= self.actor.step()  # clipped, and given to Adam
-        return metrics
+        return self.actor_backward(minibatch) | self.actor.step()
 
     def critic_step(self, minibatch: Sequence[Sample]) -> Metrics:
         assert self.critic
-        metrics = self.critic_backward(minibatch)
-        metrics |= self.critic.step()
-        return metrics
+        return self.critic_backward(minibatch) | self.critic.step()
 
     def actor_backward(self, minibatch: Sequence[Sample]) -> Metrics:
         denominator = self.algorithm.average.denominator(minibatch)  # it counts the samples that are dropped
         return self._backward(self.actor, self.actor_loss, self.drop_zero_loss(minibatch), denominator)
 
     def actor_loss(self, samples: Sequence[Sample]) -> Scored:
+        """Return each token's loss, with the KL term, the entropy bonus and the correction for the sampler."""
         entropy_weight = self.config.entropy_weight
         entropy_grad = bool(entropy_weight) or self.algorithm.loss.needs_entropy_gradient
         logprobs, entropy = self.policy.logprobs(actions_in(samples), self.config.temperature, entropy_grad)
         sampler_logprobs, old_logprobs = joined(samples, "sampler_logprobs"), joined(samples, "old_logprobs")
-        if self.old_from_own_pass and not self.policy.exact:
+        if self.old_logprobs_from_step and not self.policy.exact:
             old_logprobs = logprobs.detach()
         tokens = Tokens(
             logprobs=logprobs,
@@ -166,7 +169,7 @@ class Learner:
             turn_lengths=[length for sample in samples for length in sample.turn_lengths],
             episode_turns=[len(sample.actions) for sample in samples],
         )
-        losses, of_the_loss = self.algorithm.loss(tokens)
+        losses, loss_metrics = self.algorithm.loss(tokens)
         if self.algorithm.kl:
             losses = losses + kl_term(tokens, self.algorithm.kl)
         if entropy_weight:
@@ -174,7 +177,7 @@ class Learner:
         metrics = {
             **({"kl": kl_estimate(logprobs, tokens.ref_logprobs)} if self.reference else {}),
             "entropy": entropy,
-            **of_the_loss,
+            **loss_metrics,
             "mismatch": (logprobs - sampler_logprobs).abs(),
         }
         if not self.policy.exact:  # truncated importance sampling, from the sampler's policy to the trainer's
@@ -184,7 +187,7 @@ class Learner:
         return losses, metrics
 
     def drop_zero_loss(self, samples: Sequence[Sample]) -> Sequence[Sample]:
-        """Those that have a gradient. One stays in any case, since Adam's momentum moves on a gradient of zero."""
+        """Drop the samples that have no gradient. One always stays, so that Adam still steps on its momentum."""
         if self.config.entropy_weight or self.algorithm.kl or not self.algorithm.loss.zero_without_advantage:
             return samples
         return [sample for sample in samples if sample.advantages.any()] or samples[:1]
@@ -201,19 +204,17 @@ class Learner:
     def _backward(
         self, optimiser: Optimiser, token_loss: TokenLoss, samples: Sequence[Sample], denominator: int
     ) -> Metrics:
-        """Accumulates the gradient, a microbatch at a time. Returns the loss, and the metrics' means."""
+        """Accumulate the gradient, a microbatch at a time. Return the loss, and the means of the metrics."""
         for sample in samples:
             sample.weights = self.algorithm.average.weights(sample)
         whole = self.algorithm.loss.needs_whole_episodes
-        passes = microbatches(samples, self.batch_tokens, self.policy, self.world, whole)
+        local = microbatches(samples, self.batch_tokens, self.policy, self.world, whole)
         contributions = []
-        for number, (microbatch, is_padding) in enumerate(passes, 1):
-            with optimiser.gradient_sync.accumulating(last=number == len(passes)):
-                losses, metrics = optimiser.gradient_sync.run(partial(token_loss, microbatch))
-                loss = (losses * joined(microbatch, "weights")).sum() / denominator
-                # Gradients are averaged over the processes, and their sum is wanted.
-                scale = 0 if is_padding else self.world.size
-                (loss * scale).backward()
+        for number, (microbatch, is_padding) in enumerate(local, 1):
+            losses, metrics = optimiser.gradient_sync(partial(token_loss, microbatch), number == len(local))
+            loss = (losses * joined(microbatch, "weights")).sum() / denominator
+            scale = 0 if is_padding else self.world.size  # the processes average their gradients, and we want the sum
+            (loss * scale).backward()
             if not is_padding:
                 sums = {name: values.sum().item() for name, values in metrics.items()}
                 counts = {name: len(values) for name, values in metrics.items()}
@@ -246,19 +247,19 @@ class Learner:
 
     @torch.no_grad()
     def _add(self, samples: Sequence[Sample], name: str, forward: Callable[[list[Action]], Tensor]) -> None:
-        """Sets one of the samples' tensors. Each process computes its share, and gets it all."""
-        own = []
+        """Set the samples' tensor `name` to the output of `forward`. The processes divide the work."""
+        outputs = []
         for microbatch, is_padding in microbatches(samples, self.batch_tokens, self.policy, self.world):
             output = forward(actions_in(microbatch)).cpu()
             if not is_padding:
-                own.append(output)
-        whole = torch.cat(self.world.gather(own)).to(samples[0].old_logprobs.device)  # [tokens of all the samples]
+                outputs.append(output)
+        whole = torch.cat(self.world.gather(outputs)).to(samples[0].old_logprobs.device)  # [tokens of all the samples]
         pieces = whole.split([len(sample.old_logprobs) for sample in samples])
         for sample, piece in zip(samples, pieces, strict=True):
             setattr(sample, name, piece)
 
     def findings(self) -> dict[str, Any]:
-        """For the run's results."""
+        """Return any extra fields for the run's stored result."""
         return {}
 
     def _optimisers(self) -> list[Optimiser]:

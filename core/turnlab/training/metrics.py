@@ -1,31 +1,30 @@
 """A run's metrics: what is measured of each batch, and the log that holds them."""
 
-import json
 import math
 import re
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import fmean
 from typing import Any
 
 from turnlab.rollout.collector import Batch, has_equal_rewards
-from turnlab.rollout.records import success_rate
+from turnlab.rollout.evaluation import success_rate
 from turnlab.runtime.stopwatch import Stopwatch, peak_gb
 from turnlab.store.files import write_lines
-from turnlab.store.jobs import COSTS, METRICS, REASONING
-from turnlab.training.state import State
-from turnlab.training.trackers import Tracker
+from turnlab.store.jobs import REASONING
+from turnlab.training.trackers import OpenTracker, Tracker
 from turnlab.types import End, Episode, rng_for
 
-SAMPLED_TURNS = 64  # of each update
-MARKERS = re.compile(r"</?think>|\[/?THINK\]")
+REASONING_TURNS_PER_UPDATE = 64
+REASONING_MARKERS = re.compile(r"</?think>|\[/?THINK\]")
 
 
 def describe(batch: Batch, judge_decides: bool) -> dict[str, float]:
-    """What happened in a batch's episodes."""
+    """Return the metrics of a batch's episodes. With `judge_decides`, there is no truth to compare the judge with."""
     rewarded = [episode for group in batch.rewarded for episode in group]
     all_turns = [turn for episode in batch.played for turn in episode.turns]
     metrics = {} if judge_decides else _against_the_judge(rewarded)
@@ -47,7 +46,7 @@ def describe(batch: Batch, judge_decides: bool) -> dict[str, float]:
 
 
 def _against_the_judge(episodes: Sequence[Episode]) -> dict[str, float]:
-    """Only where the environment knows who won, or the judge would be compared with itself."""
+    """Compare the judge's verdicts with the true outcomes, unless the judge decided any of those itself."""
     judged = [episode for episode in episodes if episode.verdict is not None]
     if not judged or any(episode.model_labelled for episode in episodes):
         return {}
@@ -57,42 +56,28 @@ def _against_the_judge(episodes: Sequence[Episode]) -> dict[str, float]:
     }
 
 
+@dataclass
 class MetricLog:
-    """With no folder it only keeps the rows. Each of `trackers` opens one, given the folder."""
+    """A row of metrics for each update, which is also sent to files and dashboards."""
 
-    def __init__(
-        self,
-        folder: Path | None,
-        seed: int,
-        judge_decides: bool,
-        stopwatch: Stopwatch,
-        trackers: Sequence[Callable[[Path], AbstractContextManager[Tracker]]],
-    ) -> None:
-        self.folder, self.seed, self.judge_decides, self.trackers = folder, seed, judge_decides, trackers
-        self.stopwatch = stopwatch
-        self._began = 0.0  # when the clock would have read 0, had the run never stopped
-        self.rows: list[dict[str, Any]] = []
-        self.reasoning: list[dict[str, Any]] = []
-        self.costs: dict[int, dict[str, float]] = {}  # by update; apart from the rows, which repeat exactly
-        self._writers: list[Callable[[dict[str, Any], dict[str, float]], None]] = []  # of a row and its costs
-        self._tracking: list[Tracker] = []
+    folder: Path | None  # None in all processes but the first, which then only keep the rows
+    seed: int
+    stopwatch: Stopwatch
+    trackers: Sequence[OpenTracker]
+    rows: list[dict[str, Any]] = field(default_factory=list)
+    reasoning: list[dict[str, Any]] = field(default_factory=list)
+    costs: dict[int, dict[str, float]] = field(default_factory=dict)  # apart from the rows, which repeat exactly
 
     @contextmanager
     def writing(self) -> Iterator[None]:
-        """Starts the files again from `rows`, which drops whatever was logged after the last checkpoint."""
+        """Open the trackers and replay `rows` to them, which drops whatever was logged after the last checkpoint."""
         with ExitStack() as opened:
+            self._open: list[Tracker] = []
             if self.folder:
-                rows, spent = (
-                    opened.enter_context((self.folder / name).open("w", buffering=1)) for name in (METRICS, COSTS)
-                )
-                self._writers = [
-                    lambda row, _: print(json.dumps(row), file=rows),
-                    lambda row, costs: print(json.dumps({"update": row["update"]} | costs), file=spent),
-                ]
-                self._tracking = [opened.enter_context(tracker(self.folder)) for tracker in self.trackers]
+                self._open = [opened.enter_context(tracker(self.folder)) for tracker in self.trackers]
             for row in self.rows:
-                self._write(row)
-            self._began = time.monotonic() - self.seconds
+                self._track(row)
+            self._began = time.monotonic() - self.seconds  # when the clock read 0, had the run never stopped
             yield
         if self.folder and any(row["texts"] for row in self.reasoning):
             write_lines(self.folder / REASONING, self.reasoning)
@@ -101,33 +86,30 @@ class MetricLog:
     def seconds(self) -> float:
         return float(self.rows[-1]["seconds"]) if self.rows else 0.0
 
-    def write(self, state: State, metrics: dict[str, float], batch: Batch | None = None) -> None:
-        """An update's row. The first has no batch, and starts the clock."""
-        row: dict[str, float] = {"update": state.update, "episodes": state.spent.episodes, "seconds": 0.0}
+    def write(self, metrics: dict[str, float], batch: Batch | None = None) -> None:
+        """Log the next update's row. The first row has no batch, and starts the clock."""
+        update = len(self.rows)
+        row = {"update": update, "episodes": 0, "seconds": 0.0} | metrics
         if batch:
-            row |= {"seconds": time.monotonic() - self._began} | describe(batch, self.judge_decides)
-            self._keep_reasoning(state.update, batch.played)
+            row["seconds"] = time.monotonic() - self._began
+            self._keep_reasoning(update, batch.played)
         else:
             self._began = time.monotonic()
-        row |= metrics
         self.rows.append({name: value if math.isfinite(value) else None for name, value in row.items()})
         costs = {f"seconds/{part}": seconds for part, seconds in self.stopwatch.seconds.items()}
-        self.costs[state.update] = costs | {f"peak_gb/{where}": gb for where, gb in peak_gb().items()}
-        self._write(self.rows[-1])
+        self.costs[update] = costs | {f"peak_gb/{where}": gb for where, gb in peak_gb().items()}
+        self._track(self.rows[-1])
 
     def _keep_reasoning(self, update: int, played: Sequence[Episode]) -> None:
-        """That of a sample of turns, for the report to search."""
+        """Keep the reasoning of a random sample of turns, for the report to search."""
         turns = [turn for episode in played for turn in episode.turns]
-        turns = rng_for(self.seed, "reasoning", update).sample(turns, min(len(turns), SAMPLED_TURNS))
-        texts = Counter(filter(None, (MARKERS.sub("", turn.action.reasoning).strip() for turn in turns)))
+        turns = rng_for(self.seed, "reasoning", update).sample(turns, min(len(turns), REASONING_TURNS_PER_UPDATE))
+        texts = Counter(filter(None, (REASONING_MARKERS.sub("", turn.action.reasoning).strip() for turn in turns)))
         self.reasoning.append({"update": update, "turns": len(turns), "texts": dict(texts)})
 
-    def _write(self, row: dict[str, Any]) -> None:
-        costs = self.costs.get(row["update"], {})
-        for write in self._writers:
-            write(row, costs)
-        for track in self._tracking:
-            track(row | costs)
+    def _track(self, row: dict[str, Any]) -> None:
+        for track in self._open:
+            track(row, self.costs.get(row["update"], {}))
 
     def state_dict(self) -> dict[str, Any]:
         return {"rows": self.rows, "reasoning": self.reasoning, "costs": self.costs, "parts": self.stopwatch.seconds}

@@ -12,29 +12,29 @@ from turnlab.types import Sample, TrainablePolicy
 
 class Microbatch(NamedTuple):
     samples: list[Sample]
-    is_padding: bool = False  # processes talk in every pass, so all must make as many
+    is_padding: bool = False  # processes communicate in every forward pass, so all must make as many
 
 
 def microbatches(
     samples: Sequence[Sample], budget: int, policy: TrainablePolicy, world: World, whole: bool = False
 ) -> list[Microbatch]:
-    """This process's, in order. Each has at most `budget` tokens, or is one longer sequence, or `whole` episode."""
-    padded = world.shards and not policy.fast  # then a pass is one rectangle, as wide as its longest sequence
+    """Return this process's microbatches: each at most `budget` tokens, or one longer sequence or `whole` episode."""
+    padded = world.shards and not policy.fast  # sequences are then padded to the longest in a microbatch
 
     def pieces(some: Sequence[Sample]) -> Iterator[Sample]:
         for sample in some:
             is_split = not whole and (padded or sample.num_tokens > budget)
             yield from _by_sequence(sample, policy) if is_split else [sample]
 
-    by_process = [list(_within(pieces(share), budget, padded)) for share in world.shares(samples)]
-    own = [Microbatch(each) for each in by_process[world.rank]]
-    if missing := max(map(len, by_process)) - len(own):
-        own += [Microbatch([min(pieces(samples), key=lambda piece: piece.num_tokens)], is_padding=True)] * missing
-    return own
+    by_process = [list(_packed(pieces(share), budget, padded)) for share in world.shares(samples)]
+    local = [Microbatch(each) for each in by_process[world.rank]]
+    if missing := max(map(len, by_process)) - len(local):
+        local += [Microbatch([min(pieces(samples), key=lambda piece: piece.num_tokens)], is_padding=True)] * missing
+    return local
 
 
 def _by_sequence(sample: Sample, policy: TrainablePolicy) -> Iterator[Sample]:
-    """Where earlier observations are dropped, each turn is a sequence, and an episode can be many contexts long."""
+    """Split a sample into its sequences. If earlier observations are dropped, an episode may fill many contexts."""
     first_turn = first_token = 0
     for turns in policy.sequence_turns(sample.actions):
         piece = copy.copy(sample)
@@ -48,8 +48,8 @@ def _by_sequence(sample: Sample, policy: TrainablePolicy) -> Iterator[Sample]:
         yield piece
 
 
-def _within(pieces: Iterator[Sample], budget: int, padded: bool) -> Iterator[list[Sample]]:
-    """Runs of neighbours."""
+def _packed(pieces: Iterator[Sample], budget: int, padded: bool) -> Iterator[list[Sample]]:
+    """Pack neighbouring pieces into microbatches of at most `budget` tokens."""
     microbatch, lengths = list[Sample](), list[int]()
     for piece in pieces:
         lengths.append(piece.num_tokens)

@@ -23,14 +23,14 @@ class RolloutLog:
     _written: int = field(default=0, init=False)
 
     def go_on_from(self, update: int) -> None:
-        """Drops whatever was stored after the checkpoint."""
+        """Delete the rollouts that were stored after this update, from which the run resumes."""
         if folder := self.folder:
             for later in (stored for stored in updates_in(folder) if stored > update):
                 file_of(folder, later).unlink()
             self._written = sum(file_of(folder, stored).stat().st_size for stored in updates_in(folder))
 
     def choose(self, update: int, groups: Sequence[Group]) -> list[Group]:
-        """At random, so that they show what is usual."""
+        """Choose the groups to store at random, so that they are typical."""
         chosen: list[Group] = []
         for group in rng_for(self.seed, "rollouts", update).sample(groups, len(groups)):
             if self.folder and sum(map(len, chosen)) < self.episodes:
@@ -38,7 +38,7 @@ class RolloutLog:
         return chosen
 
     def write(self, update: int, groups: Sequence[Group], advantages: Advantages, share_done: float) -> None:
-        """Screenshots are left out while the run is ahead of its allowance, which spreads them over all of it."""
+        """Store an update's groups. Screenshots are left out while the run is ahead of its allowance for them."""
         if not self.folder or not groups:
             return
         with_images = self._written < self.image_bytes * share_done
@@ -51,7 +51,7 @@ class RolloutLog:
         self._written += path.stat().st_size
 
     def _record(self, episode: Episode, advantages: Sequence[float] | None, with_images: bool) -> dict[str, Any]:
-        """An episode has no advantages if dynamic sampling dropped its group."""
+        """Return an episode as a stored row. It has no advantages if dynamic sampling dropped its group."""
         turns = zip(episode.turns, advantages or [math.nan] * len(episode.turns), strict=True)
         return {
             "task": episode.task.id,

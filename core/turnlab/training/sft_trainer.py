@@ -1,4 +1,4 @@
-"""Runs TRL's SFTTrainer on sequences that are already laid out, in one process or sharded over several."""
+"""Runs TRL's SFTTrainer on sequences that are already tokenised, in one process or sharded over several."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -20,6 +20,7 @@ from turnlab.policies.sequences import TokenSequence
 from turnlab.runtime.world import World
 from turnlab.training.checkpoints import Checkpoint
 from turnlab.training.config import SFTConfig
+from turnlab.training.optimiser import load_adam, trained_weights
 from turnlab.types import rng_for
 
 
@@ -43,7 +44,7 @@ def train(
 
     def collate(given: list[dict[str, Any]]) -> dict[str, Any]:
         batch = [sequences[index] for row in given for index in row["sequences"]]
-        # A process with no share must still make the pass, so it reads a sequence that has nothing to learn.
+        # A process with no share must still join the forward pass, so it reads a sequence that has nothing to learn.
         batch = batch or [TokenSequence(sequences[0].ids, [], sequences[0].images)]
         examples = [{"input_ids": each.ids, "labels": each.labels()} for each in batch]
         inputs = DataCollatorForLanguageModeling(tokenizer.pad_token_id)(examples)
@@ -59,7 +60,7 @@ def train(
         dataset_kwargs={"skip_prepare_dataset": True},
         remove_unused_columns=False,
         bf16=policy.config.dtype == "bfloat16",
-        gradient_checkpointing=False,  # the policy sees to it
+        gradient_checkpointing=False,  # the policy turns it on itself
         use_cpu=policy.model.device.type == "cpu",
         save_strategy="no",
         report_to="none",
@@ -94,33 +95,25 @@ def _batches(count: int, config: SFTConfig, seed: int) -> Iterator[list[int]]:
 
 @dataclass
 class _Progress:
-    """All that a checkpoint holds: the trained weights, Adam's moments, the schedule, and each step's loss."""
+    """The checkpoint of supervised training: the trained weights, Adam's state, the schedule and each step's loss."""
 
     adam: Any
     schedule: Any
     world: World
     losses: list[float] = field(default_factory=list)
 
-    def _weights(self) -> list[torch.Tensor]:
-        return [weights.detach() for group in self.adam.param_groups for weights in group["params"]]
-
     def state_dict(self) -> dict[str, Any]:
-        tensors = self.world.whole({"weights": self._weights(), "adam": self.adam.state_dict()})
+        tensors = self.world.whole({"weights": trained_weights(self.adam), "adam": self.adam.state_dict()})
         return {**tensors, "schedule": self.schedule.state_dict(), "losses": self.losses}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        moments = state["adam"]["state"]
-        for index, (weights, saved) in enumerate(zip(self._weights(), state["weights"], strict=True)):
-            weights.copy_(self.world.like(saved, weights))
-            if index in moments:
-                moments[index] = {name: self.world.like(value, weights) for name, value in moments[index].items()}
-        self.adam.load_state_dict(state["adam"])
+        load_adam(self.adam, state["weights"], state["adam"], self.world)
         self.schedule.load_state_dict(state["schedule"])
         self.losses = state["losses"]
 
 
 class _Trainer(trl.SFTTrainer):
-    """TRL's own FSDP is only for GPUs, so the model is sharded and checkpointed as in RL, which CPUs can test."""
+    """TRL's trainer with the sharding and checkpoints of RL. TRL's FSDP needs GPUs, and ours can be tested on CPUs."""
 
     progress: _Progress
     checkpoint: Checkpoint | None = None
@@ -137,11 +130,11 @@ class _Trainer(trl.SFTTrainer):
         return SequentialSampler(range(len(self.train_dataset)))
 
     def _wrap_model(self, model: nn.Module, *_: Any, **__: Any) -> nn.Module:
-        return _AsItIs(model) if self.progress.world.shards else model
+        return _PassThrough(model) if self.progress.world.shards else model
 
 
-class _AsItIs(nn.Module):
-    """The trainer puts DDP round any model that has no wrapper yet."""
+class _PassThrough(nn.Module):
+    """A wrapper that does nothing, so that the trainer does not wrap a sharded model in DDP."""
 
     def __init__(self, module: nn.Module) -> None:
         super().__init__()

@@ -1,15 +1,13 @@
-"""Where a run stands, and the budget that ends it."""
+"""How far a run has come: its counts, the budget that ends it, and the learning rate that follows from both."""
 
-from __future__ import annotations
-
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from turnlab.rollout.collector import Batch
-from turnlab.types import End
+from turnlab.algorithms.base import AlgoConfig
 
-PATIENCE = 3  # updates in a row with a non-finite gradient, after which a run has diverged
+MAX_SKIPPED_UPDATES = 3  # in a row, for a non-finite gradient; the run has then diverged
 
 
 class Spent(NamedTuple):
@@ -20,8 +18,10 @@ class Spent(NamedTuple):
 
 @dataclass(frozen=True)
 class State:
+    """A run's counts. They follow from its logged metrics, so a checkpoint need not hold them."""
+
     history: tuple[Spent, ...] = (Spent(),)  # the totals at the start, and after each update
-    faults: int = 0  # episodes that broke down
+    faults: int = 0  # episodes in which the environment broke down
     skipped_in_a_row: int = 0  # updates with a step that was skipped for a non-finite gradient
 
     @property
@@ -30,53 +30,55 @@ class State:
 
     @property
     def update(self) -> int:
-        """The last that is done."""
+        """Return the number of the last finished update."""
         return self.spent.updates
 
     @property
     def diverged(self) -> bool:
-        return self.skipped_in_a_row >= PATIENCE
+        return self.skipped_in_a_row >= MAX_SKIPPED_UPDATES
 
-    def after(self, batch: Batch, metrics: dict[str, float]) -> State:
-        episodes = [*batch.played, *batch.explored]
-        sound = [episode for group in batch.rewarded for episode in group]
-        return self._plus(
-            episodes=len(episodes),
-            turns=sum(len(episode.turns) for episode in (*sound, *batch.explored)),
-            faults=sum(episode.end is End.ENV_FAULT for episode in episodes),
-            metrics=metrics,
-        )
+    def after(self, row: dict[str, Any]) -> "State":
+        """Return the state after the update with these metrics. Those named `workflow_` count WGE's exploration."""
+        turns = self.spent.turns + row["steps"] + row.get("workflow_steps", 0)
+        policy_episodes = row["episodes"] - self.spent.episodes - row.get("workflow_episodes", 0)
+        faults = self.faults + round(row["end_env_fault"] * policy_episodes) + row.get("workflow_faults", 0)
+        skipped = row.get("skipped_share") or row.get("critic_skipped_share")
+        spent = Spent(self.update + 1, row["episodes"], turns)
+        return State((*self.history, spent), faults, self.skipped_in_a_row + 1 if skipped else 0)
 
     @classmethod
-    def from_rows(cls, rows: Sequence[dict[str, Any]]) -> State:
-        """For a run that resumes. A checkpoint holds the metrics of every update, and no state besides."""
+    def from_rows(cls, rows: Sequence[dict[str, Any]]) -> "State":
         state = cls()
-        for row in rows[1:]:  # the first is of the policy before training
-            episodes = row["episodes"] - state.spent.episodes
-            of_the_policy = episodes - row.get("workflow_episodes", 0)
-            turns = row["steps"] + row.get("workflow_steps", 0)
-            faults = round(row["end_env_fault"] * of_the_policy) + row.get("workflow_faults", 0)
-            state = state._plus(episodes, turns, faults, metrics=row)
+        for row in rows[1:]:  # the first row is of the policy before training
+            state = state.after(row)
         return state
 
-    def _plus(self, episodes: int, turns: int, faults: int, metrics: dict[str, Any]) -> State:
-        spent = Spent(self.update + 1, self.spent.episodes + episodes, self.spent.turns + turns)
-        skipped = metrics.get("skipped_share") or metrics.get("critic_skipped_share")
-        return State((*self.history, spent), self.faults + faults, self.skipped_in_a_row + 1 if skipped else 0)
 
-
-@dataclass(frozen=True)
-class Budget:
+class Budget(NamedTuple):
     updates: int
     episodes: int | None = None
     turns: int | None = None
 
     def share(self, spent: Spent) -> float:
-        """Of whichever limit is nearest."""
+        """Return the share of the budget that is spent, by whichever limit is nearest."""
         if not self.updates:
             return 1.0
-        limits = (self.updates, self.episodes, self.turns)
-        return max(used / limit for used, limit in zip(spent, limits, strict=True) if limit)
+        return max(used / limit for used, limit in zip(spent, self, strict=True) if limit)
 
     def is_spent(self, state: State) -> bool:
         return self.share(state.spent) >= 1
+
+
+def learning_rate(algo: AlgoConfig, budget: Budget, state: State) -> float:
+    """Return the policy's learning rate for the next update: a linear warm-up, and then a constant or a decay.
+
+    The warm-up matters because Adam's first steps move every weight by the full rate, however small its gradient.
+    """
+    update = state.update + 1
+    if update <= algo.warmup_updates:
+        return algo.lr * (update / algo.warmup_updates)
+    # The decay goes by the budget, and not by updates, since episodes or turns may be what ends the run.
+    after_warmup = budget.share(state.history[algo.warmup_updates])
+    passed = (budget.share(state.spent) - after_warmup) / (1 - after_warmup)
+    factors = {"constant": 1.0, "linear": 1 - passed, "cosine": (1 + math.cos(math.pi * passed)) / 2}
+    return algo.lr * factors[algo.lr_schedule]

@@ -1,7 +1,7 @@
-"""Sees to it that a warm start leaves a model that can end its replies.
+"""Checks that a warm start leaves a model that can end its replies.
 
-A base model such as Qwen's has a chat template whose stop token it was never trained to write. Its row in the head is
-then like those of all unused tokens. LoRA leaves the head alone, so it can never tell them apart.
+A base model such as Qwen's has a chat template whose stop token it was never trained to write. That token's row in the
+output head is then like those of all unused tokens. LoRA does not train the head, so it can never tell them apart.
 """
 
 from collections.abc import Sequence
@@ -15,41 +15,41 @@ from turnlab.policies.language import LanguagePolicy
 from turnlab.policies.model.forward import at_targets
 from turnlab.policies.sequences import TokenSequence
 
-SAMPLED = 8  # sequences, on which the model is asked how it would end a reply
-UNLIKELY = 0.1
-ALIKE = 0.1  # the distance between two rows of the head, as a share of a trained row's length
-PREFERRED = 100  # times as likely
+PROBED_SEQUENCES = 8  # on which the model's probability of stopping is measured
+MIN_STOP_PROBABILITY = 0.1
+MAX_TWIN_DISTANCE = 0.1  # between two rows of the head that count as alike, as a share of a trained row's norm
+PREFERENCE_RATIO = 100  # how much likelier one token must be than another for the model to prefer it
 ROWS_AT_ONCE = 4096
 
 
 def choose_stop_token(policy: LanguagePolicy, sequences: Sequence[TokenSequence]) -> bool:
-    """Under LoRA, have demonstrations end with a stop token that it can learn. Returns whether that is another one."""
-    layout, own = policy.format, policy.format.stopping.marker
-    if not policy.peft or own is None:
+    """Make demonstrations end with a stop token that LoRA can learn, and say whether that changed the token."""
+    layout, usual = policy.format, policy.format.stopping.marker
+    if not policy.peft or usual is None:
         return False
-    chances = _chances_at_ends(policy, sequences)
-    if chances[own] >= UNLIKELY:
+    chances = _final_token_probabilities(policy, sequences)
+    if chances[usual] >= MIN_STOP_PROBABILITY:
         return False
     markers = {token: text for text, token in layout.encoder.markers.items() if token in layout.stops}
     stops = [token for token in markers if token < len(chances)]
     # Tuning for chat may have moved a row only a little, and yet enough for the model to tell it from its twin.
     twins = _twins(policy, stops)
-    untrained = {token for token, twin in twins.items() if chances[token] <= PREFERRED * chances[twin]}
-    others = [token for token in stops if token != own and token not in untrained]
+    untrained = {token for token, twin in twins.items() if chances[token] <= PREFERENCE_RATIO * chances[twin]}
+    others = [token for token in stops if token != usual and token not in untrained]
     best = max(others, key=lambda token: float(chances[token]), default=None)
-    if best is not None and (own in untrained or chances[best] > PREFERRED * chances[own]):
+    if best is not None and (usual in untrained or chances[best] > PREFERENCE_RATIO * chances[usual]):
         layout.written_stop = markers[best]
         return True
-    if own in untrained:
+    if usual in untrained:
         raise InputError(
-            f"under LoRA this model cannot learn its stop token {markers[own]}, whose row in the head is like an "
+            f"under LoRA this model cannot learn its stop token {markers[usual]}, whose row in the head is like an "
             "unused token's. Train without policy.lora_rank, or start from a model that was tuned for chat."
         )
     return False
 
 
-def flag_markers_out_of_reach(policy: LanguagePolicy, sequences: Sequence[TokenSequence]) -> None:
-    """The same can befall any other marker in a reply, such as <think>, and nothing can stand in for that."""
+def warn_if_markers_untrained(policy: LanguagePolicy, sequences: Sequence[TokenSequence]) -> None:
+    """Warn if replies hold another special token that LoRA cannot learn, such as <think>. It has no substitute."""
     if not policy.peft:
         return
     written = {sequence.ids[target] for sequence in sequences for target in sequence.targets} - policy.format.stops
@@ -58,14 +58,14 @@ def flag_markers_out_of_reach(policy: LanguagePolicy, sequences: Sequence[TokenS
         warn_in_report(
             "untrained_markers",
             f"the demonstrations hold {', '.join(markers[token] for token in twins)}, which this model's head can "
-            "hardly tell from unused tokens, and LoRA leaves the head alone. Train without policy.lora_rank.",
+            "hardly tell from unused tokens, and LoRA does not train the head. Train without policy.lora_rank.",
         )
 
 
-def flag_if_it_does_not_stop(policy: LanguagePolicy, sequences: Sequence[TokenSequence]) -> None:
-    chances = _chances_at_ends(policy, sequences)
+def warn_if_stop_unlikely(policy: LanguagePolicy, sequences: Sequence[TokenSequence]) -> None:
+    chances = _final_token_probabilities(policy, sequences)
     ends = policy.format.stops | {sequence.ids[-1] for sequence in sequences}
-    if (chance := float(chances[[token for token in ends if token < len(chances)]].sum())) < UNLIKELY:
+    if (chance := float(chances[[token for token in ends if token < len(chances)]].sum())) < MIN_STOP_PROBABILITY:
         warn_in_report(
             "does_not_stop",
             f"after the warm start, the model gives its stop token {policy.format.written_stop!r} a probability of "
@@ -75,22 +75,22 @@ def flag_if_it_does_not_stop(policy: LanguagePolicy, sequences: Sequence[TokenSe
 
 
 @torch.no_grad()
-def _chances_at_ends(policy: LanguagePolicy, sequences: Sequence[TokenSequence]) -> Tensor:
-    """The mean probability of each token in the place of a reply's last: [vocabulary]."""
-    spread = sequences[:: max(1, len(sequences) // SAMPLED)][:SAMPLED]
+def _final_token_probabilities(policy: LanguagePolicy, sequences: Sequence[TokenSequence]) -> Tensor:
+    """Return the mean distribution that the model predicts for the last token of a reply: [vocabulary]."""
+    spread = sequences[:: max(1, len(sequences) // PROBED_SEQUENCES)][:PROBED_SEQUENCES]
     ends = [TokenSequence(each.ids, each.targets[-1:], each.images) for each in spread]
     return torch.cat([at_targets(policy.model, [each], packed=False).softmax(-1) for each in ends]).mean(0)
 
 
 @torch.no_grad()
 def _twins(policy: LanguagePolicy, tokens: list[int]) -> dict[int, int]:
-    """For each of `tokens` whose row in the head is nearly that of a token outside them: that token."""
+    """Map each of `tokens` to its twin, if it has one: a token outside them with nearly the same row in the head."""
     head = policy.model.get_output_embeddings().weight
     rows = head[tokens].float()
     parts = head.split(ROWS_AT_ONCE)  # a copy of the whole head in fp32 would take gigabytes
     distances = torch.cat([torch.cdist(rows, part.float()) for part in parts], 1)
     distances[:, tokens] = torch.inf
-    usual_length = torch.cat([part.float().norm(dim=1) for part in parts]).median()
-    within = ALIKE * max(usual_length, rows.norm(dim=1).max())
+    typical_norm = torch.cat([part.float().norm(dim=1) for part in parts]).median()
+    within = MAX_TWIN_DISTANCE * max(typical_norm, rows.norm(dim=1).max())
     nearest = zip(tokens, *distances.min(1), strict=True)
     return {token: int(twin) for token, distance, twin in nearest if distance <= within}

@@ -1,33 +1,67 @@
-"""Scores the policy on validation tasks while it trains, for the learning curve."""
+"""Validates the policy while it trains, and keeps the weights of its best update and of every Nth."""
 
-from collections.abc import Sequence
+import shutil
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
 
 from turnlab.rollout.episodes import EnvRunner
-from turnlab.rollout.evaluation import evaluate
+from turnlab.rollout.evaluation import evaluate, require_few_faults, success_rate
 from turnlab.rollout.judge import Judge
-from turnlab.rollout.records import require_few_faults, success_rate
+from turnlab.runtime.world import World
 from turnlab.training.state import Budget, State
 from turnlab.types import Task
 
 VALIDATION = "validation_success"
+Rows = Sequence[dict[str, Any]]  # a run's metrics so far, with a row for each update from 0
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class Validator:
     runner: EnvRunner
     tasks: Sequence[Task]
     judge: Judge | None
     seed: int
     every: int  # updates
-    budget: Budget
 
-    def is_due(self, state: State) -> bool:
-        """Before the first update, every so often, and after the last, so that a curve ends at the last weights."""
-        is_last = self.budget.is_spent(state) or state.diverged
+    def is_due(self, state: State, budget: Budget) -> bool:
+        """Say whether to validate now: before the first update, after every Nth, and after the last."""
+        is_last = budget.is_spent(state) or state.diverged
         return bool(self.tasks) and (state.update % self.every == 0 or is_last)
 
     def score(self) -> dict[str, float]:
         episodes = evaluate(self.runner, self.tasks, self.seed, judge=self.judge)
         require_few_faults(episodes, self.runner.env.max_faults)
         return {VALIDATION: success_rate(episodes)}
+
+
+def best_update(rows: Rows) -> int:
+    """Return the earliest update with the best validation score. It is 0 if RL never beat its start."""
+    return int(max((row for row in rows if VALIDATION in row), key=lambda row: row[VALIDATION])["update"])
+
+
+@dataclass(kw_only=True)
+class KeptWeights:
+    folder: Path  # gets a subfolder for each update
+    every: int | None
+    best: bool
+    save: Callable[[Path], None]
+    world: World
+
+    def wanted(self, rows: Rows) -> set[int]:
+        """Return the updates so far whose weights are to be kept."""
+        regular = range(self.every, len(rows), self.every) if self.every else ()
+        return {*regular, *([best_update(rows)] if self.best and rows else [])}
+
+    def save_if_wanted(self, rows: Rows) -> None:
+        """Save the policy's weights, which are those of the last row, if that update is to be kept."""
+        if (update := len(rows) - 1) in self.wanted(rows):
+            self.save(self.folder / str(update))
+
+    def keep_only(self, updates: set[int]) -> None:
+        if not self.world.is_main:
+            return
+        for folder in self.folder.glob("*"):
+            if folder.name not in map(str, updates):
+                shutil.rmtree(folder)

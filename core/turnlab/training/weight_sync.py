@@ -1,4 +1,4 @@
-"""Gets a policy's trained weights out: to disk at the end of a run, and to a sampler that keeps a copy of its own."""
+"""Copies a policy's trained weights: to disk at the end of a run, and to a sampler that keeps a separate copy."""
 
 import os
 import shutil
@@ -17,7 +17,7 @@ from turnlab.types import TrainablePolicy
 
 SHARED_MEMORY = Path("/dev/shm")
 PREFIX = f"turnlab-weights-{os.getuid()}-"
-ABANDONED_AFTER = 3600  # seconds
+ABANDONED_AFTER_SECONDS = 3600
 
 
 def save_weights(policy: TrainablePolicy, folder: Path, world: World) -> None:
@@ -36,10 +36,10 @@ def _trained(policy: TrainablePolicy, dtype: torch.dtype | None = None) -> dict[
 
 
 class WeightSync:
-    """vLLM has its own weights. So does any sampler under FSDP, where a process cannot run the model by itself,
-    and one that is asked to be `apart`, so that it can play while the model trains.
+    """Keeps a sampler's separate copy of the weights up to date, through each node's memory and not the shared disk.
 
-    Each node gets a copy in its own memory, for as long as its samplers take to read it. None goes to the shared disk.
+    vLLM has such a copy. So does any sampler under FSDP, where one process cannot run the model alone, and one that is
+    asked to be `apart`, so that it can sample while the model trains.
     """
 
     def __init__(
@@ -50,7 +50,7 @@ class WeightSync:
         self.version = None if self.apart and not policy.samples_apart else 0
 
     def push(self) -> None:
-        """Nothing to do for a sampler that runs the trained model itself, or has these weights already."""
+        """Send the weights to the sampler, unless it runs the trained model itself or has this version already."""
         if (self.policy.samples_apart or self.apart) and self.version != self.policy.version:
             with self.stopwatch.timing("weight_sync"):
                 self._hand_over()
@@ -60,22 +60,22 @@ class WeightSync:
         world, trained = self.world, _trained(self.policy, self.dtype)
         size = sum(weights.numel() * weights.element_size() for weights in trained.values())
         trained = world.whole(trained, in_each_node=True)
-        folder = world.broadcast_in_node(lambda: tempfile.mkdtemp(prefix=PREFIX, dir=node_folder(size)))
+        folder = world.broadcast_in_node(lambda: tempfile.mkdtemp(prefix=PREFIX, dir=_node_folder(size)))
         try:
             world.broadcast_in_node(lambda: self.policy.save(Path(folder), trained))
-            trained.clear()  # before the sampler takes the card
+            trained.clear()  # before the sampler takes the GPU's memory
             self.policy.sample_from(Path(folder))
             world.gather([])  # until all have read it
         finally:
             shutil.rmtree(folder, ignore_errors=True)
 
 
-def node_folder(size: int) -> Path:
-    """The node's shared memory, or its temporary folder where that lacks room for `size` bytes, as in Docker."""
+def _node_folder(size: int) -> Path:
+    """Return the node's shared memory, or its temporary folder if that lacks room for `size` bytes, as in Docker."""
     roomy = os.access(SHARED_MEMORY, os.W_OK) and shutil.disk_usage(SHARED_MEMORY).free > 1.2 * size + 2**26
     place = SHARED_MEMORY if roomy else Path(tempfile.gettempdir())
-    for left in place.glob(f"{PREFIX}*"):  # by a run that was killed in the middle of a sync
+    for leftover in place.glob(f"{PREFIX}*"):  # of a run that was killed in the middle of a sync
         with suppress(OSError):
-            if time.time() - left.stat().st_mtime > ABANDONED_AFTER:
-                shutil.rmtree(left)
+            if time.time() - leftover.stat().st_mtime > ABANDONED_AFTER_SECONDS:
+                shutil.rmtree(leftover)
     return place

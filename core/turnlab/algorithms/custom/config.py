@@ -6,32 +6,26 @@ import re
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
-from turnlab.algorithms.composed import CLIP, PARTS, Composed
+from turnlab.algorithms.composed import PARTS, Composed
 from turnlab.algorithms.custom import hooks
-from turnlab.algorithms.custom.dry_run import try_hooks
 from turnlab.algorithms.grpo import GRPO
 from turnlab.errors import UPGRADE, InputError, removal_notice
 from turnlab.plugins.signatures import bound, class_settings, config_class, name_clash
 from turnlab.plugins.usercode import is_reference, located
 
-
-class Form(NamedTuple):
-    part: str
-    arguments: tuple[str, ...]
-    adapter: Any
-
-
-HOOKS = {  # by the name of the method
-    "advantages": Form("advantage", ("returns",), hooks.FromReturns),
-    "turn_advantages": Form("advantage", ("groups",), hooks.FromEpisodes),
-    "episode_loss": Form("loss", ("tokens",), hooks.OfEpisodes),
-    "token_weights": Form("average", ("episode",), hooks.OwnWeights),
+HOOKS: dict[str, type[hooks.Hook]] = {  # by the name of the user's method
+    "advantages": hooks.ReturnsHook,
+    "turn_advantages": hooks.TurnsHook,
+    "episode_loss": hooks.LossHook,
+    "token_weights": hooks.WeightsHook,
 }
 
 
 class Source(NamedTuple):
-    reference: str
-    target: Any  # a class with that method, or a function of its form
+    """The user's code that supplies one part."""
+
+    reference: str  # module:name
+    target: Any  # a class with the method, or a function with the method's arguments
     method: str
 
     @property
@@ -40,26 +34,26 @@ class Source(NamedTuple):
 
 
 def own_algorithm(reference: str, target: Any) -> type:
-    """What it has no hook for is GRPO's."""
+    """Make the config class for `algo=module:name`. Any part that the user's code has no hook for is GRPO's."""
     _refuse_removed_loss(reference, target)
-    sources = _sources(reference, target, "advantages")
+    sources = _sources_by_part(reference, target, "advantages")
     if not sources:
         raise InputError(
             f"{reference} is not an algorithm: it must be a function, or a class with advantages(), turn_advantages() "
             "or episode_loss()."
         )
-    return _with(GRPO, "name", reference, target, sources)
+    return _config_class(GRPO, "name", reference, target, sources)
 
 
 def own_part(part: str, reference: str, target: Any, preset: type = GRPO) -> type:
+    """Make the config class for `preset` with one part replaced by the user's code."""
     if part == "loss":
         _refuse_removed_loss(reference, target)
-    advantage = "turn_advantages" if _first_parameter(target) == "groups" else "advantages"
-    forms = {"advantage": advantage, "loss": "episode_loss", "average": "token_weights"}
-    if not (source := _sources(reference, target, forms[part]).get(part)):
-        methods = " or ".join(f"{name}()" for name, form in HOOKS.items() if form.part == part)
-        raise InputError(f"algo.{part}={reference} must be a function, or a class with {methods}.")
-    return _with(preset, part, reference, target, {part: source})
+    methods = [name for name, hook in HOOKS.items() if hook.part == part]
+    as_function = "turn_advantages" if part == "advantage" and _takes_groups(target) else methods[0]
+    if not (source := _sources_by_part(reference, target, as_function).get(part)):
+        raise InputError(f"algo.{part}={reference} must be a function, or a class with {'() or '.join(methods)}().")
+    return _config_class(preset, part, reference, target, {part: source})
 
 
 def _refuse_removed_loss(reference: str, target: Any) -> None:
@@ -68,44 +62,45 @@ def _refuse_removed_loss(reference: str, target: Any) -> None:
         raise InputError(f"{reference} has a method loss(). {removal_notice('hook', 'loss')}")
 
 
-def _first_parameter(target: Any) -> str | None:
-    return next(iter(inspect.signature(target).parameters), None) if inspect.isfunction(target) else None
+def _takes_groups(target: Any) -> bool:
+    return inspect.isfunction(target) and list(inspect.signature(target).parameters)[:1] == ["groups"]
 
 
-def _sources(reference: str, target: Any, as_function: str) -> dict[str, Source]:
-    """By part."""
+def _sources_by_part(reference: str, target: Any, as_function: str) -> dict[str, Source]:
+    """Find the hooks of a class. A function counts as the one hook that `as_function` names."""
     if not inspect.isclass(target):
         return {HOOKS[as_function].part: Source(reference, target, as_function)}
-    sources: dict[str, Source] = {}
-    for method in (method for method in HOOKS if callable(getattr(target, method, None))):
-        part = HOOKS[method].part
-        if part in sources:
-            raise InputError(
-                f"{reference} has both {sources[part].method}() and {method}(). Keep one, or start a helper's name "
-                f"with an underscore. {UPGRADE}"
-            )
-        sources[part] = Source(reference, target, method)
-    return sources
+    methods = [method for method in HOOKS if callable(getattr(target, method, None))]
+    if "advantages" in methods and "turn_advantages" in methods:
+        raise InputError(
+            f"{reference} has both advantages() and turn_advantages(). Keep one, or start a helper's name with an "
+            f"underscore. {UPGRADE}"
+        )
+    return {HOOKS[method].part: Source(reference, target, method) for method in methods}
 
 
-def _with(preset: Any, naming: str, reference: str, target: Any, sources: dict[str, Source]) -> type:
-    bases = (preset,) if issubclass(preset, OwnParts) else (OwnParts, preset)
-    base = type(preset.__name__, bases, {"_sources": getattr(preset, "_sources", {}) | sources})
-    return config_class(base, naming, reference, target, with_attributes=True)
+def _config_class(preset: Any, key: str, reference: str, target: Any, sources: dict[str, Source]) -> type:
+    base = type(preset.__name__, (preset, UserParts), {"_sources": getattr(preset, "_sources", {}) | sources})
+    return config_class(base, key, reference, target, with_attributes=True)
 
 
-class OwnParts:
-    """Mixed into a preset, whose parts it replaces by the user's."""
+class UserParts(Composed):
+    """A mixin that replaces some of a preset's parts by the user's hooks."""
 
-    _sources: ClassVar[dict[str, Source]]
-    _raised: ClassVar[list[str]] = []  # by its hooks, on made-up episodes
+    _sources: ClassVar[dict[str, Source]]  # by part
+    _dry_run_warnings: ClassVar[list[str]] = []
 
-    def _own(self: Any, part: str) -> Any:
-        """A class gets a new instance for each call, so that a resumed run cannot differ by what one had kept."""
-        source = self._sources[part]
-        return HOOKS[source.method].adapter(source.name, lambda *given: self._hook(source)(*given))
+    def _built_in(self, part: str) -> str | None:
+        return None if part in self._sources else super()._built_in(part)
 
-    def _hook(self: Any, source: Source) -> Any:
+    def _make(self, part: str) -> Any:
+        if not (source := self._sources.get(part)):
+            return super()._make(part)
+        # A class gets a new instance for each call, so it keeps no state that a resumed run would lack.
+        return HOOKS[source.method](source.name, lambda argument: self._function(source)(argument))
+
+    def _function(self, source: Source) -> Any:
+        """Return the user's function, or the method of a new instance, with its settings filled in."""
         if not inspect.isclass(source.target):
             return bound(self, source.target)
         instance = bound(self, source.target)()
@@ -113,83 +108,61 @@ class OwnParts:
             object.__setattr__(instance, name, getattr(self, name))
         return getattr(instance, source.method)
 
-    def _built_in(self, part: str) -> str | None:
-        return None if part in self._sources else str(getattr(self, part))
-
-    def _advantage(self: Any) -> Any:
-        return self._own("advantage") if "advantage" in self._sources else Composed._advantage(self)
-
-    def _loss(self: Any) -> Any:
-        return self._own("loss") if "loss" in self._sources else Composed._loss(self)
-
-    def _average(self: Any) -> Any:
-        return self._own("average") if "average" in self._sources else Composed._average(self)
-
-    def _has(self, method: str) -> Source | None:
-        return next((source for source in self._sources.values() if source.method == method), None)
-
-    def resolve(self: Any, episode_tokens: int) -> None:
-        for part in PARTS.keys() & set(self.own) - self._sources.keys():
+    def resolve(self, episode_tokens: int) -> None:
+        for part in (PARTS.keys() & set(self.own)) - self._sources.keys():
             if (default := getattr(type(self), part)) not in PARTS[part] and not is_reference(default):
-                raise name_clash(f"your setting `{part}`", f"algo.{part} chooses a part, and '{default}' is none.")
-        Composed.resolve(self, episode_tokens)
-        if self.group_size == 1 and (source := self._has("advantages")):
+                raise name_clash(f"your setting `{part}`", f"algo.{part} chooses a part, and '{default}' names none.")
+        super().resolve(episode_tokens)
+        source = self._sources.get("advantage")
+        if self.group_size == 1 and source and source.method == "advantages":
             raise InputError(f"algo.group_size must be at least 2, not 1: {source.name} compares a group's returns.")
-        if "_raised" not in vars(type(self)):
-            type(self)._raised = self._try()
+        if "_dry_run_warnings" not in vars(type(self)):  # once for each class, however many arms use it
+            for source in self._sources.values():
+                self._check_signature(source)
+            warnings = [self._make(part).dry_run() for part in self._sources]
+            type(self)._dry_run_warnings = list(filter(None, warnings))
 
-    def _try(self: Any) -> list[str]:
-        for source in self._sources.values():
-            try:
-                hook = self._hook(source)
-            except Exception as error:
-                raise InputError(f"making {source.reference} failed: {located(error)}") from error
-            hooks.require_arguments(source.name, hook, HOOKS[source.method].arguments)
-            for name in _never_called(source.target) if inspect.isclass(source.target) else ():
-                lacking = [each for each in HOOKS if not hasattr(source.target, each)]
-                if meant := difflib.get_close_matches(name, lacking, 1, 0.85):  # the built-in part would run instead
-                    raise InputError(
-                        f"turnlab never calls {name}() of {source.reference}. Rename it to {meant[0]}(), or, if it is "
-                        "no hook, start its name with an underscore."
-                    )
-        return try_hooks(self.build())
+    def _check_signature(self, source: Source) -> None:
+        try:
+            function = self._function(source)
+        except Exception as error:
+            raise InputError(f"making an instance of {source.reference} failed: {located(error)}") from error
+        HOOKS[source.method](source.name, function).check_arguments()
+        missing_hooks = [name for name in HOOKS if not hasattr(source.target, name)]
+        for name in _uncalled_methods(source.target):
+            if meant := difflib.get_close_matches(name, missing_hooks, 1, 0.85):  # the built-in part would run instead
+                raise InputError(
+                    f"turnlab never calls {name}() of {source.reference}. Rename it to {meant[0]}(), or, if it is "
+                    "no hook, start its name with an underscore."
+                )
 
-    def unread_keys(self: Any) -> dict[str, str]:
-        unread = Composed.unread_keys(self)
+    def unread_keys(self) -> dict[str, str]:
+        unread = super().unread_keys()
         for part, source in self._sources.items():
             if getattr(self, part) != source.reference:
                 unread[part] = f"{source.name} takes its place"
-            if part == "loss":
-                for key in CLIP:
-                    unread[key] = f"{source.name} replaces GRPO's. To use it there, give the class a parameter `{key}`"
+            for key in ("clip_low", "clip_high") if part == "loss" else ():
+                unread[key] = f"{source.name} replaces the clipped loss. To use it, give the class a parameter `{key}`"
         return {key: reason for key, reason in unread.items() if key not in self.own}
 
-    def remarks(self: Any) -> list[str]:
-        said = list(self._raised)
+    def warnings(self) -> list[str]:
+        warnings = list(self._dry_run_warnings)
         for source in self._sources.values():
-            if source.method == "advantages" and _first_parameter(source.target) == "groups":
-                said.append(f"{source.name} gets a group's returns. For episodes, give it as algo.advantage.")
-        for reference, kind in {source.reference: source.target for source in self._sources.values()}.items():
-            if inspect.isclass(kind) and (unused := _never_called(kind)):
-                names, called = (", ".join(f"{name}()" for name in each) for each in (unused, HOOKS))
-                said.append(f"turnlab never calls {names} of {reference}. It calls only {called}.")
-        return said
+            if source.method == "advantages" and _takes_groups(source.target):
+                warnings.append(f"{source.name} gets a group's returns. For episodes, give it as algo.advantage.")
+            if uncalled := _uncalled_methods(source.target):
+                names, called = "(), ".join(uncalled), "(), ".join(HOOKS)
+                warnings.append(f"turnlab never calls {names}() of {source.reference}. It calls only {called}().")
+        return list(dict.fromkeys(warnings))  # one class may supply several parts
 
 
-def _users_classes(kind: type) -> list[type]:
-    return [
-        each for each in kind.__mro__ if "-packages" not in getattr(inspect.getmodule(each), "__file__", "-packages")
-    ]
-
-
-def _called_by_itself(kind: type) -> set[str]:
-    """The attributes of the class that its own modules mention."""
-    files = (Path(inspect.getfile(each)) for each in _users_classes(kind))
-    text = "".join(path.read_text(encoding="utf-8", errors="replace") for path in files)
-    return set(re.findall(rf"\b(?:self|cls|super\(\)|{kind.__name__})\.(\w+)", text))
-
-
-def _never_called(kind: type) -> list[str]:
-    methods = (name for each in _users_classes(kind) for name, value in vars(each).items() if inspect.isroutine(value))
-    known = {*HOOKS, *_called_by_itself(kind)}
-    return [name for name in dict.fromkeys(methods) if not name.startswith("_") and name not in known]
+def _uncalled_methods(target: Any) -> list[str]:
+    """Return the public methods of a user's class that are not hooks, and that its source files never mention."""
+    methods, text = [], ""
+    for kind in getattr(target, "__mro__", ()):
+        file = getattr(inspect.getmodule(kind), "__file__", None)
+        if file and "-packages" not in file:  # an installed base class is not the user's
+            text += Path(file).read_text(encoding="utf-8", errors="replace")
+            methods += [name for name, value in vars(kind).items() if inspect.isroutine(value) and name[0] != "_"]
+    called = re.findall(rf"\b(?:self|cls|super\(\)|{target.__name__})\.(\w+)", text) if methods else []
+    return [name for name in dict.fromkeys(methods) if name not in HOOKS and name not in called]

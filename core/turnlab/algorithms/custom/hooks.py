@@ -3,76 +3,124 @@
 import inspect
 import math
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, ClassVar
 
-from turnlab.algorithms.advantages import Advantage, SampleGroups, flattened, within_groups
-from turnlab.algorithms.losses import Loss, OverEpisodes, Scored, Tensor, Tokens
-from turnlab.errors import InputError
+from turnlab.algorithms.advantages import Advantage, SampleGroups, within_groups
+from turnlab.algorithms.losses import Loss, OverEpisodes, Scored, Tensor, Tokens, concatenate
+from turnlab.errors import InputError, unknown
+from turnlab.plugins.usercode import located
 from turnlab.settings import is_number
-from turnlab.types import Sample
-
-Hook = Callable[..., Any]
+from turnlab.types import Action, End, Episode, Observation, Sample, Step, Task, Turn
 
 
 class WrongShape(InputError):
-    """Whatever the episodes are, so it can be found on made-up ones."""
+    """A hook's result has the wrong form. That does not depend on the episodes, so a dry run can find it."""
 
 
 @dataclass
-class FromReturns(Advantage):
-    """`advantages(returns)`"""
+class Hook:
+    """The user's `function` in the place of one part. `name` is what messages call it."""
 
     name: str
-    hook: Hook
+    function: Callable[..., Any]
+
+    part: ClassVar[str]
+    arguments: ClassVar[tuple[str, ...]]
+
+    def check_arguments(self) -> None:
+        if inspect.iscoroutinefunction(self.function):
+            raise InputError(f"{self.name} cannot be async. Define it with a plain def.")
+        signature = inspect.signature(self.function)
+        try:
+            signature.bind(*self.arguments)
+        except TypeError as error:
+            raise InputError(
+                f"{self.name} is called with ({', '.join(self.arguments)}), but takes {signature}. A class's settings "
+                "are parameters of its __init__."
+            ) from error
+
+    def dry_run(self) -> str | None:
+        """Call the hook on made-up episodes, and refuse a wrong shape. Return a warning for any other exception."""
+        try:
+            self._try_on_made_up_episodes()
+        except WrongShape as error:
+            raise InputError(f"{error} That was on made-up episodes, before any run.") from error
+        except Exception as error:
+            if isinstance(error, AttributeError) and isinstance(error.obj, EpisodeTokens):
+                raise InputError(f"in {self.name}: {unknown('tensor', error.name, vars(error.obj))}") from error
+            return f"{self.name} raised {located(error)} on made-up episodes. Real ones may have what it lacked."
+        return None
+
+    def _try_on_made_up_episodes(self) -> None:
+        pass
+
+    def _call_with_metrics(self, argument: Any) -> tuple[Any, dict[str, Tensor]]:
+        """Call a hook that may return its result alone, or paired with a dict of metrics."""
+        import torch
+
+        result = self.function(argument)
+        if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], Mapping)):
+            return result, {}
+        try:
+            metrics = {f"algo/{key}": torch.as_tensor(value) for key, value in result[1].items()}
+        except (TypeError, ValueError, RuntimeError) as error:
+            raise WrongShape(f"each metric of {self.name} must be a number or a tensor: {error}") from error
+        return result[0], {key: values.detach().double().cpu().flatten() for key, values in metrics.items()}
+
+
+class ReturnsHook(Hook, Advantage):
+    """The hook `advantages(returns)`, which maps one group's returns to an advantage for each episode."""
+
+    part, arguments = "advantage", ("returns",)
     reads_old_logprobs = False
 
     def __call__(self, groups: SampleGroups) -> list[Tensor]:
-        return within_groups(groups, lambda sample: sample.reward, self._from_returns)
+        return within_groups(groups, self._from_returns)
 
     def _from_returns(self, returns: Tensor) -> Tensor:
-        advantages = self.hook(returns)
-        if _length(advantages) != len(returns):
+        result = self.function(returns)
+        if _length(result) != len(returns):
             raise WrongShape(
-                f"{self.name} gave {_length(advantages) or 'no list of'} advantages for {len(returns)} returns."
+                f"{self.name} gave {_length(result) or 'no list of'} advantages for {len(returns)} returns."
             )
-        advantages = returns.new_tensor([float(advantage) for advantage in advantages])
+        advantages = returns.new_tensor([float(advantage) for advantage in result])
         if not advantages.isfinite().all():
-            raise InputError(f"{self.name} gave {advantages.tolist()} for the returns {returns.tolist()}.")
+            given = f"{self.name} gave {advantages.tolist()} for the returns {returns.tolist()}"
+            raise InputError(f"{given}. Advantages must be finite.")
         return advantages
 
 
-@dataclass
-class FromEpisodes(Advantage):
-    """`turn_advantages(groups)`"""
+class TurnsHook(Hook, Advantage):
+    """The hook `turn_advantages(groups)`, which maps the batch's episodes to an advantage for each turn."""
 
-    name: str
-    hook: Hook
-    logged: dict[str, float] = field(default_factory=dict)
+    part, arguments = "advantage", ("groups",)
     reads_old_logprobs = False
 
     def __call__(self, groups: SampleGroups) -> list[Tensor]:
-        answer, metrics = _with_metrics(self.hook([[sample.episode for sample in group] for group in groups]))
-        wanted = (
-            f"{self.name} must give a list for each group, in it a list for each episode, and a number for each turn"
-        )
-        if _length(answer) != len(groups):
-            raise WrongShape(f"{wanted}. For {len(groups)} group(s) it gave {_in_words(answer)}.")
-        for group, own in zip(groups, answer, strict=True):
-            if _length(own) != len(group):
-                raise WrongShape(f"{wanted}. For a group of {len(group)} it gave {_in_words(own)}.")
-        self.logged = {name: float(values.mean()) for name, values in _as_tensors(metrics, self.name).items()}
-        by_episode = [own for of_group in answer for own in of_group]
-        return [_by_turn(*pair, wanted) for pair in zip(flattened(groups), by_episode, strict=True)]
+        result, self._metrics = self._call_with_metrics([[sample.episode for sample in group] for group in groups])
+        rule = f"{self.name} must give a list for each group, in it a list for each episode, and a number for each turn"
+        if _length(result) != len(groups):
+            raise WrongShape(f"{rule}. For {len(groups)} group(s) it gave {_described(result)}.")
+        advantages = []
+        for group, of_group in zip(groups, result, strict=True):
+            if _length(of_group) != len(group):
+                raise WrongShape(f"{rule}. For a group of {len(group)} it gave {_described(of_group)}.")
+            advantages += [_spread(sample, by_turn, rule) for sample, by_turn in zip(group, of_group, strict=True)]
+        return advantages
 
     def metrics(self, groups: SampleGroups) -> dict[str, float]:
-        return self.logged
+        return {name: float(values.mean()) for name, values in self._metrics.items()}
+
+    def _try_on_made_up_episodes(self) -> None:
+        # No two of the counts of groups, episodes and turns can be mistaken for each other.
+        self([[_made_up(turns, task=0) for turns in (3, 1, 4, 2, 6)], [_made_up(turns, task=1) for turns in (7, 2, 3)]])
 
 
 @dataclass(frozen=True)
 class EpisodeTokens:
-    """What `episode_loss` is given. Each is a tensor over one episode's action tokens."""
+    """The argument of `episode_loss`. Each field is a tensor over one episode's action tokens."""
 
     logprobs: Tensor
     old_logprobs: Tensor
@@ -82,99 +130,88 @@ class EpisodeTokens:
     turn: Tensor
 
 
-@dataclass
-class OfEpisodes(Loss):
-    """`episode_loss(tokens)`"""
+class LossHook(Hook, Loss):
+    """The hook `episode_loss(tokens)`, which gives the loss of each of one episode's action tokens."""
 
-    name: str
-    hook: Hook
+    part, arguments = "loss", ("tokens",)
     reads_reference = needs_whole_episodes = needs_entropy_gradient = True
 
     def __call__(self, tokens: Tokens) -> Scored:
-        import torch
-
-        losses, logged = [], defaultdict(list)
-        for own in tokens.by_episode():
-            of_tokens, metrics = self.of_episode(own)
-            losses.append(of_tokens)
-            for name, values in metrics.items():
-                logged[name].append(values)
+        losses, metrics = [], defaultdict(list)
+        for episode in tokens.by_episode():
+            episode_losses, episode_metrics = self._of_episode(episode)
+            losses.append(episode_losses)
+            for name, values in episode_metrics.items():
+                metrics[name].append(values)
         if not any(each.requires_grad for each in losses):  # as where all are masked; backward needs a graph
             losses[0] = losses[0] + 0 * tokens.logprobs[0]
-        return torch.cat(losses), {name: torch.cat(values) for name, values in logged.items()}
+        return concatenate(losses), {name: concatenate(values) for name, values in metrics.items()}
 
-    def of_episode(self, own: Tokens) -> Scored:
-        given = EpisodeTokens(own.logprobs, own.old_logprobs, own.ref_logprobs, own.advantages, own.entropy, own.turn)
-        answer, metrics = _with_metrics(self.hook(given))
-        return _for_each_token(answer, own, self.name), _as_tensors(metrics, self.name)
+    def _of_episode(self, tokens: Tokens) -> Scored:
+        import torch
+
+        given = EpisodeTokens(**{name: getattr(tokens, name) for name in EpisodeTokens.__annotations__})
+        losses, metrics = self._call_with_metrics(given)
+        if not isinstance(losses, torch.Tensor) or losses.shape != tokens.logprobs.shape:
+            gave = f"one of shape {list(losses.shape)}" if isinstance(losses, torch.Tensor) else _described(losses)
+            raise WrongShape(
+                f"{self.name} must give one number for each token, as a tensor. For {len(tokens.logprobs)} it gave "
+                f"{gave}. To give all tokens one loss, use loss.expand_as(logprobs)."
+            )
+        return losses, metrics
+
+    def _try_on_made_up_episodes(self) -> None:
+        import torch
+
+        sample = _made_up(turns=3)
+        old = sample.old_logprobs
+        logprobs, entropy = (old + 1e-4).requires_grad_(), (-old).requires_grad_()
+        tokens = Tokens(logprobs, old, old - 0.1, torch.ones_like(old), entropy, sample.turn_lengths)
+        with torch.enable_grad():
+            if not self._of_episode(tokens)[0].requires_grad:
+                raise WrongShape(f"{self.name} has no gradient: it must depend on tokens.logprobs or tokens.entropy.")
 
 
-@dataclass
-class OwnWeights(OverEpisodes):
-    """`average(episode)`"""
+class WeightsHook(Hook, OverEpisodes):
+    """The hook `token_weights(episode)`, which gives the weight of an episode's losses in the average."""
 
-    name: str
-    hook: Hook
+    part, arguments = "average", ("episode",)
 
     def weights(self, sample: Sample) -> Tensor:
-        answer = self.hook(sample.episode)
-        by_turn = [answer] * len(sample.episode.turns) if _length(answer) is None else answer
-        return _by_turn(sample, by_turn, f"{self.name} must give one weight, or a list with one for each turn")
+        result = self.function(sample.episode)
+        by_turn = [result] * len(sample.episode.turns) if _length(result) is None else result
+        return _spread(sample, by_turn, f"{self.name} must give one weight, or a list with one for each turn")
+
+    def _try_on_made_up_episodes(self) -> None:
+        self.weights(_made_up(turns=3))
 
 
-def require_arguments(name: str, function: Hook, arguments: Sequence[str]) -> None:
-    if inspect.iscoroutinefunction(function):
-        raise InputError(f"{name} cannot be async.")
-    try:
-        inspect.signature(function).bind(*arguments)
-    except TypeError as error:
-        takes = f"{name} is called with ({', '.join(arguments)}), and takes {inspect.signature(function)}."
-        raise InputError(f"{takes} A class's settings are parameters of its __init__.") from error
-
-
-def _with_metrics(answer: Any) -> tuple[Any, Mapping[Any, Any]]:
-    paired = isinstance(answer, tuple) and len(answer) == 2 and isinstance(answer[1], Mapping)
-    return (answer[0], answer[1]) if paired else (answer, {})
-
-
-def _as_tensors(metrics: Mapping[Any, Any], name: str) -> dict[str, Tensor]:
-    import torch
-
-    try:
-        return {
-            f"algo/{key}": torch.as_tensor(value).detach().double().cpu().flatten() for key, value in metrics.items()
-        }
-    except (TypeError, ValueError, RuntimeError) as error:
-        raise WrongShape(f"each metric of {name} must be a number or a tensor: {error}") from error
-
-
-def _by_turn(sample: Sample, values: Any, wanted: str) -> Tensor:
+def _spread(sample: Sample, by_turn: Any, rule: str) -> Tensor:
+    """Check that a hook gave one finite number for each turn, and put each on its turn's tokens."""
     turns = len(sample.episode.turns)
-    if _length(values) != turns or not all(is_number(value) and _length(value) is None for value in values):
-        raise WrongShape(f"{wanted}. For an episode of {turns} turn(s) it gave {_in_words(values)}.")
-    numbers = [float(value) for value in values]
+    if _length(by_turn) != turns or not all(is_number(value) and _length(value) is None for value in by_turn):
+        raise WrongShape(f"{rule}. For an episode of {turns} turn(s) it gave {_described(by_turn)}.")
+    numbers = [float(value) for value in by_turn]
     if not all(map(math.isfinite, numbers)):
-        raise InputError(f"{wanted}, and finite ones. For task {sample.episode.task.id} it gave {numbers}.")
+        raise InputError(f"{rule}, and all must be finite. For task {sample.episode.task.id} it gave {numbers}.")
     return sample.spread(numbers)
 
 
-def _for_each_token(losses: Any, tokens: Tokens, name: str) -> Tensor:
+def _length(value: Any) -> int | None:
+    """Return the length of a list, an array or a tensor, and None for anything else."""
+    return len(value) if isinstance(value, list | tuple) or getattr(value, "ndim", 0) else None
+
+
+def _described(value: Any) -> str:
+    return f"{value!r:.80}" if (_length(value) or 0) < 9 else f"{_length(value)} items"
+
+
+def _made_up(turns: int, task: int = 0) -> Sample:
+    """Make up a sample for a dry run. Each of its turns has two action tokens."""
     import torch
 
-    if not isinstance(losses, torch.Tensor) or losses.shape != tokens.logprobs.shape:
-        gave = f"one of shape {list(losses.shape)}" if isinstance(losses, torch.Tensor) else _in_words(losses)
-        raise WrongShape(
-            f"{name} must give one number for each token, as a tensor. For {len(tokens.logprobs)} it gave {gave}. "
-            "To give all tokens one loss, use loss.expand_as(logprobs)."
-        )
-    return losses
-
-
-def _length(value: Any) -> int | None:
-    """Of a list, an array or a tensor."""
-    dimensions: int = getattr(value, "ndim", 0)
-    return len(value) if isinstance(value, list | tuple) or dimensions else None
-
-
-def _in_words(value: Any) -> str:
-    return f"{value!r:.80}" if (_length(value) or 0) < 9 else f"{_length(value)} items"
+    episode = Episode(Task(f"made-up/{task}", "Go."), end=End.WON if turns % 2 else End.LOST)
+    for number in range(turns):
+        action, step = Action("go", [1], [2, 3], [-1.0, -1.0]), Step(Observation(f"Room {number + 1}."), 0.5)
+        episode.turns.append(Turn(Observation(f"Room {number}."), action, step, reward=1 / (turns + number)))
+    return Sample(episode, 3 * turns, -torch.ones(2 * turns), -torch.ones(2 * turns))

@@ -24,22 +24,21 @@ class LogRatioRegression(Loss):
     beta: float
 
     def __call__(self, tokens: Tokens) -> Scored:
-        new = tokens.logprobs
+        new, turn = tokens.logprobs, tokens.turn
         lengths = new.new_tensor(tokens.turn_lengths).long()  # [turns]
-        turn = new.new_tensor(range(len(lengths))).long().repeat_interleave(lengths)  # [tokens]: the turn of each
         logratios = new.new_zeros(len(lengths)).index_add(0, turn, new - tokens.old_logprobs)  # [turns]
         turn_losses = (self.beta * logratios[turn] - tokens.advantages) ** 2  # [tokens]
         losses = turn_losses / lengths[turn]  # a turn's loss is shared out among its tokens
-        # How much of the pull on a turn is the KL term's. Near 0, the step is plain REINFORCE; at 1/2 the turn is held.
-        held = (self.beta * logratios[turn]).abs().detach()
-        share = held / (held + tokens.advantages.abs()).clamp(min=1e-12)
+        # The KL term's share of a turn's gradient: near 0 the step is plain REINFORCE, and at 1/2 the two cancel.
+        kl_part = (self.beta * logratios[turn]).abs().detach()
+        share = kl_part / (kl_part + tokens.advantages.abs()).clamp(min=1e-12)
         return losses, {"clip_share": new.new_zeros(len(new)), "kl_term_share": share}
 
 
 @dataclass
 class WebRL(PhaseConfig):
     name: str = "webrl"
-    beta: float = setting(0.1, above=0)
+    beta: float = setting(0.1, "The weight β of the log-ratio to the last phase's policy.", above=0)
     replay: str = setting("successes", choices=("none", "successes", "all"))
     curriculum: bool = True
 
