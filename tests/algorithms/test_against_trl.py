@@ -8,7 +8,7 @@ import trl
 import trl.rewards
 from datasets import Dataset
 
-from support import configured, gap, gradient, learner_of, prepared, rollouts, sample_with, tiny
+from support import configured, gap, gradient, learner_of, prepared, rollouts, sample_with, slow, tiny
 from turnlab.policies.model.weights import TINY
 from turnlab.policies.sequences import merge
 from turnlab.rollout.rewards import assign_rewards
@@ -88,7 +88,7 @@ def their_batch(learner, samples, folder, settings=None, iterations=2):
     return trainer, trainer._generate_and_score_completions([{"prompt": "unused"}] * len(samples))
 
 
-@pytest.mark.parametrize("after_a_step", [False, True])
+@pytest.mark.parametrize("after_a_step", [slow(False), True])
 def test_grpo_on_multi_turn_episodes(tasks, tmp_path, after_a_step):
     learner, samples = our_batch(configured(algo="grpo", algo__kl=0.1, algo__temperature=0.7), tasks)
     trainer, batch = their_batch(learner, samples, tmp_path, iterations=2 if after_a_step else 1)
@@ -107,6 +107,7 @@ def test_grpo_on_multi_turn_episodes(tasks, tmp_path, after_a_step):
         ("cispo", {"loss_type": "cispo", "epsilon_high": 5.0}),
     ],
 )
+@pytest.mark.slow
 def test_a_preset_over_several_steps_on_one_batch(tasks, tmp_path, algo, settings):
     lr = 1e-6 if algo == "gspo" else 5e-4  # so that some tokens are clipped, and not all
     learner, samples = our_batch(configured(algo=algo, algo__temperature=1.3, algo__lr=lr, env__max_steps=4), tasks)

@@ -16,6 +16,7 @@ from support import (
     rewarded,
     rollouts,
     sample_with,
+    slow,
     tiny,
 )
 from turnlab.algorithms.losses import Tokens
@@ -171,7 +172,8 @@ def test_a_key_that_no_part_reads_is_named_and_is_in_no_id():
 
 
 @pytest.mark.parametrize(
-    "env", [{"env__task": "w2-o3-q4"}, {"env__task": "w2-o3-q4", "env__engine": "zmachine"}, {"env": "alfworld"}]
+    "env",
+    [{"env__task": "w2-o3-q4"}, slow({"env__task": "w2-o3-q4", "env__engine": "zmachine"}), slow({"env": "alfworld"})],
 )
 def test_a_game_names_its_states_by_more_than_its_replies(env, request):
     env = env | ({"env__data": str(request.getfixturevalue("games"))} if "env" in env else {})

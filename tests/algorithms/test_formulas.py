@@ -11,7 +11,7 @@ from turnlab.algorithms.grpo import GRPO
 from turnlab.algorithms.losses import ClippedSurrogate, ClippedValueLoss, Tokens, kl_estimate
 from turnlab.algorithms.mm_grpo import MMGRPO
 from turnlab.algorithms.ppo import PPO
-from turnlab.algorithms.reinforce_pp import ReinforcePP
+from turnlab.algorithms.presets import ReinforcePP
 from turnlab.algorithms.rloo import RLOO
 from turnlab.errors import InputError
 

@@ -20,9 +20,9 @@ from turnlab.policies.chat.layout import ChatFormat
 from turnlab.policies.language import LanguagePolicy
 from turnlab.policies.model import llama
 from turnlab.policies.sequences import merge
+from turnlab.rollout.collector import ShuffledTasks
 from turnlab.rollout.episodes import EnvRunner
 from turnlab.rollout.rewards import assign_rewards
-from turnlab.rollout.tasks import ShuffledTasks
 from turnlab.training import loop
 from turnlab.types import Action, End, rng_for
 

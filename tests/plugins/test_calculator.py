@@ -29,6 +29,7 @@ def test_it_is_short_passes_check_and_its_demonstrations_can_be_read_back(turnla
 
 
 @pytest.mark.parametrize("name", ["qwen2_5", "llama3_1", "gptoss"])
+@pytest.mark.slow
 def test_the_trained_ids_are_the_sampled_ones_after_the_template_s_own_context(turnlab, name):  # T1, T2, T3
     folder, config = trained_with(name, turnlab), configured(**SETTINGS)
     policy = LanguagePolicy.load(folder, config.policy, config.context)

@@ -29,6 +29,7 @@ def test_the_examples_are_short_and_the_api_is_on_its_page():
     assert listed.replace(",", " ").split() == list(package.__all__)
 
 
+@pytest.mark.slow
 def test_every_command_works(turnlab):
     for command in COMMANDS:
         status, output = turnlab(command)
@@ -105,6 +106,7 @@ def test_tiny_on_a_new_environment_says_how_to_pretrain(turnlab):
     assert "turnlab pretrain env=lock:Lock" in turnlab("plan study=s.yaml")[1]
 
 
+@pytest.mark.slow
 def test_edits_to_imported_files_are_pointed_out_and_data_is_named_by_its_contents(turnlab, tmp_path, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(tmp_path / "work"), prepend=":")  # the snapshot must win over it
     Path("work").mkdir()

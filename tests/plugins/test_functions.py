@@ -10,8 +10,7 @@ from turnlab.algorithms.losses import Tokens, WithinEpisodes
 from turnlab.envs.corridor import Corridor
 from turnlab.envs.custom import own_env
 from turnlab.errors import InputError
-from turnlab.rollout.custom_reward import own_reward
-from turnlab.rollout.rewards import assign_rewards
+from turnlab.rollout.rewards import assign_rewards, own_reward
 from turnlab.store.jobs import Job
 from turnlab.types import rng_for
 

@@ -19,8 +19,7 @@ from support import (
     tiny,
 )
 from turnlab.algorithms.losses import Tokens
-from turnlab.rollout.custom_reward import own_reward
-from turnlab.rollout.rewards import assign_rewards
+from turnlab.rollout.rewards import assign_rewards, own_reward
 from turnlab.store.files import read_lines
 
 FILES, COMMANDS = documented("new-methods.md")
@@ -120,10 +119,12 @@ def gradients(tasks, **settings):
 def test_a_documented_method_is_short_and_gives_the_preset_s_gradients(tasks, own, preset):
     text = FILES[f"{own.partition(':')[0]}.py"]
     assert len(text.splitlines()) <= 30 and "turnlab" not in text
-    assert gap(gradients(tasks, algo=own), gradients(tasks, algo=preset)) < 1e-4
-    assert gap(gradients(tasks, algo=own), gradients(tasks, algo="grpo")) > 0.1
+    documented_gradients = gradients(tasks, algo=own)
+    assert gap(documented_gradients, gradients(tasks, algo=preset)) < 1e-4
+    assert gap(documented_gradients, gradients(tasks, algo="grpo")) > 0.1
 
 
+@pytest.mark.slow
 def test_the_documented_commands_work(turnlab):
     for line in (line for line in COMMANDS if line.startswith("train")):
         status, output = turnlab(line)
@@ -142,6 +143,7 @@ def test_three_parts_of_one_s_own_bring_their_settings_and_keep_the_kl_term(task
     assert gap(ours, gradients(tasks, algo__kl=5, **built_in)) < 1e-4 < gap(ours, gradients(tasks, algo__kl=0, **own))
 
 
+@pytest.mark.slow
 def test_a_worker_runs_a_study_with_a_part_as_a_factor(turnlab):
     line = "study=s.yaml seeds=1 algo=rloo algo.epochs=2 algo.loss=cispo,mine:plain algo.weight=2 launcher.workers=1"
     status, output = turnlab(line)
@@ -178,6 +180,7 @@ def test_a_wrong_hook_is_refused_before_any_rollout(turnlab, keys, cause):
     assert (status, cause in output, Path("results").exists()) == (2, True, False), output
 
 
+@pytest.mark.slow
 def test_a_hook_that_needs_real_episodes_runs(turnlab):
     status, output = turnlab("study=s.yaml seeds=1 algo=mine:Picky")
     assert status == 0, output

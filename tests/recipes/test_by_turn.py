@@ -8,11 +8,8 @@ import torch
 from support import configured, sample_with
 from turnlab.algorithms.losses import Tokens, joined
 from turnlab.errors import InputError
-from turnlab.recipes.webrl.awr import AWR
+from turnlab.recipes.webrl.baselines import AWR, DigiRL, FilteredBC, Reinforce
 from turnlab.recipes.webrl.by_turn import mixed_advantages
-from turnlab.recipes.webrl.digirl import DigiRL
-from turnlab.recipes.webrl.filtered_bc import FilteredBC
-from turnlab.recipes.webrl.reinforce import Reinforce
 from turnlab.recipes.webrl.webrl import WebRL
 
 

@@ -8,7 +8,7 @@ import torch
 from support import configured, learn, learner_of, rollouts, tiny
 from turnlab.policies.config import AuxModelConfig
 from turnlab.recipes.webrl.curriculum import Curriculum
-from turnlab.recipes.webrl.replay import Replay
+from turnlab.recipes.webrl.learner import Replay
 from turnlab.rollout.episodes import EnvRunner
 from turnlab.types import Action, End, Episode, Observation, Sample, Step, Task, Turn, rng_for
 

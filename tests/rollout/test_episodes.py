@@ -5,7 +5,7 @@ import pytest
 
 from support import Custom, Script, collect, configured, rollouts, tiny
 from turnlab.policies.scripted import ScriptedPolicy
-from turnlab.rollout.records import success_rate
+from turnlab.rollout.evaluation import success_rate
 from turnlab.types import End, EnvFault, Observation, Step, Task
 
 

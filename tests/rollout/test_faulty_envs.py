@@ -97,6 +97,7 @@ class Stuck(Corridor):
 """
 
 
+@pytest.mark.slow
 def test_a_step_that_hangs_is_a_fault_and_a_run_of_them_fails_the_stage(turnlab):
     Path("stuck.py").write_text(STUCK)
     line = "eval env=stuck:Stuck policy=expert env.task_seeds=1-5,11-16 env.step_timeout=0.3 env.max_faults=0.4"

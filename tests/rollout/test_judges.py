@@ -12,11 +12,11 @@ from turnlab.log import warnings_of_a_stage
 from turnlab.policies.aux_model import AuxModel
 from turnlab.policies.model.weights import TINY
 from turnlab.rollout.collector import Batch
+from turnlab.rollout.episodes import record
 from turnlab.rollout.judge import Judge
-from turnlab.rollout.questions import about_claim, about_episode, agreement, verdict_in
-from turnlab.rollout.records import record
+from turnlab.rollout.questions import about_claim, about_episode, verdict_in
 from turnlab.rollout.rewards import assign_rewards
-from turnlab.stages.labelled import divided, swapped
+from turnlab.stages.labelled import agreement, divided, swapped
 from turnlab.store.files import read_json, read_lines
 from turnlab.training.metrics import describe
 from turnlab.types import Action, End, Episode, Observation, Step, Task, Turn, rng_for
@@ -120,6 +120,7 @@ def test_a_judge_s_reward_leaves_true_success_as_it_was(server):
     assert "judged_success" not in describe(batch, judge_decides=False)
 
 
+@pytest.mark.slow
 def test_a_judge_that_refuses_is_found_before_any_episode_is_played(server, turnlab):
     server.script = [(404, {"error": "no such model"})]
     judge = f"judge=endpoint judge.url={server.url} judge.model=nope judge.instructions="
@@ -141,6 +142,7 @@ def test_only_successes_are_swapped_and_never_for_their_own_goal():
     assert all(row["goal"] != f"Go north, {row['own']}." for row in extra)
 
 
+@pytest.mark.slow
 def test_one_command_trains_a_judge_and_audits_it_on_unseen_goals(turnlab):
     rows = [labelled(number, model_labelled=True) for number in range(80)]
     Path("labels.jsonl").write_text("\n".join(map(json.dumps, [*rows, {"goal": "", "success": 0, "end": "env_fault"}])))

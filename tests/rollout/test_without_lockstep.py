@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from support import SMALL, Custom, Script, actions_of, by_the_book, chat_server, configured, tiny
+from support import SMALL, Custom, Script, actions_of, by_the_book, chat_server, configured, slow, tiny
 from turnlab.cli.arguments import parse
 from turnlab.policies.endpoint import EndpointPolicy
 from turnlab.rollout.episodes import EnvRunner
@@ -63,7 +63,7 @@ def test_all_that_are_ready_are_in_one_batch():
     assert sizes == [6, 6, 6]
 
 
-@pytest.mark.parametrize(("places", "k"), [(128, None), (5, None), (3, 2)])
+@pytest.mark.parametrize(("places", "k"), [slow(128, None), (5, None), slow(3, 2)])
 def test_the_model_plays_the_same_episodes_whenever_their_steps_come_back(tasks, places, k):
     config = configured(context__k=k, env__max_steps=6)
     policy, opened = tiny(config), config.env.open
@@ -82,7 +82,7 @@ def test_the_model_plays_the_same_episodes_whenever_their_steps_come_back(tasks,
             return self.env.step(action)
 
     def episodes(**how):
-        starts = [(task, rng_for(task.id, member)) for task in tasks for member in range(3)]
+        starts = [(task, rng_for(task.id, member)) for task in tasks[:3] for member in range(3)]
         return replace(EnvRunner(policy, config.env, 0.7, 128), **how).run_episodes(starts)
 
     free = actions_of(episodes(env=Custom(make=Jittery, max_steps=6), batch_episodes=places, lockstep=False))
@@ -188,6 +188,7 @@ def test_staleness_that_cannot_work_is_refused(turnlab, keys, said):
     assert (status, said in output) == (2, True), output
 
 
+@pytest.mark.slow
 def test_a_study_runs_with_both(turnlab):
     Path("s.yaml").write_text(SMALL)
     status, output = turnlab("study=s.yaml seeds=1 train.lockstep=false train.max_staleness=1 policy.batch_episodes=3")

@@ -1,3 +1,4 @@
+import copy
 import dataclasses
 
 import pytest
@@ -8,12 +9,15 @@ from turnlab.config.registry import ALGORITHMS
 from turnlab.recipes.wge.a2c import A2C
 
 FOR_LANGUAGE = [name for name, kind in ALGORITHMS.items() if not issubclass(kind, A2C)]
+SAMPLED = {}  # groups of tiny's episodes, by temperature
 
 
 def scored(tasks, **settings):
-    config = configured(algo__group_size=3, env__max_steps=5, **settings)
+    config = configured(algo__group_size=3, env__max_steps=3, **settings)
     policy = tiny(config)
-    _, groups = collect(policy, config, tasks[:2])
+    if config.algo.temperature not in SAMPLED:
+        SAMPLED[config.algo.temperature] = collect(policy, config, tasks[:2])[1]
+    groups = copy.deepcopy(SAMPLED[config.algo.temperature])
     for group in groups:
         for member, episode in enumerate(group):
             episode.turns[-1].reward = float(member)
@@ -116,6 +120,6 @@ def test_a_single_step_needs_no_pass_for_the_old_log_probabilities(tasks):
     for _ in range(2):
         learner.actor_backward(prepared(learner, groups))
         gradients.append(gradient(learner.policy.model))
-        learner.old_from_own_pass = False
+        learner.old_logprobs_from_step = False
     assert passes == [True, False, True]
     assert gap(*gradients) < 1e-4

@@ -5,13 +5,12 @@ import pytest
 import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from support import SMALL, assembled, configured, tiny
+from support import SMALL, assembled, configured, slow, tiny
 from turnlab.config.run import RunConfig
 from turnlab.log import warnings_so_far
+from turnlab.rollout.collector import ShuffledTasks
 from turnlab.rollout.episodes import EnvRunner
-from turnlab.rollout.evaluation import evaluate
-from turnlab.rollout.records import success_rate
-from turnlab.rollout.tasks import ShuffledTasks
+from turnlab.rollout.evaluation import evaluate, success_rate
 from turnlab.store.files import read_lines
 from turnlab.store.jobs import Job
 from turnlab.training.loop import train
@@ -45,11 +44,13 @@ def weights(policy):
     "choice",
     [
         {"algo": "ppo"},
-        {"algo": "mm_grpo", "algo__warmup_updates": 1, "algo__lr_schedule": "cosine", "algo__entropy_weight": 0.01},
-        {"algo": "ppo", "algo__critic": "head", "policy__lora_rank": 2},
+        slow(
+            {"algo": "mm_grpo", "algo__warmup_updates": 1, "algo__lr_schedule": "cosine", "algo__entropy_weight": 0.01}
+        ),
+        slow({"algo": "ppo", "algo__critic": "head", "policy__lora_rank": 2}),
         {"algo": "ppo", "train__max_staleness": 1},
-        {"algo": "grpo", "train__max_staleness": 1, "policy__lora_rank": 2, "train__dynamic_sampling": True},
-        {"algo": "webrl", "algo__replay": "all", "train__max_draws": 2},
+        slow({"algo": "grpo", "train__max_staleness": 1, "policy__lora_rank": 2, "train__dynamic_sampling": True}),
+        slow({"algo": "webrl", "algo__replay": "all", "train__max_draws": 2}),
     ],
 )
 def test_a_restart_changes_nothing(tmp_path, tasks, choice):  # T11
@@ -70,6 +71,7 @@ def test_a_restart_changes_nothing(tmp_path, tasks, choice):  # T11
     assert resumed_rows == rows
 
 
+@pytest.mark.slow
 def test_a_kept_run_can_be_lengthened_and_a_damaged_checkpoint_is_passed_over(tmp_path, tasks):  # T11
     straight, _, rows = run(tmp_path / "a", tasks)
     run(tmp_path / "b", tasks, resumable=True, train__updates=3)
@@ -104,7 +106,7 @@ def test_a_stale_batch_is_played_by_the_weights_of_one_update_before_and_is_corr
         return float((version.logprobs(actions, config.algo.temperature)[0] - sampled).abs().mean())
 
     assert [[gap(version, batch) < 1e-4 for version in versions].index(True) for batch in batches] == [0, 0, 1, 2]
-    assert (state.spent.episodes, run.pace.played) == (32, None)  # no batch is played that is not learned from
+    assert (state.spent.episodes, run.batches.next_batch) == (32, None)  # no batch is played that is not learned from
     logged = [row["train/stale_gap"] for row in run.log.rows[1:]]
     assert logged == pytest.approx(list(map(gap, versions, batches)), abs=1e-4)
     assert min(logged[1:]) > 0.01 and "truncated_share" in run.log.rows[-1] and "mismatch" not in run.log.rows[-1]
@@ -152,6 +154,7 @@ def test_a_run_that_blows_up_stops_and_says_so(tmp_path, tasks):  # T10
     assert len(rows) < 10
 
 
+@pytest.mark.slow
 def test_rl_raises_success_on_unseen_games(tmp_path):
     config = configured(reward__density="dense", train__updates=8)
     games = [config.env.make_task(seed) for seed in (*range(30_001, 30_061), *range(20_001, 20_061))]
@@ -170,6 +173,7 @@ def test_tasks_come_once_an_epoch_in_the_seed_s_order():
     assert drawn == ShuffledTasks(range(10), seed=1).draw(20) != ShuffledTasks(range(10), seed=2).draw(20)
 
 
+@pytest.mark.slow
 def test_each_run_s_start_score_is_its_own(turnlab):
     Path("s.yaml").write_text(SMALL)
     line = "study=s.yaml train.updates=0 train.validation_tasks=12 env.max_steps=6,12 algo=ppo,grpo"

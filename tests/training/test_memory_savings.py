@@ -61,6 +61,7 @@ def test_with_no_kl_term_there_is_no_reference_unless_its_kl_is_asked_for(tasks,
     assert weights[0].equal(weights[1])
 
 
+@pytest.mark.slow
 def test_a_stored_run_with_no_kl_is_pointed_out_when_that_is_asked_for(turnlab):
     Path("s.yaml").write_text(SMALL)
     assert "kl_not_logged" not in turnlab("study=s.yaml seeds=1 algo=mm_grpo")[1]

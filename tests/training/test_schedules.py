@@ -4,14 +4,13 @@ import pytest
 import torch
 import transformers
 
-from support import actions_of, assembled, collect, configured, gap, gradient, learner_of, prepared, tiny
+from support import actions_of, assembled, collect, configured, gap, gradient, learner_of, prepared, slow, tiny
 from turnlab.algorithms.custom.config import own_algorithm
 from turnlab.config.registry import ALGORITHMS
 from turnlab.recipes.wge.a2c import A2C
 from turnlab.store.jobs import Job
 from turnlab.training.loop import train
-from turnlab.training.schedules import LRSchedule
-from turnlab.training.state import Budget, Spent, State
+from turnlab.training.state import Budget, Spent, State, learning_rate
 
 FOR_LANGUAGE = [name for name, kind in ALGORITHMS.items() if not issubclass(kind, A2C)]
 
@@ -19,9 +18,8 @@ FOR_LANGUAGE = [name for name, kind in ALGORITHMS.items() if not issubclass(kind
 def rates(count, **settings):
     config = configured(algo__lr=1.0, **settings)
     algo, budget = config.algo, Budget(config.train.updates, config.train.max_episodes)
-    schedule = LRSchedule(algo.lr, algo.warmup_updates, algo.lr_schedule, budget)
     history = tuple(Spent(update, 40 * update) for update in range(count))
-    return [schedule.rate(State(history[:update])) for update in range(1, count + 1)]
+    return [learning_rate(algo, budget, State(history[:update])) for update in range(1, count + 1)]
 
 
 def test_the_rate_rises_and_then_stays_or_decays():
@@ -39,7 +37,7 @@ def test_the_decay_is_that_of_transformers(name):
     assert ours[3:] == pytest.approx([theirs(step) for step in range(3, 20)])
 
 
-@pytest.mark.parametrize("algo", ["ppo", "grpo", "webrl"])
+@pytest.mark.parametrize("algo", ["ppo", slow("grpo"), slow("webrl")])
 def test_the_first_of_four_warm_up_updates_is_one_at_a_quarter_of_the_rate(tmp_path, tasks, algo):
     def trained(name, **settings):
         short = {"train__updates": 1, "train__batch_size": 8, "algo__group_size": 4, "env__max_steps": 4}
@@ -58,13 +56,13 @@ def test_the_first_of_four_warm_up_updates_is_one_at_a_quarter_of_the_rate(tmp_p
 def test_the_bonus_adds_the_gradient_of_the_entropy_even_where_no_episode_has_an_advantage(tasks, algo):
     def backward(weight):
         config = configured(algo=algo, algo__group_size=2, env__max_steps=2, algo__entropy_weight=weight)
-        groups = collect(policy, config, tasks[:2])[1]  # nothing is paid
         learner = learner_of(policy, config)
         samples = prepared(learner, groups)
         learner.actor_backward(samples)
         return gradient(policy.model), config.algo, samples
 
     policy = tiny()
+    groups = collect(policy, configured(algo=algo, algo__group_size=2, env__max_steps=2), tasks[:1])[1]  # no rewards
     without, (bonus, algorithm, samples) = backward(0.0)[0], backward(0.5)
     entropies = []
     for action in actions_of(sample.episode for sample in samples):

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from support import configured, rollouts, tiny
+from support import configured, rollouts, slow, tiny
 from toy_models import CHATML, CHATML_MARKERS, play, policy_saying, tokenizer_of, trl_template
 from turnlab.errors import InputError
 from turnlab.log import warnings_of_a_stage
@@ -34,7 +34,7 @@ TRAINS = {
 }
 
 
-@pytest.mark.parametrize("kind", TRAINS)
+@pytest.mark.parametrize("kind", ["sft", slow("judge")])
 def test_supervised_training_that_is_stopped_resumes_and_gives_the_same_weights(turnlab, monkeypatch, kind):  # T11
     rows = ({"goal": f"Go {number}", "success": number % 2 == 0, "messages": CHAT} for number in range(30))
     Path("labels.jsonl").write_text("".join(f"{json.dumps(row)}\n" for row in rows))
@@ -100,7 +100,7 @@ def test_a_stop_token_that_lora_cannot_learn_is_refused_and_one_not_learnt_is_po
 
 
 def test_a_reply_that_the_model_could_not_write_in_play_is_named():
-    with pytest.raises(InputError, match="in play it would be cut there"):
+    with pytest.raises(InputError, match="in a rollout it would be cut there"):
         warm_start(
             base_model("\n", "go", "\n", template=None), [[GO[0], GO[1] | {"content": "go\ngo"}]], SFTConfig(), 0
         )

@@ -36,7 +36,10 @@ PARTS: dict[str, dict[str, type]] = {
         "constant": losses.OverConstant,
     },
 }
-VALUE_LOSSES = {advantages.GAE: losses.ClippedValueLoss, advantages.TurnGAE: losses.ClippedTurnValueLoss}
+VALUE_LOSSES: dict[type, type] = {  # for the advantages that need a critic
+    advantages.GAE: losses.ClippedValueLoss,
+    advantages.TurnGAE: losses.ClippedTurnValueLoss,
+}
 
 
 @dataclass

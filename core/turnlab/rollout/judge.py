@@ -45,7 +45,7 @@ class Judge:
 
     def about(self, episode: dict[str, Any]) -> Question:
         config = self.config
-        return about_episode(episode, config.view, config.screenshots * self.model.sees, config.hide)
+        return about_episode(episode, config.view, config.screenshots if self.model.sees else 0, config.hide)
 
     def chat(self, question: Question) -> Chat:
         custom = None if question.kind == "claim" else self.config.instructions

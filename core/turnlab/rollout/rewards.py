@@ -17,7 +17,7 @@ from turnlab.runtime.world import ALONE, World
 from turnlab.settings import is_number, setting
 from turnlab.types import End, Episode, Group
 
-# What an episode has earned, besides the 1 for a win, once its best progress is p. None of them passes 1, and a win
+# What an episode has earned, besides the 1 for a win, once its best progress is p. None of them exceeds 1, and a win
 # counts as p = 1, so every win outscores every loss.
 DENSITIES: dict[str, Callable[[float], float]] = {
     "sparse": lambda p: 0.0,

@@ -19,10 +19,11 @@ HELD_OUT_SHARE = 0.2
 
 def divided(rows: Sequence[Row]) -> tuple[list[Row], list[Row]]:
     """Split the episodes into those to train on and those held out. All with the same goal go together."""
-    parts: tuple[list[Row], list[Row]] = ([], [])
+    training, held_out = list[Row](), list[Row]()
     for row in filter(has_label, rows):
-        parts[rng_for("held out", row["goal"]).random() < HELD_OUT_SHARE].append(row)
-    return parts
+        is_held_out = rng_for("held out", row["goal"]).random() < HELD_OUT_SHARE
+        (held_out if is_held_out else training).append(row)
+    return training, held_out
 
 
 def _by_label(rows: Sequence[Row], what: str) -> list[list[Row]]:

@@ -34,7 +34,7 @@ def jsonl_files(folder: Path) -> Iterator[Tracker]:
 def tensorboard(folder: Path, labels: dict[str, Any]) -> Iterator[Tracker]:
     """Write new TensorBoard files. `labels` has the run's study, arm and seed, and a dict for each config section."""
     shutil.rmtree(folder / TENSORBOARD, ignore_errors=True)
-    flat = {}
+    flat: dict[str, Any] = {}
     for name, label in labels.items():
         flat |= {f"{name}.{key}": value for key, value in label.items()} if isinstance(label, dict) else {name: label}
     plain = {key: value if isinstance(value, int | float) else str(value) for key, value in flat.items()}

@@ -199,7 +199,8 @@ def _spread(sample: Sample, by_turn: Any, rule: str) -> Tensor:
 
 def _length(value: Any) -> int | None:
     """Return the length of a list, an array or a tensor, and None for anything else."""
-    return len(value) if isinstance(value, list | tuple) or getattr(value, "ndim", 0) else None
+    dimensions: int = getattr(value, "ndim", 0)
+    return len(value) if isinstance(value, list | tuple) or dimensions else None
 
 
 def _described(value: Any) -> str:
