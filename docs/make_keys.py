@@ -7,26 +7,15 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from turnlab.cli.arguments import VERBS, keys_of
+from turnlab.cli.arguments import VERBS
 from turnlab.cli.list import NAMED_KINDS, Key, catalogue
-from turnlab.settings import meaning_of
-from turnlab.store.results import Presentation
 from turnlab.study.definition.loading import STUDY_ENTRIES
+from turnlab.study.definition.primaries import PRIMARY_ENTRIES
+from turnlab.study.definition.report import REPORT_ENTRIES
 from turnlab.study.definition.search import SEARCH_ENTRIES
 
 DOCS = Path(__file__).parent
 NO_REFERENCE = {"keys", "tutorial", "glossary", "measurements", "methods", "performance", "architecture", "studies"}
-PRIMARY_ENTRIES = {
-    "arm": "The side that the question expects to win: an extra arm, a level, or a cell such as {algo: ppo}.",
-    "against": "The other side, written in the same way. Factors that neither side names are averaged over.",
-    "metric": "What is compared, such as auc for learning speed. By default the report's headline metric.",
-    "test_set": "The test set on which the metric is measured. By default the first.",
-    "better": "Whether `higher` or `lower` is better. Only a metric such as steps needs it.",
-}
-REPORT_ENTRIES = {
-    "pairs": "The pairs of arms to explore: a list of [arm, against], or `all`. By default, each and its baseline.",
-    **{field.name: meaning_of(Presentation, field.name) for field in dataclasses.fields(Presentation)},
-}
 PAGE = """# All keys
 
 `make keys` writes this page from the code: the [settings](#settings), the [study file's entries](#the-study-file)
@@ -126,7 +115,7 @@ def setting_rows() -> Iterator[Sequence[str]]:
 def verb_rows() -> Iterator[Sequence[str]]:
     verbs = defaultdict(list)
     for verb in VERBS:
-        for key, meaning in keys_of(verb).items():
+        for key, meaning in VERBS[verb].keys.items():
             verbs[key, meaning].append(f"`{verb}`")
     for (key, meaning), names in sorted(verbs.items()):
         yield key, meaning, ", ".join(names)

@@ -17,8 +17,8 @@ from transformers import AutoModelForCausalLM
 import turnlab
 from support import documented, slow, wait_for, without_rendering
 from turnlab.api import as_pairs
+from turnlab.data.files import sha256
 from turnlab.store import snapshots
-from turnlab.store.files import sha256
 
 STUDY = """
 question: Is <b>$5 & $6</b> text?

@@ -4,13 +4,12 @@ from dataclasses import dataclass
 
 import pytest
 
-from turnlab.cli.arguments import VERBS, keys_of
+from turnlab.cli.arguments import VERBS
 from turnlab.cli.list import Key, catalogue
 from turnlab.config.keys import build
-from turnlab.envs.custom import own_env
+from turnlab.envs.custom import user_env_config
 from turnlab.errors import InputError
 from turnlab.settings import meaning_of, setting
-from turnlab.study.definition import primaries, report
 from turnlab.study.definition.loading import HOME
 
 PAGES = [HOME / "README.md", *sorted((HOME / "docs").glob("*.md"))]
@@ -24,13 +23,11 @@ def test_the_table_of_keys_is_that_of_the_code_and_each_is_explained():
 
 
 def test_every_key_and_entry_says_what_it_does():
-    assert list(MAKE_KEYS["PRIMARY_ENTRIES"]) == list(primaries.ENTRIES)
-    assert list(MAKE_KEYS["REPORT_ENTRIES"]) == list(report.ENTRIES)
     meanings = {f"report.{name}": meaning for name, meaning in MAKE_KEYS["REPORT_ENTRIES"].items()}
     for name, key in catalogue().items():
         meanings |= {f"{name} {owner}": meaning_of(kind, key.name) for owner, kind in key.kinds.items()}
     for verb in VERBS:
-        meanings |= {f"{verb} {name}": meaning for name, meaning in keys_of(verb).items()}
+        meanings |= {f"{verb} {name}": meaning for name, meaning in VERBS[verb].keys.items()}
     assert [name for name, meaning in meanings.items() if not meaning.endswith(".")] == []
 
 
@@ -51,7 +48,7 @@ class Deck(Maze):
 
 
 def test_an_environment_s_fields_keep_their_meanings_and_limits_and_differences_are_named():
-    kinds = {kind.__name__: own_env(kind.__name__, kind) for kind in (Maze, LargeMaze, Deck)}
+    kinds = {kind.__name__: user_env_config(kind.__name__, kind) for kind in (Maze, LargeMaze, Deck)}
     assert Key("size", 3, kinds).meaning() == "The maze's width. For Deck: The cards in the deck."
     assert Key("size", 4, kinds).meaning().startswith("For Maze, LargeMaze: The maze's width. For Deck:")
     assert Key("size", 3, kinds).default() == "`3`; `9` for LargeMaze; `52` for Deck"

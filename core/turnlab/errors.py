@@ -33,7 +33,7 @@ def unknown(what: str, given: object, valid: Iterable[object]) -> InputError:
     """Return the error for a name that is not among `valid`. It suggests close names, or says that it was removed."""
     names = list(dict.fromkeys(map(str, valid)))
     message = f"unknown {what} '{given}'."
-    if removal := removal_notice(what, given):
+    if removal := removal_message(what, given):
         message += f" {removal}"
     elif close := _close_names(str(given).lower(), names, is_key=what == "key"):
         message += f" Did you mean {' or '.join(map(repr, close))}?"
@@ -86,7 +86,7 @@ def require_plain_url(key: str, url: str, remedy: str = "") -> None:
         raise InputError(f"{key} is stored with the results, so it may hold no password or query.{remedy}")
 
 
-def removal_notice(what: str, name: object) -> str | None:
+def removal_message(what: str, name: object) -> str | None:
     """Return the sentences that explain a removed name, or None for any other name."""
     reason = REMOVED.get((what, str(name)))
     return f"{reason} {UPGRADE}" if reason else None

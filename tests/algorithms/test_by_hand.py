@@ -20,7 +20,7 @@ from support import (
     tiny,
 )
 from turnlab.algorithms.losses import Tokens
-from turnlab.config.unused import idle, unused
+from turnlab.config.unused import idle, unread
 from turnlab.errors import InputError
 from turnlab.policies.scripted import ScriptedPolicy
 from turnlab.settings import identity
@@ -165,10 +165,12 @@ def test_parts_that_do_not_go_together_are_refused(settings, cause):
 def test_a_key_that_no_part_reads_is_named_and_is_in_no_id():
     given = {"algo.gamma": 0.5, "algo.critic_lr": 1.0, "algo.weight_cap": 2.0}
     config = configured(algo="grpo", **given)
-    assert (unused(given, config), identity(config.algo)) == (set(given), identity(configured(algo="grpo").algo))
-    assert unused(given | {"algo.clip_high": 1}, configured(algo="cispo", algo__advantage="ppo")) == {"algo.clip_high"}
+    assert (set(unread(given, config)), identity(config.algo)) == (set(given), identity(configured(algo="grpo").algo))
+    assert set(unread(given | {"algo.clip_high": 1}, configured(algo="cispo", algo__advantage="ppo"))) == {
+        "algo.clip_high"
+    }
     assert idle({"algo.loss": "cispo"}, configured(algo__loss="cispo"))
-    assert unused({"algo.loss": "cispo"}, configured(algo="webrl"))
+    assert unread({"algo.loss": "cispo"}, configured(algo="webrl"))
 
 
 @pytest.mark.parametrize(

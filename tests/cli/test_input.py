@@ -5,11 +5,9 @@ import sys
 import pytest
 
 from support import COMMAND, slow
-from turnlab.cli.arguments import BUNDLE, SHOW, VERBS, keys_of
+from turnlab.cli.arguments import VERBS
 from turnlab.study.definition.loading import HOME
 from turnlab.study.request import tag
-from turnlab.tools.bundle import BUNDLE_OPTIONS
-from turnlab.tools.show import SHOW_OPTIONS
 
 STUDY = "study=reward_sparsity"
 
@@ -124,13 +122,9 @@ def test_nothing_is_suggested_for_a_name_that_is_far_from_all(turnlab, line):
 def test_each_verb_s_help_explains_its_keys(turnlab, verb):
     status, output = turnlab(f"{verb} --help")
     assert (status, output.startswith(f"usage: turnlab {verb} ")) == (0, True)
-    for key, meaning in keys_of(verb).items():
+    for key, meaning in VERBS[verb].keys.items():
         assert f"{key} {meaning}" in " ".join(output.split())
     assert ("trials" in output) == (verb in ("search", "cancel", "accept"))
-
-
-def test_the_help_has_the_keys_that_show_and_bundle_read():
-    assert (set(SHOW), set(BUNDLE)) == (set(SHOW_OPTIONS), set(BUNDLE_OPTIONS))
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ from turnlab.cli.arguments import parse
 from turnlab.store.files import read_lines
 from turnlab.store.results import COLUMN
 from turnlab.study.definition.loading import HOME, shipped
-from turnlab.study.request import STUDY_OPTIONS
+from turnlab.study.options import STUDY_OPTIONS
 from turnlab.study.study import Study
 
 SMOKE = "study=reward_sparsity scale=smoke reward.density=dense"

@@ -10,10 +10,10 @@ from support import Custom, assembled, rollouts, tiny
 from turnlab.config.keys import fields
 from turnlab.config.registry import ALGORITHMS
 from turnlab.config.resolving import resolve
-from turnlab.config.unused import idle, unused
+from turnlab.config.unused import idle, unread
 from turnlab.errors import InputError
 from turnlab.policies.scripted import ScriptedPolicy
-from turnlab.recipes.wge.networks.policy import NetworkPolicy
+from turnlab.recipes.wge.policy import NetworkPolicy
 from turnlab.training.loop import train
 from turnlab.types import End, Observation, Step, rng_for
 
@@ -122,7 +122,7 @@ def test_every_key_changes_the_weights_or_is_refused_or_warned_of(name):
             config = resolve(base | {key: value})
         except InputError:
             return True
-        said = unused({key: value}, config) or idle({key: value}, config)
+        said = unread({key: value}, config) or idle({key: value}, config)
         return bool(said) or weights_after(base | {key: value}) != usual
 
     keys = [key for key in fields("algo", ALGORITHMS[name]) if key != "algo"]

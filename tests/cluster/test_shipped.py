@@ -11,7 +11,7 @@ from turnlab.policies.config import VLLM_PYTHON
 from turnlab.store.jobs import Job
 from turnlab.study.definition.loading import shipped
 from turnlab.study.launching import launch
-from turnlab.study.request import STUDY_OPTIONS
+from turnlab.study.options import STUDY_OPTIONS
 from turnlab.study.study import Study
 
 PLAIN = "sampler=transformers train.processes=1"  # vLLM takes minutes to start, so one study stands for the rest

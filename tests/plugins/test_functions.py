@@ -8,7 +8,7 @@ from support import episode_with, sample_with
 from turnlab.algorithms.custom.config import own_algorithm
 from turnlab.algorithms.losses import Tokens, WithinEpisodes
 from turnlab.envs.corridor import Corridor
-from turnlab.envs.custom import own_env
+from turnlab.envs.custom import user_env_config
 from turnlab.errors import InputError
 from turnlab.rollout.rewards import assign_rewards, own_reward
 from turnlab.store.jobs import Job
@@ -99,7 +99,7 @@ def test_a_parameter_with_the_name_of_a_setting_is_that_setting():
     algo = own_algorithm("mine:method", method)(entropy_weight=1)
     assert (algo.entropy_weight, algo.clip_high, type(algo.build().average)) == (1, None, WithinEpisodes)
     assert algo.build().advantages([[sample_with([1], [0])] * 2])[0].item() == len("episodes")
-    assert own_env("mine:Env", Env)().step_time_limit() == 3
+    assert user_env_config("mine:Env", Env)().step_time_limit() == 3
 
 
 @pytest.mark.parametrize(

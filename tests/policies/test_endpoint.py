@@ -137,7 +137,7 @@ def test_a_model_that_takes_no_temperature_can_judge_and_can_play_at_its_own(ser
     refusal = (400, "Unsupported value: 'temperature' does not support 0 with this model.")
     server.script = [refusal]
     config = configured(judge="endpoint", judge__url=server.url, judge__model="m")
-    AuxModel(config.judge, None, config.policy).greet()
+    AuxModel(config.judge, None, config.policy).check_endpoint()
     assert ["temperature" in request for request in server.requests] == [True, False]
     server.script = [(200, REPLY), (400, {"error": "unsupported image", "input": {"temperature": 0}})]
     assert "unsupported image" in played(server, tasks[:2], endpoint__concurrency=1)[1].fault

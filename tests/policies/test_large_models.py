@@ -14,11 +14,11 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from architectures import ARCHITECTURES, disturb, random_model
 from support import actions_of, collect, configured, gap, gradient, learn, learner_of, prepared, rollouts, tiny
+from turnlab.analysis.run_warnings import large_mismatch
 from turnlab.errors import InputError
 from turnlab.policies.language import LanguagePolicy
 from turnlab.policies.model.weights import TINY
-from turnlab.store.results import large_mismatch
-from turnlab.study import advice
+from turnlab.study import preflight
 from turnlab.types import Action, Episode
 
 
@@ -129,8 +129,8 @@ def test_the_default_rates_suit_the_model_and_lora(tmp_path):
 
 
 def test_only_a_rate_that_was_given_gets_a_warning():
-    assert not list(advice.warnings(configured(policy=LARGE, algo="ppo", sft__demos=4)))
-    (warning,) = advice.warnings(configured(policy=LARGE, algo__lr=1e-4, sft__lr=1))
+    assert not list(preflight.warnings(configured(policy=LARGE, algo="ppo", sft__demos=4)))
+    (warning,) = preflight.warnings(configured(policy=LARGE, algo__lr=1e-4, sft__lr=1))
     assert warning.startswith("algo.lr=0.0001 suits tiny")
 
 

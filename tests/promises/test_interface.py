@@ -16,7 +16,7 @@ import yaml
 import turnlab
 from turnlab.algorithms.custom.config import HOOKS
 from turnlab.algorithms.custom.hooks import EpisodeTokens
-from turnlab.cli.arguments import VERBS, keys_of
+from turnlab.cli.arguments import VERBS
 from turnlab.config.keys import fields
 from turnlab.config.registry import ALGORITHMS, ENVS
 from turnlab.config.run import SECTIONS, RunConfig
@@ -24,7 +24,7 @@ from turnlab.errors import REMOVED
 from turnlab.launch.config import LauncherConfig
 from turnlab.policies.config import POLICIES
 from turnlab.study.definition import loading
-from turnlab.study.definition.report import ENTRIES
+from turnlab.study.definition.report import REPORT_ENTRIES
 from turnlab.study.options import COMMON
 from turnlab.study.request import CHOICES
 from turnlab.types import Action, Turn
@@ -64,7 +64,7 @@ def offered():
     yield from (f"python tokens.{field.name}" for field in dataclasses.fields(EpisodeTokens))
     for verb in VERBS:
         yield f"verb {verb}"
-        yield from (f"verb {verb} {key}" for key in keys_of(verb) if key not in COMMON or verb == "compare")
+        yield from (f"verb {verb} {key}" for key in VERBS[verb].keys if key not in COMMON or verb == "compare")
     yield from (f"key {key}" for key in (*COMMON, "launcher.profile"))
     yield from (f"key {key}={choice}" for key, choices in CHOICES.items() for choice in choices)
     sections = {name: getattr(RunConfig(), name) for name in SECTIONS if name not in ("env", "algo")}
@@ -77,7 +77,7 @@ def offered():
     yield from (f"study {name}" for name in loading.shipped())
     for path in loading.shipped().values():
         yield from (f"scale {name}" for name in yaml.safe_load(path.read_text()).get("scales", ()))
-    yield from (f"entry {name}" for name in (*loading.SCALE_ENTRIES, *(f"report.{entry}" for entry in ENTRIES)))
+    yield from (f"entry {name}" for name in (*loading.SCALE_ENTRIES, *(f"report.{entry}" for entry in REPORT_ENTRIES)))
 
 
 def single(lines):

@@ -9,8 +9,8 @@ from support import actions_of, assembled, column, configured, learn, learner_of
 from turnlab.algorithms.losses import Tokens
 from turnlab.config.registry import ALGORITHMS
 from turnlab.policies.scripted import ScriptedPolicy
-from turnlab.recipes.wge.a2c import A2C
-from turnlab.recipes.wge.networks.policy import NetworkPolicy
+from turnlab.recipes.wge.algorithms import A2C
+from turnlab.recipes.wge.policy import NetworkPolicy
 from turnlab.store.jobs import Job
 from turnlab.training.loop import train
 from turnlab.training.state import State
@@ -91,7 +91,7 @@ def test_a_restart_of_wge_changes_nothing_and_turns_bound_it(tmp_path):  # T11
         assert train(parts, lambda state: on_update(state.update)) == State.from_rows(parts.log.rows)
         return (
             weights(policy).tolist(),
-            parts.learner.findings(),
+            parts.learner.result_fields(),
             [row | {"seconds": 0} for row in Job(folder).metrics()],
         )
 

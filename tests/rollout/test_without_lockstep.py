@@ -13,7 +13,7 @@ from support import SMALL, Custom, Script, actions_of, by_the_book, chat_server,
 from turnlab.cli.arguments import parse
 from turnlab.policies.endpoint import EndpointPolicy
 from turnlab.rollout.episodes import EnvRunner
-from turnlab.study.request import STUDY_OPTIONS
+from turnlab.study.options import STUDY_OPTIONS
 from turnlab.study.study import Study
 from turnlab.types import End, Observation, Step, Task, rng_for
 

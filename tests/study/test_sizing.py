@@ -16,7 +16,8 @@ from turnlab.launch.resources import Needs, host_memory_gb, sbatch_options
 from turnlab.policies.model.shapes import PUBLISHED, shape_of
 from turnlab.runtime.stopwatch import GB, PARTS
 from turnlab.store.files import read_lines
-from turnlab.study.request import STUDY_OPTIONS, Request
+from turnlab.study.options import STUDY_OPTIONS
+from turnlab.study.request import Request
 from turnlab.study.sizing.memory import peak_of
 from turnlab.study.study import studies_of
 

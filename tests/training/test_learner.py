@@ -6,7 +6,7 @@ import torch
 
 from support import backward_passes, collect, configured, gap, gradient, learn, learner_of, prepared, tiny
 from turnlab.config.registry import ALGORITHMS
-from turnlab.recipes.wge.a2c import A2C
+from turnlab.recipes.wge.algorithms import A2C
 
 FOR_LANGUAGE = [name for name, kind in ALGORITHMS.items() if not issubclass(kind, A2C)]
 SAMPLED = {}  # groups of tiny's episodes, by temperature

@@ -7,7 +7,7 @@ import transformers
 from support import actions_of, assembled, collect, configured, gap, gradient, learner_of, prepared, slow, tiny
 from turnlab.algorithms.custom.config import own_algorithm
 from turnlab.config.registry import ALGORITHMS
-from turnlab.recipes.wge.a2c import A2C
+from turnlab.recipes.wge.algorithms import A2C
 from turnlab.store.jobs import Job
 from turnlab.training.loop import train
 from turnlab.training.state import Budget, Spent, State, learning_rate

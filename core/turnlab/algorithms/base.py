@@ -84,9 +84,6 @@ class AlgoConfig(ABC):
         """Return the warnings about this algorithm to show before a run."""
         return []
 
-    def remarks(self) -> list[str]:
-        return self.warnings()
-
     def refuse_clipping(self) -> None:
         if self.clip_low is not None or self.clip_high is not None:
             raise InputError(f"algo={self.name} clips nothing, so leave algo.clip_low and algo.clip_high unset.")

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
-from turnlab.analysis.run_warnings import curve_warnings
+from turnlab.analysis.run_warnings import curve_warnings, large_mismatch
 from turnlab.store.files import Damaged
 from turnlab.store.jobs import Job
-from turnlab.store.results import RunResult, curves_of, large_mismatch
+from turnlab.store.results import RunResult, curves_of
 
 FORMATS = {"reward": "reward {:.3g}", "validation_success": "validation {:.0%}", "kl": "KL {:.2g}"}
 FORMATS |= {"update_kl": "update KL {:.2g}", "entropy": "entropy {:.2g}"}

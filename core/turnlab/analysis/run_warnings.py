@@ -1,11 +1,11 @@
 """Warns of the ways in which one RL run can go wrong without an error. Each message says what, when and what to try."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from statistics import fmean
 from typing import Any
 
-from turnlab.store.results import SCORED, RunResult, large_mismatch
+from turnlab.store.results import SCORED, RunResult
 
 MIN_GAIN = 0.05  # the least rise in success that counts as learning
 MIN_STANDARD_ERRORS = 2.33  # of a fall in success; chance gives such a fall to one run in a hundred
@@ -127,3 +127,10 @@ def _got_worse(run: RunResult, config: dict[str, Any]) -> str | None:
                 fall += f"; validation was at its best at update {max(validated, key=lambda point: point[1])[0]}"
             return f"RL made it worse: {fall}. Check that rewards favour wins. {HOW_TO_STABILISE}"
     return None
+
+
+def large_mismatch(curve: Iterable[float | None]) -> str | None:
+    """Return a warning's message if the sampler was too far from the trainer for importance weights to correct it."""
+    if (worst := max(filter(None, curve), default=0)) <= 0.05:
+        return None
+    return f"the sampler's log-probabilities were {worst:.2g} from the trainer's. Compare with sampler=transformers."

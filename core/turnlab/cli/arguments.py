@@ -3,7 +3,6 @@
 Nothing here imports more than the standard library at first, so that --help is quick.
 """
 
-import pkgutil
 import re
 import textwrap
 from typing import TYPE_CHECKING, NamedTuple
@@ -55,6 +54,22 @@ BUNDLE = {
     "leave_out": "Files not to pack.",
     "checked": "Files that were refused, but that you have looked at and want to pack as they are.",
 }
+COMPARE = {
+    "arm": "The column that names each run's arm, or a pattern such as '{arm}_{seed}' where each column is a run.",
+    "seed": "The column that names each training run within its arm.",
+    "task": "The column that names the task; a run's score is its mean over the tasks.",
+    "step": "The column or TensorBoard tag that counts the steps of training.",
+    "score": "The column, TensorBoard tag or W&B metric that holds the scores.",
+    "layout": "A table has one column of scores (long), one for each arm (wide) or one for each run (transposed).",
+    "last": "How many of a run's last scores are averaged, as a count or a share such as 10%.",
+    "at": "The step at which every run is scored, or end to score each run at its last step.",
+    "failed": "The score that a failed run counts as, or skip to leave such runs out.",
+    "baseline": "The arm that every other arm is compared with, in place of comparing all pairs.",
+    "paired": "With true, runs that share a seed are compared as pairs; the default is Welch's test.",
+    "margin": "The largest difference, in the scores' unit, at which two arms count as equivalent.",
+    "better": "Whether a higher score (the default) or a lower one is better.",
+    "out": "The folder that receives reports/compare/.",
+}
 CLEAN = {"out": COMMON["out"], "yes": "If true, the stages are deleted. Otherwise they are only listed."}
 MUTATE = {
     "repo": "The folder of a Python project whose tests pass under pytest.",
@@ -76,7 +91,7 @@ VERBS = {
     "accept": Verb("stored:accept", "record that the edits so far change no result", STUDY | DETACH | TRIALS | STAGES),
     "clean": Verb("stored:clean", "list or delete the stages that no report or search needs", CLEAN),
     "bundle": Verb("stored:bundle", "pack a study, its code and its results into one archive", STUDY | BUNDLE),
-    "compare": Verb("compare:main", "compute the same statistics for another trainer's scores", {}, "FILE..."),
+    "compare": Verb("compare:main", "compute the same statistics for another trainer's scores", COMPARE, "FILE..."),
     "train": Verb("single_runs:train", "train one model, into OUT/model", SINGLE),
     "eval": Verb("single_runs:evaluate", "score a policy on each task of a split, into OUT/episodes.jsonl", SINGLE),
     "demos": Verb("single_runs:demos", "write the episodes that the expert wins, into OUT/demos.jsonl", SINGLE),
@@ -107,21 +122,13 @@ VERB_HELP = """usage: turnlab {words}
 `turnlab list` explains the settings and the launcher's keys. `turnlab list algo.lr` explains one."""
 
 
-def keys_of(verb: str) -> dict[str, str]:
-    """Return a verb's own keys, each with its meaning."""
-    if verb != "compare":
-        return VERBS[verb].keys
-    keys = pkgutil.resolve_name("turnlab.cli.compare:KEYS")
-    return keys if isinstance(keys, dict) else dict.fromkeys(keys, "")
-
-
 def help_text(verb: str | None) -> str:
     """Return the help of one verb, or else of the whole command."""
     if verb is None:
         return HELP.format(verbs="\n".join(help_row(name, each.summary) for name, each in VERBS.items()))
     summary = VERBS[verb].summary
     words = " ".join(filter(None, [verb, VERBS[verb].operands, "[key=value ...]"]))
-    rows = "".join(f"\n{help_row(key, meaning)}" for key, meaning in keys_of(verb).items())
+    rows = "".join(f"\n{help_row(key, meaning)}" for key, meaning in VERBS[verb].keys.items())
     return VERB_HELP.format(words=words, summary=summary[0].upper() + summary[1:], keys=rows and f"{rows}\n")
 
 

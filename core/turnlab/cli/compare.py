@@ -5,25 +5,10 @@ import re
 import shlex
 from pathlib import Path
 
+from turnlab.cli.arguments import COMPARE
 from turnlab.errors import InputError, unknown
 from turnlab.study.request import writable
 
-KEYS: dict[str, str] = {
-    "arm": "The column that names each run's arm, or a pattern such as '{arm}_{seed}' where each column is a run.",
-    "seed": "The column that names each training run within its arm.",
-    "task": "The column that names the task; a run's score is its mean over the tasks.",
-    "step": "The column or TensorBoard tag that counts the steps of training.",
-    "score": "The column, TensorBoard tag or W&B metric that holds the scores.",
-    "layout": "A table has one column of scores (long), one for each arm (wide) or one for each run (transposed).",
-    "last": "How many of a run's last scores are averaged, as a count or a share such as 10%.",
-    "at": "The step at which every run is scored, or end to score each run at its last step.",
-    "failed": "The score that a failed run counts as, or skip to leave such runs out.",
-    "baseline": "The arm that every other arm is compared with, in place of comparing all pairs.",
-    "paired": "With true, runs that share a seed are compared as pairs; the default is Welch's test.",
-    "margin": "The largest difference, in the scores' unit, at which two arms count as equivalent.",
-    "better": "Whether a higher score (the default) or a lower one is better.",
-    "out": "The folder that receives reports/compare/.",
-}
 READING_KEYS = ("arm", "seed", "task", "step", "score", "layout", "last")
 CHOICES = {"paired": ("false", "true"), "better": ("higher", "lower"), "layout": ("long", "wide", "transposed")}
 
@@ -33,11 +18,11 @@ def main(words: list[str]) -> int:
     for word in words:
         key, equals, value = word.partition("=")
         # Folders are often named like `seed=3`, so a pattern can begin as a key does.
-        is_pattern = "{" in value and (key not in KEYS or any(Path().glob(f"{key}=*")))
-        if not equals or is_pattern or (key not in KEYS and (Path(word).exists() or not key.isidentifier())):
+        is_pattern = "{" in value and (key not in COMPARE or any(Path().glob(f"{key}=*")))
+        if not equals or is_pattern or (key not in COMPARE and (Path(word).exists() or not key.isidentifier())):
             paths.append(Path(word).expanduser())
-        elif key not in KEYS:
-            raise unknown("key", key, KEYS)
+        elif key not in COMPARE:
+            raise unknown("key", key, COMPARE)
         elif not value or options.setdefault(key, value) != value:
             raise InputError(f"{key}= takes exactly one value. Give it once, and not empty.")
     if not paths:

@@ -111,4 +111,6 @@ def _question(study: str) -> str:
 
 def _summary(kind: type) -> str:
     """Return the first line of the docstring that describes an environment or algorithm."""
-    return (inspect.getdoc(getattr(kind, "_target", None) or inspect.getmodule(kind)) or "").partition("\n")[0]
+    has_docstring = not str(kind.__doc__).startswith(f"{kind.__name__}(")  # a dataclass with none gets its signature
+    described = getattr(kind, "_target", None) or (kind if has_docstring else inspect.getmodule(kind))
+    return (inspect.getdoc(described) or "").partition("\n")[0]

@@ -9,10 +9,10 @@ from turnlab.runtime.stopwatch import GB, PARTS
 from turnlab.stages.graph import Stage
 from turnlab.store.metrics import split_of
 from turnlab.store.results import Primary
-from turnlab.study.advice import require_extras
 from turnlab.study.launching import find_outputs
+from turnlab.study.preflight import require_extras
 from turnlab.study.request import Request
-from turnlab.study.sizing.memory_checks import heaviest, misfits, unsized
+from turnlab.study.sizing.memory_checks import WILL_FAIL, heaviest, memory_warnings, unsized
 from turnlab.study.sizing.pilot import measured_by_kind
 from turnlab.study.sizing.totals import size_of, slurm_requests
 from turnlab.study.study import Study, studies_of
@@ -30,9 +30,9 @@ def plan(request: Request) -> int:
             from turnlab.tools.detect import seeds_to_find
 
             print(*seeds_to_find(study, size), sep="\n", flush=True)
-        for load in misfits(study.loads(study.left())):
-            is_refused = load.refused and not request.accepts("memory")
-            warn(load.in_words(" So `run` refuses it, without accept=memory." if is_refused else ""))
+        for warning in memory_warnings(study.loads(study.left())):
+            is_refused = warning.code == WILL_FAIL and not request.accepts("memory")
+            warn(f"{warning.message} `run` refuses it, without accept=memory." if is_refused else warning.message)
         for name in unsized(study.left(), study.design.arms):
             warn(
                 f"{name} is not sized: its config.json cannot be read, so its memory cannot be estimated. Check "
@@ -75,7 +75,7 @@ def show_plan(study: Study) -> None:
     if left:
         _show_size(study, left)
         _show_pilot(study)
-    print(*study.remarks(), f"The report will be in {study.folder}", sep="\n", flush=True)
+    print(*study.warnings(), f"The report will be in {study.folder}", sep="\n", flush=True)
 
 
 def _primary(primary: Primary) -> str:

@@ -20,7 +20,7 @@ from turnlab.stages.recordings import add_recordings
 from turnlab.store.files import read_lines, write_json, write_lines, write_lines_once
 from turnlab.store.jobs import Job
 from turnlab.store.metrics import never_started
-from turnlab.study import advice
+from turnlab.study import preflight
 from turnlab.study.arms import Arm
 from turnlab.study.lone_runs import config_and_seed, export_model, make, make_job, model_folder
 from turnlab.study.plan import add_run
@@ -38,7 +38,7 @@ def train(request: Request) -> int:
     folder, graph = model_folder(request, config.policy.name), Graph()
     run = add_run(graph, Arm(config.algo.name, {}, config, {"test": config}), seed)
     model = add_whole_model(graph, config, run.rl)
-    warn(*advice.warnings(config))
+    warn(*preflight.warnings(config))
     folders = make(graph, model, request)
     run, model = run.placed(folders), folders[model]
     manifest = Manifest({}, [run], graph.parents(), str(request.store), "")
@@ -68,7 +68,7 @@ def _roll_out(request: Request, config: RunConfig, seed: int, tasks: list[int]) 
     """Run the policy on these tasks, and return the finished stage that holds its episodes."""
     graph = Graph()
     key = add_test(graph, config, seed, add_base_model(graph, config), tasks, config.policy.name)
-    warn(*advice.warnings(config, trains=False))
+    warn(*preflight.warnings(config, trains=False))
     return make_job(graph, key, request)
 
 

@@ -17,8 +17,8 @@ from turnlab.errors import InputError
 from turnlab.log import logger, notify, warn, warnings_of_a_stage, warnings_so_far
 from turnlab.plugins.usercode import located
 from turnlab.store.files import write_lines_once
-from turnlab.study.advice import require_env
 from turnlab.study.lone_runs import config_of
+from turnlab.study.preflight import require_env
 from turnlab.study.request import Request, writable
 from turnlab.tools.check_env import faults
 from turnlab.tools.doctor.checks import FILE, examine

@@ -7,20 +7,13 @@ from pathlib import Path
 from typing import Any
 
 from turnlab.algorithms.base import AlgoConfig
-from turnlab.algorithms.cispo import CISPO
 from turnlab.algorithms.composed import PARTS, Composed
 from turnlab.algorithms.custom.config import own_algorithm, own_part
-from turnlab.algorithms.dapo import DAPO
-from turnlab.algorithms.dr_grpo import DrGRPO
-from turnlab.algorithms.gigpo import GiGPO
 from turnlab.algorithms.grpo import GRPO
-from turnlab.algorithms.gspo import GSPO
 from turnlab.algorithms.mm_grpo import MMGRPO
 from turnlab.algorithms.ppo import PPO
-from turnlab.algorithms.rebn import ReBN
-from turnlab.algorithms.reinforce_pp import ReinforcePP
+from turnlab.algorithms.presets import CISPO, DAPO, GSPO, DrGRPO, GiGPO, ReBN, ReinforcePP, TurnPPO
 from turnlab.algorithms.rloo import RLOO
-from turnlab.algorithms.turn_ppo import TurnPPO
 from turnlab.envs.adapters.dataset import DatasetConfig
 from turnlab.envs.adapters.gem import GEMConfig
 from turnlab.envs.adapters.gymnasium import GymnasiumConfig
@@ -29,7 +22,7 @@ from turnlab.envs.adapters.textarena import TextArenaConfig
 from turnlab.envs.alfworld import ALFWorldConfig
 from turnlab.envs.base import EnvConfig
 from turnlab.envs.corridor import Corridor
-from turnlab.envs.custom import own_env
+from turnlab.envs.custom import user_env_config
 from turnlab.envs.known_answers import KnownAnswer
 from turnlab.envs.ladder import Ladder
 from turnlab.envs.miniwob import MiniWoBConfig
@@ -39,21 +32,16 @@ from turnlab.envs.textworld import TextWorldConfig
 from turnlab.envs.web import WebConfig
 from turnlab.errors import InputError, unknown
 from turnlab.plugins import usercode
-from turnlab.recipes.webrl.awr import AWR
-from turnlab.recipes.webrl.digirl import DigiRL
-from turnlab.recipes.webrl.filtered_bc import FilteredBC
-from turnlab.recipes.webrl.reinforce import Reinforce
+from turnlab.recipes.webrl.baselines import AWR, DigiRL, FilteredBC, Reinforce
 from turnlab.recipes.webrl.webrl import WebRL
-from turnlab.recipes.wge.a2c import A2C
-from turnlab.recipes.wge.wge import WGE
-from turnlab.rollout.custom_reward import own_reward
-from turnlab.rollout.rewards import RewardConfig
+from turnlab.recipes.wge.algorithms import A2C, WGE
+from turnlab.rollout.rewards import RewardConfig, own_reward
 
 _GAMES_AND_SITES = (TextWorldConfig, ALFWorldConfig, SWEConfig, MiniWoBConfig, ShopConfig, WebConfig)
 _ADAPTERS = (GymnasiumConfig, TextArenaConfig, GEMConfig, OpenEnvConfig, DatasetConfig)
 _EXAMPLES = {"corridor": Corridor, "ladder": Ladder, "known_answer": KnownAnswer}  # written as a user's class would be
 ENVS: dict[str, type[EnvConfig]] = {kind.name: kind for kind in (*_GAMES_AND_SITES, *_ADAPTERS)}
-ENVS |= {name: own_env(name, kind) for name, kind in _EXAMPLES.items()}
+ENVS |= {name: user_env_config(name, kind) for name, kind in _EXAMPLES.items()}
 
 _COMPOSED = (PPO, GRPO, RLOO, MMGRPO, ReinforcePP, DAPO, DrGRPO, GSPO, CISPO, GiGPO, ReBN, TurnPPO)
 _RECIPES = (WebRL, Reinforce, AWR, DigiRL, FilteredBC, A2C, WGE)
@@ -61,7 +49,7 @@ ALGORITHMS: dict[str, type[AlgoConfig]] = {kind.name: kind for kind in (*_COMPOS
 
 # The keys that pick their section's class: the classes known so far, and what makes one from the user's code.
 REGISTRIES: dict[str, dict[Any, Any]] = {"env": ENVS, "algo": ALGORITHMS, "reward.function": {None: RewardConfig}}
-_MAKERS: dict[str, Any] = {"env": own_env, "algo": own_algorithm, "reward.function": own_reward}
+_MAKERS: dict[str, Any] = {"env": user_env_config, "algo": own_algorithm, "reward.function": own_reward}
 # A user's part adds its keys to whichever algorithm it goes into. These classes only make those keys known.
 REGISTRIES |= {f"algo.{part}": {} for part in PARTS}
 _MAKERS |= {f"algo.{part}": partial(own_part, part) for part in PARTS}

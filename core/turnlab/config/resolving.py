@@ -23,7 +23,7 @@ from turnlab.errors import InputError
 from turnlab.policies.config import FORMS, UNTRAINABLE, AuxModelConfig
 from turnlab.policies.model.weights import SHIPPED
 from turnlab.recipes.tiny.config import NOVICE_ALGO
-from turnlab.recipes.wge.networks import network_in
+from turnlab.recipes.wge import network_in
 from turnlab.store.files import read_json
 from turnlab.store.jobs import JUDGE
 from turnlab.types import NOVICE

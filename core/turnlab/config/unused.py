@@ -6,7 +6,7 @@ from turnlab.config.keys import Settings, fields
 from turnlab.config.run import BUDGETED, RunConfig
 from turnlab.envs.textworld import TextWorldConfig
 from turnlab.policies.config import EndpointConfig
-from turnlab.recipes.wge.networks import network_in
+from turnlab.recipes.wge import network_in
 from turnlab.types import NOVICE
 
 LANGUAGE_KEYS = {"sampler", "sampler.memory_share", "sampler.ratio_cap", "policy.max_new_tokens", "policy.dtype"}
@@ -25,11 +25,6 @@ def unread(settings: Settings, config: RunConfig) -> dict[str, str]:
         elif value is None and section in ("judge", "writer"):  # null only switches that model off
             reasons.pop(key, None)
     return {key: f"{key} has no effect: {reason}." for key, reason in reasons.items()}
-
-
-def unused(settings: Settings, config: RunConfig) -> set[str]:
-    """Return the keys of those settings that a run with this config never reads."""
-    return set(unread(settings, config))
 
 
 def _unread_keys(config: RunConfig) -> Iterator[tuple[Collection[str], str]]:

@@ -15,7 +15,7 @@ from typing import Any
 
 from turnlab.data.chat_fields import content_and_weight, non_empty, row_is_learnt
 from turnlab.data.dom import Page
-from turnlab.data.files import blaming, json_lines
+from turnlab.data.files import errors_at, json_lines
 from turnlab.errors import InputError
 from turnlab.tool_calls import MalformedCall, checked_call, checked_schema, with_calls
 from turnlab.types import REASONING, Chat, is_learnt
@@ -30,7 +30,7 @@ def read_chats(path: Path) -> list[Chat]:
     """Read the conversations of a file that have a reply to train on."""
     chats = []
     for number, row in json_lines(path, SHAPE):
-        with blaming(f"{path}, line {number}", SHAPE):
+        with errors_at(f"{path}, line {number}", SHAPE):
             chat = checked_chat(row)
             if row_is_learnt(row) and any(map(is_learnt, chat)):
                 chats.append(chat)

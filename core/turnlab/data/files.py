@@ -28,7 +28,7 @@ def read_text(path: Path) -> str:
 
 
 @dataclass
-class blaming:
+class errors_at:
     """A context manager that turns a ValueError into an InputError which names a place in a user's file."""
 
     place: str
@@ -55,7 +55,7 @@ def json_lines(path: Path, hint: str = "") -> Iterator[tuple[int, Any]]:
     """Yield the number and the value of each line of a JSONL file that is not blank."""
     for number, line in enumerate(read_text(path).split("\n"), 1):
         if line.strip():
-            with blaming(f"{path}, line {number}", hint):
+            with errors_at(f"{path}, line {number}", hint):
                 value = json.loads(line)
                 if _ESCAPED_SURROGATE.search(line):
                     _require_unicode(value)
@@ -69,13 +69,13 @@ def json_records(path: Path, noun: str) -> Iterator[tuple[str, Any]]:
         document = json.loads(text)
     except (ValueError, RecursionError) as error:
         if re.match(r"\s*(\[|\{\s*$)", text, re.MULTILINE):  # it is one value over many lines, and not JSONL
-            with blaming(f"{path}, line {error.lineno}" if isinstance(error, json.JSONDecodeError) else str(path)):
+            with errors_at(f"{path}, line {error.lineno}" if isinstance(error, json.JSONDecodeError) else str(path)):
                 raise
         del text  # so that a large file is not held twice
         yield from ((f"line {number}", value) for number, value in json_lines(path))
         return
     for number, value in enumerate(document if isinstance(document, list) else [document], 1):
-        with blaming(f"{path}, {noun} {number}"):
+        with errors_at(f"{path}, {noun} {number}"):
             _require_unicode(value)
         yield f"{noun} {number}", value
 

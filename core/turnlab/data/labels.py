@@ -5,7 +5,7 @@ from typing import Any
 
 from turnlab.data.chat_fields import row_is_learnt
 from turnlab.data.demonstrations import checked_chat
-from turnlab.data.files import blaming, json_lines
+from turnlab.data.files import errors_at, json_lines
 from turnlab.errors import InputError
 from turnlab.types import End
 
@@ -16,7 +16,7 @@ Row = dict[str, Any]
 def read_labelled(path: Path) -> list[Row]:
     rows = []
     for number, row in json_lines(path, EXPECTED_FORM):
-        with blaming(f"{path}, line {number}", EXPECTED_FORM):
+        with errors_at(f"{path}, line {number}", EXPECTED_FORM):
             checked = _checked(row)
             if row_is_learnt(row):
                 rows.append(checked)

@@ -89,7 +89,7 @@ class EnvConfig(ABC):
         """Return the settings that decide what task a seed gives. They go into the id of a `tasks` stage."""
         return {name: getattr(self, name) for name in ("name", *self._task_fields)}
 
-    def task_means(self) -> dict[str, Any]:
+    def task_resources(self) -> dict[str, Any]:
         """Return the settings that `make_task` needs but that change no task, such as a timeout."""
         return {}
 
@@ -135,7 +135,7 @@ class EnvConfig(ABC):
         """Return the variants of the environment that `pretrain` uses, each with its share of the tasks."""
         return [(self, 1.0)]
 
-    def own_copy(self, task: Task) -> Task:
+    def task_for_episode(self, task: Task) -> Task:
         """Return the task to hand to one episode. Built-in environments never change a task, so they need no copy."""
         return task
 
@@ -178,7 +178,7 @@ class ForeignConfig(EnvConfig):
         600.0, "Seconds until a reset or step is stopped as a fault; null sets no limit.", above=0, identity=False
     )
 
-    def own_copy(self, task: Task) -> Task:
+    def task_for_episode(self, task: Task) -> Task:
         return copy.deepcopy(task)
 
     def step_time_limit(self) -> float | None:

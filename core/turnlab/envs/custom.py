@@ -22,7 +22,7 @@ DECLARED = ("progress", "native_reward", "images", "submissions")
 ATTRIBUTES = {name: name for name in METHODS} | {name: f"has_{name}" for name in DECLARED} | {"tools": "native_tools"}
 
 
-def own_env(reference: str, target: Any) -> type:
+def user_env_config(reference: str, target: Any) -> type:
     """Make the config class of a user's environment class, with a setting for each of its parameters."""
     for method in ("make_task", "reset", "step"):
         if not inspect.isclass(target) or not callable(getattr(target, method, None)):

@@ -51,7 +51,7 @@ class AuxModel:
             self.policy = EndpointPolicy(config, ContextConfig(), config.max_new_tokens, patient=True)
         self.sees = not self.local or bool(self.policy.vision)  # whether it takes images
 
-    def greet(self) -> None:
+    def check_endpoint(self) -> None:
         """Send an endpoint one request, so that a wrong address, model or key is found before any rollout."""
         if not self.local:
             (reply,) = self.write([chat_of("", "Say OK.")], 0)

@@ -12,12 +12,13 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from turnlab.analysis import comparisons
-from turnlab.analysis.comparisons import Rule, Unit
+from turnlab.analysis.comparisons import Rule
 from turnlab.errors import InputError, unknown
 from turnlab.logs.scores import Scores, at_one_budget, final_scores
-from turnlab.report import formats, plots
+from turnlab.report import formats, layout, plots, units
 from turnlab.report.page import Answer, Page, Table
 from turnlab.report.plots import Drawing
+from turnlab.report.units import Unit
 from turnlab.stats import across_tasks
 from turnlab.stats.estimates import Estimate
 from turnlab.store.results import MAX_DRAWN, Presentation
@@ -89,9 +90,9 @@ def write_comparison(scores: Scores, question: Question, folder: Path) -> None:
 def _answer(compared: pd.DataFrame, rule: Rule, unit: Unit) -> str:
     judged = compared[compared.verdict != comparisons.WITHHELD]
     if len(judged) == len(compared):
-        return comparisons.tally(compared, rule, unit)
+        return units.tally(compared, rule, unit)
     withheld = "Arms with failed runs have no verdict, until failed= says how such runs count."
-    return withheld if judged.empty else f"{withheld} Among the others: {comparisons.tally(judged, rule, unit)}"
+    return withheld if judged.empty else f"{withheld} Among the others: {units.tally(judged, rule, unit)}"
 
 
 def _pairs(arms: list[str], baseline: str | None) -> list[tuple[str, str]]:
@@ -161,18 +162,18 @@ def _tables(
     for row in arms:
         seeds = f"{row['n']} ({row['failed']} failed)" if row["failed"] else str(row["n"])
         means.append([row["arm"], seeds, unit.of(row, "mean", ""), unit.of(row, "iqm") if tasks > 1 else ""])
-    gaps = [["arm", "against", *comparisons.HEADER, "P(improvement)"]]
+    gaps = [["arm", "against", *units.HEADER, "P(improvement)"]]
     for row in pairs:
         improvement = Unit(1, 2).of(row, "improvement") if tasks > 1 else ""
-        gaps.append([row["a"], row["b"], *comparisons.cells(row, unit), improvement])
+        gaps.append([row["a"], row["b"], *units.cells(row, unit), improvement])
 
     def table(caption: str, lines: list[list[str]], label_columns: int) -> Table:
         header, *rows = lines if tasks > 1 else [line[:-1] for line in lines]  # the last column needs several tasks
-        return Table(caption + comparisons.brackets_note(itertools.chain(*rows)), header, rows, label_columns)
+        return Table(caption + units.brackets_note(itertools.chain(*rows)), header, rows, label_columns)
 
     tables = [table(f"{caption}, ± 95% Student t interval over seeds.", means, 1)]
     if pairs:
-        tables.append(table(f"Differences, {comparisons.method(question.rule, unit, pairs)}", gaps, 3))
+        tables.append(table(f"Differences, {units.method(question.rule, unit, pairs)}", gaps, 3))
     return tables
 
 
@@ -199,13 +200,13 @@ def _figures(
     compared: pd.DataFrame,
     question: Question,
 ) -> Iterator[Drawing]:
-    looks, score = plots.looks(by_seed), question.score
+    looks, score = layout.looks(by_seed), question.score
 
     def scores(width: float) -> Figure:
-        figure, (axis,) = plots.rows_figure(width, list(by_seed), [""], score)
+        figure, (axis,) = layout.rows_figure(width, list(by_seed), [""], score)
         for row, (arm, seeds) in enumerate(by_seed.items()):
             plots.seeds_in_row(axis, row, list(seeds.values()), looks[arm])
-        axis.set_xlim(plots.around(score for seeds in by_seed.values() for score in seeds.values()))
+        axis.set_xlim(layout.around(score for seeds in by_seed.values() for score in seeds.values()))
         plots.seeds_key(figure, {})
         return figure
 

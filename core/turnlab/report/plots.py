@@ -17,7 +17,7 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 from PIL import Image
 
-from turnlab.report.layout import Look, around, em, legend, looks, panels, rows_figure, style, wrapped  # noqa: F401
+from turnlab.report.layout import Look, around, em, legend, panels, rows_figure, style, wrapped
 from turnlab.stats.estimates import RATE, UNBOUNDED, Bounds, Estimate
 from turnlab.store.results import Presentation
 

@@ -11,9 +11,9 @@ import pandas as pd
 
 from turnlab.analysis import frames
 from turnlab.analysis.answer import Outcome
-from turnlab.analysis.comparisons import HEADER, POINTS, Unit, brackets_note, cells, method
 from turnlab.analysis.predictions import DOES_NOT_APPLY
 from turnlab.report.page import Table
+from turnlab.report.units import HEADER, POINTS, Unit, brackets_note, cells, method
 from turnlab.report.view import View, natural
 from turnlab.stats.estimates import RATE, Estimate
 from turnlab.store.metrics import is_of_test_tasks, is_speed, k_of

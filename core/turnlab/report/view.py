@@ -7,11 +7,11 @@ from dataclasses import replace
 import pandas as pd
 
 from turnlab.analysis import answer, frames
-from turnlab.analysis.comparisons import EPISODES, POINTS, Unit
 from turnlab.analysis.effects import Term
 from turnlab.analysis.fair_scores import on_training_tasks
 from turnlab.analysis.primaries import ARM, Cell, grid_of
 from turnlab.report import maths
+from turnlab.report.units import EPISODES, POINTS, Unit
 from turnlab.store.metrics import is_of_test_tasks, is_rate, split_of
 from turnlab.store.results import Primary, StudyResults
 

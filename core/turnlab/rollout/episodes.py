@@ -31,9 +31,9 @@ Start = tuple[Task, random.Random]  # all that decides an episode, besides the p
 
 async def rollout(act: Act, env: Env, task: Task, rng: random.Random, config: EnvConfig) -> Episode:
     """Run one episode in `env`, asking `act` for each action."""
-    episode = Episode(config.own_copy(task))  # a copy, since the environment may change the task that it gets
+    episode = Episode(config.task_for_episode(task))  # a copy, since the environment may change the task that it gets
     try:
-        observation = await _call(env, "reset", config, config.own_copy(task), returns=Observation)
+        observation = await _call(env, "reset", config, config.task_for_episode(task), returns=Observation)
     except EnvFault as fault:
         episode.end, episode.fault, episode._started = End.ENV_FAULT, str(fault), False
         return episode

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from turnlab.envs.adapters.dataset.own_grader import is_for_trl
+from turnlab.envs.adapters.dataset.user_grader import is_for_trl
 from turnlab.errors import InputError
 from turnlab.log import warn_in_report
 from turnlab.plugins.signatures import bound, config_class, is_group

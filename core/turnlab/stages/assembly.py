@@ -8,10 +8,8 @@ from typing import Any
 from turnlab.recipes.webrl.by_turn import PhaseConfig
 from turnlab.recipes.webrl.curriculum import Curriculum
 from turnlab.recipes.webrl.learner import PhaseLearner
-from turnlab.recipes.wge.a2c import A2C
-from turnlab.recipes.wge.collector import GuidedCollector
-from turnlab.recipes.wge.learner import A2CLearner, GuidedLearner
-from turnlab.recipes.wge.wge import WGE
+from turnlab.recipes.wge.algorithms import A2C, WGE
+from turnlab.recipes.wge.learner import A2CLearner, GuidedCollector, GuidedLearner
 from turnlab.redaction import hidden, secrets_in
 from turnlab.rollout.collector import Collector, ShuffledTasks
 from turnlab.rollout.episodes import EnvRunner

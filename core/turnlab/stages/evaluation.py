@@ -6,9 +6,8 @@ from dataclasses import replace
 
 from turnlab.config.run import RunConfig
 from turnlab.policies.scripted import ScriptedPolicy
-from turnlab.rollout.episodes import EnvRunner
-from turnlab.rollout.evaluation import evaluate
-from turnlab.rollout.records import limit_cut_off, record, require_few_faults, success_rate
+from turnlab.rollout.episodes import EnvRunner, record
+from turnlab.rollout.evaluation import evaluate, limit_cut_off, require_few_faults, success_rate
 from turnlab.stages.graph import Graph, policy_with
 from turnlab.stages.inputs import Inputs, StageResult
 from turnlab.stages.tasks import add_tasks

@@ -16,14 +16,13 @@ from functools import cache, cached_property
 from typing import Any, TypeVar
 
 from turnlab.config.run import RunConfig
-from turnlab.data.files import DataPath
+from turnlab.data.files import DataPath, sha256
 from turnlab.errors import InputError
 from turnlab.plugins.usercode import is_reference
 from turnlab.policies.config import SCRIPTED_NOISE, AuxModelConfig, PolicyConfig
 from turnlab.policies.model.weights import SHIPPED, can_see, locate, model_files
-from turnlab.recipes.wge.networks import NETWORKS, network_in
+from turnlab.recipes.wge import NETWORKS, network_in
 from turnlab.settings import defaults_of, identity
-from turnlab.store.files import sha256
 from turnlab.store.spec import HELD_OUT, Arguments, Spec
 
 Value = TypeVar("Value")

@@ -10,17 +10,18 @@ from typing import TYPE_CHECKING, Any
 
 from turnlab.config.run import RunConfig
 from turnlab.data.demonstrations import fingerprint, read_chats
+from turnlab.data.files import sha256
 from turnlab.errors import InputError
 from turnlab.log import warn_in_report
 from turnlab.plugins import watching
 from turnlab.policies.aux_model import AuxModel
 from turnlab.policies.model.out_of_memory import short_of_memory
 from turnlab.policies.model.weights import SHIPPED, adapter_rank, is_adapter, model_files
-from turnlab.recipes.wge.networks import network_in
+from turnlab.recipes.wge import network_in
 from turnlab.rollout.judge import Judge
 from turnlab.runtime.world import World
 from turnlab.store import snapshots
-from turnlab.store.files import read_lines, sha256, write_json
+from turnlab.store.files import read_lines, write_json
 from turnlab.store.jobs import CHECKPOINT, SKIPPED, VERDICTS, Job
 from turnlab.store.origin import Origin
 from turnlab.store.overlap import Overlap, fingerprint_of, skipped_by
@@ -29,7 +30,7 @@ from turnlab.types import Chat, Task, TrainablePolicy
 
 if TYPE_CHECKING:
     from turnlab.policies.language import LanguagePolicy
-    from turnlab.recipes.wge.networks.policy import NetworkPolicy
+    from turnlab.recipes.wge.policy import NetworkPolicy
 
 StageResult = dict[str, Any]  # what a stage reports; it becomes done.json
 
@@ -119,7 +120,7 @@ class Inputs:
         sources = self._model_folders()
         if not network_in(sources[-1] if sources else self.args.get("network") or self.args["base_folder"]):
             return self.model(train)
-        from turnlab.recipes.wge.networks.policy import NetworkPolicy
+        from turnlab.recipes.wge.policy import NetworkPolicy
 
         source = sources[-1] if sources else self.args.get("network") or self._base("base")
         return NetworkPolicy(source, self.args["seed"], self.config.policy.device)
@@ -154,7 +155,7 @@ class Inputs:
         trained = [parent.output for parent in self.job.parents(role)]
         folder = trained[0] if trained else None if config.name == "endpoint" else self._base(role)
         model = AuxModel(config, folder, self.config.policy, train)
-        model.greet()
+        model.check_endpoint()
         return model
 
     def judge(self, train: bool = False) -> Judge | None:

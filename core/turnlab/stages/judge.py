@@ -8,12 +8,13 @@ from typing import Any
 
 from turnlab.config.run import RunConfig
 from turnlab.data.files import DataPath
+from turnlab.data.labels import has_label, read_labelled
 from turnlab.errors import InputError
 from turnlab.rollout.config import EvalConfig
 from turnlab.stages.evaluation import add_evaluation
 from turnlab.stages.graph import Graph, policy_config
 from turnlab.stages.inputs import Inputs, StageResult, require_unchanged
-from turnlab.stages.labelled import audit, divided, has_label, read_labelled, teach
+from turnlab.stages.labelled import audit, divided, teach
 from turnlab.stages.sft import add_warm_start, checkpointing_of, set_up_training
 from turnlab.stages.tasks import SHARD, add_demos
 from turnlab.store.files import read_lines, write_json, write_lines

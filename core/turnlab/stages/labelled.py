@@ -5,9 +5,7 @@ from itertools import cycle, islice
 from pathlib import Path
 from typing import Any
 
-from turnlab.data.labels import Row
-from turnlab.data.labels import has_label as has_label
-from turnlab.data.labels import read_labelled as read_labelled
+from turnlab.data.labels import Row, has_label
 from turnlab.errors import InputError
 from turnlab.rollout.judge import Judge
 from turnlab.rollout.questions import ANSWER_WORDS

@@ -90,9 +90,9 @@ def final_policy(graph: Graph, rl: str) -> list[str]:
 
 def run(stage: Inputs) -> StageResult:
     from turnlab.stages.assembly import assemble
-    from turnlab.training.kept_weights import best_update
     from turnlab.training.loop import train
     from turnlab.training.state import State
+    from turnlab.training.validation import best_update
 
     job, policy = stage.job, stage.policy(train=True)
     checkpoint = job.files / CHECKPOINT
@@ -129,7 +129,7 @@ def run(stage: Inputs) -> StageResult:
         "episodes": state.spent.episodes,
         "seconds": parts.log.seconds,
         "seconds_in": parts.log.stopwatch.seconds,
-        **parts.learner.findings(),
+        **parts.learner.result_fields(),
         **stage.save(policy),
     }
 

@@ -61,8 +61,7 @@ def add_demonstrations(graph: Graph, config: RunConfig) -> tuple[Arguments, list
 
 
 def run(stage: Inputs) -> StageResult:
-    from turnlab.recipes.wge.cloning import clone
-    from turnlab.recipes.wge.networks.policy import NetworkPolicy
+    from turnlab.recipes.wge.policy import NetworkPolicy, clone
 
     config, chats, policy = stage.config.sft, stage.demonstrations(), stage.policy(train=True)
     if isinstance(policy, NetworkPolicy):

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from turnlab.config.run import RunConfig
 from turnlab.envs.base import EnvConfig
-from turnlab.recipes.tiny.config import PLAY_NOISE
+from turnlab.recipes.tiny.config import RANDOM_ACTION_SHARE
 from turnlab.settings import defaults_of
 from turnlab.stages.graph import Graph, Section
 from turnlab.stages.inputs import Inputs, StageResult
@@ -27,7 +27,7 @@ def add_tasks(graph: Graph, env: EnvConfig, seeds: Sequence[int]) -> list[str]:
             shard = list(seeds[first : first + size])
             seconds = min(len(shard), SHARD) / 10
             stage = graph.add("tasks", {"env": section}, {"seeds": shard}, f"from seed {shard[0]}", seconds)
-            graph.stages[stage].spec.config["env"] = settings | env.task_means()  # which are not in its id
+            graph.stages[stage].spec.config["env"] = settings | env.task_resources()  # which are not in its id
             stages.append(stage)
         return stages
 
@@ -47,7 +47,7 @@ def run(stage: Inputs) -> StageResult:
 def add_demos(graph: Graph, env: EnvConfig, seeds: Sequence[int], play: str = "expert", attempts: int = 1) -> list[str]:
     if seeds and play != "aimless":
         env.require("expert")
-    args: Arguments = {"noise": PLAY_NOISE[play], "seed": 0}
+    args: Arguments = {"noise": RANDOM_ACTION_SHARE[play], "seed": 0}
     sections = {"env": env} | ({"eval": {"attempts": attempts}} if attempts > 1 else {})
     return [
         graph.add("demos", sections, args, f"{play} play", graph.stages[tasks].size * attempts / 5, tasks=[tasks])

@@ -1,7 +1,6 @@
 """Files that are written whole or not at all."""
 
 import gzip
-import hashlib
 import json
 import os
 import shutil
@@ -83,13 +82,3 @@ def read_lines(path: Path) -> list[dict[str, Any]]:
             return [json.loads(line) for line in file if line.endswith(b"\n")]
     except (EOFError, OSError, ValueError, zlib.error) as error:
         raise Damaged(f"{path} is damaged. Remove its stage's folder, and it will be made again.") from error
-
-
-def sha256(paths: Iterable[Path]) -> str:
-    """Hash the contents of some files, one after another."""
-    digest = hashlib.sha256()
-    for path in paths:
-        with path.open("rb") as file:
-            while block := file.read(1 << 20):
-                digest.update(block)
-    return digest.hexdigest()

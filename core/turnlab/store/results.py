@@ -5,7 +5,6 @@ from __future__ import annotations
 import itertools
 import re
 import shlex
-from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -202,13 +201,6 @@ class SearchResults:
 def curves_of(rows: list[dict[str, Any]]) -> dict[str, list[float | None]]:
     """Turn the rows of metrics.jsonl into a list of values for each metric."""
     return {name: [short(row.get(name)) for row in rows] for name in dict.fromkeys(itertools.chain.from_iterable(rows))}
-
-
-def large_mismatch(curve: Iterable[float | None]) -> str | None:
-    """Return a warning's message if the sampler was too far from the trainer for importance weights to correct it."""
-    if (worst := max(filter(None, curve), default=0)) <= 0.05:
-        return None
-    return f"the sampler's log-probabilities were {worst:.2g} from the trainer's. Compare with sampler=transformers."
 
 
 def short(value: Any) -> Any:

@@ -18,12 +18,12 @@ from turnlab.launch.submission import Submission
 from turnlab.log import notify, warn
 from turnlab.stages.graph import Stage
 from turnlab.store.jobs import Job
-from turnlab.study import advice
+from turnlab.study import preflight
 from turnlab.study.request import Request
 
 
 def check_launcher(request: Request, stages: Collection[Stage]) -> None:
-    advice.require_extras(stages, request.store)
+    preflight.require_extras(stages, request.store)
     if request.launcher.name == "inline" and any(needs_of(stage.spec).processes > 1 for stage in stages):
         raise InputError("launcher=inline runs in this one process, so it cannot have train.processes above 1.")
     if request.launcher.name == "inline" and "env.step_timeout" in request.overrides:

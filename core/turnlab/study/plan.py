@@ -21,7 +21,7 @@ from turnlab.stages.judge import add_test
 from turnlab.stages.rl import add_rl, final_policy
 from turnlab.stages.sft import add_warm_start
 from turnlab.stages.tasks import add_tasks
-from turnlab.study import advice
+from turnlab.study import preflight
 from turnlab.study.arms import Arm, Design
 from turnlab.study.definition.entries import label
 from turnlab.study.definition.loading import StudyFile
@@ -108,7 +108,7 @@ class Plan:
         for run in self.runs[: len(self.design.arms)]:
             arms[run.rl, *run.tests.values()].append(run.arm)
         twins = [f"These arms are the same runs: {'; '.join(names)}." for names in arms.values() if len(names) > 1]
-        advised = dict.fromkeys(line for arm in self.design.arms for line in advice.warnings(arm.config))
+        advised = dict.fromkeys(line for arm in self.design.arms for line in preflight.warnings(arm.config))
         return [*self.design.warnings, *twins, *self._unlike_novices(), *advised]
 
     def _unlike_novices(self) -> list[str]:

@@ -26,7 +26,6 @@ from turnlab.store.jobs import Job, stage_ids
 from turnlab.study.arms import Overrides
 from turnlab.study.definition.loading import AUTO, HOME, StudyFile, shipped
 from turnlab.study.options import COMMON
-from turnlab.study.options import STUDY_OPTIONS as STUDY_OPTIONS
 
 FREE_TEXT = ("env.task_seeds", "env.start", "env.reset", "env.stop", "env.blocked", "judge.hide")  # commas are no sweep
 CHOICES = {"keep": KEEP, "redo": ("none", "stale"), "accept": ("memory",)}

@@ -12,7 +12,7 @@ from typing import Any
 from turnlab.analysis.preregistration import Register
 from turnlab.analysis.primaries import looks
 from turnlab.config.keys import require, study_keys
-from turnlab.errors import InputError, removal_notice
+from turnlab.errors import InputError, removal_message
 from turnlab.launch.schedule import needed
 from turnlab.log import notify, warn
 from turnlab.report.page import Page
@@ -27,11 +27,12 @@ from turnlab.study.definition import loading
 from turnlab.study.definition.loading import StudyFile
 from turnlab.study.definition.search import read_tuned
 from turnlab.study.launching import check_launcher, detached, hours_spent, launch, submitted_code
+from turnlab.study.options import STUDY_OPTIONS
 from turnlab.study.plan import Plan
+from turnlab.study.preflight import retrained_for_temperature
 from turnlab.study.privacy import for_a_report
-from turnlab.study.request import STUDY_OPTIONS, Request, tag, writable
-from turnlab.study.retraining import retrained_for_temperature
-from turnlab.study.sizing.memory_checks import Load, loads_of, misfits
+from turnlab.study.request import Request, tag, writable
+from turnlab.study.sizing.memory_checks import Load, loads_of, require_fit
 from turnlab.study.sizing.pilot import Cost, estimate, pilot_of
 from turnlab.study.tensorboard_links import linked_for_tensorboard
 
@@ -173,8 +174,8 @@ class Study:
         """List the stages that `run` would run."""
         return needed(self.stages, self.request.store)
 
-    def remarks(self) -> list[str]:
-        """Say what else is worth knowing of the store before `run`."""
+    def warnings(self) -> list[str]:
+        """List what `plan` warns of in the store, such as stale stages and lost weights."""
         said = [*self.manifest.lacking, *retrained_for_temperature(self.left(), self.request.store)]
         try:
             said += filter(None, [self.placement.verdict(self.accept_command)])
@@ -209,12 +210,7 @@ class Study:
 
     def check_fit(self) -> None:
         """Refuse a study that would not fit in memory, before anything is queued."""
-        found = misfits(self.loads(self.left()))
-        refused = [misfit for misfit in found if misfit.refused and not self.request.accepts("memory")]
-        warn(*(misfit.in_words() for misfit in found if misfit not in refused))
-        if refused:
-            reasons = " And ".join(misfit.in_words() for misfit in refused)
-            raise InputError(f"{reasons} Nothing was started; accept=memory starts it all the same.")
+        require_fit(self.loads(self.left()), self.request.accepts("memory"))
 
     def run(self) -> bool:
         """Run the stages that the store lacks, and return whether all are done. A failure stops only its dependants."""
@@ -306,7 +302,7 @@ def studies_of(request: Request, to_run: bool = False) -> tuple[list[Study], boo
                 study.placement.verdict(study.accept_command)
             studies.append(study)
         except loading.NoSuchScale:
-            if removal_notice("scale", request.options.get("scale")):
+            if removal_message("scale", request.options.get("scale")):
                 raise
             notify(f"{name} has no such scale, and is left out.")
         except InputError as error:  # it does not stop the others

@@ -24,12 +24,6 @@ from turnlab.study.request import writable
 from turnlab.study.study import Study
 from turnlab.tools.bundle_files import BundleFiles
 
-BUNDLE_OPTIONS: dict[str, str] = {
-    "to": "The path of the .zip file to write, which may replace an earlier bundle and no other file.",
-    "include": "Files or folders to pack as well, separated by commas; episodes adds the report's episodes.",
-    "leave_out": "Files or folders not to pack, separated by commas.",
-    "checked": "Files that seem to hold a secret or a local path, which you have read and want packed as they are.",
-}
 EPISODES = "episodes"  # in `include`, beside the names of files
 NOT_PACKED = "its text is not in this bundle, since it may quote an episode."
 CONTENTS = "bundle.json"

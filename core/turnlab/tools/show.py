@@ -12,21 +12,11 @@ from turnlab.store.rollouts import TRAIN, StoredEpisode, episodes_of, stored_upd
 from turnlab.study.arms import Arm
 from turnlab.study.cache import changes_in_words
 from turnlab.study.definition.entries import label
-from turnlab.study.request import STUDY_OPTIONS, Request
+from turnlab.study.options import STUDY_OPTIONS
+from turnlab.study.request import Request
 from turnlab.study.study import Study
 from turnlab.types import End
 
-SHOW_OPTIONS: dict[str, str] = {
-    "run": "The id of the one run to show; without study=, a run that `turnlab train` made.",
-    "arm": "The name of the arm to show, or some of its levels, as in arm=dense,ppo.",
-    "seed": "The seed whose runs are shown.",
-    "split": "Which episodes to show: train (the default), or the name of a test set.",
-    "update": "The update that learned from the episodes or, in a test set, that of the weights; 0 is before RL.",
-    "outcome": "How the episodes ended: won, not_won, or any other ending, such as out_of_steps.",
-    "task": "The id of the task whose episodes are shown.",
-    "episodes": "How many episodes to print; the default is 4.",
-    "prompt": "With true, print for each turn the exact prompt that the model was given.",
-}
 NOT_WON = "not_won"
 
 

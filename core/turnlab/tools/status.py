@@ -13,7 +13,8 @@ from turnlab.launch.submission import Submission
 from turnlab.store.files import Damaged
 from turnlab.store.jobs import LOG
 from turnlab.study.definition.loading import name_of
-from turnlab.study.request import STUDY_OPTIONS, Request
+from turnlab.study.options import STUDY_OPTIONS
+from turnlab.study.request import Request
 from turnlab.study.search.tuning import search_notes
 from turnlab.study.study import Study, load_file
 

@@ -258,7 +258,7 @@ class Learner:
         for sample, piece in zip(samples, pieces, strict=True):
             setattr(sample, name, piece)
 
-    def findings(self) -> dict[str, Any]:
+    def result_fields(self) -> dict[str, Any]:
         """Return any extra fields for the run's stored result."""
         return {}
 

@@ -9,7 +9,7 @@ from typing import Any, ClassVar, NamedTuple
 from turnlab.algorithms.composed import PARTS, Composed
 from turnlab.algorithms.custom import hooks
 from turnlab.algorithms.grpo import GRPO
-from turnlab.errors import UPGRADE, InputError, removal_notice
+from turnlab.errors import UPGRADE, InputError, removal_message
 from turnlab.plugins.signatures import bound, class_settings, config_class, name_clash
 from turnlab.plugins.usercode import is_reference, located
 
@@ -59,7 +59,7 @@ def own_part(part: str, reference: str, target: Any, preset: type = GRPO) -> typ
 def _refuse_removed_loss(reference: str, target: Any) -> None:
     """Refuse a class whose only loss is `loss()`, since it would be trained with the built-in loss."""
     if callable(getattr(target, "loss", None)) and not hasattr(target, "episode_loss"):
-        raise InputError(f"{reference} has a method loss(). {removal_notice('hook', 'loss')}")
+        raise InputError(f"{reference} has a method loss(). {removal_message('hook', 'loss')}")
 
 
 def _takes_groups(target: Any) -> bool:

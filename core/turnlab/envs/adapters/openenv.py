@@ -47,7 +47,7 @@ class OpenEnvConfig(WinRule, EnvConfig):
         changed = ({} if self.seeded else {"seeded": False}) | ({"hidden_state": True} if self.hidden_state else {})
         return super().task_settings() | changed
 
-    def task_means(self) -> dict[str, Any]:
+    def task_resources(self) -> dict[str, Any]:
         return {"timeout": self.timeout, "queue_timeout": self.queue_timeout}
 
     def missing_dependency(self, seeds: Iterable[int] = ()) -> str | None:

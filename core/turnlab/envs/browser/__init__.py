@@ -48,7 +48,7 @@ class BrowserConfig(EnvConfig):
             raise InputError(f"env.browser: {self.browser} is not a program. Give the name or path of a Chromium.")
         return path
 
-    def task_means(self) -> dict[str, Any]:
+    def task_resources(self) -> dict[str, Any]:
         return {"browser": self.browser, "timeout": self.timeout}
 
     def at_once(self) -> int:

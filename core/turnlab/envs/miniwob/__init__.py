@@ -100,7 +100,7 @@ class MiniWoBConfig(LocalConfig):
 
         name = self.names()[seed % len(self.names())]
         task = Task(f"{name}/{seed}", "", {"name": name, "seed": seed}, {"task": name})
-        env = MiniWoBEnv(MiniWoBConfig(task=self.task, **self.task_means()))
+        env = MiniWoBEnv(MiniWoBConfig(task=self.task, **self.task_resources()))
         return replace(task, goal=wait(env.read_goal(task)))
 
     def open(self) -> Env:

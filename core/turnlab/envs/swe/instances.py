@@ -9,7 +9,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-from turnlab.data.files import blaming, folder_digest
+from turnlab.data.files import errors_at, folder_digest
 from turnlab.data.tables import rows_by_split
 from turnlab.envs.swe import trees
 from turnlab.errors import InputError
@@ -68,7 +68,7 @@ def _read(data: str, changed: int | None) -> tuple[Instance, ...]:
             "[]",
         }:
             continue
-        with blaming(f"{data}, {place}", "docs/swe.md has the format."):
+        with errors_at(f"{data}, {place}", "docs/swe.md has the format."):
             instance = _instance(row)
             if instances.setdefault(instance.id, instance) is not instance:
                 raise ValueError(f"the instance_id {instance.id!r} is there twice")

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from turnlab.data.files import DataPath, blaming
+from turnlab.data.files import DataPath, errors_at
 from turnlab.envs.base import ListedConfig
 from turnlab.envs.browser import BrowserConfig
 from turnlab.envs.web.checks import needs_judge
@@ -62,7 +62,7 @@ class WebConfig(BrowserConfig, ListedConfig):
             re.compile(self.blocked or "")
         except re.error as error:
             raise InputError(f"env.blocked is not a regular expression: {error}.") from error
-        with blaming("env.hosts"):
+        with errors_at("env.hosts"):
             Hosts(self.hosts.split())
         self._check_tasks()
         rules = self.rules or ("webarena" if is_webarena(self.data) else "lite")
@@ -153,11 +153,6 @@ class WebConfig(BrowserConfig, ListedConfig):
 
     def listed(self) -> Mapping[str, Sequence[Task]]:
         return {"test": self._read(self.data), **self.divided(self._read(self.train_data))}
-
-    def seeds(self, split: str, count: int, skip: int = 0, key: str | None = None) -> Sequence[int]:
-        if count and split != "test" and not self.train_data:
-            raise InputError(f"env.data holds test tasks only. Give those of the {split} split as env.train_data=FILE.")
-        return super().seeds(split, count, skip, key)
 
     def task_settings(self) -> dict[str, Any]:
         named = ("name", "data", "train_data", "task", "rules")

@@ -7,7 +7,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-from turnlab.data.files import blaming, file_digest, json_records
+from turnlab.data.files import errors_at, file_digest, json_records
 from turnlab.envs.web import checks
 from turnlab.envs.web.hosts import Hosts, endpoint_of
 from turnlab.errors import InputError
@@ -50,7 +50,7 @@ def _read(path: Path, digest: str | None, webarena: bool) -> tuple[Task, ...]:
     """Read a file of tasks. `digest` only keeps the cache from answering for a file that has changed."""
     tasks: dict[str, Task] = {}
     for number, (where, row) in enumerate(json_records(path, "task"), 1):
-        with blaming(f"{path}, {where}"):
+        with errors_at(f"{path}, {where}"):
             task = _task(row, number, webarena)
             if task.id in tasks:
                 raise ValueError(f"its id, {task.id}, is that of an earlier task")

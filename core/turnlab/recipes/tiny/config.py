@@ -7,7 +7,11 @@ from turnlab.policies.model.shapes import Shape
 from turnlab.settings import setting
 
 TINY_VISION_TASKS = ("click-test", "click-dialog", "recall-cue-1", "recall-cue-3")
-PLAY_NOISE = {"expert": 0.0, "careless": 0.3, "aimless": 1.0}  # the chance that a step is a random valid action
+RANDOM_ACTION_SHARE = {
+    "expert": 0.0,
+    "careless": 0.3,
+    "aimless": 1.0,
+}  # the chance that a step is a random valid action
 
 NOVICE_ALGO = {"lr": 1e-3, "warmup_updates": 3}  # the defaults of these `algo` keys, for a model so small
 CONTEXT = 4096  # tokens; enough for 24 turns of TextWorld's longest text

@@ -2,6 +2,7 @@
 
 import random
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from statistics import fmean
 from typing import Any
 
@@ -9,13 +10,14 @@ import torch
 from torch import Tensor
 
 from turnlab.algorithms.losses import Tokens, joined
-from turnlab.recipes.wge.a2c import A2C
-from turnlab.recipes.wge.cloning import demonstrated_actions
-from turnlab.recipes.wge.networks.policy import NetworkPolicy
-from turnlab.recipes.wge.wge import WGE
+from turnlab.errors import InputError
+from turnlab.recipes.wge.algorithms import A2C, WGE
+from turnlab.recipes.wge.policy import NetworkPolicy, demonstrated_actions
 from turnlab.recipes.wge.workflows import WorkflowPolicy
+from turnlab.rollout.collector import Batch, Collector
+from turnlab.rollout.evaluation import success_rate
 from turnlab.training.learner import Learner, Metrics, actions_in, updating
-from turnlab.types import Action, Chat, Episode, Group, Sample
+from turnlab.types import Action, Chat, End, Episode, Group, Sample, rng_for
 
 
 class Cloned(Sample):
@@ -97,7 +99,7 @@ class GuidedLearner(A2CLearner):
             metrics["replay_loss"] = fmean(losses)
         return metrics | {"buffered": sum(map(len, kinds))}
 
-    def findings(self) -> dict[str, Any]:
+    def result_fields(self) -> dict[str, Any]:
         return {"workflows": self.workflows.best()}
 
     def state_dict(self) -> dict[str, Any]:
@@ -114,3 +116,38 @@ class GuidedLearner(A2CLearner):
             names: [[Action("", context.numpy(), tokens, [0.0]) for context, tokens in turns] for turns in episodes]
             for names, episodes in state["buffer"].items()
         }
+
+
+@dataclass(kw_only=True)
+class GuidedCollector(Collector):
+    """WGE's collector, in which the workflow policy explores before the network's rollouts, and its wins are kept."""
+
+    learner: GuidedLearner  # it holds the workflows and the replay buffer, so that they are in its checkpoint
+
+    def sample_batch(self, update: int) -> Batch:
+        explored = self._explore(update)
+        without_fault = [episode for episode in explored if episode.end is not End.ENV_FAULT]
+        steps = sum(len(episode.turns) for episode in explored)
+        if update == 1 and without_fault and not steps:
+            raise InputError(
+                f"no workflow could start in any of {len(explored)} episodes: the demonstrations' goals have other "
+                "fields than the tasks'. Give more demonstrations, and of this env.task."
+            )
+        batch = super().sample_batch(update)
+        batch.explored = explored
+        batch.metrics |= {
+            "workflow_episodes": len(explored),
+            "workflow_steps": steps,
+            "workflow_faults": len(explored) - len(without_fault),
+        }
+        if without_fault:
+            batch.metrics["workflow_success"] = success_rate(without_fault)
+        return batch
+
+    def _explore(self, update: int) -> list[Episode]:
+        tasks = self.tasks.draw(self.learner.config.workflow_episodes)
+        starts = [(task, rng_for(self.seed, "workflow", update, slot)) for slot, task in enumerate(tasks)]
+        episodes = replace(self.runner, policy=self.learner.workflows, temperature=1.0).run_episodes(starts)
+        self.learner.workflows.learn(episodes)
+        self.learner.keep_successes(episodes)
+        return episodes

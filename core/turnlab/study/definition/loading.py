@@ -18,7 +18,7 @@ from turnlab.store.results import COLUMN, Primary
 from turnlab.store.snapshots import PACKAGE
 from turnlab.study.definition.entries import arm_or_cell, cell, label, mapping
 from turnlab.study.definition.primaries import read_primaries
-from turnlab.study.definition.report import ENTRIES, Names, Report, read_report
+from turnlab.study.definition.report import REPORT_ENTRIES, Names, Report, read_report
 from turnlab.study.definition.search import Search, read_search
 from turnlab.study.options import STUDY_OPTIONS
 
@@ -124,7 +124,7 @@ def _read_study(top: dict[str, Any], path: Path, scale: str | None) -> StudyFile
     read = {name: _read_scale(top, name, entries, path) for name, entries in scales.items()}
     names = _names_in(list(read.values()))
     for name, study in read.items():
-        of_study, of_scale = (mapping(layer.get("report"), "report", ENTRIES) for layer in (top, scales[name]))
+        of_study, of_scale = (mapping(layer.get("report"), "report", REPORT_ENTRIES) for layer in (top, scales[name]))
         study.report = read_report(of_study | of_scale, names)
         study.primary = read_primaries((top | scales[name]).get("primary"), names, study.report.plain, study.threshold)
         _above_zero("margin", study.margin, is_rate(study.report.plain.metric))

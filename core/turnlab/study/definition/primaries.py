@@ -12,7 +12,13 @@ from turnlab.store.results import Presentation, Primary
 from turnlab.study.definition.entries import Levels, label, mapping
 from turnlab.study.definition.report import Names, read_metric
 
-ENTRIES = ("arm", "against", "metric", "test_set", "better")
+PRIMARY_ENTRIES = {
+    "arm": "The side that the question expects to win: an extra arm, a level, or a cell such as {algo: ppo}.",
+    "against": "The other side, written in the same way. Factors that neither side names are averaged over.",
+    "metric": "What is compared, such as auc for learning speed. By default the report's headline metric.",
+    "test_set": "The test set on which the metric is measured. By default the first.",
+    "better": "Whether `higher` or `lower` is better. Only a metric such as steps needs it.",
+}
 EXAMPLE = "`- {arm: dense, against: sparse}`"
 
 
@@ -30,7 +36,9 @@ def read_primaries(value: Any, names: Names, report: Presentation, threshold: fl
 
 
 def _read_primary(value: Any, names: Names, report: Presentation) -> Primary:
-    entry = {name: v for name, v in mapping(value, "an entry of primary", ENTRIES).items() if v not in (None, {})}
+    entry = {
+        name: v for name, v in mapping(value, "an entry of primary", PRIMARY_ENTRIES).items() if v not in (None, {})
+    }
     if not {"arm", "against"} <= entry.keys():
         raise InputError(f"each entry of primary needs `arm` and `against`, as in {EXAMPLE}.")
     arm, against = (names.selector(entry[side], "primary") for side in ("arm", "against"))

@@ -12,6 +12,7 @@ from turnlab.analysis.primaries import ARM, matched_pairs, matching
 from turnlab.config.keys import build
 from turnlab.errors import InputError, unknown
 from turnlab.report import maths
+from turnlab.settings import meaning_of
 from turnlab.store.metrics import LOGGED, SPEEDS, better_of, is_known, is_of_test_tasks, is_rate
 from turnlab.store.results import FIGURES, Presentation
 from turnlab.study.definition.entries import Cell, Levels, arm_or_cell, label, mapping
@@ -20,7 +21,10 @@ from turnlab.study.definition.predictions import Prediction, read_prediction
 PLAIN = ("better", "log_x", "font", "font_size", "maths")  # the entries that `build` can check
 TABLES_OF_A_TEST_SET = ("summary", "comparisons", "effects")
 OTHER_TABLES = ("answer", "test_sets", "budget", "predictions")
-ENTRIES = ["pairs", *(each.name for each in dataclasses.fields(Presentation))]
+REPORT_ENTRIES = {
+    "pairs": "The pairs of arms to explore: a list of [arm, against], or `all`. By default, each and its baseline.",
+    **{field.name: meaning_of(Presentation, field.name) for field in dataclasses.fields(Presentation)},
+}
 
 
 @dataclass

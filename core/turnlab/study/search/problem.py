@@ -10,7 +10,7 @@ import optuna
 
 from turnlab.config.resolving import resolve
 from turnlab.config.run import RunConfig
-from turnlab.config.unused import unused
+from turnlab.config.unused import unread
 from turnlab.errors import InputError
 from turnlab.stages.graph import Graph
 from turnlab.stages.rl import add_rl
@@ -61,7 +61,7 @@ class Problem:
         config = self.config(arm, {})
         if not config.train.validation_tasks or not config.train.updates:
             raise InputError("a search scores validation curves, so it needs train.validation_tasks and train.updates.")
-        if not (keys := [key for key in self.search.space if not unused({key: None}, config)]):
+        if not (keys := [key for key in self.search.space if not unread({key: None}, config)]):
             raise InputError(f"no key of search.space applies to {arm}.")
         return keys
 

@@ -16,7 +16,7 @@ from turnlab.launch.resources import Needs, gpus_a_process, host_memory_gb
 from turnlab.log import Warning, warn
 from turnlab.policies.config import POLICIES
 from turnlab.policies.model.shapes import shape_of
-from turnlab.recipes.wge.networks import network_in
+from turnlab.recipes.wge import network_in
 from turnlab.runtime.stopwatch import GB
 from turnlab.stages.graph import Stage
 from turnlab.study.arms import Arm
@@ -218,18 +218,3 @@ def _changed(config: RunConfig, changes: Mapping[str, Any]) -> RunConfig:
         part: Any = replace(getattr(config, section), **{name: None if value == "null" else value})
         config = replace(config, **{section: part})
     return config
-
-
-@dataclass(frozen=True)
-class Misfit:
-    """A warning in the form that `Study.check_fit` and `plan` read."""
-
-    message: str
-    refused: bool
-
-    def in_words(self, ending: str = "") -> str:
-        return self.message + ending
-
-
-def misfits(loads: Collection[Load]) -> list[Misfit]:
-    return [Misfit(warning.message, warning.code == WILL_FAIL) for warning in memory_warnings(loads)]

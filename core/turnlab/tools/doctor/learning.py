@@ -8,7 +8,8 @@ from pathlib import Path
 import torch
 
 from turnlab.policies.model.shapes import Shape
-from turnlab.study.request import STUDY_OPTIONS, Request
+from turnlab.study.options import STUDY_OPTIONS
+from turnlab.study.request import Request
 from turnlab.study.study import Study
 from turnlab.tools.doctor import Result
 from turnlab.tools.doctor.models import saved_model

@@ -11,10 +11,10 @@ from functools import cached_property, lru_cache, partial
 from pathlib import Path
 from typing import Any
 
-from turnlab.data.files import blaming
+from turnlab.data.files import errors_at
 from turnlab.envs.adapters.dataset import graders
-from turnlab.envs.adapters.dataset.own_grader import check_grader, is_for_trl, score_as_trl
 from turnlab.envs.adapters.dataset.rows import Row, Source, hash_rows, read_rows, split_rows, value_at
+from turnlab.envs.adapters.dataset.user_grader import check_grader, is_for_trl, score_as_trl
 from turnlab.envs.base import DEFAULT_MAX_STEPS, EnvConfig, ForeignConfig, TableConfig
 from turnlab.errors import InputError, unknown
 from turnlab.plugins import usercode
@@ -121,7 +121,7 @@ def _check_answers(source: Source, column: str, grader: str, tested: frozenset[t
     for rows in read_rows(source).values():
         first_copies: dict[tuple[str, str], tuple[str, Any]] = {}
         for row in rows:
-            with blaming(f"{source.data}, {row.place}"):
+            with errors_at(f"{source.data}, {row.place}"):
                 answer = value_at(json.loads(row.text), column, "env.answer")
                 graders.check_answer(grader, answer)
                 if cells_are_text and re.fullmatch(r"-?\d+\.0+", answer):  # as pandas and spreadsheets may save 48

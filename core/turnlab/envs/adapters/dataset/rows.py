@@ -14,7 +14,7 @@ from operator import attrgetter
 from typing import Any, NamedTuple
 from uuid import UUID
 
-from turnlab.data.files import DataPath, blaming
+from turnlab.data.files import DataPath, errors_at
 from turnlab.data.tables import rows_by_split
 from turnlab.errors import InputError
 
@@ -104,7 +104,7 @@ def read_rows(source: Source) -> dict[str, list[Row]]:
     for split, rows in found.items():
         for place, columns in splits[split]:
             place = f"{split} {place}".strip()
-            with blaming(f"{source.data}, {place}"):
+            with errors_at(f"{source.data}, {place}"):
                 rows.append(_row(place, columns, source.prompt, spool))
     spool.file.flush()
     if not all(found.values()):

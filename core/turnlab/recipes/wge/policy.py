@@ -1,4 +1,4 @@
-"""The CNN or DOMNet as a trainable policy."""
+"""The CNN or DOMNet as a trainable policy, and its warm start by behaviour cloning."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from itertools import chain
 from pathlib import Path
+from statistics import fmean
 
 import torch
 from safetensors import SafetensorError
@@ -15,9 +16,10 @@ from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 
 from turnlab.errors import InputError
+from turnlab.recipes.wge import CONFIG_KEY, network_in
 from turnlab.recipes.wge.models import CNN, DOMNet
-from turnlab.recipes.wge.networks import CONFIG_KEY, network_in
-from turnlab.types import Action, Chat, End, Rollout, replies
+from turnlab.training.config import SFTConfig
+from turnlab.types import Action, Chat, End, Rollout, replies, rng_for
 
 WEIGHTS_FILE = "model.safetensors"
 
@@ -127,3 +129,27 @@ class _Critic(nn.Module):
             features = (self.own or self._policy[0])(actions)[1]
         values: Tensor = self.head(8 * nn.functional.normalize(features))  # so that one learning rate suits any width
         return values[:, 0]
+
+
+def demonstrated_actions(policy: NetworkPolicy, chats: Sequence[Chat]) -> list[Action]:
+    """Return the demonstrations' turns as the network's actions, and refuse demonstrations that give none."""
+    if not (actions := policy.demonstrated(*chats)):
+        raise InputError(f"no turn of the demonstrations is an action of policy={policy.kind}. See docs/networks.md.")
+    return actions
+
+
+def clone(policy: NetworkPolicy, chats: Sequence[Chat], config: SFTConfig, seed: int) -> float:
+    """Train on batches of demonstrated turns, with a linearly falling learning rate, and return the mean loss."""
+    actions, size, losses = demonstrated_actions(policy, chats), config.batch_size, []
+    orders = [rng_for(seed, "cloning", epoch).sample(actions, len(actions)) for epoch in range(config.epochs)]
+    batches = [order[start : start + size] for order in orders for start in range(0, len(order), size)]
+    optimiser = torch.optim.Adam(policy.model.parameters(), fused=True)
+    for done, batch in enumerate(batches):
+        optimiser.param_groups[0]["lr"] = config.lr * (1 - done / len(batches))
+        loss = -policy.logprobs(batch, 1.0)[0].mean()
+        loss.backward()
+        torch.nn.utils.clip_grad_norm_(policy.model.parameters(), 1.0, error_if_nonfinite=True)
+        optimiser.step()
+        optimiser.zero_grad()
+        losses.append(loss.item())
+    return fmean(losses)

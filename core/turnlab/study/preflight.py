@@ -1,9 +1,11 @@
 """Checks before a run starts: warnings of settings that are probably mistakes, and errors for missing software."""
 
 import importlib.util
+import json
 import os
 import shutil
 from collections.abc import Collection, Iterator
+from contextlib import suppress
 from operator import attrgetter
 from pathlib import Path
 from typing import Any
@@ -17,6 +19,9 @@ from turnlab.launch.schedule import needed
 from turnlab.policies.config import VLLM_PYTHON
 from turnlab.recipes.tiny.config import TINY_VISION_TASKS
 from turnlab.stages.graph import Stage
+from turnlab.store.files import Damaged
+from turnlab.store.jobs import Job
+from turnlab.store.spec import HELD_OUT, Spec
 from turnlab.types import NOVICE
 
 HIGH_RATE_FACTOR = 50  # a learning rate of this many times the default gets a warning
@@ -55,7 +60,7 @@ def _training_warnings(config: RunConfig) -> Iterator[str]:
     elif 0 < updates < warmup:
         yield f"The run never reaches algo.lr: algo.warmup_updates={warmup} is more than train.updates."
     if updates:
-        yield from algo.remarks()
+        yield from algo.warnings()
         groups = config.train.batch_size // algo.group_size
         if 1 < groups < algo.minibatches and not algo.recipe:
             yield f"algo.minibatches={algo.minibatches} acts as {groups}, the number of groups in a batch."
@@ -94,3 +99,34 @@ def require_env(env: EnvConfig, seeds: Collection[int]) -> None:
     """Refuse an environment that lacks a package, program or data that these tasks need."""
     if missing := env.missing_dependency(seeds):
         raise InputError(f"env={env.name} cannot start: {missing}")
+
+
+def retrained_for_temperature(left: Collection[Stage], store: Path) -> list[str]:
+    """Return the warning, if any. `eval.temperature` also applies to validation, so it is part of a run's id."""
+    planned = [stage.spec for stage in left if stage.kind == "rl" and "eval" in stage.spec.config]
+    first: dict[str, float] = {}  # by what is trained: the temperature of the first run that trains it
+    for done in store.glob("rl-*/done.json") if planned else ():
+        with suppress(Damaged, OSError):
+            if "eval" in (spec := Job(done.parent).spec()).config:
+                first.setdefault(_trained(spec), _temperature(spec))
+    again = []  # the first run's temperature, for each planned run that differs from it in nothing else
+    for spec in planned:
+        if (earlier := first.setdefault(_trained(spec), _temperature(spec))) != _temperature(spec):
+            again.append(earlier)
+    if not again:
+        return []
+    return [
+        f"{len(again)} run(s) will be trained again only because their validation curves are at eval.temperature. "
+        f"To score the same runs instead, add train.validation_temperature={again[0]:g}, or set eval.temperature in a "
+        "test set."
+    ]
+
+
+def _temperature(spec: Spec) -> float:
+    return float(spec.config["eval"]["temperature"])
+
+
+def _trained(spec: Spec) -> str:
+    """Return all that determines a run's training, leaving out how it is scored."""
+    config = spec.config | {"eval": None, "train": spec.config["train"] | {"validation_temperature": None}}
+    return json.dumps([config, spec.args, spec.parents | {HELD_OUT: None}], sort_keys=True)

@@ -1,3 +1,0 @@
-"""The former home of these names, until their importers follow them."""
-
-from turnlab.algorithms.presets import GiGPO as GiGPO
