@@ -64,7 +64,9 @@ def test_its_checkpoint_finishes_a_run_and_its_weights_play_a_new_test(turnlab):
 
 
 def test_a_corrected_default_redoes_nothing_until_it_is_asked_to(turnlab, monkeypatch):
-    monkeypatch.setattr("turnlab.config.model_defaults.LARGE", 1)  # so its model now has a large one's learning rates
+    monkeypatch.setattr(
+        "turnlab.config.model_defaults.LARGE_MODEL_BYTES", 1
+    )  # so its model now has a large one's learning rates
     status, output = turnlab("study=study.yaml")
     assert (status, "nothing to run" in output, "lack a correction: the defaults" in output) == (0, True, True)
     assert rates() == {1e-4}

@@ -126,6 +126,7 @@ def corrected(monkeypatch):
     monkeypatch.setattr(versions, "CORRECTIONS", (*corrections.CORRECTIONS, correction))
 
 
+@pytest.mark.slow
 def test_an_upgrade_never_redoes_a_finished_study_and_extending_it_needs_a_word(turnlab, finished, corrected):
     before = tables()
     for line in ("study=study.yaml", SEARCH, "report study=study.yaml"):

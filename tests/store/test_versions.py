@@ -141,6 +141,7 @@ def test_a_long_redo_needs_the_users_word_and_accept_is_said_once(turnlab):
     assert turnlab("study=s.yaml redo=stale")[0] == 0 and scores() == [1] * 4
 
 
+@pytest.mark.slow
 def test_accept_takes_the_version_that_was_last_used_and_none_that_was_redone(turnlab):
     assert turnlab("study=s.yaml env.side=0")[0] == 0
     write("names.py", "LUCK = 1")
@@ -154,6 +155,7 @@ def test_accept_takes_the_version_that_was_last_used_and_none_that_was_redone(tu
     assert "nothing to run" in (output := turnlab(ONE)[1]) and "25.0" in output
 
 
+@pytest.mark.slow
 def test_accept_takes_the_nearest_version_after_an_edit_was_undone(turnlab):
     assert turnlab(ONE)[0] == 0
     write("names.py", "LUCK = 3")
@@ -164,6 +166,7 @@ def test_accept_takes_the_nearest_version_after_an_edit_was_undone(turnlab):
     assert "nothing to run" in (output := turnlab(ONE)[1]) and "25.0" in output
 
 
+@pytest.mark.slow
 def test_a_redo_is_agreed_for_one_edit_only(turnlab):
     assert turnlab(ONE)[0] == 0
     took_long("eval")
@@ -278,6 +281,7 @@ def test_a_variable_is_seen_but_not_a_secret_or_one_that_is_only_passed_on(turnl
     assert "Success: 100.0%" in output and "the environment variable N_PASS" in output
 
 
+@pytest.mark.slow
 def test_the_upgrade_of_a_package_that_the_code_imports_is_seen(tmp_path, monkeypatch):
     def install(version, luck):
         write(tmp_path / "site-packages/levels_pack.py", f"LUCK = {luck}")
@@ -325,6 +329,7 @@ def test_a_cache_that_only_some_stages_write_is_no_input_until_it_is_edited(turn
     assert "memo.txt" in turnlab(f"plan {ONE}")[1]
 
 
+@pytest.mark.slow
 def test_a_file_that_changes_while_a_study_runs_fails_the_runs_that_saw_it_before(turnlab):
     closing = "def close(self):\n        if self.side and self.seed == 4: os.system('echo 3 > table.txt')"
     edit("game.py", "def actions(", f"{closing}\n    def actions(")
@@ -381,6 +386,7 @@ def test_a_new_parameter_changes_no_id_and_a_changed_default_is_another_run(turn
     assert Job(Path("results/runs", f"{name}-2")).spec().config["env"]["side"] == 1
 
 
+@pytest.mark.slow
 def test_a_search_follows_the_same_rule(turnlab):
     edit("s.yaml", "updates: 0, validation_tasks: 0", "updates: 1, validation_tasks: 4, batch_size: 8")
     edit("s.yaml", "seeds: 2", "seeds: 2\nsearch: {seeds: [100], space: {algo.lr: {log: [1e-5, 1e-4]}}}")

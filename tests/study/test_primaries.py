@@ -56,6 +56,7 @@ def answers(*names, folder="reports/s/cpu*"):
     return [tuple(row[name] for name in names) for row in read_csv(path)]
 
 
+@pytest.mark.slow
 def test_seeds_go_only_to_the_arms_of_open_primaries(turnlab):
     write(CLEAR, CLOSE)
     keys = "study=s.yaml seeds=auto max_seeds=7"

@@ -25,6 +25,8 @@ WEIGHTS_FILE = "model.safetensors"
 
 
 class NetworkPolicy:
+    """A small network as a policy. Its features stand for an action's context, and its choice is one token."""
+
     exact, samples_apart, fast = True, False, False
 
     def __init__(self, source: str | Path, seed: int, device: str | None = None) -> None:
