@@ -50,7 +50,7 @@ def _close_names(typed: str, names: list[str], is_key: bool) -> list[str]:
 
     ending = typed.rpartition(".")[2] if is_key else typed
     if same_ending := [name for name in names if name.lower().endswith(f".{ending}")]:
-        return same_ending
+        return sorted(same_ending)
     if ending != typed:  # a shared section, such as `algo.`, does not make two keys alike
         names = [name for name in names if similarity(ending, name.rpartition(".")[2]) >= MIN_SIMILARITY]
     close = [name for name in names if similarity(typed, name) >= MIN_SIMILARITY]

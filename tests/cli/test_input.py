@@ -80,7 +80,7 @@ STUDY = "study=reward_sparsity"
         ("train sampler=vllm", "pip install 'turnlab[vllm]'"),
         ("report from=nowhere.json", "nowhere.json"),
         ("list algo.lrr", "Did you mean 'algo.lr'?"),
-        ("train lr=1", "Did you mean 'judge.lr' or 'sft.lr' or 'algo.lr'"),
+        ("train lr=1", "Did you mean 'algo.lr' or 'judge.lr' or 'novice.lr' or 'sft.lr'"),
     ],
 )
 def test_bad_input_exits_2_with_its_cause_and_starts_nothing(turnlab, tmp_path, monkeypatch, line, said):

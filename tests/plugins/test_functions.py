@@ -10,7 +10,7 @@ from turnlab.algorithms.losses import Tokens, WithinEpisodes
 from turnlab.envs.corridor import Corridor
 from turnlab.envs.custom import user_env_config
 from turnlab.errors import InputError
-from turnlab.rollout.rewards import assign_rewards, own_reward
+from turnlab.rollout.rewards import assign_rewards, user_reward_config
 from turnlab.store.jobs import Job
 from turnlab.types import rng_for
 
@@ -45,7 +45,7 @@ def test_a_reward_s_semaphore_outlives_a_batch():
 
     for _ in range(2):
         assign_rewards(
-            [episodes := [episode_with([0]), episode_with([0])]], own_reward("mine:judge", judge)(), rng_for()
+            [episodes := [episode_with([0]), episode_with([0])]], user_reward_config("mine:judge", judge)(), rng_for()
         )
         assert [episode.reward for episode in episodes] == [1, 1]
 
@@ -55,11 +55,13 @@ def test_a_reward_may_be_async_and_must_be_a_number():
         return 2 * episode.reward + extra
 
     episode = episode_with([0.25, 0.5])
-    assign_rewards([[episode]], own_reward("mine:doubled", doubled)(density="dense", extra=3.0), rng_for())
+    assign_rewards([[episode]], user_reward_config("mine:doubled", doubled)(density="dense", extra=3.0), rng_for())
     assert [turn.reward for turn in episode.turns] == [0, 4]
     for wrong in (None, float("nan"), [1.0], "1"):
         with pytest.raises(InputError, match="must give a finite number"):
-            assign_rewards([[episode]], own_reward("mine:f", lambda episode, wrong=0: wrong)(wrong=wrong), rng_for())
+            assign_rewards(
+                [[episode]], user_reward_config("mine:f", lambda episode, wrong=0: wrong)(wrong=wrong), rng_for()
+            )
 
 
 def test_an_environment_s_settings_may_have_everyday_names(turnlab):

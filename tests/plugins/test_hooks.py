@@ -19,7 +19,7 @@ from support import (
     tiny,
 )
 from turnlab.algorithms.losses import Tokens
-from turnlab.rollout.rewards import assign_rewards, own_reward
+from turnlab.rollout.rewards import assign_rewards, user_reward_config
 from turnlab.store.files import read_lines
 
 FILES, COMMANDS = documented("new-methods.md")
@@ -198,5 +198,5 @@ def test_a_reward_may_see_its_group_as_it_was_before_any_was_replaced():
         return scale * (episode.reward - min(other.reward for other in group))
 
     groups = [[episode_with([0.5]), episode_with([0.2])], [episode_with([0.9]), episode_with([0.8])]]
-    assign_rewards(groups, own_reward("mine:lead", lead)(density="dense"), None)
+    assign_rewards(groups, user_reward_config("mine:lead", lead)(density="dense"), None)
     assert [episode.reward for group in groups for episode in group] == pytest.approx([3, 0, 1, 0])

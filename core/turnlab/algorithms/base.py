@@ -40,7 +40,7 @@ class AlgoConfig(ABC):
     """The `algo` keys. A subclass is a preset: it adds its own keys and defaults, and chooses the parts."""
 
     name: str = setting("", "The RL algorithm: a built-in one, or your own as module:name.")
-    lr: float = setting(1e-4, "Adam's learning rate for the policy.", min=0)
+    lr: float = setting(1e-4, "Adam's learning rate for the policy. A large model has 1e-6, or 1e-5 with LoRA.", min=0)
     temperature: float = setting(0.7, "The sampling temperature in training, which the loss uses too.", above=0)
     group_size: int = setting(8, "How many episodes of each task a batch has.", min=1)
     epochs: int = setting(1, "How many times each batch is trained on.", min=1)

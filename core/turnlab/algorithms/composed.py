@@ -52,7 +52,9 @@ class Composed(AlgoConfig):
     discount: str = setting("token", "Whether algo.gamma applies per token or per turn.", choices=("token", "turn"))
     lam: float = setting(1.0, "The λ of generalised advantage estimation.", min=0, max=1)
     critic: str = setting("model", "Whether the critic is a model or a head on the policy.", choices=("model", "head"))
-    critic_lr: float = setting(1e-3, "Adam's learning rate for the critic.", min=0)
+    critic_lr: float = setting(
+        1e-3, "Adam's learning rate for the critic. A large model has 1e-5, or 1e-4 with LoRA.", min=0
+    )
     value_clip: float = setting(0.5, "How far a value may move in one update before its loss is clipped.", above=0)
     step_weight: float = setting(1.0, "The weight of GiGPO's turn-level advantage.", min=0)
     normalise: bool = setting(True, "Whether GiGPO divides its two advantages by their standard deviations.")

@@ -23,6 +23,8 @@ def main(argv: Sequence[str] | None = None) -> int:
             stream.reconfigure(errors="backslashreplace")  # an ASCII terminal must not end a study
     with filtered_output():
         if not words or {"-h", "--help", "help"} & set(words):
+            if words and words[0] not in (*VERBS, "-h", "--help", "help") and "=" not in words[0]:
+                return _status_of(words[:1])  # which refuses the verb
             print(help_text(next((word for word in words if word in VERBS), None)))
             return 0 if words else 2
         if words == ["--version"]:

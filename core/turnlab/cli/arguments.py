@@ -100,7 +100,9 @@ VERBS = {
     "mutate": Verb("utilities:mutate", "plant bugs in a repository, for env=swe, into OUT/instances.jsonl", MUTATE),
     "check": Verb("utilities:check", "test an environment, such as env=module:Class, for common mistakes", {}),
     "doctor": Verb("utilities:doctor", "test this machine's devices and libraries, into OUT/doctor.json", FOLDERS),
-    "list": Verb("list:main", "show the studies, environments, algorithms, policies and keys", {}, "[TOPIC...]"),
+    "list": Verb(
+        "list:main", "show the studies, environments, algorithms, policies and keys", {}, "[KEY|SECTION|NAME...]"
+    ),
 }
 HELP = """usage: turnlab [VERB] key=value ...
 

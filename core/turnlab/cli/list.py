@@ -88,7 +88,7 @@ def _lines_on(topic: str) -> Iterator[str]:
             raise unknown("key", topic, ["studies", *sections, *keys, *ENVS, *ALGORITHMS])
         keys = {name: key for name, key in keys.items() if topic in (name, name.partition(".")[0])}
     if topic in ("", "studies"):
-        yield from _table("Studies", {name: _question(name) for name in loading.shipped()})
+        yield from _table("Studies", {name: _question(name) for name in sorted(loading.shipped())})
     for section, title in (("env", "Environments"), ("algo", "Algorithms")):
         kinds = {name: kind for name, kind in NAMED_KINDS[section].items() if topic in ("", section, name)}
         yield from _table(title, {name: _summary(kind) for name, kind in kinds.items()})
@@ -98,7 +98,7 @@ def _lines_on(topic: str) -> Iterator[str]:
 
 
 def _table(title: str, rows: dict[str, str]) -> list[str]:
-    return [title, *(help_row(name, text, NAME_WIDTH) for name, text in rows.items())] if rows else []
+    return [title, *(help_row(name, text.replace("`", ""), NAME_WIDTH) for name, text in rows.items())] if rows else []
 
 
 def _question(study: str) -> str:

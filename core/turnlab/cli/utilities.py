@@ -85,7 +85,7 @@ def mutate(request: Request) -> int:
         made = instances_of(repo, commit, Sandbox(python, env.memory, env.disk), env.test_timeout, seed)
         rows = [{"repo": os.path.relpath(repo, path.parent)} | row for row in islice(made, count)]
     except trees.Broken as error:
-        raise InputError(f"{repo}: {error}") from error
+        raise InputError(f"cannot plant bugs in {repo}: {error}") from error
     if not rows:
         notify(f"no planted bug makes a test of {repo} fail, so there is no instance to write.")
         return 1

@@ -133,7 +133,7 @@ def build(kinds: dict[str, Any], settings: Settings) -> dict[str, Any]:
     try:
         configs = {section: OmegaConf.to_object(tree[section]) for section in kinds}
     except OmegaConfBaseException as error:
-        raise InputError(f"{error.full_key}: {str(error).splitlines()[0]}") from error
+        raise InputError(f"{error.full_key} has no valid value: {str(error).splitlines()[0]}") from error
     for section, config in configs.items():
         check(config, section)
     return configs

@@ -35,7 +35,7 @@ from turnlab.plugins import usercode
 from turnlab.recipes.webrl.baselines import AWR, DigiRL, FilteredBC, Reinforce
 from turnlab.recipes.webrl.webrl import WebRL
 from turnlab.recipes.wge.algorithms import A2C, WGE
-from turnlab.rollout.rewards import RewardConfig, own_reward
+from turnlab.rollout.rewards import RewardConfig, user_reward_config
 
 _GAMES_AND_SITES = (TextWorldConfig, ALFWorldConfig, SWEConfig, MiniWoBConfig, ShopConfig, WebConfig)
 _ADAPTERS = (GymnasiumConfig, TextArenaConfig, GEMConfig, OpenEnvConfig, DatasetConfig)
@@ -49,7 +49,7 @@ ALGORITHMS: dict[str, type[AlgoConfig]] = {kind.name: kind for kind in (*_COMPOS
 
 # The keys that pick their section's class: the classes known so far, and what makes one from the user's code.
 REGISTRIES: dict[str, dict[Any, Any]] = {"env": ENVS, "algo": ALGORITHMS, "reward.function": {None: RewardConfig}}
-_MAKERS: dict[str, Any] = {"env": user_env_config, "algo": own_algorithm, "reward.function": own_reward}
+_MAKERS: dict[str, Any] = {"env": user_env_config, "algo": own_algorithm, "reward.function": user_reward_config}
 # A user's part adds its keys to whichever algorithm it goes into. These classes only make those keys known.
 REGISTRIES |= {f"algo.{part}": {} for part in PARTS}
 _MAKERS |= {f"algo.{part}": partial(own_part, part) for part in PARTS}

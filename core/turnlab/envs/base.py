@@ -56,7 +56,7 @@ class EnvConfig(ABC):
     # The next two are not in ids, because the tasks that they choose are.
     split: str | None = setting(
         None,
-        "The split that is scored, or that `demos` runs; null is test, or demos.",
+        "The split that is scored, or that `demos` runs; by default test, or demos for that verb.",
         choices=(*SPLITS,),
         identity=False,
     )
@@ -70,7 +70,11 @@ class EnvConfig(ABC):
         0.1, "A stage fails if the environment breaks down in a larger share of episodes.", min=0, max=1, identity=False
     )
     max_cut_off: float = setting(
-        0.9, "A stage fails if more of the start policy's first replies are cut off.", min=0, max=1, identity=False
+        0.9,
+        "A stage fails if more than this share of the start policy's first replies are cut off.",
+        min=0,
+        max=1,
+        identity=False,
     )
 
     @abstractmethod
@@ -257,7 +261,9 @@ class TableConfig(ListedConfig):
     _how_to_train = "Give training tasks as env.train_data=FILE, or keep only N for the test with env.test_tasks=N."
 
     data: str | None = setting(None, "The test tasks: a file, a folder or a Hugging Face data set. It is required.")
-    train_data: str | None = setting(None, "The training tasks, in the same forms; null takes any from env.data.")
+    train_data: str | None = setting(
+        None, "The training tasks, in a form that env.data takes; null takes any from env.data."
+    )
     test_tasks: int | None = setting(
         None, "Test on this many tasks of env.data, and train on the rest; null does not divide it.", min=1
     )

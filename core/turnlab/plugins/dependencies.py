@@ -106,7 +106,7 @@ def package_version(name: str) -> str | None:
 
 @dataclass
 class Present:
-    """The versions that a stage would find if it ran now."""
+    """The current version of each module, file, variable and package that a stage may depend on."""
 
     out: Path
     package: Path = usercode.PACKAGE  # turnlab, as that stage would run it

@@ -37,7 +37,9 @@ class PolicyConfig:
     # The name and revision are left out of stages' ids, which take the contents of the weights instead.
     name: str = setting("tiny", "The policy: a built-in name, a Hugging Face id or a folder.", identity=False)
     revision: str | None = setting(None, "The commit of a Hugging Face model; null keeps a cached one.", identity=False)
-    max_new_tokens: int = setting(32, "The most tokens in a reply; a longer one ends the episode.", min=1)
+    max_new_tokens: int = setting(
+        32, "The most tokens in a reply; a longer one ends the episode. A large model has 256 to 4,096.", min=1
+    )
     batch_tokens: int = setting(16_384, "The most tokens in one forward and backward pass.", min=1, identity=False)
     batch_episodes: int = setting(128, "The most episodes that are sampled at once.", min=1)
     dtype: str = setting("float32", "The precision that the model computes in.", choices=("float32", "bfloat16"))
@@ -96,7 +98,11 @@ class EndpointConfig:
 class AuxModelConfig(EndpointConfig):
     """The settings of a judge or a task writer, which is either a local model or an endpoint."""
 
-    name: str | None = setting(None, "The model, named as a policy is, or `endpoint`; null uses none.", identity=False)
+    name: str | None = setting(
+        None,
+        "The model that judges episodes or writes tasks: as a policy is named, or `endpoint`; null uses none.",
+        identity=False,
+    )
     instructions: str | None = setting(None, "The model's system message; null uses the built-in one.")
     max_new_tokens: int = setting(512, "The most tokens in one of the model's replies.", min=1)
 

@@ -27,14 +27,16 @@ class JudgeConfig(AuxModelConfig):
     screenshots: int = setting(3, "How many of an episode's last screenshots the judge sees.", min=0)
     hide: str | None = setting(None, "A regular expression for text that the judge must not see; null for none.")
     control: bool | None = setting(
-        None, "Whether a success is judged again under an unrelated goal; null for when the policy addresses the judge."
+        None, "Whether a success is judged again under another goal; null does so if the policy addressed the judge."
     )
     # The rest are for training the judge. The episodes themselves go into ids, so the counts do not.
     tasks: int = setting(0, "How many tasks give episodes to train and audit the judge on.", min=0, identity=False)
     attempts: int = setting(1, "How many episodes each of judge.tasks gets.", min=1, identity=False)
     data: str | None = setting(None, "A JSONL file of labelled episodes to train and audit on; null for none.")
     epochs: int = setting(3, "The epochs of the judge's training; 0 only audits it.", min=0)
-    lr: float = setting(1e-4, "The learning rate of the judge's training.", above=0)
+    lr: float = setting(
+        1e-4, "The learning rate of the judge's training. A large model has 1e-5, or 1e-4 with LoRA.", above=0
+    )
     batch_size: int = setting(16, "The episodes in each optimiser step of the judge's training.", min=1)
     lora_rank: int | None = setting(None, "The judge's LoRA rank; null trains all its weights.", min=1, max=512)
     swap_goals: bool = setting(False, "Whether each success is also trained on as a failure at another task's goal.")

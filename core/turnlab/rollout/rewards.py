@@ -31,7 +31,8 @@ PROGRESS_TOLERANCE = 1e-6  # by which progress may lie outside 0 to 1
 class RewardConfig:
     density: str = setting(
         "sparse",
-        "What is rewarded: only a win, progress too, or what the environment gives.",
+        "What is rewarded: only a win (sparse), some points on the way (milestones), every step of progress (dense), "
+        "or what the environment itself gives (native).",
         choices=(*DENSITIES, "native"),
     )
     shuffle: bool = setting(False, "A placebo control, which permutes a batch's returns among its episodes.")
@@ -50,7 +51,7 @@ class RewardConfig:
         return {"sparse": None, "native": "native_reward"}.get(self.density, "progress")
 
 
-def own_reward(reference: str, target: Any) -> type:
+def user_reward_config(reference: str, target: Any) -> type:
     """Make the config class for `reward.function=module:name`, with the function's parameters as settings."""
     if inspect.isclass(target):
         raise InputError(f"{reference} is a class, but reward.function must be a function of an episode.")

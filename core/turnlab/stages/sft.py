@@ -49,7 +49,7 @@ def sft_processes(config: RunConfig, lora_rank: int | None) -> int:
 
 
 def add_demonstrations(graph: Graph, config: RunConfig) -> tuple[Arguments, list[str]]:
-    """Return the argument that names sft.data, and add the stages that play or read the other demonstrations."""
+    """Add the stages that make demonstrations. Return the argument that hashes sft.data, and those stages' keys."""
     sft, env, args = config.sft, config.env, Arguments()
     if data := sft.data:
         args["data"] = graph.once(("chats", data), lambda: fingerprint(read_chats(Path(data))))

@@ -194,7 +194,7 @@ def _tuned_for(tuned: Tuned, study: StudyFile, draft: _Draft, settings: Settings
         if all(key in known and label(known[key]) == label(level) for key, level in when.items()):
             return best
     if all(level in study.factors.get(factor, [level]) for factor, level in draft.levels.items()):
-        raise InputError(f"the tuned settings have none for {draft.name}. {TUNE_ALIKE}")
+        raise InputError(f"the file of tuned settings has none for the arm {draft.name}. {TUNE_ALIKE}")
     return None
 
 

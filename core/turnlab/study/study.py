@@ -309,7 +309,7 @@ def studies_of(request: Request, to_run: bool = False) -> tuple[list[Study], boo
             notify(f"{name}: {error}")
             refused = True
     if not studies:
-        raise InputError("no study is left.")
+        raise InputError("every study was left out or refused, for the reasons above.")
     return studies, refused
 
 

@@ -11,7 +11,11 @@ class SFTConfig:
     demos: int = setting(0, "How many tasks the warm start's demonstrations come from.", min=0, identity=False)
     data: str | None = setting(None, "A JSONL file of conversations to imitate; null for none.", identity=False)
     epochs: int = setting(1, "The warm start's epochs; 0 skips it.", min=0)
-    lr: float = setting(1e-4, "The warm start's first learning rate, which decays linearly.", min=0)
+    lr: float = setting(
+        1e-4,
+        "The warm start's first learning rate, which decays linearly. A large model has 1e-5, or 1e-4 with LoRA.",
+        min=0,
+    )
     batch_size: int = setting(8, "The sequences in each optimiser step of the warm start.", min=1)
     recordings: str | None = setting(None, "MiniWoB recordings for DOMNet to imitate; null for none.", identity=False)
     play: str = setting(

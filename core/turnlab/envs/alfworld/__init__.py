@@ -60,7 +60,7 @@ class ALFWorldConfig(ListedConfig):
         top = Path(self.data or os.environ.get("ALFWORLD_DATA") or "~/.cache/alfworld").expanduser().resolve()
         if not any((top / folder).is_dir() for folder in FOLDERS):
             if top.name in FOLDERS:
-                raise InputError(f"env.data must be the folder above {top.name}, which env.test_split can then name.")
+                raise InputError(f"env.data must be the folder above {top.name}. Give env.test_split={top.name} too.")
             top = top / RELEASE if (top / RELEASE).is_dir() else top
         self.data = str(top)
         self.train_split = self.train_split or next((name for name in FOLDERS[:2] if (top / name).is_dir()), None)

@@ -26,8 +26,14 @@ class SWEConfig(TableConfig):
 
     name: str = "swe"
     task: str | None = setting(None, "Use only these repositories, joined by +; null uses all.")
-    solution: str | None = setting(None, "Use only instances whose patch is of this size; null, all.", choices=LEVELS)
-    verification: str | None = setting(None, "Use only instances with this many tests; null, all.", choices=LEVELS)
+    solution: str | None = setting(
+        None,
+        "Use only patches of up to 8 changed lines (easy), 9 to 31 (medium) or more; null uses all.",
+        choices=LEVELS,
+    )
+    verification: str | None = setting(
+        None, "Use only instances with up to 17 tests (easy), 18 to 53 (medium) or more; null uses all.", choices=LEVELS
+    )
     images: str | None = setting(None, "A folder of Apptainer images, INSTANCE_ID.sif; null uses bubblewrap.")
     repos: str | None = setting(None, "A folder of clones, OWNER/NAME; null looks beside env.data.", identity=False)
     python: str | None = setting(None, "The Python that runs under bubblewrap; null is turnlab's.", identity=False)

@@ -21,7 +21,11 @@ class Broken(Exception):
 
 
 def inside(root: Path, name: str) -> Path | None:
-    """Resolve a path under `root`, or return None if it leads outside."""
+    """Resolve a path under `root`, or return None if it or a symbolic link leads outside.
+
+    `view` and `edit` run outside the sandbox, and rely on this. No process survives between steps, so none can swap a
+    link after the check.
+    """
     with suppress(OSError, RuntimeError, ValueError):  # a loop of links, or a NUL
         if (path := (root / name).resolve()).is_relative_to(root.resolve()):
             return path

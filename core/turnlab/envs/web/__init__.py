@@ -1,4 +1,4 @@
-"""The settings of env=web, which runs tasks from a file on any website."""
+"""Tasks from a file, on any website."""
 
 import hashlib
 import os

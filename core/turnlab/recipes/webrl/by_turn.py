@@ -87,7 +87,9 @@ class PhaseConfig(AlgoConfig):
     critic: str | None = setting(
         "model", "Whether the critic is a model or a head on the policy; null for none.", choices=("model", "head")
     )
-    critic_lr: float = setting(1e-3, "Adam's learning rate for the critic.", min=0)
+    critic_lr: float = setting(
+        1e-3, "Adam's learning rate for the critic. A large model has 1e-5, or 1e-4 with LoRA.", min=0
+    )
     replay: str = setting("none", "Which episodes the replay buffer keeps.", choices=("none", "successes", "all"))
     replay_ratio: float = setting(2.0, "The most replayed turns for each new one.", above=0)
     perplexity_low: float | None = setting(1 / 0.95, "The least perplexity of a replayed turn; null for any.", min=1)

@@ -51,6 +51,8 @@ class ActorCriticLoss(Loss):
 
 @dataclass
 class A2C(AlgoConfig):
+    """Advantage actor-critic, for the small networks."""
+
     name: str = "a2c"
     temperature: float = setting(1.0, above=0)
     group_size: int = setting(1, min=1)

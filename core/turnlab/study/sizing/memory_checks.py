@@ -111,7 +111,7 @@ def _gpu_count(loads: Collection[Load]) -> Iterator[Warning]:
     given = gpus_a_process(launcher, Needs(processes)) if launcher.name == "slurm" else None
     if given is not None and given < 1:
         cause = f"train.processes={processes} needs a GPU for each process, and launcher.sbatch asks for fewer"
-        yield Warning(WILL_FAIL, f"{cause}. Set launcher.gpus=1 in its place, which is for each process.")
+        yield Warning(WILL_FAIL, f"{cause}. Replace that option with launcher.gpus=1, which counts per process.")
     elif given is not None and given > 1:
         yield Warning(MAY_FAIL, f"each process gets {given:g} GPUs, and uses one. To use several, set train.processes.")
     elif launcher.name == "local" and (launcher.workers or 0) * processes > len(gpus()):

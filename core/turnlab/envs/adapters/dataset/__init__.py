@@ -85,7 +85,7 @@ class DatasetConfig(TableConfig, ForeignConfig):
         return [Source.of(name, self.subset, self.prompt) for name in self.tables()]
 
     def trains_on(self, other: EnvConfig, seeds: Sequence[int]) -> bool:
-        """Refuse a test that asks training rows in the words of another column, which comparing prompts would miss."""
+        """Say whether these test tasks are trained on. Refuse training rows tested under another env.prompt."""
         if self.missing_data() or other.missing_dependency():
             return False
         if isinstance(other, DatasetConfig) and other.prompt != self.prompt:
