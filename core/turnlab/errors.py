@@ -43,7 +43,7 @@ def unknown(what: str, given: object, valid: Iterable[object]) -> InputError:
 
 
 def _close_names(typed: str, names: list[str], is_key: bool) -> list[str]:
-    """Return each name that ends in the typed one, as `algo.lr` does in `lr`; or else the most similar, if any is."""
+    """Suggest the names that end in the typed one, such as `algo.lr` for `lr`, or else the most similar close name."""
 
     def similarity(a: str, b: str) -> float:
         return difflib.SequenceMatcher(None, a, b.lower()).ratio()

@@ -61,7 +61,7 @@ def filtered_output() -> Iterator[None]:
     stdout, stderr = (cast(TextIO, _FilteredStream(stream)) for stream in (sys.stdout, sys.stderr))
     with redirect_stdout(stdout), redirect_stderr(stderr):
         yield
-        stdout.flush()  # or Python would at its exit, where a closed pipe is an error
+        stdout.flush()  # otherwise Python flushes at exit, where a closed pipe is an error
 
 
 class _ToTerminal(logging.Handler):
@@ -96,7 +96,7 @@ class Warning:
     message: str
     arm: str | None = None
     run_id: str | None = None
-    test_set: str | None = None  # of a score on training tasks; None is validation
+    test_set: str | None = None  # the test set whose score includes training tasks; None means validation
 
 
 _of_this_stage: list[Warning] = []

@@ -77,7 +77,7 @@ def _found(value: Any, key: str) -> Iterator[tuple[str, str]]:
     """Yield each secret in a setting's value as a pair: the text that leads up to it, and the secret."""
     if isinstance(value, Mapping):
         for name, each in value.items() if key != "labels" else ():
-            if "." in key and is_secret(key, name):  # a factor's level
+            if "." in key and is_secret(key, name):  # a factor's level may itself be the secret
                 yield from _found(name, key)
             yield from _found(each, str(name))
     elif isinstance(value, list | tuple):

@@ -79,7 +79,7 @@ class Observation:
 
 @dataclass(frozen=True)
 class Step:
-    """The facts that followed an action. `rollout.rewards` turns them into a reward."""
+    """The environment's response to an action. `rollout.rewards` computes the reward from it."""
 
     observation: Observation
     progress: float | None = None  # from 0 to 1
@@ -130,7 +130,7 @@ class Episode:
     _tools: list[dict[str, Any]] = field(default_factory=list, repr=False, kw_only=True)  # their schemas
     _asks_goal: bool = field(default=False, repr=False, kw_only=True)  # the first observation states the goal
     _started: bool = field(default=True, repr=False, kw_only=True)  # `reset` gave an observation
-    _lost_reply: bool = field(default=False, repr=False, kw_only=True)  # its fault is that of the policy's server
+    _lost_reply: bool = field(default=False, repr=False, kw_only=True)  # the policy's server caused the fault
 
     @property
     def success(self) -> bool:
@@ -177,10 +177,10 @@ class Sample:
     """
 
     episode: Episode
-    num_tokens: int  # that a forward pass over it puts through the model, context included
+    num_tokens: int  # the tokens in a forward pass over the episode, context included
     sampler_logprobs: Tensor  # under the model that drew the tokens
-    old_logprobs: Tensor  # under the trained model before this update; the same, unless the sampler is inexact
-    ref_logprobs: Tensor = field(init=False)  # under the policy that RL started from; the old ones if none reads them
+    old_logprobs: Tensor  # under the trainer before this update; equals `sampler_logprobs` if the sampler is exact
+    ref_logprobs: Tensor = field(init=False)  # under RL's initial policy; `old_logprobs` if no loss reads them
     values: Tensor = field(init=False)  # the critic's, where there is one
     value_targets: Tensor = field(init=False)  # what the critic is trained to predict
     advantages: Tensor = field(init=False)
@@ -202,7 +202,7 @@ class Sample:
         return round(self.episode.reward, 9)
 
     def spread(self, by_turn: Sequence[float]) -> Tensor:
-        """Repeat each turn's value over the turn's tokens: [tokens]."""
+        """Return a tensor of shape [tokens], in which each turn's value is repeated for each of that turn's tokens."""
         by_token: list[float] = []
         for length, value in zip(self.turn_lengths, by_turn, strict=True):
             by_token += [value] * length

@@ -42,7 +42,7 @@ class Outcome:
 
     @property
     def chosen_afterwards(self) -> bool:
-        """Say whether any of its seeds had been scored before the comparison was chosen."""
+        """Say whether the comparison was chosen after any of its seeds had already been scored."""
         return not set(self.scores.index) <= set(self.primary.foreseen)
 
 
@@ -60,9 +60,9 @@ def shares_unit(results: StudyResults, metric: str) -> bool:
 
 
 def seeds_for(needed_at: Callable[[float], float], results: StudyResults, family: int) -> float:
-    """Return the seeds that decide a primary whatever the others show, given the seeds that each level of p needs.
+    """Return how many seeds decide a primary comparison in a family of this size, whatever the others show.
 
-    Under seeds=auto that number becomes the cap, and a higher cap makes the last look stricter.
+    `needed_at` gives the seeds for a significance level. Under seeds=auto, more seeds make the last look stricter.
     """
     seeds = needed_at(ALPHA / family)
     for _ in range(2 if results.looks else 0):
@@ -97,7 +97,7 @@ def outcomes(results: StudyResults) -> list[Outcome]:
 
 
 def _side_scores(results: StudyResults, primary: Primary) -> pd.DataFrame:
-    """Average each side over its arms, within each seed that all of them have."""
+    """Return the mean score of each side of a comparison, for every seed that all of the compared arms have."""
     finals = frames.finals(results, primary.test_set, primary.metric, primary.arms)
     by_seed = pd.DataFrame(finals, dtype=float).dropna().sort_index()
     arms, against = map(list, zip(*primary.pairs, strict=True))
@@ -126,7 +126,7 @@ def _judge_in_batches(results: StudyResults, family: list[Outcome]) -> None:
 
 
 def _differences_by_task(results: StudyResults, outcome: Outcome) -> np.ndarray | None:
-    """Return the difference as [seeds, tasks], where all its arms were tested on the same tasks."""
+    """Return a comparison's differences as [seeds, tasks], or None unless its arms were tested on the same tasks."""
     primary, runs = outcome.primary, {(run.arm, run.seed): run for run in results.runs}
     compared = [runs[arm, seed] for pair in primary.pairs for arm in pair for seed in outcome.scores.index]
     if (grid := frames.task_grid(compared, primary.test_set, primary.metric)) is None:

@@ -91,7 +91,7 @@ def _by_task(evaluation: Path) -> ByTask:
 
 
 def _samples(start: ByTask, final: ByTask) -> list[Row]:
-    """Return the first task of each kind, such as lost before RL and won after it, with the number of its kind."""
+    """Return one example task for each pair of outcomes before and after RL, with the number of tasks like it."""
     kinds = defaultdict(list)
     for task in final:
         before, after = start[task][0], final[task][0]

@@ -15,7 +15,7 @@ from turnlab.store.overlap import Overlap, is_too_many, places_among
 if TYPE_CHECKING:
     from turnlab.analysis.manifest import PlannedRun
 
-ON_TRAINING_TASKS = "task_overlap"  # the code of the warning that gives a score that title
+ON_TRAINING_TASKS = "task_overlap"  # the code of the warning that a score includes training tasks
 Tasks = tuple[str | None, tuple[str, ...]]  # a test set's name, or None for validation; and its tasks' fingerprints
 
 
@@ -68,7 +68,7 @@ class FairScores:
         return replace(self._left_out[test_set, seed], seen=set() if self._are_kept(tasks) else self._seen[tasks])
 
     def _are_kept(self, tasks: Tasks) -> bool:
-        """Say whether repeated tasks stay in: a validation curve cannot be redone, and a test set needs most tasks."""
+        """Say whether tasks that were trained on are still scored: in validation, or if they are most of a test set."""
         return tasks[0] is None or is_too_many(len(self._seen[tasks]), len(tasks[1]))
 
     def warnings(self) -> list[Warning]:

@@ -81,7 +81,7 @@ def task_grid(runs: Sequence[RunResult], test_set: str, metric: str) -> np.ndarr
 
 
 def tasks_matter(tasks: int, over_seeds: tuple[float, float], over_both: tuple[float, float]) -> bool:
-    """Say whether the interval over tasks is worth showing: there are few tasks, or it is wider by half."""
+    """Say whether to show the interval over tasks: if tasks are few, or it is over 1.5 times the one over seeds."""
     width = over_both[1] - over_both[0]
     return not math.isnan(width) and (tasks < ENOUGH_TASKS or width > 1.5 * (over_seeds[1] - over_seeds[0]))
 

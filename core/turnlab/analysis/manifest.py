@@ -176,7 +176,7 @@ class Manifest:
                     fair.add_overlap(planned, planned.stages(self.parents))
             for name, stages in planned.tests.items():
                 for stage in stages:
-                    if finished[stage].get("faults", is_small):  # format 1 has results that do not count them
+                    if finished[stage].get("faults", is_small):  # some results of format 1 have no count of faults
                         with suppress(Damaged):  # the damage is reported when the scores are read, below
                             fair.add_faults(planned, name, self.job(stage))
         warnings += fair.warnings()

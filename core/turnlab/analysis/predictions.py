@@ -14,7 +14,7 @@ COLUMNS = ["says", "arm", "of", "at_least", "at_most", "above", "n", "mean", "ci
 
 
 def predictions(results: StudyResults) -> pd.DataFrame:
-    """Judge each prediction by the mean over seeds of its arm's score or, under `above`, of the difference."""
+    """Return the rows of predictions.csv. A verdict rests on the arm's mean score, or its lead over the `above` arm."""
     rows = []
     for entry in results.report.predictions:
         scores = _by_seed(results, entry["arm"], entry["of"])

@@ -11,7 +11,7 @@ BATCH = 5  # the number of seeds that seeds=auto adds at a time
 
 
 def looks(cap: int) -> list[int]:
-    """Return the numbers of seeds at which seeds=auto looks at the primaries."""
+    """Return the numbers of seeds at which seeds=auto tests the primary comparisons, such as [5, 10, 12] for 12."""
     return [*range(BATCH, cap, BATCH), cap]
 
 
@@ -21,9 +21,9 @@ def matching(side: Cell, arms: dict[str, Cell]) -> list[str]:
 
 
 def matched_pairs(arm: Cell, against: Cell, arms: dict[str, Cell]) -> list[tuple[str, str]]:
-    """Pair the arms of one side with those of the other that are alike in the factors which neither side names.
+    """Pair each arm that matches `arm` with each that matches `against` and has the same levels of other factors.
 
-    A side that names no extra arm takes in none, even where an override has given those its levels.
+    An extra arm matches only a side that names it, even if an override has given it that side's levels.
     """
     ours, theirs = ([n for n in matching(side, arms) if (ARM in arms[n]) == (ARM in side)] for side in (arm, against))
     if not ours or not theirs:

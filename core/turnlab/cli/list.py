@@ -28,7 +28,7 @@ MAX_DEFAULT_LENGTH = 40
 class Key:
     """A setting, which several environments or algorithms may each have with their own default and meaning."""
 
-    name: str  # of its field
+    name: str  # the name of the config field
     owners: int  # how many config classes its section has
     kinds: dict[str, Any] = field(default_factory=dict)  # those that read it, by the environment's or algorithm's name
 
@@ -46,7 +46,7 @@ class Key:
         return "; ".join(f"{value} for {owners}" if owners else value for value, owners in self._grouped(written))
 
     def _grouped(self, describe: Callable[[Any], str]) -> list[tuple[str, str]]:
-        """Return each distinct text with the names that it holds for. The commonest has none, if all have the key."""
+        """Return each distinct text with its classes' names. If all classes have the key, the commonest gets none."""
         names = defaultdict(list)
         for owner, kind in self.kinds.items():
             names[describe(kind)].append(owner)

@@ -63,7 +63,7 @@ def import_named(content: Any, folder: Path | None = None, key: str = "") -> Non
     """Import the user's code wherever settings name it, however they are nested, so that its keys are known."""
     if isinstance(content, Mapping):
         for name, value in content.items():
-            import_named(name, folder, key)  # a level's name
+            import_named(name, folder, key)  # a level's name may itself be a `module:name`
             import_named(value, folder, f"{key}.{name}")
     elif isinstance(content, list):
         for value in content:

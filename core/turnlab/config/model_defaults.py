@@ -32,7 +32,7 @@ def is_large(name: str | None) -> bool:
 
 
 def is_in_unseen_env(config: RunConfig) -> bool:
-    """Say whether the policy is a shipped tiny model, in another environment than the one that it has seen."""
+    """Say whether the policy is a shipped tiny model that was pretrained on a different environment from the run's."""
     return TRAINED_ON.get(config.policy.name, config.env.name) != config.env.name
 
 
@@ -40,7 +40,7 @@ def apply_model_defaults(config: RunConfig, settings: Settings) -> None:
     """Apply the model's defaults to the keys that neither the user nor the user's own algorithm has set."""
     given = {*settings, *(f"algo.{name}" for name in getattr(config.algo, "own", ()))}
     defaults: Settings = large_model_rates(config) | {"policy.max_new_tokens": _reply_tokens(config)}
-    # Such a model is cut off however high the limit, so its low score is real. A limit of one token is still a mistake.
+    # In an unseen environment, replies are cut off at any limit, so a low score is real. A limit of 1 is still wrong.
     if is_in_unseen_env(config) and not config.sft.given and config.policy.max_new_tokens > 1:
         defaults["env.max_cut_off"] = 1.0
     # Merging an adapter into bf16 would round much of it away. On a GPU, vLLM always holds its weights in bf16.

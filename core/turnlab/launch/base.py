@@ -13,7 +13,7 @@ class Launcher(Protocol):
     capacity: int  # stages that it can run at once
 
     def add(self, stages: Iterable[Stage], wanted: Collection[str] = ()) -> None:
-        """Take on those of these stages that are needed, and retry any that failed before."""
+        """Schedule the given stages that still need to run, and retry any that failed before."""
 
     def step(self) -> bool:
         """Start the stages that can start, wait a moment, and record those that ended. Return whether work is left."""
@@ -28,7 +28,7 @@ class Launcher(Protocol):
 
 
 class OnThisMachine:
-    """Keeps the schedule and the display of progress in step."""
+    """The base of the inline and local launchers, which keeps their schedule and progress display in step."""
 
     def __init__(self, workspace: Workspace, progress: Progress) -> None:
         self.schedule, self.progress, self.capacity = Schedule(workspace), progress, progress.workers

@@ -68,7 +68,7 @@ class LauncherConfig:
             "HF_HUB_OFFLINE": "1",
             "HF_HUB_DISABLE_PROGRESS_BARS": "1",
             "PYTHONSAFEPATH": "1",
-            # Or glibc hands freed tensors back to the system, and faults their pages in again for the next batch.
+            # Without these, glibc returns freed tensors to the system, and the next batch faults their pages in again.
             "MALLOC_MMAP_THRESHOLD_": str(2**25),
             "MALLOC_TRIM_THRESHOLD_": str(2**28),
             **NO_CUDNN_ATTENTION,

@@ -48,7 +48,7 @@ def seconds_left(
 
 
 class Bar(RichProgress):
-    lines: Sequence[str] = ()  # under it
+    lines: Sequence[str] = ()  # the lines shown under the bar
 
     def get_renderables(self) -> Iterable[RenderableType]:
         yield from super().get_renderables()
@@ -98,7 +98,7 @@ class Progress:
         self.running[stage.id] = time.monotonic()
 
     def ended(self, stage: Stage, cause: str | None) -> None:
-        """Give the stage a line if every stage gets one, or if it has news that no earlier stage had."""
+        """Record that a stage ended. Log it if verbose, or if it is the first with its failure or warning."""
         job, seconds = Job(self.root / stage.id), time.monotonic() - self.running.pop(stage.id)
         del self.left[stage.id]
         news: set[object]

@@ -32,7 +32,7 @@ def main() -> None:
     try:
         _take_part(job, meeting)
     except Exception as error:
-        if not _lost_a_peer(error):  # whose own end is then the cause
+        if not _lost_a_peer(error):  # if a peer was lost, that peer's failure is the cause
             (meeting / f"cause-{time.time_ns()}").write_text(explain(error, job))
         traceback.print_exc()
         leave(1)

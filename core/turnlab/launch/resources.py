@@ -15,7 +15,7 @@ OF_GPU_NODES = re.compile(r"gpu|tres|constraint|exclusive|nodelist")
 @dataclass(frozen=True, order=True)
 class Needs:
     processes: int = 1
-    model: bool = True  # or else a GPU would sit idle
+    model: bool = True  # whether the stage runs a model; one that does not would leave a GPU idle
 
 
 def needs_of(spec: Spec) -> Needs:

@@ -18,7 +18,7 @@ from turnlab.store.files import write_lines
 from turnlab.store.jobs import Job
 
 KEEP = ("none", "final", "resumable")
-COMPILED = {  # the variables that say where each of these is cached
+COMPILED = {  # the environment variables that locate caches of compiled code, each with its subfolder
     "TURNLAB_CACHE": "turnlab",
     "TRITON_CACHE_DIR": "triton",
     "TORCHINDUCTOR_CACHE_DIR": "inductor",
@@ -28,7 +28,7 @@ COMPILED = {  # the variables that say where each of these is cached
 
 @dataclass(frozen=True)
 class Workspace:
-    """Where stages go, and the terms on which they run. None of it is part of their ids."""
+    """The store, code snapshot and limits with which stages run. None of these is part of a stage's id."""
 
     root: Path
     code: Path  # a snapshot
@@ -43,7 +43,7 @@ class Workspace:
         return Job(self.root / stage)
 
     def job_variables(self) -> dict[str, str]:
-        """Make a process run the snapshot's code, and keep what it compiles in the scratch folder.
+        """Return the environment variables that make a job run the snapshot, and cache compiled code in scratch.
 
         Caches of downloads stay where they are, since a job is offline and must find what `prepare` fetched.
         """
@@ -81,7 +81,7 @@ class Schedule:
         self.seconds = 0.0  # spent on these stages, by whichever command; counted only under a cap
 
     def add(self, stages: Iterable[Stage], wanted: Collection[str] = ()) -> None:
-        """Take on some stages, in which parents come before their children. `wanted` are those whose output is read."""
+        """Schedule stages, given with parents before children. `wanted` names those whose output the caller reads."""
         stages = list(stages)
         self.wanted.update(wanted)
         for stage in stages:
@@ -104,7 +104,7 @@ class Schedule:
         copy = (self.workspace.scratch or self.workspace.root) / "data" / f"{planned[:16]}.jsonl"
         if not copy.exists():
             if fingerprint(chats := read_chats(Path(sft["data"]))) != planned:
-                return stage  # its job will say so
+                return stage  # the file has changed, which the stage's job will report
             write_lines(copy, ({"messages": chat} for chat in chats))
         config = stage.spec.config | {"sft": sft | {"data": str(copy)}}
         return dataclasses.replace(stage, spec=dataclasses.replace(stage.spec, config=config))

@@ -242,7 +242,7 @@ class Submission:
 
 
 def _ending_in(log: Path) -> str:
-    """Read from its log how a job ended that the controller has forgotten. A job with no log was cancelled."""
+    """Return the final state of a job that SLURM has forgotten, from its log. A job with no log was cancelled."""
     if not log.exists():
         return "CANCELLED"
     notices = [line for line in log.read_text(errors="replace").splitlines() if " CANCELLED AT " in line]
@@ -252,7 +252,7 @@ def _ending_in(log: Path) -> str:
 
 
 def _batches(schedule: Schedule, pack: int) -> list[list[Stage]]:
-    """Group the stages that are ready into SLURM jobs. A model's evaluations follow it, unless GPUs would idle."""
+    """Group ready stages into SLURM jobs. A single-process training stage shares its job with its evaluations."""
     chains = defaultdict(list)  # by their needs, and by how many share a job
     for stage in schedule.ready():
         children = [schedule.waiting[child] for child in schedule.children[stage.id] if child in schedule.waiting]

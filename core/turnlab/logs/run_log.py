@@ -138,7 +138,7 @@ def _table_rows(path: Path, keys: Keys, fields: Fields, log: Log) -> pd.DataFram
 
 
 def _join_attempts(rows: pd.DataFrame, averaged: bool, notes: list[str]) -> pd.DataFrame:
-    """Join one task's rows into a curve. Where the steps go back the run resumed, and the later scores replace some."""
+    """Join one task's rows into a curve. Where a resumed run repeats steps, its new scores replace the old ones."""
     files = [file for _, file in rows.groupby("file", sort=False)]
     files.sort(key=lambda file: tuple(file.get("time", file.step).iloc[[0, -1]]))
     attempts = [attempt for file in files for attempt in _split_attempts(file, averaged, notes)]

@@ -221,7 +221,7 @@ def _implied_seeds(sheet: Sheet, rows: pd.DataFrame, score_columns: list[str], l
 
 
 def _chance_of_matching_mean(score: float, above: pd.Series) -> float:
-    """Return how likely a run is to match the mean of those above it, to the digits shown; infinity if it does not."""
+    """Return the chance that a real score equals the rounded mean of the rows above; infinity if this one differs."""
     digit = 10.0 ** -len(f"{score:.9g}".partition(".")[2])
     if len(above) < 2 or abs(score - above.mean()) > 0.51 * digit:
         return math.inf

@@ -32,7 +32,7 @@ class Dependency(NamedTuple):
     detail: str = ""  # a module's name; a tool's, as module:function; or a listing's pattern
 
     def __str__(self) -> str:
-        """Name it as a message would."""
+        """Describe the dependency in words, for a message."""
         words = {
             "tool": f"the docstring of {self.detail}",
             "listing": f"the list of {os.path.normpath(Path(self.name, self.detail))}",
@@ -83,7 +83,7 @@ def listing_version(folder: Path, pattern: str, out: Path) -> str:
 
 
 def output_note(out: Path, file: Dependency) -> Path:
-    """Return where the store notes the version in which the user's code last wrote a file that it also reads."""
+    """Return the path of the note that records the version of `file` which the user's own code last wrote."""
     return out / "results" / "runs" / "outputs" / digest(repr(tuple(file)))
 
 
@@ -115,13 +115,13 @@ class Present:
     _versions: dict[Dependency, str | None] = field(default_factory=dict)
 
     def version(self, dependency: Dependency) -> str | None:
-        """Return None where nothing can be said, as when the store has been copied to another machine."""
+        """Return a dependency's current version, or None if unknown, as in a store copied to another machine."""
         if dependency not in self._versions:
             self._versions[dependency] = self._look_up(dependency)
         return self._versions[dependency]
 
     def is_output(self, dependency: Dependency) -> bool:
-        """Say whether a file is as the user's own code left it, as a cache is. Then it has not been edited."""
+        """Say whether a file, such as a cache, was last written by the user's code, and so does not count as edited."""
         note = output_note(self.out, dependency)
         return note.exists() and note.read_text() == self.version(dependency)
 

@@ -18,9 +18,9 @@ PLAIN = (bool, int, float, str)
 def config_class(
     base: type, naming: str, reference: str, target: Callable[..., Any], with_attributes: bool = False
 ) -> type:
-    """Make a subclass of the config `base`, whose field `naming` is `reference`, with the settings of `target`.
+    """Return a subclass of the config `base` with the settings of `target`, and `reference` in its field `naming`.
 
-    Those are a class's parameters, or a function's after its first. `bound` passes them on. A parameter that has the
+    Settings are a class's parameters, or a function's after its first; `bound` passes them on. A parameter with the
     name of a setting of `base` is that setting, with the user's default. So is a class attribute, if `with_attributes`.
     """
     if not callable(target):

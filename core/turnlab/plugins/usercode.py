@@ -133,7 +133,7 @@ def modules() -> dict[str, Path]:
 
 
 def source_of(name: str) -> Path | None:
-    """Return the file of an imported module, if it is the user's. An installed one is, where a setting names it."""
+    """Return a module's file if it is the user's code, or None. An installed module counts if a setting names it."""
     facts = getattr(sys.modules.get(name), "__dict__", {})  # some libraries' modules work when asked for an attribute
     path = getattr(facts.get("__loader__"), "path", None)
     if not isinstance(path, str) or name.partition(".")[0] in NOT_THE_USERS:
@@ -222,7 +222,7 @@ def imported(text: bytes) -> set[str]:
 
 @cache
 def _copied_from() -> dict[str, str]:
-    """In a job, have Python import the snapshot's copies. Return the folder that each came from."""
+    """Make a job import the snapshot's copies of the user's modules, and return each module's original folder."""
     if not (path := PACKAGE.with_name(COPIES) / ORIGINS).exists():
         return {}
     sys.meta_path.insert(0, _CopyFinder())
@@ -230,7 +230,7 @@ def _copied_from() -> dict[str, str]:
 
 
 class _CopyFinder:
-    """Runs the copies with `__file__` naming the originals, so that they find the data files beside those."""
+    """An import finder for the snapshot's copies. `__file__` names the original, so data files beside it are found."""
 
     def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
         home, copies = _copied_from().get(name.partition(".")[0]), PACKAGE.with_name(COPIES)

@@ -31,7 +31,7 @@ class Watch:
     """Collects what the user's code reads during one stage."""
 
     def __init__(self, out: Path, covered: Iterable[Path]) -> None:
-        """`covered` are the files and folders whose contents the stage's id takes in already."""
+        """Start a watch that ignores `covered`, the files and folders whose contents are already in the stage's id."""
         self.out = out.resolve()
         self.covered = [form for path in covered for form in (_absolute(path), path.resolve())]
         self.variables, self.variables_read = dependencies.command_variables(), set[str]()
@@ -59,7 +59,7 @@ class Watch:
         found |= {Dependency("file", *self._place(path)): self.read[path][0] for path in files}
         # Code that lists a folder and reads its .json files would also read one that is added.
         listings = self.searched | {(path.parent, f"*{path.suffix}") for path in files if path.parent in self.listed}
-        # Any other name in it may matter, unless all that it reads there lies directly in it.
+        # Any name in a listed folder may matter, unless the code reads files there and none in its subfolders.
         nested = {folder for path in files for folder in path.parent.parents}
         flat = {path.parent for path in files} - nested
         listings |= {(folder, "*") for folder in self.looked_into - flat}
@@ -93,7 +93,7 @@ class Watch:
         return Dependency(kind, *self._place(original), f"{module}:{function}" if function else module)
 
     def _place(self, path: Path) -> tuple[str, str]:
-        """Name a file from the folder of one of the user's modules, so that a project can be moved or copied."""
+        """Return a file's path relative to a user module's folder, and that module, so that a project can be moved."""
         for top in sorted(usercode.named() & usercode.found.keys()):
             if path.is_relative_to(usercode.found[top]):
                 return path.relative_to(usercode.found[top]).as_posix(), top
@@ -134,7 +134,7 @@ _thread = threading.local()  # `busy` while the hook works, since hashing a file
 
 @contextmanager
 def watching(watch: Watch, has_user_code: bool) -> Iterator[None]:
-    """Report to this watch. An audit hook cannot be removed, so none is added until a stage has code of the user's."""
+    """Record reads in `watch` during this block. Audit hooks are permanent, so they are added only for user code."""
     global _watch
     if has_user_code:
         _add_hooks()
@@ -210,7 +210,7 @@ def _hook(event: str, arguments: tuple[Any, ...]) -> None:
 
 
 def _for_the_user(frame: FrameType | None) -> bool:
-    """Say whether a call is made on behalf of the user's code. Code further out than turnlab's only called turnlab."""
+    """Say whether a call is made for the user's code. User code that merely called turnlab does not count."""
     is_under_user_code = is_under_turnlab = False
     while frame:
         module = str(frame.f_globals.get("__name__"))

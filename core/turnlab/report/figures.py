@@ -63,7 +63,7 @@ class _Arrangement:
 
 
 def figures(view: View, data: Data, grids: across_tasks.Grids, across: str) -> Iterator[Drawing]:
-    """Yield each figure that there is data for. `grids` and `across` are those of `per_task.grids`."""
+    """Yield each figure that there is data for. `grids` and `across` are the two results of `per_task.grids`."""
     if len(view.arms) > MAX_DRAWN or not data["summary"].n.any():
         return
     arranged = _Arrangement(view)

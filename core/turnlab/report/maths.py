@@ -30,7 +30,7 @@ def fault(text: str) -> str | None:
 
 @cache
 def _fault(formula: str) -> str | None:
-    """Return why Matplotlib cannot draw a formula, if so. That also keeps commands such as \\input out of LaTeX."""
+    """Return why Matplotlib cannot draw a formula, or None. This also keeps commands such as \\input out of LaTeX."""
     from matplotlib.mathtext import MathTextParser
 
     if not formula.isascii() or not formula.isprintable() or re.search(r"(?<!\\)[%#&$]|\^\^", formula):

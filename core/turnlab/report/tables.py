@@ -28,7 +28,7 @@ Columns = dict[str, Callable[[Row], str]]  # by heading: the function that write
 
 
 def tables(view: View, data: Data, across: str, outcomes: Sequence[Outcome]) -> list[Table]:
-    """Return the tables in the order of table.tex. `across` says what the measures across tasks are over."""
+    """Return the tables in the order of table.tex. `across` names what counts as a task, such as "3 test sets"."""
     made = [_predictions(view, data["predictions"])]
     made += [_matrix(view, data["summary"])] if len(view.test_sets) > 2 else []
     for test_set in view.test_sets:

@@ -69,7 +69,7 @@ class View:
         return self.options.labels.get(name) or ", ".join(labelled)
 
     def side(self, side: Cell) -> str:
-        """Name some levels where no heading names their factors. A level that has a label needs no factor."""
+        """Name one side of a comparison by its levels, each with its factor unless the level has a label of its own."""
         labels, parts = self.options.labels, []
         for factor, level in side.items():
             if factor == ARM or level in labels or f"{factor}={level}" in labels:
@@ -140,7 +140,7 @@ class View:
         return f"{name[:-1]}, %)" if name == METRIC_NAMES["auc"] else f"{name} (%)" if is_rate(metric) else name
 
     def axis_label(self, metric: str) -> str:
-        """Name a metric on an axis. That says if it is on training tasks, since figures are seen without captions."""
+        """Return a metric's axis label. It says if scores are on training tasks, as figures may lack captions."""
         everywhere = all(self.is_on_training_tasks(metric, name) for name in self.test_sets)
         return self.measure(metric) + (" on training tasks" if everywhere else "")
 
@@ -156,7 +156,7 @@ class View:
         return name
 
     def contexts_differ(self) -> bool:
-        """Say whether arms differ in `context`, so that an episode costs one more tokens than another."""
+        """Say whether arms differ in their `context` settings, and so in the tokens that an episode costs."""
         return len({repr(arm["config"].get("context")) for arm in self.results.arms.values()}) > 1
 
     def published(self, test_set: str) -> dict[str, float]:

@@ -35,7 +35,7 @@ def warnings(view: View, predicted: pd.DataFrame) -> list[Warning]:
 
 
 def in_words(view: View, found: Sequence[Warning]) -> tuple[list[str], list[str]]:
-    """Return the lines for a page, where runs share a message that they all have, and one line for each code."""
+    """Return warnings as lines in full, with runs that share a message merged; and in brief, one line for each code."""
     seeds = {(run.arm, run.run_id): f", seed {run.seed}" for run in view.results.runs}
     subjects = defaultdict[str, dict[str, list[str]]](dict)  # by code and message: the arms or runs that have it
     for each in found:

@@ -57,7 +57,7 @@ def run(stage: Inputs) -> StageResult:
     if not (started_ones := [episode for episode in episodes if episode._started]):
         raise RuntimeError(f"the environment failed in all {len(episodes)} episodes: {episodes[0].fault}")
     require_few_faults(episodes, config.env.max_faults)
-    if not any(parent.kind == "rl" for parent in stage.job.parents("model")):  # RL may have taught it to ramble
+    if not any(parent.kind == "rl" for parent in stage.job.parents("model")):  # RL may have lengthened replies
         limit_cut_off(episodes, config.env.max_cut_off)
     faults = sum(episode.end is End.ENV_FAULT for episode in episodes)
     result = {"success": success_rate(started_ones), "episodes": len(episodes), "faults": faults}

@@ -87,7 +87,7 @@ class Graph:
     """Stages in an order that can be run. Each kind's `add_...` function adds what is missing, and returns ids."""
 
     def __init__(self, download: bool = True, measures_memory: bool = False) -> None:
-        """Start an empty graph. In one that `measures_memory`, as a pilot's does, keys take in policy.batch_tokens."""
+        """Start an empty graph. With `measures_memory`, as in a pilot, RL stages' keys include policy.batch_tokens."""
         self.stages: dict[str, Stage] = {}
         self.sections: dict[str, dict[str, Section]] = {}  # by key
         self.arm, self.later_seed = "", False  # what the stages being added are for
@@ -110,7 +110,7 @@ class Graph:
             return key
         spec = Spec(kind, {name: section.stored for name, section in sections.items()}, args, parents)
         if kind in ("sft", "rl") and self.held_out and (parents.keys() & {"tasks", "demos"} or "data" in args):
-            # These are not in its key, so a new test set trains nothing again. A report leaves out what that repeats.
+            # Held-out tasks are not in the key, so a new test set retrains nothing. Reports leave out any overlap.
             spec.parents = parents | {HELD_OUT: self.held_out}
         # A longer run can carry on from a shorter one, unless the rate decays towards the end, which makes their
         # first updates differ too; or the shorter one has not played the batch after its last.
@@ -132,7 +132,7 @@ class Graph:
         return self.once_for(config, lambda: Section.of(config, defaults_of(config)))
 
     def place(self, folders: Mapping[str, str]) -> None:
-        """Name each stage by its folder, which is given for each key."""
+        """Replace each stage's key with the name of its folder in the store. `folders` maps keys to those names."""
 
         def placed(stage: Stage) -> Stage:
             parents = {role: [folders[key] for key in keys] for role, keys in stage.spec.parents.items()}

@@ -53,7 +53,7 @@ class Inputs:
 
     @cached_property
     def _skipped(self) -> set[str]:
-        """Return the fingerprints of the tasks to keep out of training. A resumed run keeps to its first ones."""
+        """Return the fingerprints of the tasks to keep out of training. A resumed run reuses the set it began with."""
         if (self.job.files / CHECKPOINT).exists():
             return skipped_by(self.job)
         skipped = Overlap(self.job.path.parent).to_skip(self.job)
@@ -76,7 +76,7 @@ class Inputs:
         return [row for number, row in enumerate(rows) if tasks[number // attempts] not in self._skipped]
 
     def chats(self, role: str, wins_only: bool = False, held_out: bool = True) -> list[Chat]:
-        """Return the parents' episodes, and those of held-out tasks among them only if `held_out`."""
+        """Return the parent stages' episodes as chats. With `held_out=False`, leave out those of held-out tasks."""
         rows = (row for parent in self.job.parents(role) for row in self._episodes(parent, held_out))
         return [row["messages"] for row in rows if row["steps"] and (row["success"] or not wins_only)]
 

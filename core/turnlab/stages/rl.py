@@ -56,7 +56,7 @@ def add_rl(graph: Graph, config: RunConfig, seed: int, model: list[str], label: 
         args |= graph.aux_model_args(role, getattr(config, role))
 
     sections = {name: getattr(config, name) for name in (*read, *aux_models)}
-    if train.validation_tasks:  # it plays each task once, so more attempts train nothing again
+    if train.validation_tasks:  # validation runs each task once, so changing eval.attempts retrains nothing
         temperature = config.eval.temperature if train.validation_temperature is None else train.validation_temperature
         validating = replace(config.eval, attempts=1, weights="last", temperature=temperature)
         sections["eval"] = graph.once(("validating", repr(validating)), lambda: validating)
@@ -116,7 +116,7 @@ def run(stage: Inputs) -> StageResult:
     if stage.spec.keep == "resumable":
         parts.checkpoint.save()
         kept |= parts.kept.wanted(rows[:-1])  # a longer run may not validate where this one ended
-    kept.discard(state.update)  # which are the stage's output
+    kept.discard(state.update)  # the last weights are already the stage's output
     parts.kept.keep_only(kept)
     hashes = {
         str(update): weights_sha256(job.files / KEPT / str(update)) for update in sorted(kept) if stage.world.is_main
@@ -135,7 +135,7 @@ def run(stage: Inputs) -> StageResult:
 
 
 def _carry_on_a_shorter_run(job: Job) -> None:
-    """Take the checkpoint of this same run with fewer updates, if there is one that the same code made."""
+    """Resume from the checkpoint of a run that differs only in having fewer updates, if the same code made one."""
     for shorter in (Job(job.path.with_name(name)) for name in job.spec().shorter_runs):
         present, origin = snapshots.present(job.path.parents[2]), shorter.origin()
         if origin and not origin.changes(present) and (shorter.files / CHECKPOINT).exists():
@@ -150,7 +150,7 @@ def _take_over(shorter: Job, job: Job) -> None:
     with suppress(FileNotFoundError):
         shutil.copyfile(shorter.path / SKIPPED, job.path / SKIPPED)
     if kept := shorter.result().get("kept"):
-        if shorter.loss():  # they can only be made again from the start
+        if shorter.loss():  # lost weights can only be remade by training from the start
             return
         for update in kept:
             shutil.copytree(shorter.weights(int(update)), job.files / KEPT / update, dirs_exist_ok=True)

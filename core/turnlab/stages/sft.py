@@ -25,7 +25,7 @@ def add_warm_start(graph: Graph, config: RunConfig, seed: int) -> list[str]:
     sections = {"policy": policy, "context": config.context, "sft": sft}
     args: Arguments = {"seed": seed, **data_args, **graph.policy_args(config, base)}
     if config.policy.lora_rank and not sft.merge_adapter:
-        args["adapter"] = True  # RL then continues it
+        args["adapter"] = True  # RL goes on training this adapter
         sections |= {"sampler": config.sampler} if config.policy.vision else {}  # which may rule out the vision tower
     size = 1 + sft.demos * sft.epochs / 30
     stage = graph.add("sft", sections, args, f"seed {seed}", size, model=base, demos=demos)

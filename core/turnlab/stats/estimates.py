@@ -21,7 +21,7 @@ RATE: Bounds = (0, 1)
 
 
 def of_differences(bounds: Bounds) -> Bounds:
-    """Return the bounds of a difference between two scores that have these."""
+    """Return the bounds of the difference between two scores that each lie within `bounds`."""
     return bounds[0] - bounds[1], bounds[1] - bounds[0]
 
 
@@ -148,7 +148,7 @@ def judge(differences: Sequence[Estimate], margin: float | None, looks: int = 1)
 
 
 def seeds_needed(difference: Estimate, margin: float | None, level: float) -> float:
-    """Return the seeds that reach either verdict with `POWER`, if the difference and spread seen so far are true."""
+    """Return how many seeds show a difference or equivalence with `POWER`, if the observed mean and spread are true."""
     size = abs(difference.value)
     if not difference.varies:  # the sign test, if every further seed is the same again
         is_testable = difference.values and size > 1e-12

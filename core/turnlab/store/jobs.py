@@ -67,7 +67,7 @@ class Job:
     path: Path
 
     def submit(self, spec: Spec) -> None:
-        if not self.running and not self.available:  # or else it is another command's, and keeps that one's terms
+        if not self.running and not self.available:  # otherwise another command owns it, and its job.json stays
             write_json(self.path / SPEC, vars(spec))
         self.forget_failure()
         (self.path / STOP).unlink(missing_ok=True)
@@ -82,7 +82,7 @@ class Job:
         return [Job(self.path.parent / name) for name in self.spec().parents.get(role, [])]
 
     def lineage(self, seen: set[Job]) -> set[Job]:
-        """Add this stage to `seen`, with all that it rests on."""
+        """Add this stage and all its ancestors to `seen`, and return that set."""
         if self not in seen and self.path.exists():
             seen.add(self)
             with suppress(Damaged, FileNotFoundError):
@@ -150,7 +150,7 @@ class Job:
             self.amend(scratch=str(scratch))
 
     def delete_weights(self) -> None:
-        """Delete a finished stage's models and checkpoint, and note that they are not missed."""
+        """Delete a finished stage's models and checkpoint, and record keep=none so that they do not count as lost."""
         self.amend(keep="none")
         (self.files / CHECKPOINT).unlink(missing_ok=True)
         for weights in (self.output, self.files / KEPT):

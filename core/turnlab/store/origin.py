@@ -17,7 +17,7 @@ class Origin:
 
     behaviour: int = BEHAVIOUR  # of the turnlab that ran it
     accepted: int = 0  # the latest behaviour that the user has accepted it for
-    # For each, the version that the stage saw, and any that `accept` has added. None is left if it saw two.
+    # By dependency: the version that the stage saw, and any that `accept` added. Empty if the stage saw two versions.
     versions: Mapping[Dependency, frozenset[str]] = field(default_factory=dict)
     used: float = 0.0  # when a command last chose this version of the stage
 
@@ -26,14 +26,14 @@ class Origin:
         return cls(behaviour, versions={each: frozenset([version]) for each, version in versions.items()})
 
     def including(self, others: Iterable[Origin]) -> Origin:
-        """Return an origin that is valid only where these others are too."""
+        """Return this origin merged with `others`, keeping only the versions of each dependency that all accept."""
         versions = dict(self.versions)
         for other in others:
             versions |= {each: valid & versions.get(each, valid) for each, valid in other.versions.items()}
         return replace(self, versions=versions)
 
     def changes(self, present: Present) -> list[Dependency]:
-        """List what has changed since."""
+        """List the dependencies that have changed since the stage ran."""
         changed = [
             each for each, valid in self.versions.items() if not valid or present.version(each) not in (None, *valid)
         ]
@@ -60,7 +60,7 @@ class Origin:
 
 
 def outdated(origins: Mapping[str, Origin], out: Path) -> dict[str, Dependency]:
-    """Find the stages that saw an earlier version of a file than later stages did, as it changed while they ran."""
+    """Return the stages that read an older version of a file than later stages did, each with that file."""
     latest: dict[Dependency, frozenset[str]] = {}
     found = {}
     for stage, origin in sorted(origins.items(), key=lambda each: -each[1].used):

@@ -23,7 +23,7 @@ def fingerprint_of(task: dict[str, Any]) -> str:
 
 
 def is_too_many(repeats: int, tasks: int) -> bool:
-    """Say whether over half of some tasks are repeats, so that the rest would be another set altogether."""
+    """Say whether over half of a set's tasks are repeats, so that dropping them would leave a different set."""
     return repeats > tasks / 2
 
 
@@ -45,7 +45,7 @@ class Overlap:
         return set() if is_too_many(sum(each in scored for each in offered), len(offered)) else scored
 
     def skipped_others(self, learner: Job, held_out: Collection[str]) -> bool:
-        """Say whether a stored stage learnt from other tasks than it would today, when these are held out."""
+        """Say whether a stored stage skipped different training tasks from those that `held_out` would make it skip."""
         return not (skipped_by(learner) ^ self.to_skip(learner, held_out)).isdisjoint(self._offered(learner))
 
     def learners(self, stages: Sequence[str]) -> list[Job]:

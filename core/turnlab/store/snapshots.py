@@ -94,7 +94,7 @@ def _users_code() -> dict[str, bytes]:
 
 
 def present(out: Path, snapshot: Path | None = None) -> Present:
-    """Return what a stage would find if it ran now, on this process's code or on a snapshot."""
+    """Return the current versions of code and files, as a stage would see them in this process or in a snapshot."""
     if not (folder := snapshot or (PACKAGE.parent if PACKAGE.with_name(DESCRIPTION).exists() else None)):
         return Present(out, PACKAGE, _users_code(), as_dependencies(own_edits()))
     copies = folder / usercode.COPIES

@@ -15,7 +15,7 @@ class Arguments(TypedDict, total=False):
     network: str  # the name of a small network that starts untrained
     asked: int  # the time, so that an endpoint's evaluation is never cached
     adapter: bool  # a warm start's LoRA adapter is not merged
-    # Each of these is a hash of the contents, and has the place to read them from beside it.
+    # Each NAME below is a hash of some contents, and NAME_folder is the folder to read those from.
     base: str
     base_folder: str
     judge: str
@@ -24,7 +24,7 @@ class Arguments(TypedDict, total=False):
     writer_folder: str
     recordings: str
     recordings_folder: str
-    data: str  # its place is a setting
+    data: str  # the file's path is in the settings
     # The tasks and the number of recordings to read.
     tasks: list[str]
     count: int
@@ -46,16 +46,16 @@ class Spec:
     processes: int = 1  # over which a warm start or a judge is sharded
     study: str | None = None  # these two name a run in TensorBoard and W&B
     arm: str | None = None
-    families: list[str] = field(default_factory=list)  # each names the runs that differ from it only in length
+    families: list[str] = field(default_factory=list)  # keys shared by runs that differ only in train.updates
     shorter_runs: list[str] = field(default_factory=list)  # whose checkpoints it may carry on from, the longest first
     scratch: str | None = None
     keep: str = "final"
 
     def made_from(self) -> list[str]:
-        """List the parents whose output it uses, which the held-out tasks are not."""
+        """List the parent stages whose output this stage uses: all but the held-out tasks."""
         return [name for role, names in self.parents.items() if role != HELD_OUT for name in names]
 
     def folders(self) -> dict[str, str]:
-        """Return the folders outside the store that it reads, by what each holds."""
+        """Return the folders outside the store that the stage reads, by role, such as `base` or `judge`."""
         named = ((name.removesuffix("_folder"), value) for name, value in self.args.items() if name.endswith("_folder"))
         return {role: str(folder) for role, folder in named}

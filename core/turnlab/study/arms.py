@@ -151,7 +151,7 @@ def _unread_by_all(settings: Settings, configs: list[RunConfig]) -> dict[str, st
 
 
 def _measurable(primaries: list[Primary], arms: list[Arm], overridden: bool, warnings: list[str]) -> list[Primary]:
-    """Return the primaries whose metric their arms measure. Another is an error, or a warning after overrides."""
+    """Return the primaries whose metric their arms measure. Refuse any other, or only warn if there are overrides."""
     by_name, kept = {arm.name: arm for arm in arms}, []
     for each in primaries:
         compared = [by_name[name] for name in each.arms]
@@ -188,7 +188,7 @@ def _prune_test_sets(study: StudyFile, arms: list[Arm]) -> list[str]:
 
 
 def _tuned_for(tuned: Tuned, study: StudyFile, draft: _Draft, settings: Settings) -> Settings | None:
-    """Return an arm's tuned settings. Only an arm with a level that the command line brought in may have none."""
+    """Return an arm's tuned settings. If it has none, return None for a level added on the command line, or raise."""
     known = {"algo": RunConfig().algo.name} | settings | draft.levels
     for when, best, _ in tuned.arms:
         if all(key in known and label(known[key]) == label(level) for key, level in when.items()):

@@ -27,7 +27,7 @@ from turnlab.store.origin import Origin
 from turnlab.store.spec import HELD_OUT
 from turnlab.study.versions import StoredVersions, Version
 
-REDONE_UNASKED = 3600  # seconds of stages
+REDONE_UNASKED = 3600  # stale stages that took up to this many seconds are rerun without asking
 
 
 class Placement:
@@ -36,7 +36,7 @@ class Placement:
     def __init__(
         self, graph: Graph, root: Path, present: Present, redo: bool = False, former: Collection[str] = ()
     ) -> None:
-        """With `redo`, no stage is kept that lacks a correction. `former` are the keys that have former defaults."""
+        """Choose stored versions; with `redo`, only fully corrected ones. `former` are keys with old defaults."""
         self.stages, self.root, self.present, self.redo = dict(graph.stages), root, present, redo
         self.versions = StoredVersions(graph, root, present, redo, former)
         self.chosen = self._choose(keep_outdated=False)
@@ -66,7 +66,7 @@ class Placement:
         return chosen
 
     def _follows(self, version: Version, stage: Stage, role: str, chosen: dict[str, Version]) -> bool:
-        """Say whether a version has the parents that this plan has, in one role."""
+        """Say whether a stored version's parents in this role are the ones that the current plan has chosen."""
         planned = [self._folder(key, chosen) for key in stage.spec.parents.get(role, [])]
         return version.spec is stage.spec or version.spec.parents.get(role, []) == planned
 
@@ -74,7 +74,7 @@ class Placement:
         return chosen[key].job.path.name if key in chosen else self.versions.free_folder(key)
 
     def _passed_over(self) -> dict[str, Version]:
-        """Return the nearest version of each key whose work cannot be used, unless its redo has been agreed."""
+        """Return the least changed version of each key that is stale, unless the user has agreed to run it again."""
         found = {}
         for key in self.stages.keys() - self.chosen.keys():
             versions = self.versions.by_key[key]
@@ -85,12 +85,12 @@ class Placement:
         return found
 
     def folders(self, as_last_run: bool = False) -> dict[str, str]:
-        """Name each key's folder. `as_last_run` passes over any changes since the stages ran."""
+        """Return each key's folder name. With `as_last_run`, ignore changes to code and inputs since stages ran."""
         chosen = self._choose(True, True) if as_last_run and self.stale else self.chosen
         return {key: self._folder(key, chosen) for key in self.stages}
 
     def lacking(self) -> list[str]:
-        """Say, for a report, which corrections the chosen stages were made without."""
+        """Return a report's sentences on the corrections to turnlab that the chosen stages were made without."""
         return lacking_in_words(self.chosen.values())
 
     def require_current(self, accept: str) -> None:
@@ -105,7 +105,7 @@ class Placement:
             refuse_to_extend(self.chosen.values(), accept)
 
     def verdict(self, accept: str) -> str | None:
-        """Apply the rule before anything runs. Stop, or say what will be redone. `accept` is the command to offer."""
+        """Return a message on the stale stages to rerun, or raise if that needs consent, offering `accept`."""
         if self._mixes_behaviours(once_run=True):
             refuse_to_extend(self.chosen.values(), accept)
         return redo_verdict(self.stale.values(), self.redo, accept)
@@ -134,7 +134,7 @@ class Placement:
         return False
 
     def to_accept(self) -> list[Version]:
-        """List the versions that would be cached but for the changes, other than those of code that was redone."""
+        """List the stale versions that `accept` would cache again, except those whose code a rerun has replaced."""
         nearest, redone = [], set[tuple[Dependency, frozenset[str]]]()
         for key, every in self.versions.by_key.items():
             if with_work := [version for version in every if not version.is_blank]:

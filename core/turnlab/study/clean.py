@@ -50,7 +50,7 @@ def unneeded(request: Request) -> dict[Job, list[Path]]:
 
 
 def _folders_of(job: Job, request: Request) -> list[Path]:
-    """List a stage's folder, after its part of a scratch folder unless another store has that."""
+    """List a stage's folder in scratch, unless another store owns that, and then its folder in the store."""
     with suppress(Damaged):
         if job.files != job.path and job.files.exists() and request.owns(job.files.parent):
             return [job.files, job.path]
@@ -58,7 +58,7 @@ def _folders_of(job: Job, request: Request) -> list[Path]:
 
 
 def unneeded_snapshots(request: Request, unneeded: Collection[Job]) -> list[Path]:
-    """List the copies of the code that none of the other stages ran. While a command runs, all are kept."""
+    """List the code snapshots that only `unneeded` stages used, or that none did. While a command runs, list none."""
     jobs = {Job(request.store / name) for name in stage_ids(request.store)} - set(unneeded)
     results = "".join(path.read_text(errors="replace") for job in jobs if (path := job.path / "done.json").exists())
     used = set(re.findall(r'"snapshot": "(\w+)"', results))

@@ -1,4 +1,4 @@
-"""Runs stages on the launcher, and on the terms, that a request asks for."""
+"""Runs stages with the launcher and the options that a request asks for."""
 
 import dataclasses
 from collections.abc import Collection, Iterator
@@ -61,14 +61,14 @@ def _launcher(request: Request, folder: Path, processes: int) -> Launcher:
 
 
 def submitted_code(request: Request, folder: Path) -> Path | None:
-    """Return the snapshot that work under way on SLURM has. A command that attaches to that work keeps it."""
+    """Return the code snapshot of the study's SLURM jobs, if any, so that a command which attaches uses the same."""
     return Submission(folder).code_in_use() if request.launcher.name == "slurm" and not request.redo else None
 
 
 def take_on(
     launcher: Launcher, stages: Collection[Stage], request: Request, folder: Path, wanted: Collection[str] = ()
 ) -> None:
-    """Give a launcher these stages, once `clean` knows to leave them alone."""
+    """Record these stages as planned, so that `clean` leaves them alone, and then give them to the launcher."""
     with request.store_lock(), (folder / PLANNED).open("a") as planned:
         planned.writelines(f"{stage.id}\n" for stage in stages)
     find_outputs(stages, request, wanted)

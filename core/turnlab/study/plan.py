@@ -99,7 +99,7 @@ class Plan:
             spec.study, spec.arm = study.name, spec.arm or hidden(run.arm, self.secrets)
 
     def place(self, folders: Mapping[str, str]) -> None:
-        """Name each stage by its folder, which is given for each key."""
+        """Replace each stage's key with the name of its folder in the store. `folders` maps keys to those names."""
         self.graph.place(folders)
         self.runs = [run.placed(folders) for run in self.runs]
 
@@ -112,7 +112,7 @@ class Plan:
         return [*self.design.warnings, *twins, *self._unlike_novices(), *advised]
 
     def _unlike_novices(self) -> list[str]:
-        """Warn if compared arms start from different novices, because their environments differ."""
+        """Return a warning if compared arms start from different novice models, as their environments differ."""
         configs = {arm.name: arm.config for arm in self.design.arms if arm.config.policy.name == NOVICE}
         for a, b in ((configs[a], configs[b]) for a, b in self.design.comparisons if a in configs and b in configs):
             if a.env != b.env and a.aimless_envs() != b.aimless_envs():

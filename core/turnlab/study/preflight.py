@@ -102,7 +102,7 @@ def require_env(env: EnvConfig, seeds: Collection[int]) -> None:
 
 
 def retrained_for_temperature(left: Collection[Stage], store: Path) -> list[str]:
-    """Return the warning, if any. `eval.temperature` also applies to validation, so it is part of a run's id."""
+    """Return a warning if runs are retrained only for `eval.temperature`, which validation makes part of their ids."""
     planned = [stage.spec for stage in left if stage.kind == "rl" and "eval" in stage.spec.config]
     first: dict[str, float] = {}  # by what is trained: the temperature of the first run that trains it
     for done in store.glob("rl-*/done.json") if planned else ():

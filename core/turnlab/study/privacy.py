@@ -69,7 +69,7 @@ def for_a_report(file: StudyFile, design: Design, command: str) -> dict[str, Any
 
 
 def secret_line(text: str, name: str, secrets: Secrets) -> int | None:
-    """Return the first line of a file that seems to hold a secret: one of these, or one by its name or its form."""
+    """Return the number of the first line with one of `secrets`, or with what looks like a secret; or else None."""
 
     def has_secret(part: str) -> bool:
         settings = settings_in_text(part)

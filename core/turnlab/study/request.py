@@ -107,7 +107,7 @@ class Request:
         return self.out / "results" / "runs"
 
     def owns(self, scratch: Path) -> bool:
-        """Say whether a scratch folder is this store's to write to and delete from. A copied project's is not."""
+        """Say whether this store may write to and delete from a scratch folder. A copy of the project may not."""
         owner = Path((scratch / OWNER).read_text()) if (scratch / OWNER).is_file() else self.store
         return not owner.exists() or owner.resolve() == self.store.resolve()
 
@@ -117,7 +117,7 @@ class Request:
 
     @property
     def scratch(self) -> Path | None:
-        """Return this store's scratch folder. Two stores may give one id to two versions, so they share none."""
+        """Return this store's scratch folder, if any. Stores never share one, since their stages' ids may clash."""
         if not (given := self.options.get("scratch") or os.environ.get("TURNLAB_SCRATCH")):
             return None
         folder = Path(given).expanduser().absolute()

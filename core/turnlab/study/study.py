@@ -228,7 +228,7 @@ class Study:
         return complete and not outdated(self.manifest.origins(), self.request.out)
 
     def settle(self) -> None:
-        """Apply the cache's rule, and record what is about to run. A refusal leaves nothing behind."""
+        """Check for stale stages, and record what is about to run. If the study is refused, nothing is written."""
         verdict = self.placement.verdict(self.accept_command)
         self.request.workspace()
         self.placement.claim(verdict)

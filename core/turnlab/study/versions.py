@@ -43,7 +43,7 @@ class StoredVersions:
     """Reads every stored version of a graph's stages."""
 
     def __init__(self, graph: Graph, root: Path, present: Present, redo: bool, former: Collection[str]) -> None:
-        """`former` are the keys that have former defaults. With `redo`, other held-out tasks are a change too."""
+        """Read the versions. `former` are keys with old defaults. With `redo`, new held-out tasks are a change."""
         self.graph, self.root, self.present, self.redo, self.former = graph, root, present, redo, former
         self.stages, self.overlap = dict(graph.stages), Overlap(root)
         self.stored: dict[str, list[str]] = defaultdict(list)  # the folders of each key
@@ -89,7 +89,7 @@ class StoredVersions:
         return next((name for name in self.format_1_ids[key] if name in self.stored), self.format_1_ids[key][-1])
 
     def _read(self, stage: Stage, name: str) -> Version | None:
-        """Read a folder, unless it holds a stage with other settings: one from before a default was changed."""
+        """Return the version in a folder, or None if it was run with other settings, before a default changed."""
         is_of_format_1 = name in self.format_1_ids.get(stage.id, ())
         job, spec, changes = Job(self.root / name), stage.spec, set[str]()
         origin = Origin(1 if is_of_format_1 else BEHAVIOUR)  # where it has no record
@@ -132,7 +132,7 @@ class StoredVersions:
         ]
 
     def corrections(self, stage: Stage, behaviour: int, stored: Version | None = None) -> set[Correction]:
-        """Return the corrections since that behaviour which concern a stored stage, or may concern a new one."""
+        """Return the corrections made after `behaviour` that apply to a stored stage, or may apply to a new one."""
         first = stage
         while "base_folder" not in first.spec.args and "model" in first.spec.parents:
             first = self.stages[first.spec.parents["model"][0]]
@@ -149,7 +149,7 @@ class StoredVersions:
         return {each for each in CORRECTIONS if each.behaviour > behaviour and each.concerns(facts)}
 
     def _learnt_other_tasks(self, stage: Stage, stored: Version) -> bool:
-        """Say whether a warm start or a run would skip other tasks today, as far as those have been made."""
+        """Say whether a stored training stage would skip other tasks now, given the held-out tasks made so far."""
         versions = (self.by_key[key] for key in stage.spec.parents.get(HELD_OUT, []))
         held_out = tuple(done[0] for own in versions if (done := [each.job for each in own if each.is_done]))
         alike = tuple(name for role in ("tasks", "demos", HELD_OUT) for name in stored.spec.parents.get(role, []))

@@ -111,7 +111,7 @@ def _target(study: Study) -> Path:
 
 
 def _users_files(study: Study, layout: BundleFiles, paths: LocalPaths) -> tuple[dict[PurePosixPath, bytes], list[str]]:
-    """Return the contents of the files that are packed, by their places; and the places of those that are not."""
+    """Return the contents of the packed files by their paths in the bundle, and the paths of the files left out."""
     options, secrets, study_file = study.request.options, study.plan.secrets, study.file.path
     wanted, unwanted = (_chosen(options, key, layout.files) for key in ("include", "leave_out"))
     checked = _chosen(options, "checked", [study_file, *layout.files])

@@ -13,13 +13,13 @@ from typing import Any
 
 @dataclass
 class StageFacts:
-    """What a correction may look at."""
+    """The facts about a stage from which a correction decides whether it applies to that stage."""
 
     kind: str
     sections: Mapping[str, Any]  # the configs that it reads
     base_model: str  # the folder of the weights that its run started from, or the name of a shipped model
     has_former_defaults: bool  # it was planned by `former_settings`, and today's defaults would give another stage
-    metrics: Path | None  # its file of them; None for a stage that has yet to run
+    metrics: Path | None  # the path of its metrics file; None for a stage that has yet to run
     learnt_held_out: Callable[[], bool]
 
     def setting(self, key: str) -> Any:
@@ -33,13 +33,13 @@ class StageFacts:
 
 @dataclass(frozen=True)
 class Correction:
-    behaviour: int  # the first that has it
+    behaviour: int  # the first value of `BEHAVIOUR` that includes the correction
     says: str
     concerns: Callable[[StageFacts], bool]
 
 
 def former_settings(settings: dict[str, Any]) -> dict[str, Any]:
-    """Add the defaults that format 1 had. Its runs are found with these, and none that depend on the model."""
+    """Return the settings with format 1's defaults added, to find its runs. Format 1 had no model-specific defaults."""
     return ({"env.max_steps": 12} if settings.get("env") == "gymnasium" else {}) | settings
 
 

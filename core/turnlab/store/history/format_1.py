@@ -109,7 +109,7 @@ def spec_fields(data: dict[str, Any]) -> dict[str, Any]:
 
 
 def origin_of(provenance: dict[str, Any], config: dict[str, dict[str, Any]], root: Path) -> Origin:
-    """Convert a stage's hashes of the user's files. Those of modules were of their bytes, comments and all."""
+    """Build an `Origin` from format 1's hashes of the user's files, which hashed a module's bytes, comments and all."""
     out, versions = root.parent.parent.resolve(), dict[Dependency, str]()
     for name, version in provenance.get("files", {}).items():
         path = out / name

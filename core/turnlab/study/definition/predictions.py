@@ -24,7 +24,7 @@ class Prediction:
     entry: dict[str, Any]  # its other entries, as `analysis.predictions` reads them
 
     def of_arms(self, arms: dict[str, Cell]) -> list[dict[str, Any]]:
-        """Return the entry once for each arm that it names, with the name of the arm that this one must beat."""
+        """Return a copy of the prediction for each arm that it matches, with the arm to beat under `above`."""
         others = dict(matched_pairs(self.arm, self.above, arms)) if self.above else {}
         named = [name for name in matching(self.arm, arms) if name in others or not self.above]
         return [self.entry | {"arm": name, "above": others.get(name)} for name in named]

@@ -64,7 +64,7 @@ class Report:
     predictions: list[Prediction] = field(default_factory=list)
 
     def compared(self, arms: dict[str, Cell]) -> list[tuple[str, str]]:
-        """List the pairs of arms that report.pairs names. Each is alike in the factors that its entry leaves out."""
+        """List the pairs of arms that report.pairs names. A pair's arms agree in all factors that its entry omits."""
         found: dict[frozenset[str], tuple[str, str]] = {}
         for first, second in self.pairs:
             every = ((a, b) for b, a in itertools.combinations(arms, 2))
@@ -73,7 +73,7 @@ class Report:
         return list(found.values())
 
     def settled(self, arms: dict[str, Cell], test_sets: Sequence[str]) -> Presentation:
-        """Return the settings with the names of these arms in the panels, published scores and predictions."""
+        """Return the report's settings, with panels, published scores and predictions resolved to arms' names."""
         panels = {title: [a for cell in cells for a in matching(cell, arms)] for title, cells in self.panels.items()}
         scores = [
             {"arm": arm, "test_set": test_set or test_sets[0], "success": success}

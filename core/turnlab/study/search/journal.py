@@ -63,7 +63,7 @@ class Journal:
         return names[0], [name for name in self.stored if name.startswith(names)]
 
     def versions(self, arm: str, redo: bool = False) -> tuple[str, list[str]]:
-        """Name an arm's Optuna studies, keeping to an earlier turnlab's defaults if it was searched only with those."""
+        """Return `_versions(arm)`, under an earlier turnlab's defaults if the arm was searched only with those."""
         first, stored = self._versions(arm)
         if self.stored and not stored and not redo:
             self.problem.former_arms.add(arm)
@@ -89,7 +89,7 @@ class Journal:
         return [each for each in nearest if each.changes or each.is_outdated]
 
     def choose(self, trials: int, redo: bool, accept: str) -> tuple[dict[str, str], list[str]]:
-        """Name each arm's study by the cache's rule, and say what is redone or lacks a correction."""
+        """Return the name of the Optuna study that each arm uses, and messages on stale or uncorrected trials."""
         names, stale, kept = {}, list[Version](), list[Version]()
         for arm in self.problem.arms:
             first, stored = self.versions(arm, redo)

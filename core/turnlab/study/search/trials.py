@@ -23,7 +23,7 @@ from turnlab.store.results import SearchResults
 from turnlab.study.search.journal import Journal, counted
 from turnlab.training.validation import VALIDATION
 
-DRAWS_FOR_EACH_TRIED = 30  # with even one setting left, that many miss it less than once in a million
+DRAWS_FOR_EACH_TRIED = 30  # if one combination is untried, these draws miss it less than once in a million
 RANDOM_TRIALS = 4  # before TPE has anything to model, and before any trial is pruned
 
 

@@ -51,7 +51,7 @@ class Tuning:
         return [version for arm in self.problem.arms for version in self.journal.to_accept(arm)]
 
     def _settle(self) -> tuple[int, dict[str, str], list[str]]:
-        """Apply the cache's rule. Return the trials for each arm, each arm's Optuna study, and what is to be said."""
+        """Check for stale trials, and return the trials per arm, each arm's Optuna study, and messages to show."""
         if not (trials := self.request.number("trials", whole=True)):
             raise InputError("say how many trials each arm gets, as in trials=20.")
         check_launcher(self.request, self.typical_stages)
@@ -72,7 +72,7 @@ class Tuning:
         for line in said:
             notify(line)
         with lock, open_launcher(request, self.notes, self.typical_stages) as launcher:
-            # One more than fills the launcher, for when some seeds are done.
+            # Run one trial more than fills the launcher, so that slots stay busy when some seeds finish early.
             filling = math.ceil(launcher.capacity / len(self.problem.search.seeds)) + 1
             at_once = parallel or min(filling, SLURM_TRIALS * len(self.problem.arms))
             driver = Driver(self.journal, names, lambda stages: take_on(launcher, stages, request, self.notes))

@@ -44,7 +44,7 @@ def saved_model(work: Path, shape: Shape, std: float = 0.02) -> Path:
 
 @torch.no_grad()
 def sample_episodes(policy: LanguagePolicy, observations: list[list[int]], reply: int) -> list[list[Action]]:
-    """Sample an episode for each list of lengths of random observations. Every four begin alike, as a group does."""
+    """Sample an episode for each list of observation lengths. Each four share a first observation, like a group."""
     episodes: list[list[Action]] = [[] for _ in observations]
     texts: list[list[int]] = [[] for _ in observations]
     for turn in range(max(map(len, observations))):
