@@ -35,7 +35,7 @@ def plan(request: Request) -> int:
             warn(f"{warning.message} `run` refuses it, without accept=memory." if is_refused else warning.message)
         for name in unsized(study.left(), study.design.arms):
             warn(
-                f"{name} is not sized: its config.json cannot be read, so its memory cannot be estimated. Check "
+                f"the memory that {name} needs cannot be estimated, since its config.json cannot be read. Check "
                 "the name and any licence, and run `prepare` where there is a network."
             )
         try:

@@ -112,7 +112,7 @@ def launcher_config(given: Settings) -> LauncherConfig:
     if "launcher.memory_gb" in settings and "mem" not in sbatch:
         asked.append("launcher.memory_gb")
     if len(asked) > 1:
-        raise InputError(f"{asked[0]} and {asked[1]} both ask for memory, and SLURM takes one. Set the other to null.")
+        raise InputError(f"{asked[0]} and {asked[1]} both ask for memory, and SLURM takes one. Set one to null.")
     if config.gpu_type and not config.gpus:
         raise InputError("launcher.gpu_type has no effect: it needs launcher.gpus.")
     slurm_keys = [key for key in given if key.partition(".")[2] not in NOT_ONLY_SLURM]

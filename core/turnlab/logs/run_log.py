@@ -107,9 +107,9 @@ def _event_rows(path: Path, keys: Keys, log: Log) -> pd.DataFrame | None:
         log.how += f"; step in the tag '{step}'"
         rows["step"] = rows.step.map({at: value for at, value, _ in scalars[step]})
         if not np.isfinite(rows.step).all():
-            raise InputError(f"{path} has a score at a step with no '{step}'. Leave step= out.")
+            raise InputError(f"{path} has a score logged without the step tag '{step}'. Leave step= out.")
     elif keys.get("step", "step").casefold() not in columns.ROLES["step"]:
-        raise InputError(f"{path}: {unknown('step tag', keys['step'], scalars)} Without step=, each event's is used.")
+        raise InputError(f"{path}: {unknown('step tag', keys['step'], scalars)} Omit step= to use TensorBoard's own.")
     rows["score"] = rows.score.replace([math.inf, -math.inf], math.nan)
     return rows.assign(where=str(path), episodes=columns.is_episode_score(score))
 

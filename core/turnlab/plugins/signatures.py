@@ -48,7 +48,7 @@ def config_class(
         kind, rules = _type_and_choices(target, annotation, default, what)
         if name in builtin:
             if name in others and builtin[name].default != default:
-                raise InputError(f"{what} has another default than the same setting of your other part. Rename one.")
+                raise InputError(f"{what} has a different default in another of your classes or functions. Rename one.")
             _require_same_setting(builtin[name], kind, default, what)
             rules = dict(builtin[name].metadata) | rules
         fields.append((name, kind, setting(default, **rules | declared_rules)))

@@ -41,7 +41,7 @@ def add_run(graph: Graph, arm: Arm, seed: int) -> PlannedRun:
             )
         if arm.config.env.trains_on(config.env, tasks[name]):
             raise InputError(
-                f"the test set '{name}' holds training tasks of {arm.name}. Take them out of one of the files."
+                f"the test set '{name}' holds training tasks of {arm.name}. Remove them from the training or test file."
             )
     graph.arm, title = arm.name, f"{arm.name}, seed {seed}"
     scored_on: list[tuple[EnvConfig, Sequence[int]]] = [

@@ -76,7 +76,9 @@ def require_arms(written: Sequence[Primary], arms: dict[str, Cell], factors: Lev
         if is_here and not pairs:
             raise InputError(f"the primary {name} has no arms to pair. Check its levels against `exclude`.")
         if on_both := {a for a, _ in pairs} & {b for _, b in pairs}:
-            raise InputError(f"the primary {name} has {min(on_both)} on both sides. Name one factor in both.")
+            raise InputError(
+                f"the primary {name} has {min(on_both)} on both sides. Give the sides two levels of one factor."
+            )
 
 
 def can_measure(metric: str, config: RunConfig) -> bool:

@@ -121,7 +121,7 @@ def read_report(entries: dict[str, Any], names: Names) -> Report:
     plain.colours, plain.patterns = each_key("colours", names.known, _colour), each_key("patterns", _text, _pattern)
     plain.order, plain.curves = each_item("order", names.known), each_item("curves", read_metric)
     if speeds := [name for name in plain.curves if name in SPEEDS]:
-        raise InputError(f"in report.curves: {speeds[0]} is one number for a run. Draw validation_success.")
+        raise InputError(f"in report.curves: {speeds[0]} is one number per run, not a curve. List validation_success.")
     if "figure" in entries:
         plain.figure = _one_of(entries["figure"], "report.figure", "figure", FIGURES)
     if "colour_by" in entries:
