@@ -23,7 +23,7 @@ class Advantage(ABC):
 
     @property
     def kl_in_reward(self) -> float:
-        """Return the coefficient of the KL penalty that this estimator subtracts from rewards, if it does."""
+        """Return the coefficient of the KL penalty that this estimator subtracts from rewards, or 0 for none."""
         return getattr(self, "kl", 0.0)
 
     @abstractmethod
@@ -234,7 +234,7 @@ def returns_to_go(sample: Sample, gamma: float) -> list[float]:
 
 
 def gae(rewards: Tensor, values: Tensor, gammas: Sequence[float], lam: float) -> Tensor:
-    """Compute GAE along an episode's action tokens or turns. Observations are not among them, so discount nothing."""
+    """Return the GAE of each action token or turn of an episode. Observation tokens add no discounting."""
     advantages = []
     # Nothing follows the last token, not even at the step limit: running out of steps is a failure.
     next_value = next_advantage = 0.0

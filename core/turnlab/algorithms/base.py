@@ -65,7 +65,7 @@ class AlgoConfig(ABC):
         """Check the settings against each other. An episode has at most `episode_tokens` action tokens."""
 
     def idle_keys(self, groups: int) -> dict[str, str]:
-        """Return the keys that have no effect under the other settings and `groups` groups a batch, with reasons."""
+        """Return the keys that have no effect, each with the reason. `groups` is the number of groups in a batch."""
         idle = {}
         if self.epochs == 1 and min(self.minibatches, groups) == 1:
             reason = (

@@ -65,7 +65,7 @@ class Composed(AlgoConfig):
     )
 
     own: ClassVar[tuple[str, ...]] = ()  # the keys that are parameters of a user's code
-    _epsilon: ClassVar[float] = 1e-4  # which GRPO's advantage adds to the standard deviation
+    _epsilon: ClassVar[float] = 1e-4  # GRPO's advantage adds this to the standard deviation
 
     def build(self) -> Algorithm:
         advantage, critic = self._make("advantage"), None
@@ -118,7 +118,7 @@ class Composed(AlgoConfig):
                 idle["loss"] = "a batch has one optimiser step, at which these losses agree. Raise algo.epochs"
         if self.gamma == 1:
             idle["discount"] = "algo.gamma is 1"
-        # What a user's code does with its parameters cannot be known.
+        # Never report a parameter of a user's code as idle, since its effect cannot be known.
         return {key: reason for key, reason in idle.items() if key not in self.own}
 
 
@@ -131,7 +131,7 @@ class ComposedWithKL(Composed):
 
 @cache
 def _readers_by_key(part: str) -> dict[str, list[str]]:
-    """Return the keys that only some choices of this part read, each with the names of those choices."""
+    """Map each key that only some choices of this part read to the names of the choices that read it."""
     readers: dict[str, list[str]] = {}
     for name, kind in PARTS[part].items():
         critic_keys = ("critic", "critic_lr", "value_clip") if kind in VALUE_LOSSES else ()

@@ -25,7 +25,7 @@ class Tokens:
     advantages: Tensor
     entropy: Tensor
     turn_lengths: list[int]
-    episode_turns: Sequence[int] = ()  # how many of those turns each sample has
+    episode_turns: Sequence[int] = ()  # the number of turns in each sample
 
     def by_episode(self) -> list["Tokens"]:
         """Split the tokens into those of each episode."""

@@ -77,7 +77,7 @@ def content_and_weight(message: dict[str, Any], where: str) -> dict[str, Any]:
 
 
 def _pop_weight(fields: dict[str, Any], where: str) -> bool | None:
-    """Remove the fields that say whether to train on something, and return what they say, or None if there are none."""
+    """Pop the fields that say whether to train on a message or row. Return their answer, or None if there are none."""
     answers = {}
     for name in (*TRAIN_FIELDS, "masked"):  # torchtune's "masked" has the opposite sense
         if name in fields:

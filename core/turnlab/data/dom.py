@@ -99,7 +99,7 @@ class Page:
         return next(iter(itself + inside), None)
 
     def field_of(self, text: str) -> str | None:
-        """Return the name of the field that has this value, or else has it apart from case and punctuation."""
+        """Return the name of the goal's field whose value is `text`, ignoring case and punctuation if none is exact."""
         alike = [name for name, value in self.fields.items() if normalised(value) == normalised(text)]
         return min(alike, key=lambda name: self.fields[name] != text, default=None)
 
@@ -118,5 +118,5 @@ class Page:
         return Move(self.leaves[at].number, self.fields[name]) if name and self.leaves[at].editable else None
 
     def contents(self, but: int | None = None) -> list[Any]:
-        """Return the leaves' texts and values, which scrolling and hovering do not change. Omit the value of `but`."""
+        """Return the leaves' texts and values, to compare pages despite scrolling. Omit element `but`'s value."""
         return [(leaf.number, leaf.tag, leaf.text, leaf.number != but and leaf.value) for leaf in self.leaves]

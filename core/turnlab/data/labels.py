@@ -41,5 +41,5 @@ def _checked(row: Any) -> Row:
 
 
 def has_label(row: Row) -> bool:
-    """Say whether an episode's `success` is known. It is not after a fault, before a verdict, or with no steps."""
+    """Say whether an episode's `success` is known: it had steps and no fault, and is not waiting for a verdict."""
     return row.get("end") not in (End.ENV_FAULT, End.SUBMITTED) and row.get("steps") != 0

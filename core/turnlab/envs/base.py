@@ -53,7 +53,7 @@ class EnvConfig(ABC):
 
     name: str = setting("", "The environment: a built-in one, or module:Class.")
     max_steps: int | None = setting(None, "The most steps in an episode; null takes the environment's limit.", min=1)
-    # The next two are not in ids, because the tasks that they choose are.
+    # The next two settings stay out of stage ids, which already include the tasks that they select.
     split: str | None = setting(
         None,
         "The split that is scored, or that `demos` runs; by default test, or demos for that verb.",
@@ -170,13 +170,13 @@ class EnvConfig(ABC):
         return [split for split, members in self.splits().items() if any(map(members.__contains__, seeds))]
 
     def trains_on(self, other: "EnvConfig", seeds: Sequence[int]) -> bool:
-        """Return whether any of these tasks of another config is a training task of this one, under another seed."""
+        """Return whether any task that `other` makes from `seeds` is also a training task of this config."""
         return False
 
 
 @dataclass
 class ForeignConfig(EnvConfig):
-    """An environment whose code is not turnlab's, and so may hang or change its task."""
+    """The settings of an environment whose code is not turnlab's, and so may hang or modify its task."""
 
     step_timeout: float | None = setting(
         600.0, "Seconds until a reset or step is stopped as a fault; null sets no limit.", above=0, identity=False
@@ -269,7 +269,7 @@ class TableConfig(ListedConfig):
     )
 
     def resolve_tables(self, hasher: Callable[[str], str]) -> None:
-        """Check the three settings above, and have `hasher` hash each table's rows for the ids of stages."""
+        """Check `data`, `train_data` and `test_tasks`, and have `hasher` hash each table's rows for stage ids."""
         if not self.data:
             raise InputError(f"env={self.name} needs env.data: a file of tasks, or a Hugging Face data set's name.")
         if self.train_data and self.test_tasks:

@@ -8,7 +8,7 @@ from turnlab import End, Observation, Step, Task
 from turnlab.settings import setting
 from turnlab.types import rng_for
 
-# Each pin has keys of its own, so that what is learnt at one does not spoil the next, as in a table of logits.
+# Each pin of the lock has its own keys, so that, as with a tabular policy, learning one does not disturb the next.
 KEYS = ["abcd", "efgh", "ijkl", "mnop", "qrst", "uvwx"]
 WAYS = ["north", "south", "east", "west"]
 COLOURS = ["red", "blue"]
@@ -71,7 +71,7 @@ class KnownAnswer:
         return Observation(text, state=(text, turn, self.replies[0] if turn else None))
 
     def _lock(self, action: str) -> Step:
-        """Check the key for this pin. The right key is the same in every episode, and a wrong one ends the episode."""
+        """Take a step of the lock task. Each pin's key is the same in every episode, and a wrong key loses."""
         done = len(self.replies)
         if action != rng_for("pin", done).choice(KEYS[(done - 1) % len(KEYS)]):
             return Step(self._look(), (done - 1) / self.length, End.LOST, 0.0)

@@ -28,14 +28,14 @@ class Ladder(Corridor):
     def varied(self, task: Task, rng: random.Random) -> Task | None:
         """Return another route of nearly the same length. It may be shorter than any training task."""
         moves = len(task.data["route"]) + rng.randint(-MAX_CHANGE, MAX_CHANGE)
-        return _task(moves, rng.getrandbits(32) + 2**32) if 1 <= moves <= self.length else None  # past every split
+        return _task(moves, rng.getrandbits(32) + 2**32) if 1 <= moves <= self.length else None  # a seed in no split
 
     def reset(self, task: Task) -> Observation:
         self.steps_left = len(task.data["route"]) + SPARE_STEPS
         return super().reset(task)
 
     def step(self, action: str) -> Step:
-        """Take a step within this task's step limit. Under the longest task's, wandering could win a short one."""
+        """Take a step under this task's own step limit, since with a longer limit a random walk could win."""
         step, self.steps_left = super().step(action), self.steps_left - 1
         return step if step.end or self.steps_left else replace(step, end=End.OUT_OF_STEPS)
 

@@ -16,7 +16,7 @@ from turnlab.policies.sequences import common_length
 from turnlab.types import Action, Chat, End, Episode, Observation, Rollout, Task, rng_for
 
 AT_ONCE = 32  # prompts in a batch
-MIN_ANSWER_PROBABILITY = 0.1  # of the two answers together
+MIN_ANSWER_PROBABILITY = 0.1  # the least probability that the two answers should have together
 EMPTY_THOUGHT = "<think>\n\n</think>\n\n"
 ELLIPSIS = "\n[...]\n"
 
@@ -102,7 +102,7 @@ class AuxModel:
         return [a >= b for a, b in pairs]
 
     def _first_tokens(self, chat: Chat, *answers: str) -> tuple[float, float]:
-        """Return the log-probabilities of the first tokens in which two answers differ."""
+        """Return the log-probability of each of two answers at the first token where they differ."""
         import torch
 
         a, b = (next(self.policy.format.actions([*chat, {"role": "assistant", "content": text}])) for text in answers)

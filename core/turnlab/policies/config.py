@@ -108,5 +108,5 @@ class AuxModelConfig(EndpointConfig):
 
     @property
     def writes(self) -> bool:
-        """Return whether the model writes replies, and is not only scored on which of two words it would begin with."""
+        """Return whether the model generates replies, rather than only being scored on two possible first words."""
         return True

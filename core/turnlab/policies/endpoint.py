@@ -59,7 +59,7 @@ def _without(fields: dict[str, Any], *names: str) -> dict[str, Any]:
 
 
 def _as_received(ours: dict[str, Any], received: dict[str, Any], context: ContextConfig) -> dict[str, Any]:
-    """Return a reply as the server wrote it, since it may need its own ids and signatures back.
+    """Return an earlier reply as the server wrote it, since the server may need its ids and signatures back.
 
     `ours` is the reply as turnlab would write it. It stands in where the action is hidden or its calls were unreadable.
     """
@@ -85,7 +85,7 @@ def _with_native_calls(reply: str, first: int) -> dict[str, Any]:
 
 
 def _with_calls(content: str, calls: list[Any]) -> str:
-    """Append a server's tool calls to a reply. Arguments that are not JSON mark it as the model's mistake."""
+    """Return the reply with the server's tool calls appended, or marked as malformed if they cannot be parsed."""
     try:
         return with_calls(content, map(checked_call, calls)) if calls else content
     except MalformedCall:
@@ -151,7 +151,7 @@ class EndpointPolicy:
             cause = f"{self.config.url} failed, however often it was tried: {error}"
             return Action(self._redacted(cause), end=End.ENV_FAULT)
         said = f"{response.url} answered {response.status_code}: {self._redacted(response.text)[:300]}"
-        # At the very first request it is more likely a wrong setting, such as too many new tokens.
+        # On the very first request, a "too long" error more likely means a wrong setting, such as max_new_tokens.
         if response.status_code in (400, 413) and self.answered and not self.patient and TOO_LONG.search(response.text):
             return Action("", end=End.OUT_OF_TOKENS)
         if response.status_code == 400 and "tools" in body and "tool" in response.text:

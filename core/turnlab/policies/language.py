@@ -26,7 +26,7 @@ from turnlab.policies.samplers.vllm_sampler import VLLMSampler
 from turnlab.policies.sequences import TokenSequence, merge
 from turnlab.types import Action, Chat, End, Rollout
 
-CHECKED_REPLIES = 8  # of vLLM's first, which an evaluation scores again
+CHECKED_REPLIES = 8  # how many of vLLM's first replies an evaluation rescores, to check them
 
 
 class LanguagePolicy:
@@ -58,7 +58,7 @@ class LanguagePolicy:
     def ready_to_train(self, seed: int, adapter: Path | None = None) -> None:
         """Prepare the model for gradients. Under LoRA, training continues `adapter`, or else begins a new one."""
         self._check_next_replies = False  # the learner compares every batch
-        # The fused forward pass bypasses LoRA and gradient checkpointing. The reference copies this, to round alike.
+        # The fused forward pass bypasses LoRA and gradient checkpointing. The reference model copies this, to match.
         self.model.never_fused = bool(self.config.gradient_checkpointing or self.config.lora_rank)
         if self.config.gradient_checkpointing:
             network.recompute_layers(self.model)
@@ -89,7 +89,7 @@ class LanguagePolicy:
         self._check_next_replies = True
 
     def sample_from(self, folder: Path) -> None:
-        """Have the sampler use saved weights, or a saved adapter on the first weights, in place of `model`."""
+        """Make the sampler use the weights in `folder`, or its adapter on the initial weights, instead of `model`."""
         if isinstance(self.sampler, VLLMSampler):
             return self.sampler.load(folder)
         del self.sampler  # frees the last copy first

@@ -88,7 +88,7 @@ class Collector:
         runner = self.runner
         if self.early_steps and update <= self.early_updates:
             runner = replace(runner, env=replace(runner.env, max_steps=self.early_steps))
-        # The slot is part of the seed, since a small set may put one task into a batch twice.
+        # The task's position is part of the seed, since a small set may put one task into a batch twice.
         starts = [
             (task, rng_for(self.seed, update, slot, task.id, member))
             for slot, task in enumerate(tasks, first_slot)

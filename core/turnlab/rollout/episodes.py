@@ -22,7 +22,7 @@ from turnlab.runtime.world import ALONE, World
 from turnlab.settings import is_number
 from turnlab.types import Action, End, Env, EnvFault, Episode, Observation, Policy, Rollout, Step, Task, Turn
 
-MAX_TRIES = 3  # of an episode with a fault, which all those in progress get when a browser dies
+MAX_TRIES = 3  # for an episode with a fault; when a browser dies, every running episode gets a fault
 
 Act = Callable[[Rollout], Awaitable[Action]]
 Answer = Callable[[str], Awaitable[Step]]
@@ -79,13 +79,13 @@ def record(episode: Episode) -> dict[str, Any]:
 
 
 def _retraces(again: Episode, broken: Episode) -> bool:
-    """Say whether a second try saw and did all that the first did. If it went another way, it had a second chance."""
+    """Say whether a retry repeated every turn of the broken episode. If not, it would be an unfair second chance."""
     ours, theirs = ([(turn.observation.text, turn.action.text) for turn in each.turns] for each in (again, broken))
     return again._started and ours[: len(theirs)] == theirs
 
 
 def _is_a_turn(action: Action) -> bool:
-    """Say whether the policy wrote anything. It has not if its context was full or its server broke down."""
+    """Say whether the policy wrote anything. It writes nothing if its context is full or its server fails."""
     if action.end is None or action.tokens:
         return True
     return bool(action.text) and action.end is not End.ENV_FAULT  # a fault's text is its cause

@@ -29,7 +29,7 @@ def success_rate(episodes: Sequence[Episode]) -> float:
 
 def limit_faults(faults: int, episodes: int, limit: float, cause: str | None) -> None:
     """Fail the stage if the environment broke down in more than the share `limit` of the episodes."""
-    is_lone_fault = faults == 1 and episodes >= 4 and limit > 0  # which in a small test says nothing of the rate
+    is_lone_fault = faults == 1 and episodes >= 4 and limit > 0  # one fault in a small test does not show the rate
     if faults > limit * episodes and not is_lone_fault:
         raise RuntimeError(f"{faults} of {episodes} episodes broke down, above env.max_faults={limit:g}. One: {cause}")
 

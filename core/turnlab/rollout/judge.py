@@ -79,7 +79,7 @@ class Judge:
         return verdicts
 
     def decide(self, episodes: Sequence[Episode], every: bool = False, needed: bool = False) -> None:
-        """Turn the episodes that ended as submitted into wins and losses.
+        """Ask the judge about each submitted episode, and mark it as won or lost.
 
         With `every`, the others get a verdict too, which changes no outcome. If the judge gives no verdict, a
         submitted episode becomes a fault, and with `needed` any episode does.
@@ -109,7 +109,7 @@ class Judge:
         return [[next(answers) for _ in of_episode] for of_episode in questions]
 
     def _control(self, episode: Episode, verdicts: list[Verdict]) -> list[Question]:
-        """Return the control questions for a success: the same episode under a goal that it cannot have met."""
+        """Return questions that recheck a success against a goal it cannot have met, to catch a swayed judge."""
         is_wanted = self.config.control
         if is_wanted is None:
             is_wanted = addresses_a_judge(turn.action.text for turn in episode.turns)

@@ -69,7 +69,7 @@ def about_episode(episode: dict[str, Any], view: str, screenshots: int, hide: st
     lines = [episode["goal"]]
     for message in messages:
         if message["role"] == "assistant":
-            # Every line is marked, so that none can pass for the environment's.
+            # Prefix every line of an action, so that the policy cannot forge the environment's text.
             lines.append("> " + "\n> ".join(_action_only(message["content"]).splitlines()))
         elif view == "trajectory":
             lines.append(shown(message.get("feedback", "")))

@@ -46,7 +46,7 @@ def enforce() -> None:
 
 
 def _watch() -> None:
-    """Stop overdue calls. Episodes share one thread, so time counts for the running call, or for all if none runs."""
+    """Stop overdue calls. Time is charged to the call that holds the shared thread, or to all while none does."""
     while True:
         time.sleep(TICK_SECONDS)
         for task, call in _calls.copy().items():

@@ -52,11 +52,11 @@ class World:
         return False
 
     def gradient_sync(self, module: nn.Module) -> GradientSync:
-        """Return a runner of the module's forward passes, whose gradients are averaged after one with `is_last`."""
+        """Return a function of `(forward, is_last)` that runs `forward`. Gradients are averaged after the last."""
         return lambda forward, is_last: forward()
 
     def whole(self, state: Any, in_each_node: bool = False) -> Any:
-        """Join the shards of the tensors nested in `state`, in the main process or in the first of each node."""
+        """Return `state` with its sharded tensors gathered, in the main process or in the first of each node."""
         return state
 
     def like(self, whole: Any, local: Any) -> Any:

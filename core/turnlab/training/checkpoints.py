@@ -52,7 +52,7 @@ class Checkpoint:
         self._save_seconds = self._last_save - started
 
     def save_if_due(self) -> bool:
-        """Save if it is time to, and say so. A large model waits longer, so saving takes at most a tenth of a run."""
+        """Save if it is due, and return whether it was. Slow saves are spaced out to take at most a tenth of a run."""
         wait = max(self.seconds, 9 * self._save_seconds) if self.seconds else 0
         if due := self.world.broadcast(lambda: time.monotonic() - self._last_save >= wait):
             self.save()

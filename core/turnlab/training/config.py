@@ -7,7 +7,7 @@ from turnlab.settings import setting
 
 @dataclass
 class SFTConfig:
-    # A stage's id takes in the demonstrations themselves, and whether its output is an adapter, through its arguments.
+    # `demos` and `data` are not in ids: a stage's arguments hold the demonstrations, and whether it makes an adapter.
     demos: int = setting(0, "How many tasks the warm start's demonstrations come from.", min=0, identity=False)
     data: str | None = setting(None, "A JSONL file of conversations to imitate; null for none.", identity=False)
     epochs: int = setting(1, "The warm start's epochs; 0 skips it.", min=0)
@@ -54,7 +54,7 @@ class TrainConfig:
     log_kl: bool = setting(False, "Whether KL to the start policy is logged even with no KL penalty.", identity=False)
     stored_episodes: int = setting(8, "How many episodes of each update are stored to be read.", min=0, identity=False)
     stored_images_mb: float = setting(200.0, "The megabytes of screenshots that a run stores.", min=0, identity=False)
-    # These two change no weight. They are in ids, since a run that was stored without them lacks what they keep.
+    # The next two do not affect training. They are in ids, since a run stored without them lacks the saved weights.
     save_every: int | None = setting(None, "Keeps the weights of every Nth update; null for only the last.", min=1)
     save_best: bool = setting(False, "Whether the weights with the best validation success are kept.")
     validation_temperature: float | None = setting(  # it reaches ids through the `eval` section; see `stages.rl`

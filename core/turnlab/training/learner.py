@@ -70,7 +70,7 @@ class Learner:
         """Turn the episodes into samples, with all the tensors that an advantage may read.
 
         An exact sampler's log-probabilities equal the trainer's, and serve as the old ones. Those of vLLM or of bf16
-        do not, so the old ones take a forward pass: here, or else that of the batch's only step.
+        do not, so the old ones are recomputed: here, or in the optimiser step if the batch has only one.
         """
         grouped = [[self.sample_of(episode) for episode in group] for group in groups]
         if not self.policy.exact and not self.old_logprobs_from_step:
@@ -87,7 +87,7 @@ class Learner:
         self.actor.adam.param_groups[0]["lr"] = lr  # a critic starts untrained, so it keeps its full rate
         metrics = {"train/lr": lr} | self.algorithm.advantages.metrics(grouped)
         samples = [] if self.config.recipe else flattened(grouped)
-        # Each process probes as many, since an idle one must run a forward pass anyway. Neighbours share a prompt.
+        # Give each process as many samples, as idle ones run a forward pass anyway. Neighbours share a prompt.
         per_process = math.ceil(len(samples) / (UPDATE_KL_ONE_IN * self.world.size))
         probed = list(map(copy.copy, samples[: per_process * self.world.size]))
         if probed and self.old_logprobs_from_step and not self.policy.exact:
@@ -102,7 +102,7 @@ class Learner:
     def turn_advantages(
         self, grouped: list[list[Sample]], advantages: list[Tensor], groups: Sequence[Group]
     ) -> dict[int, list[float]]:
-        """Return each turn's mean advantage in the episodes of `groups`, by the episode's `id`, to be stored."""
+        """Return each turn's mean advantage for the episodes in `groups`, keyed by `id(episode)`."""
         wanted = {id(episode) for group in groups for episode in group}
         return {
             id(sample.episode): [float(turn.mean()) for turn in self.as_in_loss(sample, raw).split(sample.turn_lengths)]

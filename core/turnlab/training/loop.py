@@ -15,7 +15,7 @@ from turnlab.training.state import Budget, State, learning_rate
 from turnlab.training.validation import VALIDATION, KeptWeights, Validator
 from turnlab.types import Group, rng_for
 
-# Until a run has this many episodes, the faults of one bad task could pass for the rate of all.
+# With fewer episodes than this, one bad task could push the whole run's fault rate over its limit.
 MIN_EPISODES_FOR_FAULT_RATE = 200
 
 

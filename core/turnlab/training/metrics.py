@@ -66,7 +66,7 @@ class MetricLog:
     trackers: Sequence[OpenTracker]
     rows: list[dict[str, Any]] = field(default_factory=list)
     reasoning: list[dict[str, Any]] = field(default_factory=list)
-    costs: dict[int, dict[str, float]] = field(default_factory=dict)  # apart from the rows, which repeat exactly
+    costs: dict[int, dict[str, float]] = field(default_factory=dict)  # kept out of `rows`, which are reproducible
 
     @contextmanager
     def writing(self) -> Iterator[None]:

@@ -18,7 +18,7 @@ class Microbatch(NamedTuple):
 def microbatches(
     samples: Sequence[Sample], budget: int, policy: TrainablePolicy, world: World, whole: bool = False
 ) -> list[Microbatch]:
-    """Return this process's microbatches: each at most `budget` tokens, or one longer sequence or `whole` episode."""
+    """Return this process's microbatches of at most `budget` tokens. One sequence or `whole` episode may exceed it."""
     padded = world.shards and not policy.fast  # sequences are then padded to the longest in a microbatch
 
     def pieces(some: Sequence[Sample]) -> Iterator[Sample]:

@@ -38,7 +38,7 @@ class RolloutLog:
         return chosen
 
     def write(self, update: int, groups: Sequence[Group], advantages: Advantages, share_done: float) -> None:
-        """Store an update's groups. Screenshots are left out while the run is ahead of its allowance for them."""
+        """Store an update's groups. Omit screenshots while the run has used more than `share_done` of `image_bytes`."""
         if not self.folder or not groups:
             return
         with_images = self._written < self.image_bytes * share_done

@@ -55,7 +55,7 @@ class KeptWeights:
         return {*regular, *([best_update(rows)] if self.best and rows else [])}
 
     def save_if_wanted(self, rows: Rows) -> None:
-        """Save the policy's weights, which are those of the last row, if that update is to be kept."""
+        """Save the policy's current weights if the latest update in `rows` is one of those to keep."""
         if (update := len(rows) - 1) in self.wanted(rows):
             self.save(self.folder / str(update))
 

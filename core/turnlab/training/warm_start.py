@@ -28,7 +28,7 @@ def warm_start(
 ) -> float:
     """Train `policy` in place on the assistant's messages, and return the mean loss.
 
-    Messages name the config section `keys`. `checkpointing` is the checkpoint's file, and the seconds between saves.
+    `keys` is the config section that errors name. `checkpointing` is the checkpoint's file and seconds between saves.
     """
     _check_replies(policy, chats)
     sequences = _tokenised(policy, chats)

@@ -67,7 +67,7 @@ def _takes_groups(target: Any) -> bool:
 
 
 def _sources_by_part(reference: str, target: Any, as_function: str) -> dict[str, Source]:
-    """Find the hooks of a class. A function counts as the one hook that `as_function` names."""
+    """Return the user's hook for each part that `target` supplies. A plain function is the hook `as_function`."""
     if not inspect.isclass(target):
         return {HOOKS[as_function].part: Source(reference, target, as_function)}
     methods = [method for method in HOOKS if callable(getattr(target, method, None))]

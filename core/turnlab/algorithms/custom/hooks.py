@@ -114,7 +114,7 @@ class TurnsHook(Hook, Advantage):
         return {name: float(values.mean()) for name, values in self._metrics.items()}
 
     def _try_on_made_up_episodes(self) -> None:
-        # No two of the counts of groups, episodes and turns can be mistaken for each other.
+        # The numbers of groups, episodes and turns differ, so a hook that mixes them up gives a wrong shape.
         self([[_made_up(turns, task=0) for turns in (3, 1, 4, 2, 6)], [_made_up(turns, task=1) for turns in (7, 2, 3)]])
 
 
@@ -143,7 +143,7 @@ class LossHook(Hook, Loss):
             losses.append(episode_losses)
             for name, values in episode_metrics.items():
                 metrics[name].append(values)
-        if not any(each.requires_grad for each in losses):  # as where all are masked; backward needs a graph
+        if not any(each.requires_grad for each in losses):  # all may be masked, but backward needs a graph
             losses[0] = losses[0] + 0 * tokens.logprobs[0]
         return concatenate(losses), {name: concatenate(values) for name, values in metrics.items()}
 
@@ -187,7 +187,7 @@ class WeightsHook(Hook, OverEpisodes):
 
 
 def _spread(sample: Sample, by_turn: Any, rule: str) -> Tensor:
-    """Check that a hook gave one finite number for each turn, and put each on its turn's tokens."""
+    """Check that a hook gave one finite number for each turn, and return each repeated over its turn's tokens."""
     turns = len(sample.episode.turns)
     if _length(by_turn) != turns or not all(is_number(value) and _length(value) is None for value in by_turn):
         raise WrongShape(f"{rule}. For an episode of {turns} turn(s) it gave {_described(by_turn)}.")

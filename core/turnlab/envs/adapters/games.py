@@ -117,7 +117,7 @@ class Game(ABC):
 
     @abstractmethod
     def starting_state(self) -> Any:
-        """Return all that tells this game's start from another's, just after `begin`."""
+        """Return the state, just after `begin`, that distinguishes this game's start from that of other seeds."""
 
     @abstractmethod
     def move(self, action: str) -> Step:

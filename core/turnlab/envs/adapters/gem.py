@@ -72,7 +72,7 @@ class GEMGame(Game):
 
     @property
     def instructions(self) -> str:
-        if self.config.is_reasoning_gym():  # its graders look only in a box
+        if self.config.is_reasoning_gym():  # its graders read only a boxed answer
             return lines(self.config.instructions, "Put your final answer in \\boxed{}.")
         return self.config.instructions
 

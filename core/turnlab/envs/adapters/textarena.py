@@ -102,7 +102,7 @@ class TextArenaGame(Game):
             raise EnvFault(f"{self.config.task} ended with a reward that is not a number: {reward!r:.80}")
         if self.config.task.startswith("Bandit-") and 0 <= reward < 1:  # its reward is the regret, so 0 is a win
             reward = 1 - reward
-        # An invalid move is rewarded for how far the game had come, which can be all the way.
+        # A game that ends on an invalid move is rewarded for its progress, which can be full, but is not a win.
         won = not was_invalid and reward >= (self.config.winning_reward or 0) - TOLERANCE
         observation = Observation(lines(text, str(infos[0].get("reason") or "")))
         metrics = {"invalid_move": float(was_invalid)}

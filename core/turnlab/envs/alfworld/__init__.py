@@ -79,7 +79,7 @@ class ALFWorldConfig(ListedConfig):
         return self.missing_data()
 
     def listed(self) -> Mapping[str, Sequence[tuple[str, str]]]:
-        """Return each game's folder and type, by split. The types take turns, so the first games are an even mix."""
+        """Return each game's folder and type, by split. Types are interleaved, so the first games are an even mix."""
         top = Path(self.data or "")
         test = usable(top, self.test_split)
         train = usable(top, self.train_split) if self.train_split and self.train_split != self.test_split else []

@@ -71,7 +71,7 @@ class Game:
         return library()
 
     def describe(self, rule: str, changes: frozenset[Fact], action: str = "") -> str:
-        """Return the text that a rule of the grammar gives after these changes."""
+        """Return the text that a grammar rule generates for the state in which `changes` have been applied."""
         state, (name, *arguments) = _Facts(self.logic), action.split() or [""]
         for predicate, *entities in (
             fact for fact in self.facts_after(changes) if fact[0].removeprefix("not_") in self.described
@@ -100,7 +100,7 @@ def _negated(fact: Fact) -> Fact:
 
 
 class Position:
-    """A state of a game. `changes` are the effects in force, some negative, and `path` is one way to cause them."""
+    """A game state: `changes` are the facts added or negated since the start, and `path` is one way to reach it."""
 
     def __init__(self, game: Game, changes: frozenset[Fact], path: tuple[int, ...]) -> None:
         self.game, self.changes, self.path = game, changes, path

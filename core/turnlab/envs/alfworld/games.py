@@ -60,7 +60,7 @@ def unpack(packed: str) -> dict[str, Any]:
 
 
 def readable(entities: set[str]) -> dict[str, str]:
-    """Return ALFWorld's name for each entity's id, such as "drawer 2". Numbers fall in the order of the ids."""
+    """Map each entity's id to ALFWorld's name for it, such as "drawer 2". Numbers count down as the ids go up."""
     kinds = {entity: entity.partition("_bar_")[0] for entity in entities if "_bar_" in entity}
     kinds |= {entity: f"{kind}basin" for entity, kind in kinds.items() if "basin" in entity}
     left, names = Counter(kinds.values()), {each: each for each in entities}

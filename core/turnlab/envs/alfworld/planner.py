@@ -34,7 +34,7 @@ def plan(domain: str, goal: str, facts: Iterable[Fact], types: Mapping[str, str]
 
 @lru_cache(maxsize=64)
 def types_in(pddl: str) -> frozenset[str]:
-    """Return the types of objects and receptacles that some PDDL names, such as `appletype`."""
+    """Return the object and receptacle types, such as `appletype`, that appear in a PDDL text."""
     return frozenset(re.findall(r"\b\w+type\b", re.sub(r";.*", "", pddl.lower())))
 
 

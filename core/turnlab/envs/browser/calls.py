@@ -20,7 +20,7 @@ class Tool(NamedTuple):
         return [form for form in self.forms if by_element or "element" not in form]
 
     def form_of(self, arguments: dict[str, Any]) -> tuple[str, ...] | None:
-        """Return the form that has exactly these arguments, apart from optional ones, or None if there is none."""
+        """Return the tool's set of argument names that matches `arguments`, ignoring optional ones, or else None."""
         return next((form for form in self.forms if set(form) == arguments.keys() - set(self.optional)), None)
 
 

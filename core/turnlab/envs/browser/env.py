@@ -56,7 +56,7 @@ class BrowserEnv(ABC):
         """Return the fields of a `Step` for `self.snapshot`. `answer` is None until the policy calls `done`."""
 
     def actions(self) -> list[str]:
-        """Return a click on each element. Without the element list, click its centre, or each cell of env.grid."""
+        """Return a click on each cell of env.grid, or on each element: by number if listed, else at its centre."""
         if self.by_element:
             places = [{"element": number} for number, _, _ in self.snapshot["elements"]]
         elif self.config.grid:
@@ -157,7 +157,7 @@ class BrowserEnv(ABC):
         images: tuple[bytes, ...] = ()
         if self.config.observe != "elements" and self.is_observed and with_image:
             images = (_blank_image(window.site.size) if self.config.observe == "blank" else await window.screenshot(),)
-        # The state goes by the elements even if the policy sees only a screenshot, in which a cursor may blink.
+        # Identify the state by the elements even if the policy sees only a screenshot, in which a cursor may blink.
         state = state_name(snapshot["url"], snapshot["lines"], snapshot["scroll"], len(tabs))
         results = tuple(feedback) if self.native_tools else ()
         return Observation("\n".join(lines), images, feedback="\n".join(feedback), state=state, _results=results)

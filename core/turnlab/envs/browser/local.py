@@ -79,7 +79,7 @@ class LocalEnv(BrowserEnv):
         return False
 
     async def _catch_up(self) -> Any:
-        """Give the browser the actions that it has not had, and return the result of the last one."""
+        """Replay in the browser the actions that it has not yet run, and return the result of the last one."""
         self.snapshot = self._browser_snapshot
         for turn in range(self._turns_in_browser, len(self._actions)):
             self.is_observed = turn == len(self._actions) - 1

@@ -72,7 +72,7 @@ class Pool:
         return window
 
     async def give_back(self, window: Window) -> None:
-        """Keep a window for a later episode, or close it if that episode could be affected by this one."""
+        """Return a window to the pool for reuse, or close it if it is broken, overused or may carry state over."""
         window.episodes += 1
         is_worn = window.episodes >= EPISODES_PER_WINDOW or len(window.context.pages) != 1
         if window.is_reusable and not is_worn and not window.broken.done():

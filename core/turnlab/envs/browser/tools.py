@@ -33,7 +33,7 @@ class Target(NamedTuple):
 
 
 class Tools:
-    """The tools of one turn. Each method takes a call's arguments, and may return words for what it acted on."""
+    """The browser's tools for one turn. Each method runs a call, and may return a description of its target."""
 
     def __init__(self, window: Window) -> None:
         self.window = window
@@ -186,5 +186,5 @@ def describe_changes(call: Call, before: Snapshot, after: Snapshot) -> str:
 
 
 def _count_elements(snapshot: Snapshot) -> Counter[str]:
-    """Count a page's lines. An element goes by its number, so that a change of its text does not make it a new one."""
+    """Return a Counter of a page's lines. Elements are keyed by number, so a change of text does not count as new."""
     return Counter(line.partition("]")[0] if line[0] == "[" else line for line in snapshot["lines"])

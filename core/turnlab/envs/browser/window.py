@@ -74,7 +74,7 @@ class Window:
             await self._swap_for_frameless_tab()
 
     async def _swap_for_frameless_tab(self) -> None:
-        """Open a tab that never draws. That takes Chromium's id of the context, which only an ordinary tab can tell."""
+        """Replace the tab with one that never draws. The ordinary tab is needed first, to get the context's id."""
         ordinary, session = self.page, self._sessions[self.page]
         context_id = (await session.send("Target.getTargetInfo"))["targetInfo"]["browserContextId"]
         options = {"url": "about:blank", "browserContextId": context_id, "enableBeginFrameControl": True}
@@ -137,7 +137,7 @@ class Window:
         return base64.b64decode(answer["data"])
 
     async def _while_loading(self) -> None:
-        """Tell the page that it is staying, if the address that it was leaving for has been refused."""
+        """Cancel the page's wait for a navigation, if the address that it was leaving for has been refused."""
         if self.refused:
             await self.ask("stay")
 

@@ -84,7 +84,7 @@ class MiniWoBConfig(LocalConfig):
         self.max_steps = self.max_steps or 15
 
     def pretraining_mix(self) -> list[tuple[EnvConfig, float]]:
-        """Give each task an equal share, except a cue task, which has only four variants and a fixed length."""
+        """Return the tasks with equal shares, but less for a recall-cue task, which has only four variants."""
         weights = [CUE_WEIGHT if name in CUE_TASKS else 1 for name in self.names()]
         mix: list[tuple[EnvConfig, float]] = []
         for name, weight in zip(self.names(), weights, strict=True):

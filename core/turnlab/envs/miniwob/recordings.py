@@ -22,7 +22,7 @@ Row = dict[str, Any]
 
 
 def read_recordings(path: Path, tasks: Sequence[str]) -> tuple[list[Row], dict[str, str]]:
-    """Return the tasks' recordings as rows of `episodes.jsonl`, with tasks alternating, and why any is unusable."""
+    """Return the recordings as `episodes.jsonl` rows, interleaved by task, and the reason for each unusable file."""
     rows, unusable, others = {task: list[Row]() for task in tasks}, {}, Counter[str]()
     for name, content in sorted(_files(path), key=lambda file: _with_padded_numbers(file[0])):
         try:
@@ -67,7 +67,7 @@ def _files(path: Path) -> Iterator[tuple[str, bytes]]:
                 archive.fileobj.seek(archive.offset)
                 if archive.fileobj.read(tarfile.BLOCKSIZE) != bytes(
                     tarfile.BLOCKSIZE
-                ):  # tarfile stops silently at a cut
+                ):  # tarfile raises no error for a truncated archive
                     raise EOFError
         except (tarfile.TarError, EOFError, lzma.LZMAError, zlib.error, OSError) as error:
             raise InputError(f"sft.recordings: {path} must be a folder, a .json(.gz) file or an intact tar.") from error
@@ -138,7 +138,7 @@ def _add_typing(turns: list[tuple[DOM, Move]], before: DOM, after: DOM) -> None:
 
 
 def _click(page: Page, target: int | None, point: tuple[float, float], after: DOM | None) -> Move | None:
-    """Return the move for a click. One that misses every leaf goes to the nearest, but only if it changed the page."""
+    """Return a click's move, or None. A click that hits no leaf counts for the nearest, if it changed the page."""
     if not target or (at := page.leaf_index(target, point)) is None:
         return None
     leaf = page.leaves[at]

@@ -33,7 +33,7 @@ class ShopEnv(LocalEnv):
         return sum(line.get(part) == value for part, value in self.snapshot["facts"]["goal"].items())
 
     def outcome(self, answer: str | None) -> dict[str, Any]:
-        """Count as progress the constraints that a cart of one line meets, and the right order as one more."""
+        """Return the end and the progress: a point for each constraint that a one-item cart meets, and 1 for a win."""
         if not (facts := self.snapshot.get("facts")):  # another tab is in front, or this one has left the shop
             return {"end": None if answer is None else End.LOST, "progress": 0.0}
         count = len(facts["goal"])

@@ -83,7 +83,7 @@ class SWEConfig(TableConfig):
             test = _shuffled(test)
             test, train = test[: self.test_tasks], test[self.test_tasks :]
         splits = {"test": test, **self.divided(_shuffled(train))}
-        # Levels are picked after the split, so that no choice of them moves an instance across it.
+        # Filter by difficulty after splitting, so that the filter never moves an instance to another split.
         for tag, level in (("solution", self.solution), ("verification", self.verification)):
             if level:
                 splits = {name: [each for each in split if each.tags()[tag] == level] for name, split in splits.items()}
@@ -166,7 +166,7 @@ def _image(folder: str | None, instance_id: str) -> Path | None:
 
 
 def _hash_images(instance_ids: list[str], folder: str) -> str:
-    """Hash these instances' images by their size and their start, which holds an image's date and UUID."""
+    """Hash the instances' container images by their size and first bytes, which hold an image's date and UUID."""
     digest = hashlib.sha256()
     for image in filter(None, (_image(folder, instance_id) for instance_id in instance_ids)):
         digest.update(image.name.encode())

@@ -23,7 +23,7 @@ Targets = tuple[frozenset[str], frozenset[str]]  # the tests that the gold patch
 
 
 class Grader:
-    """An instance's starting code and hidden tests. No sandbox can see its folder, which lasts as long as it does."""
+    """An instance's starting code and hidden tests, kept in a temporary folder that no sandbox can see."""
 
     targets: Targets
 
@@ -58,7 +58,7 @@ class Grader:
             raise Broken(f"{TESTBED} could not be copied out of {self.sandbox.image}: {result.output.strip()[-500:]}")
 
     def find_targets(self) -> Targets:
-        """Run the tests with the gold patch and with none, to see how the listed ones really behave in this sandbox."""
+        """Return the tests that the gold patch fixes, and those that pass with or without it, in this sandbox."""
         after, result = self._test(self.gold)
         if still_failing := [test for test in self.instance.failing if test not in after]:
             cause = f"the tests met the limit on {result.stopped}" if result.stopped else result.output.strip()[-600:]
@@ -87,7 +87,7 @@ class Grader:
         if not (to_keep <= passed and to_fix & passed):
             return 0.0, False
         # The changed code runs in the tests' process, where it could print their outcomes or patch their runner. So
-        # see whether the tests that it passed still seem to pass when they cannot.
+        # make the passed tests fail on purpose, and check that they are no longer reported as passing.
         checked = (passed & (to_fix | to_keep)) - self._cannot_be_made_to_fail
         if checked.isdisjoint(self.instance.failing):
             warn_in_report(
@@ -105,7 +105,7 @@ class Grader:
         return self._test(self.gold, made_to_fail=True)[0]
 
     def _test(self, changes: Changes, made_to_fail: bool = False) -> tuple[frozenset[str], CommandResult]:
-        """Run the listed tests on a new copy with these changes. Return those that passed, and the run."""
+        """Run the instance's tests on a new copy with these changes. Return those that passed, and the result."""
         instance, listed = self.instance, self.instance.failing + self.instance.passing
         python = "python" if self.sandbox.image else self.sandbox.python
         command = runners.command_for(python, self._test_files, instance.repo, listed)
@@ -125,7 +125,7 @@ _faults: dict[Any, str] = {}
 
 
 def grader_for(instance: Instance, *setup: Any) -> Grader:
-    """Return the `Grader` of these arguments, which a group's episodes share. Raise EnvFault if it cannot be won."""
+    """Return a cached `Grader`, which a group's episodes share. Raise EnvFault if the instance cannot be solved."""
     key = (instance, *setup)
     with _locks.setdefault(instance.id, threading.Lock()):
         if key in _faults:
@@ -153,7 +153,7 @@ def _made_to_fail(source: bytes) -> bytes:
         return source
     for node in ast.walk(tree):
         if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef) and node.name.startswith("test"):
-            after_docstring = int(ast.get_docstring(node) is not None)  # by which unittest names it
+            after_docstring = int(ast.get_docstring(node) is not None)  # unittest names a test by its docstring
             node.body.insert(after_docstring, ast.parse("assert 1 == 0").body[0])
     return ast.unparse(tree).encode()
 

@@ -15,7 +15,7 @@ from turnlab.envs.swe import trees
 from turnlab.errors import InputError
 
 LEVELS = ("easy", "medium", "hard")
-BOUNDS = {"solution": (8, 31), "verification": (17, 53)}  # between levels, in changed lines and in tests
+BOUNDS = {"solution": (8, 31), "verification": (17, 53)}  # level boundaries, in changed lines and in tests
 
 
 @dataclass(frozen=True)

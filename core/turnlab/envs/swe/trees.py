@@ -61,7 +61,7 @@ def git(folder: Path, *words: str, given: bytes = b"", **more: str) -> bytes:
 
 
 def export(source: Path, commit: str, target: Path) -> None:
-    """Copy a commit's files to `target`, or with no commit the folder's. `git archive` could leave some out."""
+    """Copy a commit's files, or the folder's if none is given, to `target`. `git archive` could leave some out."""
     if not commit:
         shutil.copytree(source, target, symlinks=True, ignore=partial(_not_source, source), dirs_exist_ok=True)
         return

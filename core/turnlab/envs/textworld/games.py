@@ -92,7 +92,7 @@ def treasure_hunter(seed: int, level: int) -> Game:
 
 
 def _object_taken(game: Game, event: Any) -> str:
-    """Return the name of the object that sets off this event when it is in the inventory."""
+    """Return the name of the object that the player must pick up to trigger this quest event."""
     (thing,) = (fact.names[0] for fact in event.condition.preconditions if fact.name == "in" and fact.names[1] == "I")
     return str(game.infos[thing].name)
 

@@ -63,7 +63,7 @@ class LogicEnv:
         return self._listing("Carrying", self._things("in", INVENTORY))
 
     def _things(self, relation: str, place: str) -> list[str]:
-        """Return the ids of all that has this relation to a place, such as all that is "on" a table."""
+        """Return the ids of the things that have this relation to a place, such as those "on" a table."""
         facts = self._position.facts
         return [fact[1] for fact in facts if fact[0] == relation and fact[2] == place and fact[1] != PLAYER]
 

@@ -40,7 +40,7 @@ class Position:
             rules = [rule for rule in kb.rules.values() if rule.command_template.startswith(verb)]
             if not rules:  # a policy can write any word, so these are not cached
                 return {}
-            relations = {fact.name for fact in state.facts}  # most rules need one that does not hold here
+            relations = {fact.name for fact in state.facts}  # to skip the many rules that need an absent relation
             rules = [rule for rule in rules if all(needed.name in relations for needed in rule.preconditions)]
             valid = state.all_applicable_actions(rules, kb.types.constants_mapping)
             self._commands[verb] = {action.format_command(self.names): action for action in valid}
@@ -75,7 +75,7 @@ def _after(position: Position, action: Action) -> Position:
 
 @lru_cache(maxsize=CACHED_POSITIONS)
 def _first_equal(position: Position) -> Position:
-    """Return the first position seen that equals this one, so that they share what it has cached."""
+    """Return the first equal position that was seen, so that equal positions share one cache of transitions."""
     return position
 
 
@@ -89,7 +89,7 @@ def _copied(quest: QuestProgression) -> QuestProgression:
 
 
 def _event_key(event: EventProgression) -> Hashable:
-    """Return all that a quest event's future depends on. Nodes of its tree may share an element, which has a parent."""
+    """Return a hashable key for a quest event's progress, including which nodes of its tree share an element."""
     numbers: dict[int, int] = {}
 
     def element(part: Any) -> Hashable:

@@ -147,14 +147,14 @@ class Score:
     webarena: bool = False
 
     def match(self, text: str, rules: dict[str, list[str]], is_answer: bool = True) -> None:
-        """Hold the agent's answer, or the text of a page, to these rules."""
+        """Check the agent's answer or a page's text against the rules, and update `passed` and `claims`."""
         self.passed &= "exact_match" not in rules or _cleaned(text) in map(_cleaned, rules["exact_match"])
         required = rules.get("must_include", [])
         for reference in required:
             is_lone_character = is_answer and len(required) == 1 and len(_cleaned(reference)) == 1
             if not self.webarena or is_lone_character:
                 self.passed &= _includes(text, reference)
-            else:  # WebArena takes it anywhere in the text, and has alternatives only for pages
+            else:  # WebArena matches a substring, and allows alternatives only for a page's text
                 alternatives = [reference] if is_answer else reference.split(OR)
                 self.passed &= any(_cleaned(each) in _cleaned(text) for each in alternatives)
         self.passed &= not any(_includes(text, each) for each in rules.get("must_exclude", []))

@@ -129,7 +129,7 @@ class RunningSite:
 
 
 def _shared_state(setup: Setup) -> dict[str, str]:
-    """Describe each thing that other runs could change while this one uses the site, by the name of its lock."""
+    """Return the site's state that other runs could change, as a map from a lock's name to a description."""
     if not setup.stateful or setup.is_per_process:
         return {}
     shared = {}

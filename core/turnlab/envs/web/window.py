@@ -22,7 +22,7 @@ class LiveWindow(Window):
     clock_script = Path(__file__).with_name("live.js")
 
     def __init__(self, config: WebConfig, allowed: Hosts, task_hosts: Hosts, on_wait: Callable[[float], None]) -> None:
-        """Make a window in which a failure of `task_hosts` is a fault. Of another host's, the agent is only told."""
+        """Make a window. A failure of one of `task_hosts` is a fault; any other is only reported to the agent."""
         super().__init__(Site((config.width, config.height)))
         self.config, self.allowed, self.task_hosts, self.on_wait = config, allowed, task_hosts, on_wait
         self.is_reusable = False  # a live site can leave too much state behind

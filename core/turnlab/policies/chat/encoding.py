@@ -49,7 +49,7 @@ class Encoder:
         self._adds_space_after_marker = self._adds_space and alone == after_marker
 
     def guard(self, markers: Iterable[str]) -> None:
-        """Keep these markers as text outside `Markup`. The tokenizer does that itself only for special tokens."""
+        """Make `encode` treat these markers as plain text outside `Markup`, as it already does special tokens."""
         self._guarded = any_of(marker for marker in markers if not self.is_special(marker))
         self._cached_between.cache_clear()
 

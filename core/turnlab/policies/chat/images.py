@@ -94,7 +94,7 @@ class Vision:
         return made
 
     def inputs(self, ids: Tensor, images: Sequence[str]) -> dict[str, Tensor]:
-        """Return the model's image inputs for a batch. They go as one row, since it fills placeholders in order."""
+        """Return the model's image inputs for a batch, in one row, since the model fills placeholders in order."""
         singles = [self._cached_tensors(image) for image in images]
         shapes = {name: value.shape for name, value in singles[0].items() if name not in TOKEN_TYPE_INPUTS}
         if all(tensors[name].shape == shape for tensors in singles for name, shape in shapes.items()):

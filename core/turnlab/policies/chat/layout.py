@@ -143,7 +143,7 @@ class ChatFormat:
         return self.encoder.encode(pieces)
 
     def _exchange(self, as_json: str, tokens: Ids | None) -> list[Piece]:
-        """Return the pieces of a reply and all up to the next reply; or, given none, of all before the first."""
+        """Return the pieces from one reply up to the next, or the conversation's opening if no reply is given."""
         assert self.tool_format
         tools, shown, seen = json.loads(as_json)
         if shown is None:

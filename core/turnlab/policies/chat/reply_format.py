@@ -93,7 +93,7 @@ class ReplyFormat:
         return None
 
     def _skip_reasoning(self, has_switch: bool) -> None:
-        """Extend the prompt to where the action begins, unless the template's switch has done so."""
+        """Prefill the prompt so that the model skips reasoning, unless the template's own switch does that."""
         if self.opened or self.header:
             self.prefill = self.lead
         elif self.thought and not self.closed and not has_switch:

@@ -85,7 +85,7 @@ class Template:
         self.switch = {}
 
     def probe(self, *roles: str, prompt: bool = True, reasoning: bool = False) -> Skeleton:
-        """Return the skeleton of a conversation that has one text message in each of these roles."""
+        """Render a conversation with one placeholder message in each of these roles, and return its `Skeleton`."""
         return self.skeleton([(role, 0, "{}") for role in roles], prompt, reasoning)
 
     def skeleton(self, shapes: Sequence[MessageShape], prompt: bool = True, reasoning: bool = False) -> Skeleton:
@@ -136,7 +136,7 @@ class Template:
             raise _cannot_render(chat, f"it fails with {type(error).__name__}: {error}") from error
 
     def split_at_gaps(self, text: str, first_image: int) -> Skeleton:
-        """Turn rendered text into a skeleton. Its image markers become gaps too, numbered from `first_image`."""
+        """Split rendered text into markup and placeholder numbers. Images are numbered from `first_image`."""
         if self.vision:
             numbers = count(first_image)
             text = re.sub(re.escape(self.vision.marker), lambda _: gap(next(numbers)), text)

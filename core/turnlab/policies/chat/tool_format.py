@@ -85,7 +85,7 @@ class ToolFormat:
         return [*self._pieces(text, messages), Markup(self.replies.prefill)]
 
     def after(self, calls: list[ToolCall], seen: dict[str, Any], tools: list[Schema]) -> list[Piece]:
-        """Return the pieces from the stop of a reply with these calls, through the observation, to the next reply."""
+        """Return the pieces that follow a reply with these calls: its stop, the observation and the next prompt."""
         reply = call_message("" if calls else _CUT, [ToolCall(self._hide(name), {"a": _CUT}) for name, _ in calls])
         answers = answers_to(reply, seen)
         hidden = [answer | {"content": self._hide(answer["content"])} for answer in answers]
@@ -103,7 +103,7 @@ class ToolFormat:
         raise InputError(f"the model's chat template cannot write a reply with these calls: {names}.")
 
     def read(self, reply: str, tools: list[Schema]) -> tuple[str, str, list[ToolCall]]:
-        """Parse a reply, less its stop, into reasoning, prose and calls. Use the first two only if there are calls."""
+        """Parse a reply with no stop text into (reasoning, prose, calls). Ignore the first two if it has no calls."""
         message, calls = self._parsed(reply + self.stop, tools)
         reasoning, content = self.replies.read(str(message.get("content") or "").removesuffix(self.stop))
         thought = next(filter(None, map(message.get, REASONING_FIELDS)), "")
@@ -135,7 +135,7 @@ class ToolFormat:
                 text = self._beyond_prompt(call_message(content, calls) | fields, tools)
                 if thought in text:
                     return text
-        # Where the template has no place for reasoning it is prose, and where it has none for that, it goes first.
+        # If the template drops reasoning, write it as prose. If it drops prose too, put that before the calls.
         prose = reasoning + content
         text = self._beyond_prompt(call_message(prose, calls), tools)
         if thought in text and content in text:

@@ -34,7 +34,7 @@ class Layout(ABC):
 
     @abstractmethod
     def attend(self, query: Tensor, key: Tensor, value: Tensor, scale: float | None) -> Tensor:
-        """Compute one layer's attention. All are [tokens, heads, size]; `query` may hold only the `wanted` tokens."""
+        """Return one layer's attention. Tensors are [tokens, heads, size]; `query` may hold only `wanted` tokens."""
 
     def inputs(self, device: torch.device) -> dict[str, Any]:
         return {
@@ -47,7 +47,7 @@ class Layout(ABC):
 
 
 def accept_layouts(model: Any) -> bool:
-    """Switch a model to turnlab's attention if every layer attends to the full context, and return whether so."""
+    """Switch a model to turnlab's attention if no layer has a limited context. Return whether it was switched."""
     windowed = getattr(model.config, "window_size", None)
     if windowed or any(type(layer) is not DynamicLayer for layer in DynamicCache(config=model.config).layers):
         return False
@@ -96,7 +96,7 @@ def _by_kernel(query: Tensor, key: Tensor, value: Tensor, scale: float | None) -
 
 
 @lru_cache
-@torch.inference_mode(False)  # since backward passes keep it too
+@torch.inference_mode(False)  # the cached mask is also saved for backward passes
 def _causal_mask(width: int, dtype: torch.dtype) -> Tensor:
     """Return a matrix whose lower right corner, of any size, is a causal mask."""
     return torch.full((QUERY_CHUNK, width), -torch.inf, dtype=dtype).triu(width - QUERY_CHUNK + 1)

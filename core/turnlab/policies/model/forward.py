@@ -18,7 +18,7 @@ from turnlab.policies.sequences import TokenSequence, common_length
 
 Score = Callable[[Tensor, Tensor], Tensor]  # from logits and the tokens that they predict, to a row for each
 LOGITS_AT_ONCE = 2**22
-ROWS_AT_ONCE = 256  # the fewest in a chunk, or a large head would be read too often
+ROWS_AT_ONCE = 256  # the fewest rows in a chunk; with fewer, a large head would be read too often
 
 
 def padded(rows: Sequence[Sequence[int]], device: torch.device) -> Tensor:
@@ -46,7 +46,7 @@ def logits_at(model: Any, places: Sequence[int], inputs: dict[str, Any]) -> Tens
 
 
 def _scores_at(model: Any, places: Sequence[int], inputs: dict[str, Any], score: Score, tokens: Tensor) -> Tensor:
-    """Score the logits at `places`. Many are computed in chunks, and again in the backward pass, to save memory."""
+    """Return `score` of the logits at `places`. To save memory, large logits are chunked and recomputed in backward."""
     rows = max(ROWS_AT_ONCE, LOGITS_AT_ONCE // model.config.get_text_config().vocab_size)
     if len(places) <= rows or not getattr(model, "ends_with_head", False):
         return score(logits_at(model, places, inputs), tokens)
@@ -130,7 +130,7 @@ class PrefixTree(Layout):
         self.paths: list[list[int]] = [[] for _ in texts]  # where in `ids` each text's tokens are
         self._added, branches = list[int](), list[list[int]]()  # for each text that adds tokens: how many, its path
         last, path = list[int](), list[int]()
-        for index in sorted(range(len(texts)), key=texts.__getitem__):  # so it shares most with the one before
+        for index in sorted(range(len(texts)), key=texts.__getitem__):  # sorted neighbours share the longest prefix
             known, last = common_length(last, texts[index]), texts[index]
             self.paths[index] = path = [*path[:known], *range(len(self.ids), len(self.ids) + len(last) - known)]
             self.ids += last[known:]

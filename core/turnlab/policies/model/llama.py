@@ -112,7 +112,7 @@ class FusedLlama:
 
 
 def _product(weights: Tensor) -> Product:
-    """Return a function that multiplies by these weights. For sampling, wide ones are packed once, not per call."""
+    """Return a function that multiplies by these weights. For sampling, wide weights are prepacked for oneDNN."""
     if torch.is_inference_mode_enabled() and weights.shape[1] >= WIDE and torch.backends.mkldnn.is_available():
         packed = torch.ops.mkldnn._reorder_linear_weight(weights)
         return lambda rows: torch.ops.mkldnn._linear_pointwise(rows, packed, None, "none", [], "")

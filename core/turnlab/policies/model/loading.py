@@ -126,7 +126,7 @@ def end_tokens(model: Any) -> list[int]:
 
 
 def save_model(model: Any, folder: Path, weights: dict[str, torch.Tensor] | None, stopping: Stopping) -> None:
-    """Save a model with every stop in its generation config, so that `generate` ends a reply where turnlab does."""
+    """Save a model with its stop tokens and text in the generation config, so `generate` stops where turnlab does."""
     published = model.generation_config
     saved = copy.deepcopy(published)
     if stopping.tokens != set(known := end_tokens(model)):

@@ -123,7 +123,7 @@ def recompute_pointwise(model: Any) -> None:
 
 
 def _gated(mlp: Any, hidden: torch.Tensor) -> Any:
-    """Run a gated MLP, recomputing its gate. That stops at the input of `down_proj`, so no product is repeated."""
+    """Run a gated MLP, recomputing only its activation in the backward pass, and none of its matrix products."""
     projected = mlp.gate_proj(hidden), mlp.up_proj(hidden)
     return _recomputed(lambda gate, up: mlp.down_proj(mlp.act_fn(gate) * up), *projected)
 

@@ -16,7 +16,7 @@ MODEL_FILES = ["*.safetensors", "*.json", "*.jinja", "*.model", "merges.txt", "v
 
 
 def locate(name: str, download: bool, revision: str | None = None, role: str = "policy") -> Path | None:
-    """Return the folder of a shipped, local or Hugging Face model; or None if it needs a download and may not."""
+    """Return the folder of a shipped, local or Hugging Face model, or None if not cached and `download` is false."""
     folder = SHIPPED.get(name) or Path(name).expanduser()
     if name not in SHIPPED and not folder.exists():
         if name.startswith((".", "/", "~")) or name.count("/") > 1 or ("/" in name and folder.parent.is_dir()):

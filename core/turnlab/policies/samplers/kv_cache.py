@@ -40,7 +40,7 @@ class SlotKVCache:
 
 
 class DecodeBatch(Layout):
-    """The layout of one forward pass that adds pieces of text to the cache, and wants each one's last token."""
+    """The layout of one forward pass that appends pieces of text to the cache, and outputs each one's last token."""
 
     def __init__(self, cache: SlotKVCache, pieces: list[Piece]) -> None:
         self.cache, self.pieces, self.parts_done = cache, pieces, 0
@@ -91,7 +91,7 @@ class DecodeBatch(Layout):
 
     @cached_property
     def _writes(self) -> tuple[Tensor, Tensor]:
-        """Return the indices in `ids` of the tokens to store, and the rows of the flattened cache for their heads."""
+        """Return the indices in `ids` of the tokens to cache, and the flattened cache's row for each token and head."""
         sources, targets = list[int](), list[int]()
         for end, (tokens, _, slots) in zip(self.wanted, self.pieces, strict=True):
             for slot in slots:

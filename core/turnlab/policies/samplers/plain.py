@@ -20,7 +20,7 @@ MAX_ROUNDING_GAP = 0.2  # in mean log-probability per token, at a temperature of
 
 
 def choose(logits: Tensor, temperature: float, points: Sequence[float]) -> tuple[Tensor, Tensor]:
-    """Return each row's token at which the cumulative probability passes its point, and that token's log-probability.
+    """Sample a token for each row, using its uniform draw in `points`. Return the tokens and their log-probabilities.
 
     The work stays on the device, since the probabilities of one step can be a hundred megabytes.
     """
@@ -89,7 +89,7 @@ class Replies:
 class Sampler(ABC):
     @abstractmethod
     def sample(self, keys: Sequence[Hashable], contexts: list[list[int]], replies: Replies) -> None:
-        """Fill `replies` with a reply to each context. A key is the same for all the turns of an episode."""
+        """Fill `replies` with a reply to each context. Each of `keys` identifies an episode across its turns."""
 
     def release(self) -> None:  # noqa: B027
         """Free the memory that was kept for episodes, since they are all over."""

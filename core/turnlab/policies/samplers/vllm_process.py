@@ -23,7 +23,7 @@ STOPPED = "vLLM stopped; the log has its last output. If memory ran out, lower s
 
 
 class VLLMProcess:
-    """A running `vllm_server.py`, which ends when this process does. `kind` says whose weights it can load."""
+    """A running `vllm_server.py`, which ends with this process. `kind` identifies the architecture it can load."""
 
     kept: ClassVar[VLLMProcess | None] = None  # a start takes a minute, so the last one sleeps until the next stage
 

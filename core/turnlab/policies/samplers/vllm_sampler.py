@@ -34,9 +34,9 @@ class VLLMSampler(Sampler):
         self.options |= {"max_num_seqs": policy.batch_episodes}
         if self.device.type == "cuda":
             self.options |= {"enable_sleep_mode": True}
-        else:  # on a CPU it fails to seed a prompt that it reads in chunks
+        else:  # on a CPU, vLLM fails to seed a prompt under chunked prefill
             self.options |= {"enforce_eager": True, "enable_chunked_prefill": False}
-            # And only in chunks can it cache the prefixes of a recurrent layer.
+            # Without chunked prefill, vLLM cannot cache the prefixes of a recurrent layer.
             if "linear_attention" in (getattr(model.config.get_text_config(), "layer_types", None) or ()):
                 self.options["enable_prefix_caching"] = False
         self.rank = next(rank for rank in LORA_RANKS if rank >= policy.lora_rank) if policy.lora_rank else 0
@@ -51,7 +51,7 @@ class VLLMSampler(Sampler):
         facts = [_architecture(model.config.to_dict()), tokenizer.get_vocab(), images, self.options, str(self.device)]
         facts += json.loads((self.folder / "config.json").read_bytes()).get("architectures") or []  # vLLM's classes
         self.kind = hashlib.sha256(json.dumps(facts, sort_keys=True, default=str).encode()).hexdigest()
-        # vLLM reports success when it reloads these, and yet keeps gpt-oss's old experts, and garbles any on a CPU.
+        # vLLM's reload of MoE experts fails silently: it keeps gpt-oss's old ones, and garbles any model's on a CPU.
         has_experts = any(map(holds_experts, model.modules()))
         self._can_reload = model.config.model_type != "gpt_oss" and not (has_experts and self.device.type == "cpu")
         self.server: VLLMProcess | None = None

@@ -153,7 +153,7 @@ class Errands:
         return [f"take {thing} from {self.here}" for thing in self.contents.get(self.here, [])]
 
     def actions(self) -> list[str]:
-        """Return a few commands, so that walking does not crowd out the rest. One fails, to show how to recover."""
+        """Sample a few commands, so that "go to" does not dominate. One is invalid, to show how to recover."""
         place, other = self.rng.choices(list(self.contents), k=2)
         slips = [f"go to {_kind(other)} {sum(_kind(each) == _kind(other) for each in self.contents) + 1}"]
         if self.here:

@@ -46,7 +46,7 @@ class NoviceLoss(nn.Module):
 
 
 def last_exchange(sequence: TokenSequence, vocabulary: int) -> Tensor:
-    """Mark, for each action token, the ids in the last observation and in the last action: [tokens, 2, ids]."""
+    """Return multi-hot targets, [action tokens, 2, vocabulary], for the previous observation and previous action."""
     present, row = torch.zeros(len(sequence.targets), 2, vocabulary), 0
     observation, action = list[int](), list[int]()
     for is_action, run in groupby(zip(sequence.ids, sequence.labels(), strict=True), lambda pair: pair[1] >= 0):

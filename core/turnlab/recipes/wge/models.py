@@ -99,7 +99,7 @@ def _field_row(name: str, value: str) -> list[int]:
 
 
 def _leaf_row(leaf: Leaf, text: str, values: list[str], groups: list[int]) -> list[int]:
-    """Encode a leaf. For each kind of match, one number has a bit for each field whose value matches in that way."""
+    """Encode a DOM leaf as a row of integers, with a bit mask of the matching goal fields for each kind of match."""
     state = leaf.value if isinstance(leaf.value, bool) else "filled" if leaf.value else "empty"
     words = [f"<{leaf.tag}>", f"={state}", *(f".{name}" for name in leaf.classes[:4]), *text.split()]
     classes, typed = set(map(normalised, leaf.classes)), normalised(leaf.value) if isinstance(leaf.value, str) else ""

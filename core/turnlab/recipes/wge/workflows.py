@@ -123,7 +123,7 @@ class Lattice:
         self.nodes = [self._node(start, specific_logit) for start in range(len(self.turns))]
 
     def _node(self, start: int, specific_logit: float) -> Node:
-        """Make a node. Its edges may skip to a later move, if the moves between changed only what that overwrites."""
+        """Make the node before move `start`. Its edges may skip moves whose only effects a later move overwrites."""
         page, rankings = self.turns[start][0], []
         for at, (later, move) in enumerate(self.turns[start : start + MAX_SKIPPED_MOVES + 1], start):
             overwritten = None if move.text is None else move.number
@@ -171,7 +171,7 @@ class _Walk:
 
 
 def gradient(step_probs: Sequence[float], move_probs: Sequence[float]) -> list[float]:
-    """Return the gradient of log p(move) in each step's logit, from each step's π(step) and p(move | step)."""
+    """Return the gradient of log p(move) with respect to each step's logit, given π(step) and p(move | step)."""
     pairs = list(zip(step_probs, move_probs, strict=True))
     total = sum(step_prob * move_prob for step_prob, move_prob in pairs)
     return [step_prob * move_prob / total - step_prob for step_prob, move_prob in pairs]

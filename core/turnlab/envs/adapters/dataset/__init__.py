@@ -85,7 +85,7 @@ class DatasetConfig(TableConfig, ForeignConfig):
         return [Source.of(name, self.subset, self.prompt) for name in self.tables()]
 
     def trains_on(self, other: EnvConfig, seeds: Sequence[int]) -> bool:
-        """Say whether these test tasks are trained on. Refuse training rows tested under another env.prompt."""
+        """Say whether any test task of `other` is trained on. Raise InputError if under a different env.prompt."""
         if self.missing_data() or other.missing_dependency():
             return False
         if isinstance(other, DatasetConfig) and other.prompt != self.prompt:
@@ -98,7 +98,7 @@ class DatasetConfig(TableConfig, ForeignConfig):
         return super().trains_on(other, seeds)
 
     def _copies_of(self, rows: Sequence[Row]) -> set[bytes]:
-        """Return the hashes of all rows that ask the same questions as these."""
+        """Return the hashes of all rows, in any split, that have the same prompt as one of `rows`."""
         prompts = {row.prompt for row in rows}
         splits = (split for source in self._sources() for split in read_rows(source).values())
         return {row.hash for split in splits for row in split if row.prompt in prompts}
@@ -163,7 +163,7 @@ class QuestionEnv:
         else:
             score = function(action, row)
             score = await score if inspect.isawaitable(score) else score
-        if score is None:  # as TRL's functions say that they cannot grade a row
+        if score is None:  # a TRL reward function returns None for a row that it cannot grade
             raise EnvFault(f"the grader {config.grader} returned None for {self.task.id}")
         if not is_number(score) or not math.isfinite(score):
             raise InputError(f"{config.grader} must return a finite number, and gave {score!r:.60} for {self.task.id}.")

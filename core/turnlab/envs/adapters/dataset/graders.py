@@ -16,7 +16,7 @@ _NUMBER = re.compile(
 _MARKED = re.compile(r"####(?! *\d+[.)] +\S) *([-$\\\d.].*)")  # GSM8K's last line, and not a numbered heading
 _WITH_A_UNIT = re.compile(rf"\s*({_NUMBER.pattern})\s+(?!million|billion|thousand)[A-Za-z]{{3,}}\s*")
 _BOX = re.compile(r"\\(?:boxed|fbox)(?:\s*\{| +([^\s${]+))")
-# Around a number, these make it a part of something else: a fraction, power, root, date, time or decimal comma.
+# Next to a number, these show that it is part of a fraction, power, root, date, time or decimal with a comma.
 _BEFORE_A_PART = re.compile(
     r"(?:(?:[/^√]|[^\W_]_|\d\s*\*\*)\s*[({]?|frac\s*(?:\{[^{}]*\}\s*)?\{?|sqrt(?:\[\d+\])?\s*[({]?|\d[-:,])\Z"
 )
@@ -117,7 +117,7 @@ def agree(grader: str, column: Any, other: Any) -> bool:
 
 
 def _ends_in_a_number(answer: str) -> bool:
-    if answer.rpartition("#### ")[2].isdecimal():  # as most do, and quick to see
+    if answer.rpartition("#### ")[2].isdecimal():  # a quick check that covers most answers
         return True
     if re.fullmatch(r"[-\d\s.,'()$]+", answer):  # a spreadsheet's (45), 45- and 1 200 are not 45 and 200
         return _plain_number(answer.replace("$", "").strip().removesuffix(".")) is not None

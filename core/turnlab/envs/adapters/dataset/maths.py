@@ -28,7 +28,7 @@ def equal(given: str, wanted: str) -> bool:
             print(json.dumps([given, wanted]), file=server.stdin, flush=True)
             verdict = server.stdout.readline()
         finally:
-            if not verdict:  # it has died, or this call was interrupted and its verdict would go to the next
+            if not verdict:  # the process died, or this call was interrupted and the next would read its verdict
                 _server.cache_clear()
                 _stop(server)
     if not verdict and server.returncode != -signal.SIGPROF:

@@ -23,7 +23,7 @@ _MESSAGES_AS_TEXT = re.compile(r"""\[\s*\{\s*['"](?:role|content)['"]\s*:""")
 
 
 class Source(NamedTuple):
-    """A data set, its column of prompts, and the times at which its files changed. Rows are cached by this."""
+    """The cache key of a data set's rows: its name, subset, prompt column and files' modification times."""
 
     data: str
     subset: str | None
@@ -92,7 +92,7 @@ def _hash_rows(source: Source) -> str:
 def read_rows(source: Source) -> dict[str, list[Row]]:
     """Read a data set's splits `train` and `test`, or its only split."""
     splits = rows_by_split(source.data, source.subset)
-    if "test" not in splits and "validation" in splits:  # as where the test's answers are kept secret
+    if "test" not in splits and "validation" in splits:  # some data sets keep the test's answers secret
         splits["test"] = splits["validation"]
     names: list[str] = [split for split in ("train", "test") if split in splits] or list(splits)
     if len(names) > 1 and names != ["train", "test"]:
@@ -175,7 +175,7 @@ def _prompt_of(columns: dict[str, Any], name: str) -> tuple[str, str]:
 
 @lru_cache(maxsize=8)
 def split_rows(count: int | None, data: Source, train_data: Source | None = None) -> tuple[list[Row], list[Row]]:
-    """Return the test rows and the training rows, with no question twice. `count` draws the test rows from `data`."""
+    """Return the test and training rows, with no question twice. `count` holds that many out of `data` as the test."""
     splits, by_hash = read_rows(data), attrgetter("hash")
     test = splits.get("test") or next(iter(splits.values()))
     train = splits.get("train", []) if "test" in splits else []
