@@ -158,7 +158,7 @@ def python_paths(python: str) -> dict[str, list[str]]:
     try:
         found = json.loads(subprocess.run([python, "-I", "-c", code], capture_output=True, check=True).stdout)
     except (OSError, ValueError, subprocess.CalledProcessError) as error:
-        raise InputError(f"env.python: {python} is not a Python that runs.") from error
+        raise InputError(f"env.python: {python} could not be run. Give the path of a working Python.") from error
     return {"roots": sorted(set(found["roots"]) - {"/", "/usr"}), "path": found["path"]}
 
 

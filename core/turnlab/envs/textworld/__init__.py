@@ -59,7 +59,10 @@ class TextWorldConfig(EnvConfig):
             self.rooms = self.objects = self.quest_length = None
         elif self.task not in (SIMPLE, *LEVELLED):
             tasks = [*PRETRAINING_MIX, *LEVELLED]
-            raise InputError(f"{unknown('env.task', self.task, tasks)} Any other wW-oO-qQ works too.")
+            raise InputError(
+                f"{unknown('env.task', self.task, tasks)} Any other wW-oO-qQ works too, for W rooms, O objects "
+                "and a quest of Q steps."
+            )
         elif any(parts):
             size_is = "has a fixed map" if self.task == SIMPLE else "takes its size from env.level"
             raise InputError(f"{self.task} {size_is}: env.rooms, env.objects and env.quest_length do not apply.")

@@ -62,7 +62,10 @@ class Template:
         tokenizer.chat_template = tokenizer.chat_template or BASE_MODEL_TEMPLATE
         source = (vision and vision.processor.chat_template) or tokenizer.chat_template
         if isinstance(source, dict) and "default" not in source:
-            raise InputError(f"the model has the chat templates {', '.join(source)}. Name one of them default.")
+            raise InputError(
+                f"the model has the chat templates {', '.join(source)}, and none is named 'default'. In a local copy "
+                "of the model, rename the one to use to 'default'."
+            )
         self.source: str = source["default"] if isinstance(source, dict) else source
         self._dated_source = _with_fixed_date(self.source)
         self.switch: dict[str, Any] = {}  # empty if `thinking` is None, or the template has no switch

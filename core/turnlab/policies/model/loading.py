@@ -103,8 +103,8 @@ def require_plain_names(folder: Path) -> None:
     """Fail if a folder's weight names hold any of `WRAPPERS`, since vLLM reads the files itself."""
     if wrapped := [name for name in _weight_names(folder) if WRAPPERS.search(name)]:
         raise InputError(
-            f"vLLM cannot read {folder}, whose weights have a wrapper's names, such as {wrapped[0]}. "
-            "Save the model without its wrapper, or use sampler=transformers."
+            f"vLLM cannot read {folder}, whose weights were saved inside a wrapper such as torch.compile, DDP or FSDP, "
+            f"and have names such as {wrapped[0]}. Save the model without its wrapper, or use sampler=transformers."
         )
 
 

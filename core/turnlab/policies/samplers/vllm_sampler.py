@@ -70,7 +70,9 @@ class VLLMSampler(Sampler):
         stopping = {"stops": sorted(replies.stops), "stop_text": replies.stop_text and replies.stop_text.text}
         answers = self.call("sample", prompts=prompts, temperature=replies.temperature, **stopping)
         if [answer["read"] for answer in answers] != list(map(len, contexts)):
-            raise InputError("vLLM gives images another number of tokens than the trainer. Use sampler=transformers.")
+            raise InputError(
+                "vLLM and the trainer turn an image into different numbers of tokens. Use sampler=transformers."
+            )
         for row, answer in enumerate(answers):
             replies.take(row, answer["tokens"], answer["logprobs"])
 

@@ -184,7 +184,9 @@ def split_rows(count: int | None, data: Source, train_data: Source | None = None
         train = others.get("train") or next(iter(others.values()))
     elif count:
         if train:
-            raise InputError("env.data already has a test split, so unset env.test_tasks. eval.tasks uses less of it.")
+            raise InputError(
+                "env.data already has a test split, so unset env.test_tasks. To test on fewer rows, set eval.tasks."
+            )
         drawn = _distinct(sorted(test, key=by_hash))
         if count > len(drawn):
             raise InputError(f"env.test_tasks is {count}, and env.data has {len(drawn)} distinct questions. Lower it.")
