@@ -103,8 +103,8 @@ def require_plain_names(folder: Path) -> None:
     """Fail if a folder's weight names hold any of `WRAPPERS`, since vLLM reads the files itself."""
     if wrapped := [name for name in _weight_names(folder) if WRAPPERS.search(name)]:
         raise InputError(
-            f"vLLM cannot read {folder}, whose weights have a wrapper's names, such as {wrapped[0]}. "
-            "Save the model without its wrapper, or use sampler=transformers."
+            f"vLLM cannot read {folder}, whose weights were saved inside a wrapper such as torch.compile, DDP or FSDP, "
+            f"and have names such as {wrapped[0]}. Save the model without its wrapper, or use sampler=transformers."
         )
 
 
@@ -126,7 +126,7 @@ def end_tokens(model: Any) -> list[int]:
 
 
 def save_model(model: Any, folder: Path, weights: dict[str, torch.Tensor] | None, stopping: Stopping) -> None:
-    """Save a model with every stop in its generation config, so that `generate` ends a reply where turnlab does."""
+    """Save a model with its stop tokens and text in the generation config, so `generate` stops where turnlab does."""
     published = model.generation_config
     saved = copy.deepcopy(published)
     if stopping.tokens != set(known := end_tokens(model)):
