@@ -82,6 +82,7 @@ class BundleFiles:
         """Return the study file as it was written, except that its paths lead to the bundle's copies."""
         text = self._text
         for token in reversed(self._scalars):
+            assert token.start_mark and token.end_mark  # a scanned token always knows where it stands
             value, start, end = self._portable(token.value), token.start_mark.index, token.end_mark.index
             if value != token.value:
                 text = text[:start] + json.dumps(value, ensure_ascii=False) + text[end:]
