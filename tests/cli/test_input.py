@@ -59,7 +59,7 @@ STUDY = "study=reward_sparsity"
         ("study=webrl scale=shop", 'See "Removed" in CHANGELOG.md'),
         (f"{STUDY} algo=ppo algo=grpo", "given twice"),
         (f"{STUDY} sft.data=none.jsonl", "cannot read"),
-        (f"{STUDY} train.batch_size=2", "less than one group"),
+        (f"{STUDY} train.batch_size=2", "less than algo.group_size"),
         (f"{STUDY} train.early_steps=13 train.early_updates=1", "cannot be above env.max_steps=8"),
         (f"{STUDY} report", "key=value"),
         (f"report {STUDY}", "holds no run"),

@@ -79,7 +79,7 @@ def mutate(request: Request) -> int:
         raise InputError(missing)
     path, tracked = request.out.resolve() / "instances.jsonl", (repo / ".git").exists()
     if not tracked and path.is_relative_to(repo):
-        raise InputError(f"the agent would read instances that are inside {repo}. Choose another out.")
+        raise InputError(f"out is inside {repo}, where the agent could read the planted bugs. Choose another out.")
     try:
         commit = trees.git(repo, "rev-parse", "--verify", "HEAD").decode().strip() if tracked else ""
         made = instances_of(repo, commit, Sandbox(python, env.memory, env.disk), env.test_timeout, seed)

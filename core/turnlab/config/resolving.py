@@ -58,7 +58,10 @@ def resolve(settings: Settings, only_scored: bool = False, model_defaults: bool 
     config.sft.data = str(Path(config.sft.data).expanduser().resolve()) if config.sft.data else None
     _check_networks(config, network)
     if config.train.batch_size < config.algo.group_size:
-        raise InputError(f"train.batch_size ({config.train.batch_size}) is less than one group of algo.group_size.")
+        raise InputError(
+            f"train.batch_size ({config.train.batch_size}) is less than algo.group_size ({config.algo.group_size}), "
+            "so a batch could not hold one task's episodes. Raise the first, or lower the second."
+        )
     config.budget.spend(config)
     _check_training(config)
     _check_kept_weights(config)

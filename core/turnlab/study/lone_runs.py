@@ -80,7 +80,9 @@ def model_folder(request: Request, base: str, name: str = MODEL) -> Path:
         jobs = (Job(path) for kind in ("rl", "merge", "pretrain", "judge") for path in request.store.glob(f"{kind}-*"))
         stored = (model for job in jobs if job.available for model in (job.output, *job.files.glob(f"{KEPT}/*")))
         if not folder.is_dir() or not any(_same_files(folder, model) for model in stored):
-            raise InputError(f"{folder} exists, and is not just a copy of a stored model. Move it, or set out.")
+            raise InputError(
+                f"{folder} exists, and replacing it would lose files that the store lacks. Move it, or set out."
+            )
     return folder
 
 

@@ -41,7 +41,7 @@ def seeds_to_find(study: Study, size: float) -> Iterator[str]:
         lines.append(f"  {name_of(primary.arm)} against {name_of(primary.against)}, in {primary.metric}: {found}")
     if not needs:
         raise InputError(
-            "detect goes by the spread of stored runs or trials, and there are none that differ from seed to seed. "
+            "detect needs to know how much scores vary between seeds, and no stored runs or trials show that. "
             "Run the study with a few seeds first, such as seeds=3, or its search."
         )
     yield f"To find a difference of {size:g} with {POWER:.0%} power takes:"
