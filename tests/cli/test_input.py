@@ -131,9 +131,9 @@ def test_each_verb_s_help_explains_its_keys(turnlab, verb):
     ("topic", "shown", "left_out"),
     [
         ("", ["reward_sparsity", "corridor", "grpo", "tiny_shop", "budget.demo_price", "launcher.pack"], []),
-        ("budget.demo_price", ["What one demonstration costs, in RL tasks. Default: `10`."], ["budget.total"]),
+        ("budget.demo_price", ["What one demonstration costs, in RL tasks. Default: 10."], ["budget.total"]),
         ("algo", ["Algorithms", "algo.lr", "algo.critic_lr"], ["env.task", "reward_sparsity"]),
-        ("grpo", ["algo.lr", "Default: `8`."], ["algo.critic_lr", "for wge"]),
+        ("grpo", ["algo.lr", "Default: 8."], ["algo.critic_lr", "for wge"]),
         ("studies", ["reward_sparsity"], ["Keys"]),
     ],
 )
