@@ -12,7 +12,7 @@ from tensorboard.util.tensor_util import make_tensor_proto
 
 from support import read_csv
 from turnlab.errors import InputError
-from turnlab.logs.patterns import match
+from turnlab.logs.path_patterns import match
 from turnlab.logs.run_log import read_log
 from turnlab.logs.scores import final_scores, read_scores
 from turnlab.policies.model.weights import TINY

@@ -10,7 +10,7 @@ Curves = dict[str, dict[int, Curve]]  # by arm and seed
 
 
 def points_of(metrics: dict[str, list[float | None]]) -> Curve:
-    """Return the validation curve in a run's logged metrics."""
+    """Return a run's validation curve, as pairs of episodes and validation success."""
     logged = zip(metrics.get("episodes", []), metrics.get("validation_success", []), strict=False)
     return [(episodes or 0, score) for episodes, score in logged if score is not None]
 

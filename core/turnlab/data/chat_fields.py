@@ -45,7 +45,9 @@ def row_is_learnt(row: Any) -> bool:
     fields = non_empty(row) if isinstance(row, dict) else {}
     learnt = _pop_weight(fields, "the conversation")
     if fields.get("label") is False:  # an unwanted reply, in data for KTO
-        raise ValueError('the conversation has "label": false, and a warm start imitates all that it gets. Remove it')
+        raise ValueError(
+            'the conversation has "label": false, and a warm start imitates all that it gets. Remove the conversation'
+        )
     for name in ("tools", "parallel_tool_calls"):  # the first is read elsewhere, and the second changes nothing
         fields.pop(name, None)
     _refuse_unsupported(fields, "the conversation", _REFUSED_IN_ROWS)

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Mapping
 import pandas as pd
 
 from turnlab.errors import InputError, listed, unknown
-from turnlab.logs.patterns import Fields
+from turnlab.logs.path_patterns import Fields
 from turnlab.logs.sheets import Sheet
 
 Keys = Mapping[str, str]  # what the user gave: a column's name for any role, `layout` and `last`

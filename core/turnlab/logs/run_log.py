@@ -14,7 +14,7 @@ import pandas as pd
 from turnlab.errors import InputError, unknown
 from turnlab.logs import columns
 from turnlab.logs.columns import Keys
-from turnlab.logs.patterns import Fields
+from turnlab.logs.path_patterns import Fields
 from turnlab.logs.sheets import read_sheet
 
 _RECORD_OVERHEAD = 16  # bytes around each record of an event file: its length, and two checksums

@@ -13,7 +13,7 @@ import pandas as pd
 
 from turnlab.errors import InputError, listed, unknown
 from turnlab.logs.columns import AVERAGE, Keys, described, quoted, summary_seeds
-from turnlab.logs.patterns import Fields, fields_in, is_pattern, matching_paths
+from turnlab.logs.path_patterns import Fields, fields_in, is_pattern, matching_paths
 from turnlab.logs.run_log import event_files, read_log
 from turnlab.logs.tables import read_table
 

@@ -32,7 +32,7 @@ class Sheet:
     truncated: bool = False  # the file stops in the middle of its last line
 
     def column(self, *names: str) -> str | None:
-        """Return the first of the named columns that the sheet has, in any letter case."""
+        """Return the sheet's spelling of the first of the names that is a column, in any letter case, or None."""
         matches = [column for name in names for column in self.cells if column.casefold() == name.casefold()]
         if len(matches) > 1 and matches[0].casefold() == matches[1].casefold():
             raise InputError(f"{self.path} has two columns named '{matches[0]}'. Rename one of them.")

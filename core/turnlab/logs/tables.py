@@ -10,9 +10,9 @@ from pathlib import Path
 import pandas as pd
 
 from turnlab.errors import InputError, unknown
-from turnlab.logs import columns, patterns
+from turnlab.logs import columns, path_patterns
 from turnlab.logs.columns import INDEX_OR_COMMENT, Keys, Roles, is_summary, quoted, words
-from turnlab.logs.patterns import Fields
+from turnlab.logs.path_patterns import Fields
 from turnlab.logs.sheets import Sheet, is_number, read_sheet
 
 MAX_RUNS_WITHOUT_LAYOUT = 20  # a longer JSON list, or episodes with more seeds, may be the log of one run
@@ -191,7 +191,7 @@ def _run_columns(
         if name in roles.values() or columns.summary_seeds({name: ""}):
             continue
         found = _RUN_NAME.fullmatch(name)
-        parts = patterns.match(pattern, name, character=".") if pattern else found and found.groupdict()
+        parts = path_patterns.match(pattern, name, character=".") if pattern else found and found.groupdict()
         fields = {role: value for role, value in (parts or {}).items() if value and not (role == "arm" and has_arm)}
         if not (has_arm or "arm" in fields) or not (are_runs or fields):
             raise _unnamed_runs(sheet, f"the arm and seed of the column '{name}' are not clear")

@@ -49,7 +49,7 @@ def choose_stop_token(policy: LanguagePolicy, sequences: Sequence[TokenSequence]
 
 
 def warn_if_markers_untrained(policy: LanguagePolicy, sequences: Sequence[TokenSequence]) -> None:
-    """Warn if replies hold another special token that LoRA cannot learn, such as <think>. It has no substitute."""
+    """Warn if replies hold a special token other than the stop token, such as <think>, that LoRA cannot learn."""
     if not policy.peft:
         return
     written = {sequence.ids[target] for sequence in sequences for target in sequence.targets} - policy.format.stops
