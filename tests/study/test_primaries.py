@@ -104,7 +104,7 @@ def test_a_run_ends_in_its_answer_and_later_choices_are_marked(turnlab):
 def test_not_yet_gives_a_command_that_works_and_plan_gives_the_seeds_beforehand(turnlab):
     write(CLOSE)
     status, output = turnlab("plan study=s.yaml out=here detect=0.05")
-    assert (status, "there are none" in output) == (2, True)
+    assert (status, "no stored runs or trials" in output) == (2, True)
     output = turnlab("study=s.yaml seeds=3 out=here")[1]
     seeds, command = re.search(r"About (\d+) seeds would settle it.* on one worker: turnlab (.*)", output).groups()
     planned = turnlab(["plan", *shlex.split(command)])[1]
