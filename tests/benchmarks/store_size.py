@@ -30,10 +30,9 @@ import json, shutil, sys
 from pathlib import Path
 from turnlab.cli.arguments import parse
 from turnlab.store.jobs import Job
-from turnlab.study.request import STUDY_OPTIONS
 from turnlab.study.study import Study
 
-real, request = Path(sys.argv[1]), parse(sys.argv[2:], *STUDY_OPTIONS)
+real, request = Path(sys.argv[1]), parse(sys.argv[2:], "study", "seeds")
 stages = Study(request).stages
 request.workspace()
 sources = {path.name.partition("-")[0]: path for path in real.glob("results/runs/*-*")}
