@@ -30,7 +30,7 @@ NO_CUDNN_ATTENTION = {"TORCH_CUDNN_SDPA_DEPRIORITIZED": "1"}
 
 @dataclass
 class LauncherConfig:
-    """Where stages run, and with which resources."""
+    """These settings say where stages run, and with which resources."""
 
     name: str = setting(
         "local",

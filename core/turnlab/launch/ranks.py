@@ -1,4 +1,4 @@
-"""One of the processes of a stage that has several."""
+"""Run one process of a stage that has several."""
 
 import json
 import os

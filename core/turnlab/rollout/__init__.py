@@ -1,1 +1,1 @@
-"""From tasks to rewarded episodes: rollouts and their batching, groups, rewards and judges."""
+"""Play tasks in batches, collect the episodes in groups, and score them with rewards and judges."""

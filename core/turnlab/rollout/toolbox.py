@@ -89,7 +89,7 @@ def _argument_error(call: ToolCall, parameters: dict[str, Any]) -> str | None:
 
 
 class Toolbox:
-    """One episode's tools. A reply with calls goes to them, and one without goes to the environment's `step`."""
+    """A toolbox runs one episode's tool calls. A reply without calls goes to the environment's `step`."""
 
     def __init__(self, env: Any, schemas: list[Schema], run: Run) -> None:
         self.run = run

@@ -28,7 +28,7 @@ TUNE_ALIKE = "Arms must be tuned alike for a fair comparison, so search them all
 
 @dataclass
 class Arm:
-    """One configuration that a study compares. It is trained once for each seed."""
+    """An arm is one configuration that a study compares. It is trained once for each seed."""
 
     name: str
     levels: Cell  # an extra arm has only those that the command line gave

@@ -24,7 +24,7 @@ from turnlab.store.spec import HELD_OUT, Spec
 
 @dataclass(eq=False)
 class Version:
-    """One of the folders that hold a key's work."""
+    """A version is one of the folders that hold the work stored under a stage's key."""
 
     job: Job
     spec: Spec

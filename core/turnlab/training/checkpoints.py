@@ -16,7 +16,7 @@ from turnlab.store.files import replacing
 
 
 class Checkpoint:
-    """One file with the `state_dict` of each of `parts`, saved at most every `seconds`."""
+    """A checkpoint saves the `state_dict` of each of `parts` in one file, at most every `seconds`."""
 
     def __init__(self, path: Path, parts: dict[str, Any], seconds: float, world: World) -> None:
         self.path, self.parts, self.seconds, self.world = path, parts, seconds, world

@@ -76,7 +76,7 @@ def faults_of(game: str) -> Iterator[None]:
 
 
 class GlobalGenerators:
-    """One episode's state of the global generators of `random` and NumPy, which is in force inside a `with` block.
+    """Give one episode its own state of the global generators of `random` and NumPy, inside a `with` block.
 
     Games seed those generators and draw from them, so concurrent episodes would take each other's numbers.
     """
@@ -99,7 +99,7 @@ class GlobalGenerators:
 
 
 class Game(ABC):
-    """One episode of a game of TextArena or GEM. The game runs with its own state of the global generators."""
+    """Play one episode of a game of TextArena or GEM, with its own state of the global generators."""
 
     game: Any  # the library's object
     goal: str

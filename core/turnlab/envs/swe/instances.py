@@ -20,7 +20,7 @@ BOUNDS = {"solution": (8, 31), "verification": (17, 53)}  # level boundaries, in
 
 @dataclass(frozen=True)
 class Instance:
-    """One issue to fix. Its `repr` goes into the ids of stages, so the names and order of its fields must stay."""
+    """An instance is one issue to fix. Its `repr` goes into stages' ids, so its fields' names and order must stay."""
 
     id: str
     repo: str

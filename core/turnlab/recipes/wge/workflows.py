@@ -163,7 +163,7 @@ def _ranked_edges(page: Page, move: Move, to: int) -> list[Edge]:
 
 @dataclass
 class _Walk:
-    """One episode's path through a lattice."""
+    """A walk tracks one episode's path through a lattice of workflows."""
 
     nodes: list[Node]
     at: int = 0
