@@ -20,7 +20,7 @@ STATES = ("complete", "pruned", "fail")
 def write_search(results: SearchResults, folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     rows = [results.arms[trial["arm"]] | trial | trial["settings"] for trial in results.trials]
-    frame = pd.DataFrame(rows).drop(columns=["settings", "runs"], errors="ignore").astype({"score": float})
+    frame = pd.DataFrame(rows).drop(columns=["settings", "runs", "seeds", "scores"], errors="ignore").astype({"score": float})
     write_csv(frame, folder / "trials.csv")
     with style():
         save(_history(results, frame), folder, "history")

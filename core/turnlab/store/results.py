@@ -186,9 +186,20 @@ class SearchResults:
     trials: list[dict[str, Any]]
     importance: dict[str, dict[str, float]]  # by arm and key
     space: dict[str, str] = field(default_factory=dict)  # each key's range, in words
+    # By arm: the `levels` and `setup` of the study's arms that its trials trained, in the order of their `scores`.
+    scored_on: dict[str, list[dict[str, Any]]] = field(default_factory=dict)
+    edges: dict[str, dict[str, str]] = field(default_factory=dict)  # by arm and key: `low` or `high`, for its winner
+    untuned: list[dict[str, str]] = field(default_factory=list)  # the levels of the arms that had nothing to tune
+
+    def complete(self, arm: str) -> list[dict[str, Any]]:
+        return [trial for trial in self.trials if trial["arm"] == arm and trial["state"] == "complete"]
+
+    def best(self, arm: str) -> dict[str, Any] | None:
+        """Return the first trial of an arm's winning settings, or None if no trial is complete."""
+        return max(self.complete(arm), key=lambda trial: round(trial.get("estimate", trial["score"]), 12), default=None)
 
     def save(self, path: Path) -> None:
-        write_json(path, hidden(vars(self), known | secrets_in(self.arms)), indent=None)
+        write_json(path, hidden(vars(self), known | secrets_in([self.arms, self.scored_on])), indent=None)
 
     @classmethod
     def load(cls, path: Path) -> SearchResults:

@@ -3,7 +3,8 @@
 import itertools
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 from turnlab.analysis.primaries import ARM, default_primaries, name_of
 from turnlab.config.keys import Settings, all_keys, layered, require, study_keys
@@ -17,7 +18,7 @@ from turnlab.store.results import Presentation, Primary
 from turnlab.study.definition.entries import Cell, label
 from turnlab.study.definition.loading import StudyFile
 from turnlab.study.definition.primaries import can_measure, require_arms, settle
-from turnlab.study.definition.search import Tuned
+from turnlab.study.definition.tuned import Tuned, TunedArm, setup_of
 
 Overrides = dict[str, list[str | None]]  # one value pins a key, several sweep it
 Factors = dict[str, dict[str, Settings]]
@@ -34,6 +35,9 @@ class Arm:
     levels: Cell  # an extra arm has only those that the command line gave
     config: RunConfig
     test_sets: dict[str, RunConfig]
+    cell: Cell = field(default_factory=dict)  # its levels, with an extra arm's name under `arm`
+    layers: list[Settings] = field(default_factory=list, compare=False)  # all that overrides its tuned settings
+    tuning: dict[str, Any] = field(default_factory=dict, compare=False)  # how it came by those; see `TunedArm.for_arm`
 
 
 @dataclass
@@ -57,6 +61,10 @@ class _Draft:
     layers: list[Settings]  # between the base and the command line
     extra: str | None = None  # its name in the file, if it is an extra arm
 
+    @property
+    def cell(self) -> Cell:
+        return self.levels | ({ARM: self.extra} if self.extra else {})
+
 
 def expand(
     study: StudyFile, overrides: Overrides, seeds: int, tuned: Tuned | None = None, resolve: Resolver = resolve
@@ -73,18 +81,21 @@ def expand(
         raise InputError("two arms have the same name. Rename the one under `arms`.")
 
     arms = []
-    tunings: list[tuple[_Draft, Settings | None, str]] = []  # with each arm's tuned settings, and its algorithm
+    tunings: list[tuple[_Draft, TunedArm | None, str]] = []  # with each arm's tuned settings, and its algorithm
     for draft in drafts:
         swept = [key for key in draft.levels if key in overrides and key in all_keys()]
         asked = {key: factors[key][draft.levels[key]][key] for key in swept} | pinned
-        best = _tuned_for(tuned, study, draft, layered(study.base, *draft.layers, asked)) if tuned else None
-        settings = layered(study.base, best or {}, *draft.layers, asked)
+        layers = [*draft.layers, asked]
+        known = {"algo": RunConfig().algo.name} | layered(study.base, *layers) | draft.cell
+        best = _tuned_for(tuned, study, draft, known) if tuned else None
+        settings = layered(study.base, best.settings if best else {}, *layers)
         config = resolve(settings)
         tests = {
             name: resolve(layered(settings, changes), only_scored=True) if changes else config
             for name, changes in study.test_sets.items()
         }
-        arms.append(Arm(draft.name, draft.levels, config, tests))
+        tuning = best.for_arm(known, setup_of(study.base, layers, tuned.ranges)) if tuned and best else {}
+        arms.append(Arm(draft.name, draft.levels, config, tests, draft.cell, layers, tuning))
         tunings.append((draft, best, config.algo.name))
     without_effect = _settings_without_effect(study, drafts, arms, overrides, pinned)
 
@@ -97,7 +108,7 @@ def expand(
         for arm in arms:
             arm.config = replace(arm.config, train=replace(arm.config.train, log_kl=True))
 
-    cells = {draft.name: draft.levels | ({ARM: draft.extra} if draft.extra else {}) for draft in drafts}
+    cells = {draft.name: draft.cell for draft in drafts}
     chosen = study.report.compared(cells)
     comparisons, warnings = (chosen, []) if chosen else _comparisons(study, factors, drafts)
     warnings += without_effect + _prune_test_sets(study, arms)
@@ -187,24 +198,25 @@ def _prune_test_sets(study: StudyFile, arms: list[Arm]) -> list[str]:
     return warnings
 
 
-def _tuned_for(tuned: Tuned, study: StudyFile, draft: _Draft, settings: Settings) -> Settings | None:
+def _tuned_for(tuned: Tuned, study: StudyFile, draft: _Draft, known: Settings) -> TunedArm | None:
     """Return an arm's tuned settings. If it has none, return None for a level added on the command line, or raise."""
-    known = {"algo": RunConfig().algo.name} | settings | draft.levels
-    for when, best, _ in tuned.arms:
-        if all(key in known and label(known[key]) == label(level) for key, level in when.items()):
-            return best
+    if found := tuned.find(known):
+        return found
     if all(level in study.factors.get(factor, [level]) for factor, level in draft.levels.items()):
         raise InputError(f"the file of tuned settings has none for the arm {draft.name}. {TUNE_ALIKE}")
     return None
 
 
-def _unfair_tuning(tuned: Tuned, tunings: list[tuple[_Draft, Settings | None, str]], overrides: Overrides) -> list[str]:
+def _unfair_tuning(tuned: Tuned, tunings: list[tuple[_Draft, TunedArm | None, str]], overrides: Overrides) -> list[str]:
     """Return warnings of arms that were not tuned, or that take settings which were tuned for another algorithm."""
     warnings = []
     if untuned := "; ".join(draft.name for draft, best, _ in tunings if best is None):
         warnings.append(f"These arms have no tuned settings, and take those of `base`: {untuned}. {TUNE_ALIKE}")
-    is_shared = any(len({algo for _, taken, algo in tunings if taken is best}) > 1 for _, best, _ in tuned.arms)
-    if is_shared or ("algo" in overrides and any("algo" not in when for when, _, _ in tuned.arms)):
+    unrecorded = [
+        each for each in tuned.arms if each.settings and not each.scored_on
+    ]  # the report cannot tell of these
+    is_shared = any(len({algo for _, taken, algo in tunings if taken is best}) > 1 for best in unrecorded)
+    if is_shared or ("algo" in overrides and any("algo" not in each.when for each in unrecorded)):
         warnings.append("The tuned settings were searched for one algorithm, and any other only borrows them.")
     return warnings
 

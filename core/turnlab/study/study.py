@@ -25,7 +25,7 @@ from turnlab.study.cache import Placement, resolve_as_format_1
 from turnlab.study.clean import drop_weights
 from turnlab.study.definition import loading
 from turnlab.study.definition.loading import StudyFile
-from turnlab.study.definition.search import read_tuned
+from turnlab.study.definition.tuned import read_tuned
 from turnlab.study.launching import check_launcher, detached, hours_spent, launch, submitted_code
 from turnlab.study.options import STUDY_OPTIONS
 from turnlab.study.plan import Plan
@@ -97,7 +97,7 @@ class Study:
     def _plan_seeds(self) -> None:
         tuning: dict[str, Any] = {}
         if self.tuned:
-            tuning = self.tuned.described()
+            tuning = self.tuned.described() | {"arms": {arm.name: arm.tuning for arm in self.design.arms}}
         elif self.file.search:
             tuning = {"space": self.file.search.ranges()}
         self.plan, self.placement = self._with_former_defaults(*self._placed(self.design))

@@ -1,21 +1,20 @@
-"""A study file's `search` entry, and the `best.yaml` that a search leaves."""
+"""A study file's `search` entry."""
 
+import math
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
-from turnlab.config.keys import Settings, canonical, flatten, keys_in, require
+from turnlab.config.keys import canonical, flatten, keys_in, require
 from turnlab.config.seeds import parse_seeds
-from turnlab.data.files import read_text
-from turnlab.data.yaml_files import parse_yaml
 from turnlab.errors import InputError, unknown
 from turnlab.study.definition.entries import label, mapping
 
 SEARCH_ENTRIES = {
     "space": "The keys to tune, each with a list of choices, or with `log`, `uniform` or `int` and [low, high].",
-    "per": "The factors whose levels are each tuned separately, with the same number of trials.",
-    "at": "The levels of the other factors during the search. By default the baseline's, or else the first.",
-    "seeds": "The seeds that each trial trains, which the study may not report. By default [1000, 1001].",
+    "per": "The factors whose levels are each tuned separately; by default all. Any other's levels share their trials.",
+    "at": "The one level at which to tune, for some factors. Their other levels borrow its settings.",
+    "seeds": "The seeds on which a setting is first tried, which the study may not report. By default [1000, 1001].",
+    "seed": "The seed that decides which settings are tried. By default 0.",
     "score": "How a trial is scored: by its `final` validation success (the default), or the `mean` of that curve.",
 }
 RANGES = {"log": "log-uniform, {} to {}", "uniform": "uniform, {} to {}", "int": "whole numbers, {} to {}"}
@@ -33,35 +32,35 @@ class Dimension:
         values = [label(value) for value in self.values]
         return RANGES[self.kind].format(*values) if self.kind in RANGES else ", ".join(values)
 
+    @property
+    def is_ordered(self) -> bool:
+        return all(type(value) in (int, float) for value in self.values)
+
+    def position(self, value: Any) -> float:
+        """Return where a value lies in the range, from 0 to 1. Choices that are not numbers lie 1 apart or more."""
+        if not self.is_ordered:
+            return self.values.index(value)
+        if self.kind == "choice":
+            return sorted(self.values).index(value) / max(1, len(self.values) - 1)
+        low, high, place = (math.log(each) if self.kind == "log" else float(each) for each in (*self.values, value))
+        return (place - low) / (high - low)
+
 
 @dataclass
 class Search:
     space: dict[str, Dimension]
     per: list[str]  # factors whose levels are each tuned apart
-    at: dict[str, Any]  # levels of the other factors
+    at: dict[str, Any]  # the only level of some factors that is tuned
     seeds: list[int]
     score: str
+    seed: int = 0
 
     def ranges(self) -> dict[str, str]:
         """Describe the range of each key in words."""
         return {key: dimension.in_words() for key, dimension in self.space.items()}
 
 
-@dataclass
-class Tuned:
-    """The best settings that a search found for each of its arms, and the seeds that it used."""
-
-    arms: list[tuple[dict[str, str], Settings, int | None]]  # the levels, settings and number of trials
-    seeds: list[int]
-    ranges: dict[str, str]
-
-    def described(self) -> dict[str, Any]:
-        """Describe the search for the report, as `StudyResults.tuning`."""
-        trials = {", ".join(f"{k}={v}" for k, v in when.items()) or "all": count for when, _, count in self.arms}
-        return {"space": self.ranges, "seeds": self.seeds, "trials": trials}
-
-
-def _tunable() -> list[str]:
+def tunable() -> list[str]:
     """Return the keys that a search may vary. Others would change the budget, the tasks or how they are scored."""
     fixed = ("algo", "sft.demos", "sft.data", "sft.recordings", "reward.function")
     keys = [key for key in keys_in("algo", "sft", "context", "reward") if key not in fixed]
@@ -70,23 +69,29 @@ def _tunable() -> list[str]:
 
 def read_search(content: Any, factors: list[str]) -> Search:
     entries = mapping(content, "search", SEARCH_ENTRIES)
-    per, at = entries.get("per") or [], flatten(mapping(entries.get("at"), "search.at"))
+    at, ranges = flatten(mapping(entries.get("at"), "search.at")), mapping(entries.get("space"), "search.space")
+    if (per := entries.get("per")) is None:
+        per = [factor for factor in factors if factor not in (*at, *ranges)]
     per = [canonical(str(factor)) for factor in (per if isinstance(per, list) else [per])]
     for factor in (*per, *at):
         if factor not in factors:
             raise InputError(f"in search: {unknown('factor', factor, factors)}")
+        if factor in per and factor in at:
+            raise InputError(f"in search: {factor} is in both `per` and `at`. Tune each of its levels, or only one.")
+    if type(seed := entries.get("seed", 0)) is not int or not 0 <= seed < 2**32:
+        raise InputError(f"search.seed must be one whole number from 0, not {seed!r}. The runs' seeds go in `seeds`.")
     if (score := entries.get("score", "final")) not in ("final", "mean"):
         raise unknown("search.score", score, ["final", "mean"])
     if not isinstance(seeds := entries.get("seeds", [1000, 1001]), list):
         raise InputError("search.seeds must be a list, such as [1000, 1001], apart from the study's own seeds.")
 
     space: dict[str, Dimension] = {}
-    for key, written in mapping(entries.get("space"), "search.space").items():
-        require([key], _tunable())
+    for key, written in ranges.items():
+        require([key], tunable())
         space[key] = _dimension(key, written, [*space, *per])
     if not space:
         raise InputError("search.space is empty. Name a key to tune, as in `algo.lr: {log: [1e-5, 1e-3]}`.")
-    return Search(space, per, at, parse_seeds("search.seeds", seeds), score)
+    return Search(space, per, at, parse_seeds("search.seeds", seeds), score, seed)
 
 
 def _dimension(key: str, written: Any, known: list[str]) -> Dimension:
@@ -106,16 +111,3 @@ def _dimension(key: str, written: Any, known: list[str]) -> Dimension:
         if kind == "log" and values[0] <= 0:
             raise InputError(f"in the range of {key}, log takes numbers above 0, not {values}.")
     return Dimension(kind, values, {name: v if isinstance(v, list) else [v] for name, v in when.items()})
-
-
-def read_tuned(path: Path) -> Tuned:
-    text = read_text(path)
-    try:
-        content = mapping(parse_yaml(text), "the file", ["seeds", "space", "arms"])
-        arms = [mapping(arm, "an arm", ["when", "settings", "trial", "trials", "score"]) for arm in content["arms"]]
-        tuned = [(flatten(arm.get("when") or {}), flatten(arm["settings"]), arm.get("trials")) for arm in arms]
-        require([key for _, settings, _ in tuned for key in settings], _tunable())
-        ranges = {key: str(words) for key, words in mapping(content.get("space"), "space").items()}
-        return Tuned(tuned, parse_seeds("seeds", content["seeds"]), ranges)
-    except (InputError, KeyError, TypeError, AttributeError) as error:
-        raise InputError(f"{path} is not the best.yaml of a search: {error}") from error

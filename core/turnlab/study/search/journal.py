@@ -6,7 +6,7 @@ from pathlib import Path
 
 import optuna
 from optuna.storages.journal import JournalFileBackend, JournalStorage
-from optuna.trial import FrozenTrial, TrialState
+from optuna.trial import TrialState
 
 from turnlab.errors import InputError
 from turnlab.plugins.dependencies import Present
@@ -19,6 +19,7 @@ from turnlab.study.cache import (
     refuse_to_extend,
 )
 from turnlab.study.search.problem import Problem
+from turnlab.study.search.strategy import counted
 from turnlab.study.versions import Version
 
 
@@ -59,7 +60,8 @@ class Journal:
         graph, runs = self.problem.stages(arm, {}, "")
         earlier = self.placement(graph, arm).versions.format_1_ids
         variants = [runs, *zip(*(earlier.get(run, []) for run in runs), strict=True)]
-        names = tuple(self.problem.journal_name(arm, each) for each in variants)
+        # A search that tuned only this arm may have called it "all".
+        names = tuple(self.problem.journal_name(name, each) for name in (arm, "all") for each in variants)
         return names[0], [name for name in self.stored if name.startswith(names)]
 
     def versions(self, arm: str, redo: bool = False) -> tuple[str, list[str]]:
@@ -78,7 +80,8 @@ class Journal:
         found: dict[Job, Version] = {}
         for trial in counted(self.stored[name]):
             if trial.state is not TrialState.FAIL and (runs := trial.user_attrs.get("runs")):
-                by_folder = self.placement(self.problem.stages(arm, trial.params, "")[0], arm).versions.by_folder
+                graph, _ = self.problem.stages(arm, trial.params, "", trial.user_attrs.get("seeds"))
+                by_folder = self.placement(graph, arm).versions.by_folder
                 jobs = {job for run in runs for job in Job(self.root / run).lineage(set())}
                 found |= {job: by_folder[job.path.name] for job in jobs if job.path.name in by_folder}
         return list(found.values())
@@ -110,10 +113,3 @@ class Journal:
             refuse_to_extend(kept, accept)
         stale = list({version.job: version for version in stale}.values())
         return names, [*lacking_in_words(kept), *filter(None, [redo_verdict(stale, redo, accept)])]
-
-
-def counted(study: optuna.Study) -> list[FrozenTrial]:
-    """List the trials that use up the budget: all that have begun, except failures that are being tried again."""
-    trials = study.get_trials(deepcopy=False)
-    retried = {trial.user_attrs.get("retries") for trial in trials}
-    return [trial for trial in trials if trial.state is not TrialState.WAITING and trial.number not in retried]

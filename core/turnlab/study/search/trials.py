@@ -1,7 +1,8 @@
 """Optuna search by ask and tell. One driver writes the journal, and keeps the launcher's slots full.
 
-A trial is the RL stage of each tuning seed, scored on its validation curve. It has no evaluation stage, so no test task
-is ever made. Each arm is an Optuna study of its own, with the same number of trials.
+A trial is the RL stage of each of its seeds, in each arm that shares its settings, scored on the validation curves. It
+has no evaluation stage, so no test task is ever made. Each arm that is tuned has an Optuna study of its own, with the
+same number of trials. `strategy.py` decides what they try.
 """
 
 import os
@@ -9,10 +10,12 @@ import time
 import warnings
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
-from statistics import fmean
+from typing import Any
 
+import numpy as np
 import optuna
-from optuna.trial import TrialState
+from numpy.typing import NDArray
+from optuna.trial import FrozenTrial, TrialState
 
 from turnlab.errors import InputError
 from turnlab.launch.base import Launcher
@@ -20,11 +23,9 @@ from turnlab.log import logger
 from turnlab.stages.graph import Stage
 from turnlab.store.jobs import Job
 from turnlab.store.results import SearchResults
-from turnlab.study.search.journal import Journal, counted
+from turnlab.study.search.journal import Journal
+from turnlab.study.search.strategy import counted, phase_of, pruner
 from turnlab.training.validation import VALIDATION
-
-DRAWS_FOR_EACH_TRIED = 30  # if one combination is untried, these draws miss it less than once in a million
-RANDOM_TRIALS = 4  # before TPE has anything to model, and before any trial is pruned
 
 
 @dataclass(eq=False)
@@ -43,10 +44,14 @@ class Driver:
             os.truncate(journal.path, journal.path.read_bytes().rfind(b"\n") + 1)
         self.journal, self.problem, self.root, self.submit = journal, journal.problem, journal.root, submit
         self.storage = journal.storage()
-        pruner = optuna.pruners.MedianPruner(n_startup_trials=RANDOM_TRIALS)
         self.studies = {
             arm: optuna.create_study(
-                storage=self.storage, study_name=name, direction="maximize", pruner=pruner, load_if_exists=True
+                storage=self.storage,
+                study_name=name,
+                direction="maximize",
+                sampler=optuna.samplers.RandomSampler(),  # it draws nothing, since every trial is enqueued
+                pruner=pruner(max(config.train.updates for config in self.problem.configs(arm, {}))),
+                load_if_exists=True,
             )
             for arm, name in names.items()
         }
@@ -62,44 +67,36 @@ class Driver:
                 self._start(arm, optuna.Trial(study, self.storage.get_trial_id_from_study_id_trial_number(*number)))
             for failed in counted(study):
                 if failed.state is TrialState.FAIL and "runs" in failed.user_attrs:  # perhaps no fault of its settings
-                    study.enqueue_trial(failed.params, {"retries": failed.number})
+                    kept = {key: value for key, value in failed.user_attrs.items() if key in ("phase", "seeds")}
+                    study.enqueue_trial(failed.params, kept | {"retries": failed.number})
         while True:
             counts = {arm: len(counted(study)) for arm, study in self.studies.items()}
-            arm = min(counts, key=counts.__getitem__)
-            if counts[arm] < trials and len(self.running) < at_once:
-                self._avoid_a_repeat(arm, counts[arm])
-                self.studies[arm].sampler = _sampler(counts[arm])
-                self._start(arm, self.studies[arm].ask())
+            behind = sorted((arm for arm in counts if counts[arm] < trials), key=counts.__getitem__)
+            if len(self.running) < at_once and (ready := next((a for a in behind if self._enqueue(a, trials)), None)):
+                self._start(ready, self.studies[ready].ask())
             elif self.running:
-                launcher.step()
-                self.running = [running for running in self.running if not self._ended(launcher, running)]
+                running = len(self.running)
+                while len(self.running) == running:  # no other trial can start until one ends
+                    launcher.step()
+                    self.running = [each for each in self.running if not self._ended(launcher, each)]
             else:
                 break
         while launcher.step():  # pruned runs stop at their next update
             pass
 
-    def _avoid_a_repeat(self, arm: str, number: int) -> None:
-        """Keep the next trial from repeating settings that were tried, which would give the same score again.
-
-        A trial cannot be taken back, so the next is first drawn in a copy of the study. If it is a repeat, the real one
-        is given random settings that are not, as long as any can be found.
-        """
-        study, memory = self.studies[arm], optuna.storages.InMemoryStorage()
-        if study.get_trials(states=[TrialState.WAITING]):  # a failed trial, to be tried again
-            return
-        tried = [trial.params for trial in study.get_trials(deepcopy=False)]
-        optuna.copy_study(from_study_name=study.study_name, from_storage=self.storage, to_storage=memory)
-        rehearsal = optuna.load_study(study_name=study.study_name, storage=memory, sampler=_sampler(number))
-        if self.problem.suggest(arm, rehearsal.ask()) not in tried:
-            return
-        at_random = optuna.create_study(sampler=optuna.samplers.RandomSampler(number))
-        for _ in range(DRAWS_FOR_EACH_TRIED * len(tried)):
-            if (settings := self.problem.suggest(arm, at_random.ask())) not in tried:
-                return study.enqueue_trial(settings)
+    def _enqueue(self, arm: str, trials: int) -> bool:
+        """Put an arm's next trial in its queue, and say whether one is there."""
+        study = self.studies[arm]
+        if study.get_trials(deepcopy=False, states=[TrialState.WAITING]):
+            return True
+        if chosen := self.problem.strategies[arm].next_trial(study, trials):
+            study.enqueue_trial(*chosen)
+        return bool(chosen)
 
     def _start(self, arm: str, trial: optuna.Trial) -> None:
         try:
-            graph, runs = self.problem.stages(arm, self.problem.suggest(arm, trial), f"{arm}, trial {trial.number}")
+            settings, seeds = self.problem.strategies[arm].suggest(trial), trial.user_attrs.get("seeds")
+            graph, runs = self.problem.stages(arm, settings, f"trial {trial.number}", seeds)
         except InputError as error:  # settings that are each valid, but not together
             trial.set_user_attr("cause", str(error))
             self._tell(_Running(arm, trial, [], []), TrialState.FAIL)
@@ -115,23 +112,20 @@ class Driver:
         jobs, trial = [Job(self.root / run) for run in running.runs], running.trial
         lost = [job for job in jobs if not launcher.pending(job.path.name) and not job.done]
         done = all(job.done for job in jobs)  # read before the curves, which are then whole
-        curve = self._curve(jobs)
-        score = [
-            value if self.problem.search.score == "final" else fmean(list(curve.values())[: index + 1])
-            for index, value in enumerate(curve.values())
-        ]
-        for update, value in list(zip(curve, score, strict=True))[running.reported :]:
+        curve = self._scores(jobs)
+        for update, scores in list(curve.items())[running.reported :]:
             with warnings.catch_warnings(action="ignore"):  # after a restart, Optuna has some of them already
-                trial.report(value, update)
-        fresh, running.reported = len(curve) > running.reported, len(curve)
+                trial.report(float(scores.mean()), update)
+        fresh, running.reported, score = len(curve) > running.reported, len(curve), None
 
         if done:
-            state = TrialState.COMPLETE
+            state, score = TrialState.COMPLETE, float(curve[max(curve)].mean())
+            trial.set_user_attr("scores", self._by_member(running.arm, curve))
         elif lost:
             causes = filter(None, (Job(self.root / stage).failure() for stage in running.stages))
             trial.set_user_attr("cause", next(causes, None) or "a stage that it needs did not finish")
             state = TrialState.FAIL
-        elif fresh and trial.should_prune():
+        elif fresh and phase_of(trial) == "tpe" and trial.should_prune():
             state = TrialState.PRUNED
         else:
             return False
@@ -139,17 +133,23 @@ class Driver:
         for run in set(running.runs) - {run for other in self.running if other is not running for run in other.runs}:
             if not done:
                 launcher.abandon(run)
-        self._tell(running, state, score[-1] if done else None)
+        self._tell(running, state, score)
         return True
 
-    def _curve(self, jobs: list[Job]) -> dict[int, float]:
-        """Return mean validation success at each update that all seeds have passed. A diverged run keeps its last."""
+    def _scores(self, jobs: list[Job]) -> dict[int, NDArray[np.float64]]:
+        """Return each run's score so far, at each update that all have passed. A diverged run keeps its last value."""
         ended = [job.done for job in jobs]
         curves = [{row["update"]: row[VALIDATION] for row in job.metrics() if VALIDATION in row} for job in jobs]
         last = [max(curve, default=-1) for curve in curves]
         reach = min((update for update, done in zip(last, ended, strict=True) if not done), default=max(last))
         updates = sorted({update for curve in curves for update in curve if 0 < update <= reach}) or [0] * all(ended)
-        return {update: fmean(curve[max(u for u in curve if u <= update)] for curve in curves) for update in updates}
+        values = np.array([[curve[max(u for u in curve if u <= update)] for curve in curves] for update in updates])
+        is_final = self.problem.search.score == "final"
+        return {update: values[i] if is_final else values[: i + 1].mean(axis=0) for i, update in enumerate(updates)}
+
+    def _by_member(self, arm: str, curve: dict[int, NDArray[np.float64]]) -> list[list[float]]:
+        """Arrange a trial's last scores in a row for each arm that shares its settings, and a column for each seed."""
+        return list(curve[max(curve)].reshape(len(self.problem.members[arm]), -1).tolist())
 
     def _tell(self, running: _Running, state: TrialState, score: float | None = None) -> None:
         self.studies[running.arm].tell(running.trial, score, state)
@@ -157,21 +157,33 @@ class Driver:
         logger.info(f"{running.arm}, trial {running.trial.number}: {outcome} {running.trial.params}")
 
     def results(self) -> SearchResults:
-        trials = [
-            {"arm": arm, "trial": trial.number, "state": trial.state.name.lower(), "score": trial.value}
-            | {"episodes": trial.user_attrs.get("episodes", 0), "settings": trial.params}
-            | {"runs": trial.user_attrs.get("runs", []), "cause": trial.user_attrs.get("cause")}
-            for arm, study in self.studies.items()
-            for trial in counted(study)
-        ]
+        problem, search, trials = self.problem, self.problem.search, []
+        for arm, study in self.studies.items():
+            estimates = problem.strategies[arm].estimates(study)
+            trials += [self._row(arm, trial) | {"estimate": estimates.get(trial.number)} for trial in counted(study)]
         importance = {arm: _importance(study) for arm, study in self.studies.items()}
-        name, search = self.problem.study.name, self.problem.search
-        return SearchResults(name, self.problem.arms, search.seeds, search.score, trials, importance, search.ranges())
+        results = SearchResults(
+            problem.study.name, problem.arms, search.seeds, search.score, trials, importance, search.ranges()
+        )
+        results.scored_on, results.untuned = {arm: problem.scored_on(arm) for arm in problem.arms}, problem.untuned
+        for arm in problem.arms:
+            if best := results.best(arm):
+                results.edges[arm] = problem.edges(
+                    arm, best["settings"], [t["settings"] for t in results.complete(arm)]
+                )
+        return results
 
-
-def _sampler(number: int) -> optuna.samplers.BaseSampler:
-    """Make a sampler that is seeded by the trial's number, so that a restarted search does not repeat its draws."""
-    return optuna.samplers.TPESampler(seed=number, n_startup_trials=RANDOM_TRIALS, constant_liar=True)
+    def _row(self, arm: str, trial: FrozenTrial) -> dict[str, Any]:
+        noted = trial.user_attrs
+        scores, jobs = noted.get("scores", []), [Job(self.root / run) for run in noted.get("runs", [])]
+        if trial.state is TrialState.COMPLETE and not scores and all(job.done for job in jobs):
+            scores = self._by_member(arm, self._scores(jobs))
+        return (
+            {"arm": arm, "trial": trial.number, "phase": phase_of(trial), "state": trial.state.name.lower()}
+            | {"score": trial.value, "episodes": noted.get("episodes", 0), "settings": trial.params}
+            | {"seeds": noted.get("seeds", self.problem.search.seeds), "scores": scores}
+            | {"runs": noted.get("runs", []), "cause": noted.get("cause")}
+        )
 
 
 def _importance(study: optuna.Study) -> dict[str, float]:

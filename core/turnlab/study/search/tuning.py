@@ -23,8 +23,6 @@ from turnlab.study.request import Request, tag
 from turnlab.study.study import load_file
 from turnlab.study.versions import Version
 
-SLURM_TRIALS = 4  # at once for each arm: TPE learns only from trials that have ended
-
 
 def search_notes(request: Request, file: StudyFile) -> Path:
     return request.store / "studies" / file.name / f"search-{file.scale}{tag(request.written())}"
@@ -73,10 +71,10 @@ class Tuning:
             notify(line)
         with lock, open_launcher(request, self.notes, self.typical_stages) as launcher:
             # Run one trial more than fills the launcher, so that slots stay busy when some seeds finish early.
-            filling = math.ceil(launcher.capacity / len(self.problem.search.seeds)) + 1
-            at_once = parallel or min(filling, SLURM_TRIALS * len(self.problem.arms))
+            runs_in_trial = len(self.problem.search.seeds) * min(map(len, self.problem.members.values()))
+            filling = math.ceil(launcher.capacity / runs_in_trial) + 1
             driver = Driver(self.journal, names, lambda stages: take_on(launcher, stages, request, self.notes))
-            driver.run(launcher, trials, int(at_once))
+            driver.run(launcher, trials, int(parallel or filling))
             results = driver.results()
         runs = (Job(request.store / run) for trial in results.trials for run in trial["runs"])
         if changed := outdated({run.path.name: origin for run in runs if (origin := run.origin())}, request.out):
