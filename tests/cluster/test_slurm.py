@@ -163,10 +163,19 @@ def test_a_stage_that_cannot_resume_and_outlasts_its_job_is_not_started_again(tu
     assert status == 1 and "ended as TIMEOUT, and 1 job(s) in a row saved no progress. Raise launcher.time" in output
 
 
-def test_a_search_whose_driver_is_a_job(turnlab):  # L8
+def test_a_search_whose_driver_is_a_job_resumes_after_a_kill(turnlab):  # L8
     with Path("s.yaml").open("a") as study:
         study.write("search: {seeds: [9], space: {algo.lr: {log: [1e-5, 1e-3]}}}")
-    assert turnlab("search study=s.yaml trials=2 train.validation_tasks=2 launcher=slurm detach=true")[0] == 0
+    line = "search study=s.yaml trials=6 train.validation_tasks=2 launcher=slurm detach=true"
+    assert turnlab(line)[0] == 0
+    wait_for(lambda: list(Path().glob("results/runs/rl-*/done.json")), seconds=600)
+    subprocess.run(["scancel", "--full", "--signal=KILL", driver := state().driver], check=True)
+    wait_for(lambda: not sbatch.alive(sbatch.states().get(driver)))
+    assert not Path("reports/s/search/best.yaml").exists()
+
+    assert turnlab(line)[0] == 0
     wait_for(Path("reports/s/search/best.yaml").exists, seconds=600)
-    assert [row["state"] for row in read_csv(Path("reports/s/search/trials.csv"))] == ["complete"] * 2
+    rows = read_csv(Path("reports/s/search/trials.csv"))
+    assert [row["state"] for row in rows] == ["complete"] * 6 and (rows[4]["phase"], rows[4]["seed_9"]) == ("rerun", "")
+    assert len(list(Path().glob("results/runs/rl-*"))) == 6
     wait_for(lambda: no_jobs_left("."))

@@ -20,6 +20,7 @@ from turnlab.store.history import corrections
 from turnlab.store.history.corrections import Correction
 from turnlab.store.jobs import Job
 from turnlab.study import versions
+from turnlab.study.definition.tuned import read_tuned
 
 STORE, REPORT = Path("results/runs"), Path("reports/study/cpu")
 SEARCH = "search study=study.yaml algo=ranked:Ranked trials=3"
@@ -74,6 +75,19 @@ def test_the_study_the_search_and_the_killed_run_open_whole(turnlab, finished):
     assert status == 0 and "running 2" in output and "resumed from" in output, output
     assert {path.name for path in STORE.glob("rl-*")} == ids and hashes().items() > finished.items()
     assert "Every stage is needed" in turnlab("clean")[1]
+
+
+def test_a_stored_search_keeps_its_winner_and_can_be_extended(turnlab, finished):
+    def winner():
+        (arm,) = read_tuned(Path("reports/study/search/best.yaml")).arms
+        return arm.settings, arm.trials
+
+    before, scores = winner(), tables()[2]
+    for line in ("report from=reports/study/search/search.json", SEARCH):
+        assert turnlab(line)[0] == 0 and winner() == before
+    assert columns(Path("reports/study/search/trials.csv"), "trial", "seed_100") == scores
+    assert turnlab(SEARCH.replace("=3", "=5"))[0] == 0 and tables()[2][:3] == scores
+    assert columns(Path("reports/study/search/trials.csv"), "phase")[3:] == [["spread"], ["rerun"]]
 
 
 def test_the_verbs_that_only_read_leave_the_store_as_it_is(turnlab, finished):

@@ -11,7 +11,8 @@ from turnlab.analysis import answer, frames, learning_speed
 from turnlab.analysis.answer import Outcome
 from turnlab.analysis.predictions import DOES_NOT_APPLY, FAILS, HOLDS, NOT_MEASURED
 from turnlab.report.page import Answer
-from turnlab.report.view import View
+from turnlab.report.tuning_text import about_the_answer, what_was_tuned
+from turnlab.report.view import View, with_and
 from turnlab.runtime.stopwatch import duration
 from turnlab.stats.curves import to_threshold
 from turnlab.stats.estimates import ALPHA, MOST_SEEDS, UNDECIDED, unseen_failure_rate
@@ -38,6 +39,7 @@ def in_words(view: View, outcomes: Sequence[Outcome], predicted: pd.DataFrame) -
     else:
         reasons, basis = [_reason(view, each) for each in outcomes], dict.fromkeys(_basis(view, outcomes))
         text = Answer(_verdicts(view, outcomes), reasons, list(filter(None, basis)))
+        text.tuning = list(about_the_answer(view, outcomes))
         if undecided := [each for each in outcomes if each.verdict == UNDECIDED]:
             text.next_step, text.next_keys = _how_to_settle(view.results, undecided)
     if len(predicted):
@@ -63,10 +65,6 @@ def _sides(view: View, primary: Primary) -> tuple[str, str]:
     return f"'{view.side(primary.arm)}'", f"'{view.side(primary.against)}'"
 
 
-def _with_and(words: Sequence[str]) -> str:
-    return " and ".join(filter(None, [", ".join(words[:-1]), words[-1]]))
-
-
 def _verdicts(view: View, outcomes: Sequence[Outcome]) -> str:
     """Write the answer's first line, which has a sentence for each of yes, no and not yet that occurs."""
     by_reply: dict[str, dict[str, list[str]]] = {reply: {} for reply, _, _ in WORDING.values()}
@@ -81,7 +79,7 @@ def _verdicts(view: View, outcomes: Sequence[Outcome]) -> str:
         if len(claims) > MAX_CLAIMS:
             sentences.append(f"{reply} for {sum(map(len, claims.values()))} of the {len(outcomes)} comparisons.")
         elif claims:
-            listed = "; ".join(f"{claim} {_with_and(measures)}" for claim, measures in claims.items())
+            listed = "; ".join(f"{claim} {with_and(measures)}" for claim, measures in claims.items())
             sentences.append(f"{reply}: {listed}.")
     return " ".join(sentences)
 
@@ -150,6 +148,7 @@ def _basis(view: View, outcomes: Sequence[Outcome]) -> Iterator[str]:
         yield _measured_on(view, metric, [each for each in primaries if each.metric == metric])
     averaged = {_averaged_over(view, each) for each in primaries}
     yield averaged.pop() if len(averaged) == 1 else "Each side is averaged over the factors that it does not name."
+    yield what_was_tuned(view)
     if late := [each.primary for each in outcomes if each.chosen_afterwards]:
         which = "; ".join(f"{' against '.join(_sides(view, each))} in {view.primary_measure(each)}" for each in late)
         if len(late) == len(outcomes):
@@ -190,7 +189,7 @@ def _averaged_over(view: View, primary: Primary) -> str:
         if len(levels := max(by_side, key=len)) > 1:
             named = ", ".join(levels) if len(levels) <= 10 else f"{len(levels)} levels"
             averaged.append(f"{view.label(factor)} ({named})")
-    return f"Scores are averaged over {_with_and(averaged)}." if averaged else ""
+    return f"Scores are averaged over {with_and(averaged)}." if averaged else ""
 
 
 def _how_to_settle(results: StudyResults, undecided: Sequence[Outcome]) -> tuple[str, list[str] | None]:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from turnlab.report.page import Table
+from turnlab.report.tuning_text import how_tuned, what_was_tuned
 from turnlab.report.view import View
 from turnlab.store.results import MAX_DRAWN, StudyResults
 
@@ -15,7 +16,7 @@ UNREPORTED |= {"train.stored_episodes", "train.stored_images_mb", "train.save_ev
 
 
 def appendix(view: View) -> list[Table]:
-    return [table for table in (*_settings(view), _ranges(view.results), _provenance(view.results)) if table.rows]
+    return [table for table in (*_settings(view), _ranges(view), _provenance(view.results)) if table.rows]
 
 
 def _written(value: Any) -> str:
@@ -60,16 +61,24 @@ def _listed(settings: Iterable[tuple[str, str]], section: str = "") -> str:
     return "; ".join(v if key == section else f"{key.removeprefix(f'{section}.')} = {v}" for key, v in settings)
 
 
-def _ranges(results: StudyResults) -> Table:
-    tuning = results.tuning
+def _ranges(view: View) -> Table:
+    tuning = view.results.tuning
     if "seeds" in tuning:
         trials = "; ".join(f"{arm}: {count or 'not recorded'}" for arm, count in tuning["trials"].items())
-        caption = f"Search ranges. Trials were scored on validation tasks, with seeds {tuning['seeds']}."
-        rows = [*map(list, tuning["space"].items()), ["trials", trials]]
+        caption = f"Search ranges. Trials were scored on validation tasks, with seeds {tuning['seeds']}. "
+        caption += what_was_tuned(view)
+        by_arm = [[view.arm(arm), how_tuned(view, arm)] for arm in view.arms[:MAX_DRAWN] if "arms" in tuning]
+        rows = [*map(list, tuning["space"].items()), *(by_arm or [["trials", trials]])]
     else:
         caption = "The study's search ranges. These runs do not take their settings from that search."
         rows = list(map(list, tuning.get("space", {}).items()))
-    return Table(caption, ["setting", "range"], rows, 2, prose=True)
+    return Table(
+        caption,
+        ["setting or arm", "range or tuning"] if "arms" in tuning else ["setting", "range"],
+        rows,
+        2,
+        prose=True,
+    )
 
 
 def _provenance(results: StudyResults) -> Table:

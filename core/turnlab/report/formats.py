@@ -59,12 +59,15 @@ def as_text(page: Page) -> str:
 
 def _print_report(page: Page, verbose: bool, command: str, file: io.StringIO | None = None) -> None:
     tables, warnings, reasons = page.tables, page.warnings, page.answer.reasons
+    tuning = page.answer.tuning
     if not verbose:
         tables, warnings = [_shortened(tables[0], BRIEF_ROWS)], page.warnings_by_code
         if len(reasons) > BRIEF_REASONS + 1:
             reasons = [*reasons[:BRIEF_REASONS], f"And {len(reasons) - BRIEF_REASONS} more in answer.csv."]
+        if len(tuning) > BRIEF_REASONS + 1:  # the last is that on the edges of ranges
+            tuning = [*tuning[: BRIEF_REASONS - 1], "The report has more on tuning.", tuning[-1]]
     lines = [*page.notes, *(f"Warning: {each}" for each in warnings), "", page.question, page.answer.sentence]
-    lines += [f"- {reason}" for reason in reasons]
+    lines += [f"- {reason}" for reason in (*reasons, *tuning)]
     next_step = f"{page.answer.next_step} {page.answer.next_command(command)}".strip()
     print_tables("", tables, [*lines, *filter(None, [" ".join(page.answer.basis), next_step])], file)
 
@@ -115,7 +118,7 @@ def contents(pages: dict[str, Page]) -> str:
 def _markdown(page: Page) -> str:
     text, answer = _escape_markdown, page.answer
     blocks = [f"# {text(page.question)}", f"**{text(answer.sentence)}**"]
-    blocks.append("\n".join(f"- {text(reason)}" for reason in answer.reasons))
+    blocks.append("\n".join(f"- {text(reason)}" for reason in (*answer.reasons, *answer.tuning)))
     blocks += [text(" ".join(answer.basis)), text(f"{answer.next_step} {answer.next_command(page.command)}")]
     blocks += [f"**Warning:** {text(each)}" for each in page.warnings]
     for table in page.reading_order():

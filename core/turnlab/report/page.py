@@ -20,6 +20,7 @@ class Answer:
     sentence: str  # yes, no or not yet
     reasons: list[str] = field(default_factory=list)  # one for each primary comparison
     basis: list[str] = field(default_factory=list)  # what they were measured on, and when they were chosen
+    tuning: list[str] = field(default_factory=list)  # whether they survive tuning
     next_step: str = ""  # what would settle those that are open
     next_keys: list[str] | None = None  # the keys on seeds for a command that takes that step
 

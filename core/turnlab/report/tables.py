@@ -13,6 +13,7 @@ from turnlab.analysis import frames
 from turnlab.analysis.answer import Outcome
 from turnlab.analysis.predictions import DOES_NOT_APPLY
 from turnlab.report.page import Table
+from turnlab.report.tuning_text import what_was_tuned
 from turnlab.report.units import HEADER, POINTS, Unit, brackets_note, cells, method
 from turnlab.report.view import View, natural
 from turnlab.stats.estimates import RATE, Estimate
@@ -242,8 +243,7 @@ def _budgets(view: View, summary: pd.DataFrame) -> Table:
         caption += " The last column is the median, with the seeds that got there."
     if any(run.scored for run in view.results.runs):
         caption += " These are of the whole run, also where earlier weights were scored."
-    if trials := set(view.results.tuning.get("trials", {}).values()) - {None}:
-        caption += f" Each arm's settings are the best of {' or '.join(map(str, sorted(trials)))} trials."
+    caption = f"{caption} {what_was_tuned(view)}".rstrip()
     rows = _written(columns, summary.drop_duplicates("arm").to_dict("records"))
     return _by_arm(view, caption, list(columns), rows, "budget")
 

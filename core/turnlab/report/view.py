@@ -1,7 +1,7 @@
 """The labels, order and units with which a report shows a study's arms, test sets and metrics."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 import pandas as pd
@@ -22,6 +22,10 @@ METRIC_NAMES |= {"judged_success": "Judged success", "auc": "Learning speed (AUC
 def natural(text: str) -> list[str | int]:
     """Return a key that sorts text with 4 before 10."""
     return [int(part) if index % 2 else part for index, part in enumerate(re.split(r"(\d{1,18})", text))]
+
+
+def with_and(words: Sequence[str]) -> str:
+    return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
 
 
 class View:

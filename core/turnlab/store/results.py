@@ -128,7 +128,8 @@ class StudyResults:
     threshold: float | None = None  # a validation score; the report says how soon it was reached
     report: Presentation = field(default_factory=Presentation)
     looks: list[int] = field(default_factory=list)  # under seeds=auto, the numbers of seeds at which it tests
-    tuning: dict[str, Any] = field(default_factory=dict)  # a search's `space`; if it was used, its `seeds` and `trials`
+    # A search's `space`. If it was used, also its `seeds`, `score` and `trials`, and how each of the `arms` was tuned.
+    tuning: dict[str, Any] = field(default_factory=dict)
     hours: float | None = None  # of all its stages
     task_lists: list[dict[str, dict[str, str]]] = field(default_factory=list)  # each has its tasks' tags, by id
     # What a reader needs to run it again: the `command`, the study file's `name` and `text`, and the user's `files`.
@@ -193,6 +194,15 @@ class SearchResults:
 
     def complete(self, arm: str) -> list[dict[str, Any]]:
         return [trial for trial in self.trials if trial["arm"] == arm and trial["state"] == "complete"]
+
+    def tried(self, arm: str) -> list[tuple[dict[str, Any], list[list[float]]]]:
+        """List the settings that an arm completed, each with a row of all its seeds' scores for each of `scored_on`."""
+        found: dict[str, list[dict[str, Any]]] = {}
+        for trial in self.complete(arm):
+            found.setdefault(repr(trial["settings"]), []).append(trial)
+        by_trial = ([trial.get("scores") or [[trial["score"]]] for trial in trials] for trials in found.values())
+        rows = ([list(itertools.chain(*row)) for row in zip(*scores, strict=False)] for scores in by_trial)
+        return [(trials[0]["settings"], scores) for trials, scores in zip(found.values(), rows, strict=True)]
 
     def best(self, arm: str) -> dict[str, Any] | None:
         """Return the first trial of an arm's winning settings, or None if no trial is complete."""

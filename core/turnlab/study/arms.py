@@ -94,7 +94,7 @@ def expand(
             name: resolve(layered(settings, changes), only_scored=True) if changes else config
             for name, changes in study.test_sets.items()
         }
-        tuning = best.for_arm(known, setup_of(study.base, layers, tuned.ranges)) if tuned and best else {}
+        tuning = best.for_arm(draft.cell, known, setup_of(study.base, layers, tuned.ranges)) if tuned and best else {}
         arms.append(Arm(draft.name, draft.levels, config, tests, draft.cell, layers, tuning))
         tunings.append((draft, best, config.algo.name))
     without_effect = _settings_without_effect(study, drafts, arms, overrides, pinned)

@@ -33,17 +33,21 @@ class TunedArm:
     def name(self) -> str:
         return ", ".join(f"{key}={level}" for key, level in self.when.items()) or "all"
 
-    def for_arm(self, known: Settings, setup: str) -> dict[str, Any]:
+    def for_arm(self, cell: Settings, known: Settings, setup: str) -> dict[str, Any]:
         """Describe how an arm came by its settings, as an entry of `StudyResults.tuning["arms"]`.
 
         Its `source` is `own` or `shared` if the trials trained this arm, alone or with others, and `borrowed` if they
         did not. It is `unrecorded` if the file does not say, and `nothing` if the arm had no key to tune.
         """
-        index = next((n for n, (levels, _) in enumerate(self.scored_on) if _has(known, levels)), None)
-        found = {"search": self.name, "trials": self.trials, "settings": self.settings, "edges": self.edges}
-        found["scored_on"] = [levels for levels, _ in self.scored_on]
-        if index is None:
+        matches = [  # an arm with a factor that the search lacked is another arm, unless all its settings are the same
+            _has(known, levels) and (cell.keys() <= levels.keys() or setup == theirs)
+            for levels, theirs in self.scored_on
+        ]
+        found: dict[str, Any] = {"search": self.name, "trials": self.trials, "settings": self.settings}
+        found |= {"edges": self.edges, "scored_on": [levels for levels, _ in self.scored_on]}
+        if not any(matches):
             return found | {"source": "borrowed" if self.scored_on else "unrecorded" if self.settings else "nothing"}
+        index = matches.index(True)
         return found | {
             "source": "own" if len(self.scored_on) == 1 else "shared",
             "same_setup": self.scored_on[index][1] == setup,

@@ -84,8 +84,9 @@ class Problem:
     def _arms_of_study(self, overrides: Overrides) -> list[Arm]:
         """List the study's arms that trials train: the extra arms, and the cells of the grid that `at` leaves."""
         designs = [expand(self.study, overrides, 1)]
-        if at := {factor: [label(level)] for factor, level in self.search.at.items() if factor in self.study.factors}:
-            designs.append(expand(dataclasses.replace(self.study, arms={}, exclude=[]), {**at, **overrides}, 1))
+        at: Overrides = {key: [label(level)] for key, level in self.search.at.items() if key in self.study.factors}
+        if at:
+            designs.append(expand(dataclasses.replace(self.study, arms={}, exclude=[]), at | overrides, 1))
         for design in designs:
             secrets_of(design)  # for the terminal and search.json
         grid = [arm for arm in designs[-1].arms if ARM not in arm.cell]
@@ -132,7 +133,11 @@ class Problem:
             for side, sign, end in (("low", -1, min), ("high", 1, max)):
                 place, bound = dimension.position(value), end(dimension.values)
                 if sign * (place - 0.5) >= 0.5 - EDGE or (len(places) > 2 and place == end(places)):
-                    step = 1 if isinstance(value, int) else abs(bound) / 1000 or 1e-9
+                    step = (
+                        1
+                        if all(isinstance(each, int) for each in (value, *dimension.values))
+                        else abs(bound) / 1000 or 1e-9
+                    )
                     with suppress(InputError):  # the range ends where the setting does, as lam does at 1
                         self.configs(arm, {key: bound + sign * step})
                         found[key] = side

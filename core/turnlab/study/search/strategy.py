@@ -16,7 +16,14 @@ from functools import cache
 from typing import Any
 
 import optuna
-from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
+from optuna.distributions import (
+    BaseDistribution,
+    CategoricalDistribution,
+    FloatDistribution,
+    IntDistribution,
+    distribution_to_json,
+    json_to_distribution,
+)
 from optuna.trial import FrozenTrial, TrialState
 
 from turnlab.config.keys import Settings
@@ -56,7 +63,7 @@ class Strategy:
 
     def _candidates(self, trials: int) -> list[Settings]:
         """List the distinct settings of the Sobol sequence, in its order, without the keys that do not apply."""
-        space = tuple((key, _distribution(dimension)) for key, dimension in self.search.space.items())
+        space = tuple((key, distribution_to_json(_distribution(each))) for key, each in self.search.space.items())
         found = {}
         for point in _sobol(space, self.search.seed, max(SOBOL_POINTS, 4 * trials)):
             chosen: Settings = {}
@@ -175,10 +182,11 @@ def _distribution(dimension: Dimension) -> BaseDistribution:
 
 
 @cache
-def _sobol(space: tuple[tuple[str, BaseDistribution], ...], seed: int, count: int) -> list[Settings]:
+def _sobol(space: tuple[tuple[str, str], ...], seed: int, count: int) -> list[Settings]:
     """Return the first points of a scrambled Sobol sequence. Its first four lie in the four quarters of every range."""
+    distributions = {key: json_to_distribution(text) for key, text in space}
     with warnings.catch_warnings(action="ignore"):  # Optuna calls this sampler experimental
         sampler = optuna.samplers.QMCSampler(scramble=True, seed=seed)
         study = optuna.create_study(sampler=sampler)
         trial = study.tell(study.ask(), 0)  # `ask` itself would draw the first point at random
-        return [sampler.sample_relative(study, trial, dict(space)) for _ in range(count)]
+        return [sampler.sample_relative(study, trial, distributions) for _ in range(count)]
