@@ -57,9 +57,11 @@ reference: $(READY)
 
 # Tunes the novice again; `make reference` must follow.
 reference-search: $(READY)
-	$(BIN)/turnlab search study=reward_sparsity algo=ppo,grpo,rloo,mm_grpo trials=6 parallel=1
+	$(BIN)/turnlab search study=reward_sparsity trials=12
 	cp reports/reward_sparsity/search/search.json results/reference/reward_sparsity.search.json
-	cp reports/reward_sparsity/search/best.yaml studies/tuned/novice.yaml
+	cp reports/reward_sparsity/search/best.yaml studies/tuned/reward_sparsity.yaml
+	$(BIN)/turnlab search study=placebo trials=6
+	cp reports/placebo/search/best.yaml studies/tuned/novice.yaml
 	$(BIN)/turnlab search study=credit_assignment trials=4 parallel=1
 	cp reports/credit_assignment/search/search.json results/reference/credit_assignment.search.json
 	cp reports/credit_assignment/search/best.yaml studies/tuned/credit_assignment.yaml

@@ -22,7 +22,7 @@ scales:
       train: {updates: 2, batch_size: 16, tasks: 8, validation_tasks: 8}
       eval.tasks: 16
 
-  cpu:  # the set-up of reward_sparsity, whose dense runs it shares
+  cpu:  # the set-up of reward_sparsity
     tuned: ../studies/tuned/novice.yaml
     base:
       policy: novice
@@ -33,6 +33,14 @@ scales:
       test: {}
       greedy: {eval.temperature: 0}
       longer: {env.level: 8, env.max_steps: 12, eval.tasks: 100}
+    search:
+      at: {rewards: real}  # a placebo is the same training, so it takes the same settings
+      seeds: [1000, 1001, 1002]
+      score: mean
+      space:
+        algo.lr: {log: [5e-4, 2e-3]}
+        algo.kl: {log: [0.03, 0.4]}
+        algo.lam: {uniform: [0.7, 1.0]}
 
   gpu:  # one card; see docs/models.md
     base:

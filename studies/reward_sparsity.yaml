@@ -10,8 +10,6 @@ primary:
 seeds: 5
 
 search:
-  per: [algo]
-  at: {reward.density: dense}
   seeds: [100, 101]
   score: mean  # over the curve, since the final scores of good settings all sit at the ceiling
   space:
@@ -28,7 +26,7 @@ scales:
       eval.tasks: 16
 
   cpu:  # chosen on validation games; see docs/measurements.md
-    tuned: tuned/novice.yaml
+    tuned: tuned/reward_sparsity.yaml
     base:
       policy: novice
       env: {task: coin_collector, level: 5}
@@ -38,13 +36,10 @@ scales:
       test: {}
       longer: {env.level: 8, env.max_steps: 12, eval.tasks: 100}
     search:
-      per: [algo]
-      at: {reward.density: dense}
-      seeds: [1000, 1001, 1002]
       score: mean
       space:
-        algo.lr: {log: [5e-4, 2e-3]}
-        algo.kl: {log: [0.03, 0.4]}  # with less, some seeds learn to walk and unlearn `take coin` before their first win
+        algo.lr: {log: [5e-4, 5e-3]}
+        algo.kl: {log: [0.003, 0.3]}
         algo.lam: {uniform: [0.7, 1.0]}
 
   gpu:  # one card; see docs/models.md

@@ -14,9 +14,10 @@ import numpy as np
 import optuna
 from optuna.trial import TrialState
 
+from turnlab.analysis.survival import survival
 from turnlab.stats.estimates import ALPHA, Estimate
 from turnlab.study.definition.search import Dimension, Search
-from turnlab.study.search.strategy import Strategy, phase_of, pruner
+from turnlab.study.search.strategy import Strategy, phase_of, pruner, seed_scores
 
 WORST, BEST, CONCENTRATION = 0.05, 0.7, 1.7
 THREEFOLD = math.log(3) / math.log(100)  # as a share of the range
@@ -55,8 +56,8 @@ class Method:
         return study.tell(trial, curves[-1].mean())
 
 
-def tuned(method, trials, seeds, seed=0):
-    """Return the settings that turnlab's search chooses."""
+def searched(method, trials, seeds, seed=0):
+    """Run turnlab's search, and describe it as a study's results do."""
     search = method.search(seeds, seed)
     strategy = Strategy(search, search.space, {}, range(5))
     study = optuna.create_study(
@@ -67,7 +68,18 @@ def tuned(method, trials, seeds, seed=0):
         strategy.suggest(trial := study.ask())
         method.run(study, trial, seeds, may_prune=phase_of(trial) == "tpe")
     estimates = strategy.estimates(study)
-    return study.trials[max(estimates, key=estimates.get)].params
+    tried = {}
+    for trial in (trial for trial in study.trials if trial.number in estimates):
+        tried.setdefault(repr(trial.params), {"settings": trial.params, "scores": []})["scores"] += seed_scores(trial)
+    return {
+        "source": "own",
+        "settings": study.trials[max(estimates, key=estimates.get)].params,
+        "tried": tried.values(),
+    }
+
+
+def tuned(method, trials, seeds, seed=0):
+    return searched(method, trials, seeds, seed)["settings"]
 
 
 def tuned_by_plain_tpe(method, trials, seeds, prunes=True):
@@ -83,7 +95,7 @@ def tuned_by_plain_tpe(method, trials, seeds, prunes=True):
 
 def regrets(choose, keys, repeats):
     """Return how far the chosen settings' mean score falls short of the best, with the peak anywhere in the range."""
-    methods = (Method((rng := np.random.default_rng(n)).uniform(size=keys), rng) for n in range(repeats))
+    methods = (Method((rng := np.random.default_rng([1, n])).uniform(size=keys), rng) for n in range(repeats))
     return np.array([BEST - method.mean(choose(method, n % 16)) for n, method in enumerate(methods)])
 
 
@@ -91,19 +103,28 @@ def told_apart(trials, seeds, repeats):
     """Return how often five seeds tell apart two copies of a method whose best rates differ threefold.
 
     They have settings from their own searches; or both have those of the first one's; or each has its true best.
+    Last comes the first again, without the answers which say that they do not survive tuning.
     """
     found = []
     for n in range(repeats):
-        rng = np.random.default_rng(n)
+        rng = np.random.default_rng([1, n])
         low = rng.uniform(0, 1 - THREEFOLD, size=1)
         copies = [Method(peak, rng) for peak in rng.permutation([low, low + THREEFOLD])]
-        own = [tuned(copy, trials, seeds, n % 16) for copy in copies]
+        arms = {name: searched(copy, trials, seeds, n % 16) for name, copy in zip("ab", copies, strict=True)}
+        own, lead = [arm["settings"] for arm in arms.values()], survival({"arms": arms, "space": ["algo.lr"]}, ["ab"])
         perfect = [{"algo.lr": 1e-4 * 100 ** copy.peak[0]} for copy in copies]
-        for chosen in (own, own[:1] * 2, perfect):
-            for _ in range(10):  # studies are cheap beside searches
-                ours, theirs = (copy.finals(settings, 5) for copy, settings in zip(copies, chosen, strict=True))
-                found.append(Estimate.of_mean(ours - theirs).test(None).difference < ALPHA)
-    return np.reshape(found, (repeats, 3, -1)).mean(axis=2).T
+        studies = [
+            [study(copies, chosen) for _ in range(10)] for chosen in (own, own[:1] * 2, perfect)
+        ]  # they are cheap
+        found.append([*np.abs(studies).mean(axis=1), np.mean(np.multiply(studies[0], lead.at_best) > 0)])
+    return np.transpose(found)
+
+
+def study(methods, settings):
+    """Return 1 if five seeds find the first method better, -1 if they find it worse, and else 0."""
+    ours, theirs = (method.finals(own, 5) for method, own in zip(methods, settings, strict=True))
+    difference = Estimate.of_mean(ours - theirs)
+    return np.sign(difference.value) * (difference.test(None).difference < ALPHA)
 
 
 def with_error(values):
@@ -111,15 +132,15 @@ def with_error(values):
 
 
 if __name__ == "__main__":
-    repeats = int(sys.argv[1]) if sys.argv[1:] else 400
+    repeats = int(sys.argv[1]) if sys.argv[1:] else 600
     print("keys, trials, seeds | regret in points: turnlab | plain TPE | ratio | plain TPE without pruning | ratio")
-    for keys, trials, seeds in ((1, 6, 3), (1, 12, 2), (1, 20, 2), (1, 40, 1), (2, 12, 2), (2, 40, 1)):
+    for keys, trials, seeds in ((1, 6, 3), (1, 12, 2), (1, 20, 2), (1, 36, 1), (2, 12, 2)):
         ours = regrets(lambda method, seed, n=trials, s=seeds: tuned(method, n, s, seed), keys, repeats)
         cells = [f"{keys}, {trials}, {seeds}", with_error(ours)]
         for prunes in (True, False):
             plain = regrets(lambda m, _, n=trials, s=seeds, p=prunes: tuned_by_plain_tpe(m, n, s, p), keys, repeats)
             cells += [with_error(plain), f"{ours.mean() / plain.mean():.2f}"]
         print(*cells, sep=" | ", flush=True)
-    print("trials, seeds | % of studies that tell the copies apart: each tuned | settings shared | perfectly tuned")
-    for trials, seeds in ((12, 2), (20, 2)):
+    print("trials, seeds | % told apart: each tuned | shared | perfectly tuned | each tuned, and said to hold")
+    for trials, seeds in ((6, 3), (12, 2), (20, 2)):
         print(f"{trials}, {seeds}", *map(with_error, told_apart(trials, seeds, repeats)), sep=" | ", flush=True)

@@ -44,7 +44,7 @@ STUDY = "study=reward_sparsity"
         (f"{STUDY} policy=tiny policy.revision=abc", "not a Hugging Face id"),
         (f"search {STUDY}", "trials=20"),
         (f"search {STUDY} trials=2 algo.lr=1", "it is searched"),
-        ("search study=placebo trials=2", "no `search` entry"),
+        ("search study=horizon trials=2", "no `search` entry"),
         (f"{STUDY} algo.lr=fast", "algo.lr must be a number"),
         (f"{STUDY} algo.lr=nan", "finite"),
         (f"{STUDY} context.k=0", "at least 1"),

@@ -50,7 +50,7 @@ def test_settings_are_matched_by_the_keys_that_all_arms_have_and_on_the_seeds_th
     a["tried"].append({"settings": {"algo.lr": 0.003, "algo.lam": 0.9}, "scores": [0, 0]})
     results = study(a, tuned([[0.2, 0.2]] * 3))
     results.tuning["space"]["algo.lam"] = "some"
-    found = survival(results, [("a", "b")])
+    found = survival(results.tuning, [("a", "b")])
     assert [lead for _, lead in found.leads] == pytest.approx([0.4, 0.4, 0.1])
     assert (found.at_best, found.noise) == pytest.approx((0.55, 3.1824 * (0.02 / 3 / 2) ** 0.5), abs=1e-4)
 

@@ -9,7 +9,6 @@ import numpy as np
 from scipy import stats
 
 from turnlab.stats.estimates import ALPHA
-from turnlab.store.results import StudyResults
 
 
 @dataclass
@@ -26,14 +25,17 @@ class Survival:
         return sorted((each for each in self.leads if each[1] < -self.noise), key=lambda each: each[1])
 
 
-def survival(results: StudyResults, pairs: list[tuple[str, str]]) -> Survival | None:
-    """Measure the lead of each pair's first arm. Return None unless trials trained all the arms at equal settings."""
-    tunings = {arm: results.tuning.get("arms", {}).get(arm, {}) for pair in pairs for arm in pair}
+def survival(search: dict[str, Any], pairs: list[tuple[str, str]]) -> Survival | None:
+    """Measure the lead of each pair's first arm, in a search as `StudyResults.tuning` describes it.
+
+    Return None unless trials trained all of those arms at equal settings.
+    """
+    tunings = {arm: search.get("arms", {}).get(arm, {}) for pair in pairs for arm in pair}
     if not all(tuning.get("tried") for tuning in tunings.values()):
         return None
     # Settings count as equal if they agree in the keys that all the arms have: only PPO may have a critic's rate.
     searched = [{key for each in tuning["tried"] for key in each["settings"]} for tuning in tunings.values()]
-    keys = [key for key in results.tuning["space"] if all(key in own for own in searched)]
+    keys = [key for key in search["space"] if all(key in own for own in searched)]
     scores: dict[str, dict[str, list[float]]] = {arm: {} for arm in tunings}
     settings = {}
     for arm, tuning in tunings.items():

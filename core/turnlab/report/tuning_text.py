@@ -97,7 +97,7 @@ def _survival(view: View, outcome: Outcome) -> str:
     sides, pairs = [primary.arm, primary.against], [(a, b) for a, b in primary.pairs]
     if is_decided and (outcome.difference.value > 0) == (primary.metric == "to_threshold"):
         sides, pairs = sides[::-1], [(b, a) for a, b in pairs]
-    if not (found := survival(view.results, pairs)):
+    if not (found := survival(view.results.tuning, pairs)):
         return ""
     (leader, other), unit = (f"'{view.side(side)}'" for side in sides), view.unit_of("validation_success")
     leads = [lead for _, lead in found.leads]

@@ -17,6 +17,7 @@ SEARCH_ENTRIES = {
     "seed": "The seed that decides which settings are tried. By default 0.",
     "score": "How a trial is scored: by its `final` validation success (the default), or the `mean` of that curve.",
 }
+SCORES = ("final", "mean")
 RANGES = {"log": "log-uniform, {} to {}", "uniform": "uniform, {} to {}", "int": "whole numbers, {} to {}"}
 
 
@@ -78,10 +79,10 @@ def read_search(content: Any, factors: list[str]) -> Search:
             raise InputError(f"in search: {unknown('factor', factor, factors)}")
         if factor in per and factor in at:
             raise InputError(f"in search: {factor} is in both `per` and `at`. Tune each of its levels, or only one.")
-    if type(seed := entries.get("seed", 0)) is not int or not 0 <= seed < 2**32:
+    if not str(seed := entries.get("seed", 0)).isdecimal() or int(seed) >= 2**32:
         raise InputError(f"search.seed must be one whole number from 0, not {seed!r}. The runs' seeds go in `seeds`.")
-    if (score := entries.get("score", "final")) not in ("final", "mean"):
-        raise unknown("search.score", score, ["final", "mean"])
+    if (score := entries.get("score", "final")) not in SCORES:
+        raise unknown("search.score", score, SCORES)
     if not isinstance(seeds := entries.get("seeds", [1000, 1001]), list):
         raise InputError("search.seeds must be a list, such as [1000, 1001], apart from the study's own seeds.")
 
@@ -91,7 +92,7 @@ def read_search(content: Any, factors: list[str]) -> Search:
         space[key] = _dimension(key, written, [*space, *per])
     if not space:
         raise InputError("search.space is empty. Name a key to tune, as in `algo.lr: {log: [1e-5, 1e-3]}`.")
-    return Search(space, per, at, parse_seeds("search.seeds", seeds), score, seed)
+    return Search(space, per, at, parse_seeds("search.seeds", seeds), score, int(seed))
 
 
 def _dimension(key: str, written: Any, known: list[str]) -> Dimension:

@@ -11,9 +11,9 @@ from turnlab.config.keys import PATHS, Settings, flatten, layered, require
 from turnlab.config.seeds import parse_seeds
 from turnlab.data.files import read_text
 from turnlab.data.yaml_files import parse_yaml
-from turnlab.errors import InputError
+from turnlab.errors import InputError, unknown
 from turnlab.study.definition.entries import label, mapping
-from turnlab.study.definition.search import tunable
+from turnlab.study.definition.search import SCORES, tunable
 
 ARM_ENTRIES = ("when", "settings", "trial", "trials", "score", "edges", "scored_on", "tried")
 
@@ -100,7 +100,8 @@ def _read_arm(content: Any) -> TunedArm:
     if any(len(scores) != len(scored_on) or not all(scores) for _, scores in tried):
         raise InputError("each entry of `tried` needs a list of scores for each entry of `scored_on`.")
     when, edges = flatten(arm.get("when") or {}), flatten(arm.get("edges") or {})
-    return TunedArm(when, flatten(arm["settings"]), arm.get("trials"), edges, scored_on, tried)
+    trials = None if arm.get("trials") is None else int(arm["trials"])
+    return TunedArm(when, flatten(arm["settings"]), trials, edges, scored_on, tried)
 
 
 def read_tuned(path: Path) -> Tuned:
@@ -110,6 +111,8 @@ def read_tuned(path: Path) -> Tuned:
         arms = [_read_arm(arm) for arm in content["arms"]]
         require([key for arm in arms for key in arm.settings], tunable())
         ranges = {key: str(words) for key, words in mapping(content.get("space"), "space").items()}
-        return Tuned(arms, parse_seeds("seeds", content["seeds"]), ranges, content.get("score"))
+        if (score := content.get("score")) not in SCORES and (score or any(arm.tried for arm in arms)):
+            raise unknown("score", score, SCORES)
+        return Tuned(arms, parse_seeds("seeds", content["seeds"]), ranges, score)
     except (InputError, KeyError, TypeError, ValueError, AttributeError) as error:
         raise InputError(f"{path} is not the best.yaml of a search: {error}") from error
