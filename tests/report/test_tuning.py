@@ -1,5 +1,7 @@
 """What a study's report says of its tuning."""
 
+from dataclasses import replace
+
 import pytest
 
 from support import made_up
@@ -31,16 +33,18 @@ def study(a, b, compared=("a", "b")):
 @pytest.mark.parametrize(
     ("scores", "verdict", "numbers"),
     [
-        ([[0.5, 0.52], [0.7, 0.74], [0.4, 0.4]], "It holds at every setting tried.", "3 of 3 settings (+9.0 to +41.0"),
-        ([[0.2, 0.4], [0.7, 0.74], [0.4, 0.4]], "It holds at each arm's best, but not at every", "2 of 3"),
-        ([[0.5, 0.52], [0.7, 0.74], [0.1, 0.1]], "It holds at each arm's best, but reverses", "at algo.lr=0.004."),
-        ([[0.5, 0.52], [0.3, 0.3], [0.4, 0.4]], "It does not survive tuning", "at each arm's best is -1.0"),
+        ([[0.5, 0.52], [0.7, 0.74], [0.4, 0.4]], "holds at every setting tried.", "3 of 3 settings (+9.0 to +41.0"),
+        ([[0.2, 0.4], [0.7, 0.74], [0.4, 0.4]], "holds at each arm's best, but not at every", "2 of 3"),
+        ([[0.5, 0.52], [0.7, 0.74], [0.1, 0.1]], "holds at each arm's best, but reverses", "at algo.lr=0.004."),
+        ([[0.5, 0.52], [0.3, 0.3], [0.4, 0.4]], "does not survive tuning", "at each arm's best is -1.0"),
     ],
 )
 def test_the_answer_says_whether_it_survives_tuning(scores, verdict, numbers, compared):
-    (line,) = Report(study(tuned(scores), tuned(FLAT), compared)).page().answer.tuning
-    assert line.startswith(verdict) and numbers in line.replace("−", "-")
-    assert "'a' is ahead of 'b'" in line and "validation scores" in line
+    results = study(tuned(scores), tuned(FLAT), compared)
+    results.primary.insert(0, replace(results.primary[0], metric="auc"))  # it is undecided, and has the same sides
+    (line,) = Report(results).page().answer.tuning
+    assert line.startswith(f"The lead of 'a' over 'b' {verdict}") and numbers in line.replace("−", "-")
+    assert "validation scores" in line
 
 
 def test_settings_are_matched_by_the_keys_that_all_arms_have_and_on_the_seeds_that_all_had():
@@ -57,7 +61,7 @@ def test_settings_are_matched_by_the_keys_that_all_arms_have_and_on_the_seeds_th
 
 def test_a_lead_that_only_shared_settings_give_does_not_survive():
     a, b = (tuned(scores, 0, source="shared") for scores in ([[0.7], [0.4], [0.1]], [[0.2], [0.4], [0.7]]))
-    assert Report(study(a, b)).page().answer.tuning[0].startswith("It does not survive tuning")
+    assert "does not survive tuning" in Report(study(a, b)).page().answer.tuning[0]
 
 
 def test_the_page_and_the_latex_say_which_arms_borrowed_and_which_are_at_an_edge(tmp_path, no_figures):

@@ -76,9 +76,11 @@ def _print_summary(results: SearchResults, winners: dict[str, dict[str, Any]]) -
         trials, winner = [trial for trial in results.trials if trial["arm"] == arm], winners.get(arm)
         counts = [str(sum(trial["state"] == state for trial in trials)) for state in STATES]
         chosen, score = (settings_in_words(winner["settings"]), f"{winner['score']:.3g}") if winner else "--"
-        lines.append([arm, chosen, *counts, str(sum(trial["episodes"] for trial in trials)), score])
-    caption = f"Each arm's chosen settings, and their {results.score} validation score over all their seeds."
-    header = ["arm", "settings", "complete", "pruned", "failed", "episodes", "score"]
+        estimate = f"{best.get('estimate', best['score']):.3g}" if (best := results.best(arm)) else "-"
+        lines.append([arm, chosen, *counts, str(sum(trial["episodes"] for trial in trials)), score, estimate])
+    caption = f"Each arm's chosen settings, and their {results.score} validation score over all their seeds. "
+    caption += "The highest estimate wins, which allows for the scores of nearby settings."
+    header = ["arm", "settings", "complete", "pruned", "failed", "episodes", "score", "estimate"]
     notes = [
         f"For {arm}, the best {key} is at the {side} edge of its range."
         for arm, edges in results.edges.items()

@@ -7,6 +7,7 @@ from typing import Any
 from turnlab.analysis.answer import Outcome
 from turnlab.analysis.survival import survival
 from turnlab.report.view import View, with_and
+from turnlab.store.results import Primary
 
 MAX_NAMED = 4  # arms in one sentence; any more are only counted
 DECIDED = ("better", "worse")
@@ -77,11 +78,15 @@ def what_was_tuned(view: View) -> str:
 
 def about_the_answer(view: View, outcomes: Sequence[Outcome]) -> Iterator[str]:
     """Yield a verdict on each primary's pair of sides by the search's trials, and a line on winners at an edge."""
-    verdicts = [_survival(view, each) if each.primary.metric in OF_SUCCESS else "" for each in outcomes]
-    yield from filter(None, dict.fromkeys(verdicts))
-    unchecked = [each for each, text in zip(outcomes, verdicts, strict=True) if each.verdict in DECIDED and not text]
+    by_sides: dict[str, Outcome] = {}  # primaries that differ only in their metric get one line
+    for each in sorted(outcomes, key=lambda each: (each.primary.metric not in OF_SUCCESS, each.verdict not in DECIDED)):
+        by_sides.setdefault(_key(each.primary), each)
+    verdicts = {sides: _survival(view, each) for sides, each in by_sides.items() if each.primary.metric in OF_SUCCESS}
+    yield from filter(None, verdicts.values())
+    decided = [each.primary for each in outcomes if each.verdict in DECIDED]
+    unchecked = any(each.metric not in OF_SUCCESS or not verdicts[_key(each)] for each in decided)
     if unchecked and view.results.tuning.get("trials"):
-        which = "the other verdicts survive" if any(verdicts) else "this survives"
+        which = "the other verdicts survive" if any(verdicts.values()) else "this survives"
         yield f"It is unknown whether {which} tuning: no stored trials measure that on both sides at equal settings."
     compared, at_edge = {arm for each in outcomes for arm in each.primary.arms}, defaultdict(list)
     for arm in (arm for arm in view.arms if arm in compared):
@@ -90,6 +95,10 @@ def about_the_answer(view: View, outcomes: Sequence[Outcome]) -> Iterator[str]:
     if at_edge:
         found = "; ".join(f"{edge} for {_arms(view, arms)}" for edge, arms in at_edge.items())
         yield f"A wider search may change this, since the best {found}."
+
+
+def _key(primary: Primary) -> str:
+    return repr((primary.arm, primary.against))
 
 
 def _survival(view: View, outcome: Outcome) -> str:
@@ -102,23 +111,24 @@ def _survival(view: View, outcome: Outcome) -> str:
     (leader, other), unit = (f"'{view.side(side)}'" for side in sides), view.unit_of("validation_success")
     leads = [lead for _, lead in found.leads]
     ahead, detail = sum(lead > 0 for lead in leads), ""
+    subject = f"The lead of {leader} over {other}"
     if not is_decided:
-        verdict = "The tuning trials are only a hint."
+        verdict = f"There is no lead of {leader} or {other} to check against tuning."
     elif found.at_best <= 0:
-        verdict = "It does not survive tuning, since the lead is gone at each arm's best."
+        verdict = f"{subject} does not survive tuning, since it is gone at each arm's best."
     elif found.reversals:
-        verdict = "It holds at each arm's best, but reverses elsewhere."
+        verdict = f"{subject} holds at each arm's best, but reverses elsewhere."
         clearest = settings_in_words(found.reversals[0][0])
         detail = (
             f" {other} is ahead by more than the seeds' noise at {len(found.reversals)}, most of all at {clearest}."
         )
     elif ahead < len(leads):
-        verdict = "It holds at each arm's best, but not at every setting tried."
+        verdict = f"{subject} holds at each arm's best, but not at every setting tried."
     else:
-        verdict = "It holds at every setting tried."
+        verdict = f"{subject} holds at every setting tried."
     score = "averaged over training" if view.results.tuning["score"] == "mean" else "at the end of training"
     return (
-        f"{verdict} In the search's trials, {leader} is ahead of {other} at {ahead} of {len(leads)} settings "
+        f"{verdict} In the search's trials, {leader} is ahead at {ahead} of {len(leads)} settings "
         f"({unit.span(min(leads), max(leads), '+')} {unit.name}), and the difference at each arm's best is "
         f"{unit.write(found.at_best, sign='+')}.{detail} These are validation scores, {score}."
     )
