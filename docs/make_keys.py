@@ -39,7 +39,7 @@ Each item of [`primary`](studies.md#primary-comparisons) has these entries:
 
 {primary}
 
-[`search`](studies.md#tuning) has these:
+[`search`](tuning.md) has these:
 
 {search}
 
