@@ -389,7 +389,7 @@ def test_a_new_parameter_changes_no_id_and_a_changed_default_is_another_run(turn
 @pytest.mark.slow
 def test_a_search_follows_the_same_rule(turnlab):
     edit("s.yaml", "updates: 0, validation_tasks: 0", "updates: 1, validation_tasks: 4, batch_size: 8")
-    edit("s.yaml", "seeds: 2", "seeds: 2\nsearch: {seeds: [100], space: {algo.lr: {log: [1e-5, 1e-4]}}}")
+    edit("s.yaml", "seeds: 2", "seeds: 2\nsearch: {at: {env.side: 0}, space: {algo.lr: [1e-5, 1e-4]}, seeds: [100]}")
 
     def search(more=""):
         status, output = turnlab(f"search study=s.yaml trials=2 {more}")
