@@ -296,6 +296,19 @@ def test_the_upgrade_of_a_package_that_the_code_imports_is_seen(tmp_path, monkey
     assert "Success: 100.0%" in (output := install("1.1", "1 + 2")) and "the version of pack" in output
 
 
+def test_a_library_that_pip_put_beside_the_users_code_is_imported_once():
+    write("big_library/__init__.py", "")
+    write("small_library.py", "")
+    write("big-1.0.dist-info/RECORD", "../../bin/big,,\nbig_library/__init__.py,sha256=x,0\nsmall_library.py,,\n")
+    script = """if 1:
+        import sys
+        from turnlab.config.registry import fresh_user_code
+        with fresh_user_code():
+            import big_library, small_library, names
+        print(*(name in sys.modules for name in ("big_library", "small_library", "names")))"""
+    assert subprocess.check_output([sys.executable, "-c", script], text=True).split() == ["True", "True", "False"]
+
+
 def test_a_copy_of_the_project_that_shares_the_store_is_judged_by_its_own_files(turnlab, tmp_path, monkeypatch):
     line = f"{EVAL} out={tmp_path}/out"
     assert "Success: 25.0%" in turnlab(line)[1]

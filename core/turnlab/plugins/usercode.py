@@ -27,6 +27,7 @@ IMPORT_PATH = "TURNLAB_IMPORT_PATH"  # gives a job the command's sys.path
 # These are never the user's code, even where they are installed from a clone.
 LIBRARIES = ("torch", "transformers", "trl", "tokenizers", "textworld", "numpy", "peft")
 NOT_THE_USERS = {*LIBRARIES, "accelerate", "datasets", "vllm", "turnlab", "__main__", "__mp_main__"}
+_INSTALLED = re.compile(r"/((site|dist)-packages|__pycache__)(/|$)")
 
 
 @dataclass
@@ -143,8 +144,7 @@ def source_of(name: str) -> Path | None:
 
 def is_users(path: str) -> bool:
     """Say whether a file can be the user's own, and belongs neither to Python, a library, turnlab nor the system."""
-    is_installed = re.search(r"/((site|dist)-packages|__pycache__)(/|$)", path)
-    return not is_installed and not path.startswith(("<", *_others_folders()))
+    return not _INSTALLED.search(path) and not f"{path}/".startswith(("<", *_others_folders()))
 
 
 @cache
@@ -160,6 +160,10 @@ def _others_folders() -> tuple[str, ...]:
     ]
     folders += [str(Path("~/.cache").expanduser()), os.environ.get("XDG_CACHE_HOME", "")]
     folders += [f"{os.environ['HF_HOME']}/{part}" for part in ("hub", "datasets", "modules") if "HF_HOME" in os.environ]
+    # `pip install --target` puts libraries anywhere, even beside the user's code, and lists their files.
+    for place in (Path(each).absolute() for each in sys.path if not _INSTALLED.search(each)):
+        records = "".join(record.read_text(encoding="utf-8") for record in place.glob("*.dist-info/RECORD"))
+        folders += [str(place / top) for top in set(re.findall(r"^\w[^/,]*", records, re.MULTILINE))]
     return tuple(f"{form}/" for folder in folders if folder for form in (folder, Path(folder).resolve()))
 
 
