@@ -15,7 +15,7 @@ from pathlib import Path
 import numpy as np
 
 from turnlab.launch.config import LauncherConfig
-from turnlab.launch.machine import cores
+from turnlab.launch.machine import cores, gpus
 from turnlab.policies.model.weights import TINY
 
 TESTS = Path(__file__).parents[1]
@@ -71,7 +71,7 @@ def race(folder, settings, best, pairs, threads, names=("turnlab", "trl", "unfus
     return laps[1:]
 
 
-def compared(name, folder, laps, threads):
+def compared(name, laps):
     for side in zip(*laps, strict=True):
         if sum(lap["unequal"] for lap in side) < len(side) / 2:
             raise RuntimeError("fewer than half the groups had unequal rewards, so this is not the work of RL")
@@ -80,7 +80,6 @@ def compared(name, folder, laps, threads):
     return {
         name: rates[len(rates) // 2] | {"lowest": rates[0]["ratio"], "highest": rates[-1]["ratio"]},
         f"{name}_memory": {"ours": ours, "peer": peer, "ratio": peer / ours},
-        f"{name}_gflops": entry(model_gflops(folder, [pair[0] for pair in laps]), matrix_gflops(threads)),
     }
 
 
@@ -120,11 +119,12 @@ def matrix_gflops(threads, size=3072):
 
 
 def with_and_without_fusing(name, folder, settings, best, pairs, threads):
-    """Only a CPU has the fused Llama, so the second ratio is that of the code which a GPU runs too."""
+    """Only a small Llama has the fused pass, so the second ratio is that of the code which other models run."""
     laps = race(folder, settings, best, pairs, threads)
-    results = compared(name, folder, [(fused, trl) for fused, trl, _ in laps], threads)
-    unfused = compared(name, folder, [(unfused, trl) for _, trl, unfused in laps], threads)
-    return results | {f"{name}_unfused": unfused[name]}
+    results = compared(name, [(fused, trl) for fused, trl, _ in laps])
+    unfused = compared(name, [(unfused, trl) for _, trl, unfused in laps])
+    gflops = entry(model_gflops(folder, [fused for fused, *_ in laps]), matrix_gflops(threads))
+    return results | {f"{name}_gflops": gflops, f"{name}_unfused": unfused[name]}
 
 
 def grpo_tiny(scratch):
@@ -152,6 +152,27 @@ def grpo_135m(scratch):
     return with_and_without_fusing(
         "grpo_135m", scratch / "model", settings, {"per_device_train_batch_size": 8}, 3, cores()
     )
+
+
+def grpo_gpu(scratch):
+    """A random model of Qwen2.5-1.5B's shape. The card cannot hold both trainers, so one follows the other."""
+    if not gpus():
+        print("There is no GPU.")
+        return {}
+    subprocess.run(python("chatter", scratch), env=variables(1), check=True)
+    settings = {
+        "env": "benchmarks.chatter:Chatter",
+        "reward.density": "native",
+        "train.batch_size": 64,
+        "algo.temperature": 1,
+    }
+    settings |= {"policy.device": "cuda", "policy.dtype": "bfloat16", "policy.batch_tokens": 9000}  # 8 episodes
+    results = {}
+    for name, rank in {"grpo_gpu": None, "grpo_gpu_lora": 32}.items():
+        work = scratch, settings | {"policy.lora_rank": rank}, {"per_device_train_batch_size": 8}, 3, 1
+        laps = [ours + peer for ours, peer in zip(race(*work, ["turnlab"]), race(*work, ["trl"]), strict=True)]
+        results |= compared(name, laps)
+    return results
 
 
 def stragglers(scratch):
@@ -221,8 +242,8 @@ def browser_memory(scratch):
 
 
 def main():
-    every = (grpo_tiny, grpo_one_turn, grpo_135m, stragglers, growth, study_overhead, miniwob, browser_memory)
-    parts = {part.__name__: part for part in every}
+    races = (grpo_tiny, grpo_one_turn, grpo_135m, grpo_gpu)
+    parts = {part.__name__: part for part in (*races, stragglers, growth, study_overhead, miniwob, browser_memory)}
     if unknown := set(sys.argv[1:]) - set(parts):
         sys.exit(f"There is no part {unknown.pop()}. The parts are {', '.join(parts)}.")
     path = TESTS.parent / "reports" / "bench.json"

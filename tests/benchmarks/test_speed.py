@@ -2,9 +2,11 @@ from types import SimpleNamespace
 
 import pytest
 
-from benchmarks import stragglers
+from benchmarks import chatter, stragglers
 from benchmarks.speed import compared, race
+from turnlab.policies.model.shapes import Shape
 from turnlab.policies.model.weights import TINY
+from turnlab.tools.doctor.models import saved_model
 
 
 @pytest.mark.exhaustive
@@ -18,7 +20,7 @@ def test_both_trainers_do_whole_iterations_of_like_work():
     assert (
         peer["forward"] < 1.5 * (4 + 1) * peer["backward"]
     )  # a read for each turn and the reference: it has its cache
-    assert compared("x", TINY, laps, threads=1)["x"]["ours"] == 16 / ours["seconds"]
+    assert compared("x", laps)["x"]["ours"] == 16 / ours["seconds"]
 
 
 @pytest.mark.exhaustive
@@ -27,6 +29,16 @@ def test_the_one_turn_race_samples_as_much_on_both_sides():
     ((ours, peer),) = race(TINY, settings, {}, pairs=1, threads=1, names=("unfused", "trl"))
     assert ours["episodes"] == peer["episodes"] == 64
     assert 0.7 < ours["sampled"] / peer["sampled"] < 1.4
+
+
+@pytest.mark.exhaustive
+def test_a_random_model_reads_and_writes_as_much_on_both_sides(tmp_path):
+    folder = saved_model(tmp_path, Shape(1, 32, 32, 2, 1, 16, vocabulary=20_000, context=2048, tied=True))
+    settings = {"env": chatter.NAME, "reward.density": "native", "train.batch_size": 8, "policy.lora_rank": 2}
+    ((ours, peer),) = race(folder, settings, {}, pairs=1, threads=1, names=("turnlab", "trl"))
+    assert ours["turns"] == peer["turns"] == 8 * 8
+    assert ours["sampled"] == pytest.approx(8 * 8 * 32, rel=0.1) == peer["sampled"]
+    assert ours["trained"] == pytest.approx(peer["trained"], rel=0.1)
 
 
 def test_the_ideal_gain_of_leaving_lockstep(monkeypatch):

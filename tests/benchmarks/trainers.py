@@ -13,7 +13,7 @@ from statistics import fmean
 
 import torch
 
-from benchmarks import one_turn
+from benchmarks import chatter, one_turn
 from support import assembled
 from turnlab.config.resolving import resolve
 from turnlab.policies.chat.layout import ChatFormat
@@ -40,7 +40,7 @@ class Meter:
         model.get_input_embeddings().register_forward_pre_hook(count)  # a later copy of the model keeps it
 
     def lap(self, groups):
-        ended, episodes = time.perf_counter(), [episode for group in groups for episode in group]
+        ended, episodes = now(), [episode for group in groups for episode in group]
         sequences = [each for episode in episodes for each in merge(turn.action for turn in episode.turns)]
         self.finish(
             seconds=ended - self.started,
@@ -53,23 +53,33 @@ class Meter:
         )
 
     def finish(self, **figures):
-        self.report({"seconds": time.perf_counter() - self.started, "peak_mb": peak_mb(), **figures, **self.counts})
+        self.report({"seconds": now() - self.started, "peak_mb": peak_mb(), **figures, **self.counts})
         self.counts.clear()
         self.started = time.perf_counter()
 
 
+def now():
+    if torch.cuda.is_initialized():
+        torch.cuda.synchronize()
+    return time.perf_counter()
+
+
 def peak_mb():
+    if torch.cuda.is_initialized():
+        return torch.cuda.max_memory_allocated() / 2**20
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
 
 
 def turnlab(folder, config, tasks, scratch, meter, fused=True):
     """The loop that studies run, with its logging, stored rollouts and checkpoint timer."""
-    if not fused:  # as on a GPU
+    if not fused:
         llama.MAX_PARAMETERS = 0
     config.env.max_cut_off = 1  # a race may be of replies that all run to the limit
     policy = LanguagePolicy.load(folder, config.policy, config.context)
     policy.ready_to_train(0)
     meter.watch(policy.model)
+    if config.env.name == chatter.NAME:
+        chatter.play_cut_replies(policy)
     run, batches = assembled(policy, config, tasks, folder=scratch), []
     sample_batch = run.collector.sample_batch
     run.collector.sample_batch = lambda update: batches.append(sample_batch(update)) or batches[-1]
@@ -102,13 +112,14 @@ class _Generating:
 def trl(folder, config, tasks, scratch, meter, **best):
     """Through `rollout_func` and `env_mask`, since `environment_factory` needs a model that calls tools."""
     from datasets import Dataset
+    from peft import LoraConfig
     from transformers import TrainerCallback
     from trl import GRPOConfig, GRPOTrainer
 
     size, batch, episodes = config.algo.group_size, config.train.batch_size, []
 
     def rollout(prompts, trainer):
-        games = [(tasks[int(prompt)], None) for prompt in prompts]
+        games = [(tasks[int(prompt)], rng_for(prompt)) for prompt in prompts]
         episodes[:] = EnvRunner(generating, config.env, config.algo.temperature, len(games)).run_episodes(games)
         assign_rewards([episodes], config.reward, rng_for(0))
         rows = []
@@ -123,6 +134,7 @@ def trl(folder, config, tasks, scratch, meter, **best):
         def on_step_end(self, *_, **__):
             meter.lap([episodes[start : start + size] for start in range(0, batch, size)])
 
+    half, rank = config.policy.dtype == "bfloat16", config.policy.lora_rank
     at_once = best.pop("per_device_train_batch_size", batch)
     arguments = GRPOConfig(
         output_dir=scratch,
@@ -136,10 +148,10 @@ def trl(folder, config, tasks, scratch, meter, **best):
         learning_rate=config.algo.lr,
         lr_scheduler_type="constant",
         shuffle_dataset=False,
-        bf16=False,
-        use_cpu=True,
+        bf16=half,
+        use_cpu=config.policy.device == "cpu",
         gradient_checkpointing=False,
-        model_init_kwargs={"dtype": torch.float32},
+        model_init_kwargs={"dtype": torch.bfloat16 if half and rank else torch.float32},  # as turnlab holds them
         save_strategy="no",
         logging_strategy="no",
         report_to="none",
@@ -156,10 +168,13 @@ def trl(folder, config, tasks, scratch, meter, **best):
         train_dataset=Dataset.from_list([{"prompt": str(index)} for index in order]),
         rollout_func=rollout,
         callbacks=[Laps()],
+        peft_config=LoraConfig(r=rank, lora_alpha=2 * rank, target_modules="all-linear") if rank else None,
     )
     generating = _Generating(trainer, config)
-    meter.watch(trainer.model)
-    meter.watch(trainer.ref_model)
+    if config.env.name == chatter.NAME:
+        chatter.play_cut_replies(generating)
+    for model in filter(None, [trainer.model, trainer.ref_model]):
+        meter.watch(model)
     trainer.train()
 
 
