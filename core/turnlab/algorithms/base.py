@@ -2,12 +2,13 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 from turnlab.algorithms.advantages import Advantage
 from turnlab.algorithms.losses import Average, Loss, Tensor
 from turnlab.errors import InputError
+from turnlab.plugins.memory import Memory
 from turnlab.settings import setting
 from turnlab.types import Sample
 
@@ -28,6 +29,8 @@ class Algorithm:
     average: Average  # how the tokens' losses become one number
     critic: Critic | None = None
     kl: float = 0.0  # the weight of a KL term in the loss. Some advantages take that penalty from the reward instead.
+    memory: Memory = field(default_factory=Memory, compare=False)  # the instances of the user's classes
+    read_only: tuple[str, ...] = ()  # those of them with a hook that each process calls on its own episodes
 
     @property
     def reads_reference(self) -> bool:
@@ -59,6 +62,10 @@ class AlgoConfig(ABC):
 
     @abstractmethod
     def build(self) -> Algorithm: ...
+
+    def _adapted(self, algorithm: Algorithm) -> tuple["AlgoConfig", Algorithm]:
+        """Return the config and the parts for the next update. Only a user's class ever changes them."""
+        return self, algorithm
 
     @abstractmethod
     def resolve(self, episode_tokens: int) -> None:

@@ -68,11 +68,16 @@ class Composed(AlgoConfig):
     _epsilon: ClassVar[float] = 1e-4  # GRPO's advantage adds this to the standard deviation
 
     def build(self) -> Algorithm:
-        advantage, critic = self._make("advantage"), None
+        return self._compose({})
+
+    def _compose(self, hooks: dict[str, Any]) -> Algorithm:
+        """Put the algorithm together from the user's `hooks`, by part, and the built-in parts for the rest."""
+        advantage, loss, average = (hooks.get(part) or self._make(part) for part in PARTS)
+        critic = None
         if value_loss := VALUE_LOSSES.get(type(advantage)):
             critic = Critic(self.critic == "model", self.critic_lr, value_loss(self.value_clip))
         kl_in_loss = 0.0 if advantage.kl_in_reward else getattr(self, "kl", 0.0)
-        return Algorithm(advantage, self._make("loss"), self._make("average"), critic, kl_in_loss)
+        return Algorithm(advantage, loss, average, critic, kl_in_loss)
 
     def _make(self, part: str) -> Any:
         kind = PARTS[part][getattr(self, part)]

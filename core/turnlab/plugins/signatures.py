@@ -55,6 +55,20 @@ def config_class(
     return dataclasses.make_dataclass(reference.rpartition(":")[2], fields, bases=(base,), namespace=namespace)
 
 
+def check_arguments(name: str, function: Callable[..., Any], arguments: tuple[str, ...]) -> None:
+    """Refuse a hook that is async, or that cannot be called with these arguments."""
+    if inspect.iscoroutinefunction(function):
+        raise InputError(f"{name} cannot be async. Define it with a plain def.")
+    signature = inspect.signature(function)
+    try:
+        signature.bind(*arguments)
+    except TypeError as error:
+        raise InputError(
+            f"{name} is called with ({', '.join(arguments)}), but takes {signature}. A class's settings are parameters "
+            "of its __init__."
+        ) from error
+
+
 def name_clash(what: str, cause: str) -> InputError:
     """Return the error for a name in the user's code that turnlab already uses."""
     return InputError(f"{what} needs another name: {cause} Rename it. {UPGRADE}")

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from turnlab.plugins.memory import Memory
 from turnlab.rollout.episodes import EnvRunner
 from turnlab.rollout.evaluation import limit_cut_off
 from turnlab.rollout.judge import Judge
@@ -56,6 +57,7 @@ class Collector:
     runner: EnvRunner
     tasks: ShuffledTasks
     reward: RewardConfig
+    memory: Memory  # the instance of the user's reward class, if there is one
     judge: Judge | None = None
     seed: int
     group_size: int
@@ -70,7 +72,7 @@ class Collector:
         for _ in range(self.dynamic_draws or 1):
             tasks = self.tasks.draw(self.groups_per_batch - len(batch.groups))
             played, groups = self.rollout_groups(tasks, update, first_slot=len(batch.played))
-            assign_rewards(groups, self.reward, rng, self.runner.world)
+            assign_rewards(groups, self.reward, rng, self.runner.world, self.memory)
             batch.played += played
             batch.rewarded += groups
             if self.dynamic_draws:

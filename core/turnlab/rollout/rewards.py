@@ -6,15 +6,17 @@ import math
 import random
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from turnlab.envs.adapters.dataset.user_grader import is_for_trl
 from turnlab.errors import InputError
 from turnlab.log import warn_in_report
+from turnlab.plugins.memory import Memory
 from turnlab.plugins.signatures import bound, config_class, is_group
 from turnlab.runtime.event_loop import wait
 from turnlab.runtime.world import ALONE, World
-from turnlab.settings import is_number, setting
+from turnlab.settings import defaults_of, is_number, setting
 from turnlab.types import End, Episode, Group
 
 # What an episode has earned, besides the 1 for a win, once its best progress is p. None of them exceeds 1, and a win
@@ -38,7 +40,7 @@ class RewardConfig:
     shuffle: bool = setting(False, "A placebo control, which permutes a batch's returns among its episodes.")
     format_penalty: float = setting(0.0, "The penalty for an episode that unparseable replies end.", min=0)
     source: str = setting("env", "Who decides whether an episode is rewarded as a win.", choices=("env", "judge"))
-    function: str | None = setting(None, "Your reward function, as module:name; null for none.")
+    function: str | None = setting(None, "Your reward function or class, as module:name; null for none.")
     overlong_buffer: float | None = setting(
         None, "The last share of the limit, over which DAPO's length penalty grows to 1; null for none.", min=0, max=1
     )
@@ -52,18 +54,33 @@ class RewardConfig:
 
 
 def user_reward_config(reference: str, target: Any) -> type:
-    """Make the config class for `reward.function=module:name`, with the function's parameters as settings."""
+    """Make the config class for `reward.function=module:name`, with its parameters as settings."""
+    function = target
     if inspect.isclass(target):
-        raise InputError(f"{reference} is a class, but reward.function must be a function of an episode.")
-    if callable(target) and not inspect.signature(target).parameters:
+        if "__call__" not in dir(target):
+            raise InputError(f"{reference} is a class, so as reward.function it needs `def __call__(self, episode)`.")
+        function = partial(target.__call__, None)
+    if callable(function) and not inspect.signature(function).parameters:
         raise InputError(f"{reference} takes no argument, but reward.function must be a function of an episode.")
-    if callable(target) and is_for_trl(target):
+    if callable(function) and is_for_trl(function):
         raise InputError(f"{reference} is a reward function for TRL. Give it as env.grader, with env=dataset.")
     return config_class(RewardConfig, "function", reference, target)
 
 
-def assign_rewards(groups: Sequence[Group], config: RewardConfig, rng: random.Random, world: World = ALONE) -> None:
-    """Set the reward of every turn in a batch."""
+def memory_of(config: RewardConfig) -> Memory:
+    """Make the instance of the user's reward class for a run. The memory is empty for any other reward."""
+    target = getattr(config, "_target", None)
+    return Memory(config, {str(config.function): target} if inspect.isclass(target) else {})
+
+
+def assign_rewards(
+    groups: Sequence[Group],
+    config: RewardConfig,
+    rng: random.Random,
+    world: World = ALONE,
+    memory: Memory | None = None,
+) -> None:
+    """Set the reward of every turn in a batch. `memory` is the run's, from `memory_of`."""
     episodes = [episode for group in groups for episode in group]
     for episode in episodes:
         success = bool(episode.verdict) if config.source == "judge" else episode.success
@@ -75,9 +92,7 @@ def assign_rewards(groups: Sequence[Group], config: RewardConfig, rng: random.Ra
             raise InputError(f"{problem}, not even one that won. Give it in each Step, or set reward.density=sparse.")
         warn_in_report("no_reward", f"{problem}.")
     if config.function:
-        # Only one process calls the user's function on each episode, so all get the same numbers.
-        members = [(episode, group) for group in groups for episode in group]
-        answers = world.map(lambda share: wait(_by_user_function(share, config)), members)
+        answers = _by_user_code(groups, config, world, memory or memory_of(config))
         for episode, rewards in zip(episodes, answers, strict=True):
             for turn, reward in zip(episode.turns, rewards, strict=True):
                 turn.reward = reward
@@ -134,12 +149,25 @@ def _penalise_length(episode: Episode, limit: int, buffer: float) -> None:
     episode.turns[-1].reward -= min(max((tokens - limit + buffer) / buffer, 0.0), 1.0)
 
 
-async def _by_user_function(members: Sequence[tuple[Episode, Group]], config: RewardConfig) -> list[list[float]]:
-    """Call `reward.function` on each episode, concurrently if it is async, and return each turn's reward."""
-    takes_group = any(map(is_group, list(inspect.signature(bound(config)).parameters.values())[1:]))
+def _by_user_code(groups: Sequence[Group], config: RewardConfig, world: World, memory: Memory) -> list[list[float]]:
+    """Return the user's rewards. Only one process calls the user's code on an episode, so all get the same numbers."""
+    members = [(episode, group) for group in groups for episode in group]
+    if not memory.instances:
+        return world.map(lambda share: wait(_call_on_each(bound(config), share, config)), members)
+    for name in memory.changed_settings(defaults_of(RewardConfig)):
+        raise InputError(f"{config.function} changed self.{name}, but reward.{name} is fixed for a whole run.")
+    (instance,) = memory.instances.values()  # it sees every episode in order, however many processes there are
+    return world.broadcast(lambda: wait(_call_on_each(instance, members, config)))
+
+
+async def _call_on_each(
+    function: Callable[..., Any], members: Sequence[tuple[Episode, Group]], config: RewardConfig
+) -> list[list[float]]:
+    """Call `function` on each episode, concurrently if it is async, and return each turn's reward."""
+    takes_group = any(map(is_group, list(inspect.signature(function).parameters.values())[1:]))
 
     async def rewards_of(episode: Episode, group: Group) -> list[float]:
-        answer = bound(config)(episode, group=list(group)) if takes_group else bound(config)(episode)
+        answer = function(episode, group=list(group)) if takes_group else function(episode)
         if inspect.isawaitable(answer):
             answer = await answer
         # A single number is the last turn's reward.

@@ -13,6 +13,7 @@ from turnlab.recipes.wge.learner import A2CLearner, GuidedCollector, GuidedLearn
 from turnlab.redaction import hidden, secrets_in
 from turnlab.rollout.collector import Collector, ShuffledTasks
 from turnlab.rollout.episodes import EnvRunner
+from turnlab.rollout.rewards import memory_of
 from turnlab.stages.inputs import Inputs
 from turnlab.store.jobs import KEPT, ROLLOUTS
 from turnlab.training import trackers
@@ -40,6 +41,9 @@ def assemble(stage: Inputs, policy: TrainablePolicy, checkpoint: Path) -> Run:
     folder = stage.job.path if world.is_main else None
     log = MetricLog(folder, seed, stopwatch, _trackers(stage))
     saved = {"source": collector.tasks, "updater": learner, "log": log}  # under the keys that stored checkpoints have
+    for key, memory in {"algorithm": learner.algorithm.memory, "reward": collector.memory}.items():
+        if memory.state_dict():  # which refuses now, and not at the first checkpoint, what cannot be saved
+            saved[key] = memory
     if ahead:
         saved["ahead"] = batches
     return Run(
@@ -88,6 +92,7 @@ def collector_for(stage: Inputs, policy: Policy) -> Collector:
         ),
         tasks=ShuffledTasks(stage.training_tasks(), seed),
         reward=config.reward,
+        memory=memory_of(config.reward),
         seed=seed,
         group_size=algo.group_size,
         groups_per_batch=train.batch_size // algo.group_size,

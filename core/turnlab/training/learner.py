@@ -19,6 +19,7 @@ from torch import Tensor
 from turnlab.algorithms.advantages import flattened
 from turnlab.algorithms.base import AlgoConfig
 from turnlab.algorithms.losses import Scored, Tokens, joined, kl_estimate, kl_term
+from turnlab.errors import InputError
 from turnlab.policies.model.out_of_memory import short_of_memory
 from turnlab.policies.samplers.plain import require_same_policy
 from turnlab.runtime.world import ALONE, World
@@ -50,7 +51,7 @@ class Learner:
     ) -> None:
         self.policy, self.config, self.world = policy, config, world
         self.batch_tokens, self.ratio_cap = batch_tokens, ratio_cap
-        self.algorithm = config.build()
+        self._first_config, self.algorithm = config, config.build()
 
         # The reference and the critic are copies of the policy, so they are made before its weights are sharded.
         self.reference = policy.reference() if self.algorithm.reads_reference or log_kl else None
@@ -64,6 +65,14 @@ class Learner:
         # With one optimiser step to a batch, that step's forward pass also gives the old log-probabilities.
         one_step = config.epochs == config.minibatches == 1
         self.old_logprobs_from_step = one_step and not self.algorithm.advantages.reads_old_logprobs
+
+    def adapt(self) -> None:
+        """Take up any setting that the user's class has changed, as an adaptive KL weight does."""
+        if self.algorithm.memory.instances:
+            self.algorithm.memory.share(self.world)
+            self.config, self.algorithm = self._first_config._adapted(self.algorithm)
+            if self.algorithm.reads_reference and not self.reference:
+                raise InputError("your algorithm raised self.kl from 0, so no reference model was kept. Start above 0.")
 
     @updating
     def prepare(self, groups: Sequence[Group], rng: random.Random) -> list[list[Sample]]:
@@ -92,7 +101,10 @@ class Learner:
         probed = list(map(copy.copy, samples[: per_process * self.world.size]))
         if probed and self.old_logprobs_from_step and not self.policy.exact:
             self.add_old_logprobs(probed)
-        metrics |= self.epochs(grouped, self.step, rng)
+        if self.algorithm.read_only:  # the loss must see what the advantage has just stored
+            self.algorithm.memory.share(self.world)
+        with self.algorithm.memory.read_only(self.algorithm.read_only):
+            metrics |= self.epochs(grouped, self.step, rng)
         is_fresh = all(action.version == self.policy.version for action in actions_in(flattened(grouped)))
         if self.policy.samples_apart and is_fresh:
             require_same_policy(metrics.get("mismatch", 0.0), self.config.temperature)

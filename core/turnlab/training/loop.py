@@ -49,6 +49,8 @@ def train(run: Run, on_update: Callable[[State], None] = lambda state: None) -> 
             shown = run.rollouts.choose(update, batch.rewarded)  # a few groups, to be stored for people to read
             next_update = None if run.budget.is_spent(state.after(row)) else update + 1
             metrics, credit = run.batches.train_on_batch(partial(_learn, run, state, batch.groups, shown), next_update)
+            if batch.groups:
+                metrics |= _tell_user_classes(run, row | metrics | {"update": update})
             state = state.after(row | metrics)
             run.rollouts.write(update, shown, credit, run.budget.share(state.spent))
             run.log.write(row | metrics | _validate_if_due(run, state), batch)
@@ -64,6 +66,7 @@ def _learn(run: Run, state: State, groups: list[Group], shown: list[Group]) -> t
     if not groups:  # dynamic sampling has dropped them all
         return {}, {}
     learner, rng = run.learner, rng_for(run.collector.seed, "minibatches", state.update + 1)
+    learner.adapt()
     samples = learner.prepare(groups, rng)  # old and reference log-probabilities, values
     advantages = learner.algorithm.advantages(samples)  # sees observations and each turn's reward
     credit = learner.turn_advantages(samples, advantages, shown)
@@ -71,6 +74,12 @@ def _learn(run: Run, state: State, groups: list[Group], shown: list[Group]) -> t
     if "mismatch" in metrics and run.batches.ahead:  # the gap is then intended, and no cause for a warning
         metrics["train/stale_gap"] = metrics.pop("mismatch")
     return metrics, credit
+
+
+def _tell_user_classes(run: Run, row: Metrics) -> Metrics:
+    """Give an update's metrics to the user's algorithm and reward, and return any metrics that those add."""
+    memories = (run.learner.algorithm.memory, run.collector.memory)
+    return {name: value for each in memories for name, value in each.after_update(row, run.learner.world).items()}
 
 
 def _restore(run: Run) -> State:

@@ -1,17 +1,22 @@
 """A user's code as a whole algorithm, `algo=module:name`, or as one part of any, such as `algo.loss=module:name`."""
 
+import dataclasses
 import difflib
 import inspect
 import re
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
-from turnlab.algorithms.composed import PARTS, Composed
+from turnlab.algorithms.base import AlgoConfig, Algorithm
+from turnlab.algorithms.composed import PARTS, Composed, ComposedWithKL
 from turnlab.algorithms.custom import hooks
 from turnlab.algorithms.grpo import GRPO
 from turnlab.errors import UPGRADE, InputError, removal_message
-from turnlab.plugins.signatures import bound, class_settings, config_class, name_clash
-from turnlab.plugins.usercode import is_reference, located
+from turnlab.plugins.memory import AFTER_UPDATE, Memory
+from turnlab.plugins.signatures import bound, check_arguments, config_class, name_clash
+from turnlab.plugins.usercode import is_reference
+from turnlab.settings import check, defaults_of
 
 HOOKS: dict[str, type[hooks.Hook]] = {  # by the name of the user's method
     "advantages": hooks.ReturnsHook,
@@ -19,6 +24,9 @@ HOOKS: dict[str, type[hooks.Hook]] = {  # by the name of the user's method
     "episode_loss": hooks.LossHook,
     "token_weights": hooks.WeightsHook,
 }
+CALLED = (*HOOKS, AFTER_UPDATE)
+# A run is set up from these settings, so a user's class cannot change them later. It may change any other.
+FIXED = {*PARTS, "temperature", "group_size", "epochs", "minibatches", "max_grad_norm", "critic", "critic_lr"}
 
 
 class Source(NamedTuple):
@@ -37,10 +45,10 @@ def own_algorithm(reference: str, target: Any) -> type:
     """Make the config class for `algo=module:name`. Any part that the user's code has no hook for is GRPO's."""
     _refuse_removed_loss(reference, target)
     sources = _sources_by_part(reference, target, "advantages")
-    if not sources:
+    if not sources and not hasattr(target, AFTER_UPDATE):
         raise InputError(
-            f"{reference} is not an algorithm: it must be a function, or a class with advantages(), turn_advantages() "
-            "or episode_loss()."
+            f"{reference} is not an algorithm: it must be a function, or a class with advantages(), "
+            "turn_advantages(), episode_loss() or after_update()."
         )
     return _config_class(GRPO, "name", reference, target, sources)
 
@@ -80,7 +88,9 @@ def _sources_by_part(reference: str, target: Any, as_function: str) -> dict[str,
 
 
 def _config_class(preset: Any, key: str, reference: str, target: Any, sources: dict[str, Source]) -> type:
-    base = type(preset.__name__, (preset, UserParts), {"_sources": getattr(preset, "_sources", {}) | sources})
+    targets = getattr(preset, "_targets", {}) | {reference: target}
+    namespace = {"_sources": getattr(preset, "_sources", {}) | sources, "_targets": targets}
+    base = type(preset.__name__, (preset, UserParts), namespace)
     return config_class(base, key, reference, target, with_attributes=True)
 
 
@@ -88,25 +98,49 @@ class UserParts(Composed):
     """A mixin that replaces some of a preset's parts by the user's hooks."""
 
     _sources: ClassVar[dict[str, Source]]  # by part
+    _targets: ClassVar[dict[str, Any]]  # the user's classes and functions, by `module:name`
     _dry_run_warnings: ClassVar[list[str]] = []
 
     def _built_in(self, part: str) -> str | None:
         return None if part in self._sources else super()._built_in(part)
 
-    def _make(self, part: str) -> Any:
-        if not (source := self._sources.get(part)):
-            return super()._make(part)
-        # A class gets a new instance for each call, so it keeps no state that a resumed run would lack.
-        return HOOKS[source.method](source.name, lambda argument: self._function(source)(argument))
+    def build(self) -> Algorithm:
+        return self._with_memory(self._new_memory())
 
-    def _function(self, source: Source) -> Any:
-        """Return the user's function, or the method of a new instance, with its settings filled in."""
-        if not inspect.isclass(source.target):
-            return bound(self, source.target)
-        instance = bound(self, source.target)()
-        for name in class_settings(source.target, self.own):
-            object.__setattr__(instance, name, getattr(self, name))
-        return getattr(instance, source.method)
+    def _new_memory(self) -> Memory:
+        return Memory(self, {name: kind for name, kind in self._targets.items() if inspect.isclass(kind)})
+
+    def _hooks(self, memory: Memory) -> dict[str, hooks.Hook]:
+        """Return the user's hooks by part. Those of one class share its instance in `memory`."""
+        made = {}
+        for part, source in self._sources.items():
+            is_class = source.reference in memory.instances
+            function = memory.method(source.reference, source.method) if is_class else bound(self, source.target)
+            made[part] = HOOKS[source.method](source.name, function)
+        return made
+
+    def _with_memory(self, memory: Memory) -> Algorithm:
+        by_episode = {source.reference for part, source in self._sources.items() if part != "advantage"}
+        read_only = tuple(name for name in memory.instances if name in by_episode)
+        return dataclasses.replace(self._compose(self._hooks(memory)), memory=memory, read_only=read_only)
+
+    def _adapted(self, algorithm: Algorithm) -> tuple[AlgoConfig, Algorithm]:
+        """Follow the user's classes where they have assigned to one of turnlab's settings, such as `self.kl`."""
+        changed = algorithm.memory.changed_settings(defaults_of(ComposedWithKL))
+        for name in sorted(changed.keys() & FIXED):
+            raise InputError(f"your algorithm changed self.{name}, but algo.{name} is fixed for a whole run.")
+        check(config := dataclasses.replace(self, **changed), "algo")
+        return config, config._with_memory(algorithm.memory)
+
+    def _remembers(self) -> bool:
+        """Say whether a class may change its attributes, by trying its hooks on made-up episodes."""
+        with suppress(Exception):
+            memory = self._new_memory()
+            with memory.read_only(memory.instances):
+                for hook in self._hooks(memory).values():
+                    hook.try_on_made_up_episodes()
+            return False
+        return True
 
     def resolve(self, episode_tokens: int) -> None:
         for part in (PARTS.keys() & set(self.own)) - self._sources.keys():
@@ -117,24 +151,24 @@ class UserParts(Composed):
         if self.group_size == 1 and source and source.method == "advantages":
             raise InputError(f"algo.group_size must be at least 2, not 1: {source.name} compares a group's returns.")
         if "_dry_run_warnings" not in vars(type(self)):  # once for each class, however many arms use it
-            for source in self._sources.values():
-                self._check_signature(source)
-            warnings = [self._make(part).dry_run() for part in self._sources]
+            memory = self._new_memory()  # a run makes its own, which never sees the made-up episodes
+            self._check_signatures(memory)
+            warnings = [hook.dry_run() for hook in self._hooks(memory).values()]
             type(self)._dry_run_warnings = list(filter(None, warnings))
 
-    def _check_signature(self, source: Source) -> None:
-        try:
-            function = self._function(source)
-        except Exception as error:
-            raise InputError(f"making an instance of {source.reference} failed: {located(error)}") from error
-        HOOKS[source.method](source.name, function).check_arguments()
-        missing_hooks = [name for name in HOOKS if not hasattr(source.target, name)]
-        for name in _uncalled_methods(source.target):
-            if meant := difflib.get_close_matches(name, missing_hooks, 1, 0.85):  # the built-in part would run instead
-                raise InputError(
-                    f"turnlab never calls {name}() of {source.reference}. Rename it to {meant[0]}(), or, if it is "
-                    "no hook, start its name with an underscore."
-                )
+    def _check_signatures(self, memory: Memory) -> None:
+        for source in self._sources.values():
+            instance = memory.instances.get(source.reference)
+            function = bound(self, source.target) if instance is None else getattr(instance, source.method)
+            check_arguments(source.name, function, HOOKS[source.method].arguments)
+        for reference, target in self._targets.items():
+            missing_hooks = [name for name in CALLED if not hasattr(target, name)]
+            for name in _uncalled_methods(target):
+                if meant := difflib.get_close_matches(name, missing_hooks, 1, 0.85):  # it would silently not run
+                    raise InputError(
+                        f"turnlab never calls {name}() of {reference}. Rename it to {meant[0]}(), or, if it is "
+                        "no hook, start its name with an underscore."
+                    )
 
     def unread_keys(self) -> dict[str, str]:
         unread = super().unread_keys()
@@ -150,10 +184,11 @@ class UserParts(Composed):
         for source in self._sources.values():
             if source.method == "advantages" and _takes_groups(source.target):
                 warnings.append(f"{source.name} gets a group's returns. For episodes, give it as algo.advantage.")
-            if uncalled := _uncalled_methods(source.target):
-                names, called = "(), ".join(uncalled), "(), ".join(HOOKS)
-                warnings.append(f"turnlab never calls {names}() of {source.reference}. It calls only {called}().")
-        return list(dict.fromkeys(warnings))  # one class may supply several parts
+        for reference, target in self._targets.items():
+            if uncalled := _uncalled_methods(target):
+                names, called = "(), ".join(uncalled), "(), ".join(CALLED)
+                warnings.append(f"turnlab never calls {names}() of {reference}. It calls only {called}().")
+        return warnings
 
 
 def _uncalled_methods(target: Any) -> list[str]:
@@ -165,4 +200,4 @@ def _uncalled_methods(target: Any) -> list[str]:
             text += Path(file).read_text(encoding="utf-8", errors="replace")
             methods += [name for name, value in vars(kind).items() if inspect.isroutine(value) and name[0] != "_"]
     called = re.findall(rf"\b(?:self|cls|super\(\)|{target.__name__})\.(\w+)", text) if methods else []
-    return [name for name in dict.fromkeys(methods) if name not in HOOKS and name not in called]
+    return [name for name in dict.fromkeys(methods) if name not in CALLED and name not in called]

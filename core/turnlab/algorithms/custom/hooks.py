@@ -1,6 +1,5 @@
 """A user's function or method as an algorithm's advantage, loss or average. What it returns is checked at each call."""
 
-import inspect
 import math
 from collections import defaultdict
 from collections.abc import Callable, Mapping
@@ -29,22 +28,10 @@ class Hook:
     part: ClassVar[str]
     arguments: ClassVar[tuple[str, ...]]
 
-    def check_arguments(self) -> None:
-        if inspect.iscoroutinefunction(self.function):
-            raise InputError(f"{self.name} cannot be async. Define it with a plain def.")
-        signature = inspect.signature(self.function)
-        try:
-            signature.bind(*self.arguments)
-        except TypeError as error:
-            raise InputError(
-                f"{self.name} is called with ({', '.join(self.arguments)}), but takes {signature}. A class's settings "
-                "are parameters of its __init__."
-            ) from error
-
     def dry_run(self) -> str | None:
         """Call the hook on made-up episodes, and refuse a wrong shape. Return a warning for any other exception."""
         try:
-            self._try_on_made_up_episodes()
+            self.try_on_made_up_episodes()
         except WrongShape as error:
             raise InputError(f"{error} That was on made-up episodes, before any run.") from error
         except Exception as error:
@@ -53,8 +40,8 @@ class Hook:
             return f"{self.name} raised {located(error)} on made-up episodes. Real ones may have what it lacked."
         return None
 
-    def _try_on_made_up_episodes(self) -> None:
-        pass
+    def try_on_made_up_episodes(self) -> None:
+        raise NotImplementedError
 
     def _call_with_metrics(self, argument: Any) -> tuple[Any, dict[str, Tensor]]:
         """Call a hook that may return its result alone, or paired with a dict of metrics."""
@@ -91,6 +78,12 @@ class ReturnsHook(Hook, Advantage):
             raise InputError(f"{given}. Advantages must be finite.")
         return advantages
 
+    def dry_run(self) -> None:
+        """Skip the dry run, which would make every plan import torch for a hook whose shape is hard to get wrong."""
+
+    def try_on_made_up_episodes(self) -> None:
+        self([[_made_up(turns) for turns in (3, 1, 4)]])
+
 
 class TurnsHook(Hook, Advantage):
     """The hook `turn_advantages(groups)`, which maps the batch's episodes to an advantage for each turn."""
@@ -113,7 +106,7 @@ class TurnsHook(Hook, Advantage):
     def metrics(self, groups: SampleGroups) -> dict[str, float]:
         return {name: float(values.mean()) for name, values in self._metrics.items()}
 
-    def _try_on_made_up_episodes(self) -> None:
+    def try_on_made_up_episodes(self) -> None:
         # The numbers of groups, episodes and turns differ, so a hook that mixes them up gives a wrong shape.
         self([[_made_up(turns, task=0) for turns in (3, 1, 4, 2, 6)], [_made_up(turns, task=1) for turns in (7, 2, 3)]])
 
@@ -160,7 +153,7 @@ class LossHook(Hook, Loss):
             )
         return losses, metrics
 
-    def _try_on_made_up_episodes(self) -> None:
+    def try_on_made_up_episodes(self) -> None:
         import torch
 
         sample = _made_up(turns=3)
@@ -182,7 +175,7 @@ class WeightsHook(Hook, OverEpisodes):
         by_turn = [result] * len(sample.episode.turns) if _length(result) is None else result
         return _spread(sample, by_turn, f"{self.name} must give one weight, or a list with one for each turn")
 
-    def _try_on_made_up_episodes(self) -> None:
+    def try_on_made_up_episodes(self) -> None:
         self.weights(_made_up(turns=3))
 
 

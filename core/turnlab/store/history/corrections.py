@@ -61,6 +61,11 @@ def _uses_tools(stage: StageFacts) -> bool:
     return stage.kind != "tasks" and "env" in stage.sections and stage.sections["env"].supports("tools")
 
 
+def _algorithm_remembers(stage: StageFacts) -> bool:
+    remembers = stage.setting("algo._remembers")  # only a user's algorithm has this method
+    return bool(remembers and remembers())
+
+
 def _trains_experts_or_adapter(stage: StageFacts) -> bool:
     has_adapter, has_vllm = bool(stage.setting("policy.lora_rank")), stage.setting("sampler.name") == "vllm"
     has_experts = (has_adapter or has_vllm) and stage.base_model_has(r'"num_(local_)?experts"')
@@ -86,6 +91,7 @@ CORRECTIONS = (
         "wins and errors in Gymnasium and OpenEnv are no longer guessed, and tasks that start alike count as alike",
         lambda stage: stage.setting("env.name") in ("gymnasium", "openenv"),
     ),
+    Correction(2, "an algorithm's class keeps its attributes from one call to the next", _algorithm_remembers),
     Correction(2, "tools get their arguments, and show their results, unchanged", _uses_tools),
     Correction(2, "LoRA and vLLM reach every layer of Qwen3.5 and of mixtures of experts", _trains_experts_or_adapter),
     Correction(
