@@ -95,6 +95,7 @@ OTHER = {
     "dataset.max_steps": {"max_steps": 3, "tools": "own:look"},
 }
 SLOW = ("openenv", "textworld", "alfworld", "miniwob")  # their tasks need a server, a generator or a browser
+SINGLE = [name for name in ENVS if ":" not in name and name != "mix"]  # test_mix.py has that one
 
 
 def write(name, rows):
@@ -154,7 +155,7 @@ def made_by(env, seed, monkeypatch):
 
 
 @pytest.mark.usefixtures("files")
-@pytest.mark.parametrize("name", [slow(name) if name in SLOW else name for name in ENVS if ":" not in name])
+@pytest.mark.parametrize("name", [slow(name) if name in SLOW else name for name in SINGLE])
 def test_every_stage_is_given_the_settings_that_it_reads(name, request, monkeypatch):
     def config_with(settings):
         others = {"policy": "random" if name in ("miniwob", "shop", "web") else "tiny", "train.validation_tasks": 0}

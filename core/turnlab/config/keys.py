@@ -13,6 +13,7 @@ from omegaconf.errors import OmegaConfBaseException
 
 from turnlab.config.registry import REGISTRIES, registered
 from turnlab.config.run import SECTIONS, RunConfig
+from turnlab.envs.mix import PART_KEY
 from turnlab.errors import InputError, unknown
 from turnlab.plugins import usercode
 from turnlab.settings import check
@@ -26,8 +27,28 @@ NAMING_MODULES = (".env.task", ".env.grader", ".env.tools")
 
 
 def canonical(key: str) -> str:
-    """Return a key in its short form: `algo` for `algo.name`."""
-    return key.removesuffix(".name") if key.removesuffix(".name") in NAMED else key
+    """Return a key in its short form: `algo` for `algo.name`, and `env.parts.maze` for `env.parts.maze.name`."""
+    short = key.removesuffix(".name")
+    return short if short in NAMED or (PART_KEY.fullmatch(short) and short.count(".") == 2) else key
+
+
+def outside_mixture(key: str) -> str:
+    """Return the key that a part's key stands for, such as `env.data` for `env.parts.maths.data`; or else the key.
+
+    A part's name and weight stand for `env`, since they are valid wherever that is.
+    """
+    found = PART_KEY.fullmatch(key)
+    return key if not found else "env" if found[2] in (None, "weight", "name") else f"env.{found[2]}"
+
+
+class _Keys(dict[str, dataclasses.Field[Any]]):
+    """The fields by key. Users name a mixture's parts, so their keys cannot be listed, and are only looked up."""
+
+    def __contains__(self, key: object) -> bool:
+        return super().__contains__(outside_mixture(str(key)))
+
+    def __getitem__(self, key: str) -> dataclasses.Field[Any]:
+        return super().__getitem__(outside_mixture(key))
 
 
 def fields(section: str, kind: Any) -> dict[str, dataclasses.Field[Any]]:
@@ -47,7 +68,7 @@ def all_keys() -> dict[str, dataclasses.Field[Any]]:
 @lru_cache(maxsize=1)
 def _keys_of(registered_kinds: tuple[tuple[str, type], ...]) -> dict[str, dataclasses.Field[Any]]:
     kinds = [*vars(RunConfig()).items(), *((key.partition(".")[0], kind) for key, kind in registered_kinds)]
-    return {key: field for section, kind in kinds for key, field in fields(section, kind).items()}
+    return _Keys({key: field for section, kind in kinds for key, field in fields(section, kind).items()})
 
 
 def keys_in(*sections: str) -> list[str]:
@@ -69,6 +90,7 @@ def import_named(content: Any, folder: Path | None = None, key: str = "") -> Non
         for value in content:
             import_named(value, folder, key)
     elif usercode.is_reference(content):
+        key = re.sub(r"\.env\.parts\.[\w-]+", ".env", key)  # a part names its code as an environment does
         for picker in REGISTRIES:
             if key.endswith((f".{picker}", f".{picker}.name")):
                 registered(picker, content, folder)
@@ -94,8 +116,14 @@ def flatten(nested: Mapping[Any, Any], prefix: str = "") -> Settings:
 def require(keys: Iterable[str], valid: list[str]) -> None:
     """Refuse any key that is not among `valid`."""
     for key in keys:
-        if key not in valid:
-            raise unknown("key", key, valid)
+        if outside_mixture(key) in valid:
+            continue
+        if key.startswith("env.parts.") and "env" in valid:
+            if not (found := PART_KEY.fullmatch(key)):
+                raise InputError(f"unknown key '{key}'. A part's name may hold only letters, digits, _ and -.")
+            own = ["weight", *(each.removeprefix("env.") for each in valid if each.startswith("env."))]
+            valid = [f"env.parts.{found[1]}.{name}" for name in own]
+        raise unknown("key", key, valid)
 
 
 def layered(*layers: Settings) -> Settings:

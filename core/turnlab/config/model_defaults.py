@@ -8,7 +8,9 @@ from pathlib import Path
 
 from turnlab.config.keys import Settings
 from turnlab.config.run import RunConfig
+from turnlab.envs import EnvConfig
 from turnlab.envs.browser import BrowserConfig
+from turnlab.envs.mix import parts_of
 from turnlab.policies.config import POLICIES
 from turnlab.policies.model.weights import model_files
 
@@ -33,13 +35,14 @@ def is_large(name: str | None) -> bool:
 
 def is_in_unseen_env(config: RunConfig) -> bool:
     """Say whether the policy is a shipped tiny model that was pretrained on a different environment from the run's."""
-    return TRAINED_ON.get(config.policy.name, config.env.name) != config.env.name
+    return any(TRAINED_ON.get(config.policy.name, env.name) != env.name for env in parts_of(config.env).values())
 
 
 def apply_model_defaults(config: RunConfig, settings: Settings) -> None:
     """Apply the model's defaults to the keys that neither the user nor the user's own algorithm has set."""
     given = {*settings, *(f"algo.{name}" for name in getattr(config.algo, "own", ()))}
-    defaults: Settings = large_model_rates(config) | {"policy.max_new_tokens": _reply_tokens(config)}
+    reply_tokens = max(_reply_tokens(config, env) for env in parts_of(config.env).values())
+    defaults: Settings = large_model_rates(config) | {"policy.max_new_tokens": reply_tokens}
     # In an unseen environment, replies are cut off at any limit, so a low score is real. A limit of 1 is still wrong.
     if is_in_unseen_env(config) and not config.sft.given and config.policy.max_new_tokens > 1:
         defaults["env.max_cut_off"] = 1.0
@@ -64,9 +67,9 @@ def large_model_rates(config: RunConfig) -> dict[str, float]:
     return {key: LARGE_MODEL_RATES[key][bool(rank)] for key, rank in ranks.items()}
 
 
-def _reply_tokens(config: RunConfig) -> int:
+def _reply_tokens(config: RunConfig, env: EnvConfig) -> int:
     """Return the default of `policy.max_new_tokens`, by how long a reply the environment needs."""
-    name, env = config.policy.name, config.env
+    name = config.policy.name
     is_free_form = env.name in ("dataset", "swe") or env.supports("tools")
     if name == "endpoint" or is_large(name):
         if env.max_steps == 1 or config.context.thinking:

@@ -26,6 +26,7 @@ from turnlab.envs.custom import user_env_config
 from turnlab.envs.known_answers import KnownAnswer
 from turnlab.envs.ladder import Ladder
 from turnlab.envs.miniwob import MiniWoBConfig
+from turnlab.envs.mix import MixConfig
 from turnlab.envs.shop import ShopConfig
 from turnlab.envs.swe import SWEConfig
 from turnlab.envs.textworld import TextWorldConfig
@@ -40,7 +41,7 @@ from turnlab.rollout.rewards import RewardConfig, user_reward_config
 _GAMES_AND_SITES = (TextWorldConfig, ALFWorldConfig, SWEConfig, MiniWoBConfig, ShopConfig, WebConfig)
 _ADAPTERS = (GymnasiumConfig, TextArenaConfig, GEMConfig, OpenEnvConfig, DatasetConfig)
 _EXAMPLES = {"corridor": Corridor, "ladder": Ladder, "known_answer": KnownAnswer}  # written as a user's class would be
-ENVS: dict[str, type[EnvConfig]] = {kind.name: kind for kind in (*_GAMES_AND_SITES, *_ADAPTERS)}
+ENVS: dict[str, type[EnvConfig]] = {kind.name: kind for kind in (*_GAMES_AND_SITES, *_ADAPTERS, MixConfig)}
 ENVS |= {name: user_env_config(name, kind) for name, kind in _EXAMPLES.items()}
 
 _COMPOSED = (PPO, GRPO, RLOO, MMGRPO, ReinforcePP, DAPO, DrGRPO, GSPO, CISPO, GiGPO, ReBN, TurnPPO)

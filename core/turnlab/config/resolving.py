@@ -5,12 +5,13 @@ import json
 import math
 import re
 from collections.abc import Hashable
-from dataclasses import asdict
 from functools import lru_cache
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
 from turnlab.config.keys import Settings, build, fields, flatten, layered, require
+from turnlab.config.mixtures import build_parts
 from turnlab.config.model_defaults import apply_model_defaults
 from turnlab.config.registry import picked
 from turnlab.config.run import RunConfig
@@ -18,6 +19,7 @@ from turnlab.config.unused import unread
 from turnlab.envs import EnvConfig
 from turnlab.envs.adapters.textarena import TextArenaConfig
 from turnlab.envs.browser import BrowserConfig
+from turnlab.envs.mix import PART_KEY, MixConfig, flat_settings, parts_of, size_of
 from turnlab.envs.textworld import TextWorldConfig
 from turnlab.errors import InputError
 from turnlab.policies.config import FORMS, UNTRAINABLE, AuxModelConfig
@@ -40,6 +42,8 @@ def resolve(settings: Settings, only_scored: bool = False, model_defaults: bool 
     settings = settings | _implied_defaults(settings, network) | settings
     config = _build_sections(settings)
     config.env.resolve()
+    if isinstance(config.env, MixConfig):
+        _resolve_mixture(config, config.env, settings, network)
     for key, count in config.env.default_counts().items():
         if key not in settings:
             section, _, name = key.partition(".")
@@ -82,7 +86,9 @@ def _implied_defaults(settings: Settings, network: str | None) -> Settings:
         implied["sft.epochs"] = 0
     if settings.get("train.max_turns") is not None:  # an update takes at least one turn
         implied["train.updates"] = settings["train.max_turns"]
-    if settings.get("env") == "dataset":  # a grader's score is the reward
+    parts = [name for key, name in settings.items() if PART_KEY.fullmatch(key) and key.count(".") == 2]
+    envs = parts if settings.get("env") == MixConfig.name else [settings.get("env")]
+    if all(name == "dataset" for name in envs):  # a grader's score is the reward
         implied["reward.density"] = "native"
     algo: Any = picked("algo", settings, type(RunConfig().algo))
     implied |= algo.other_defaults
@@ -99,13 +105,27 @@ def _implied_defaults(settings: Settings, network: str | None) -> Settings:
 def _build_sections(settings: Settings) -> RunConfig:
     """Build a config whose sections are each checked alone, and not yet against each other."""
     kinds: dict[str, Any] = {name: picked(name, settings, type(each)) for name, each in vars(RunConfig()).items()}
+    parts = build_parts(settings, lambda alone: _build_sections(alone).env) if kinds["env"] is MixConfig else {}
     if "${" in repr(settings):  # a value may refer to any other
-        return RunConfig(**build(kinds, settings))
-    sections = {}
-    for name, kind in kinds.items():
-        of_section = {key: value for key, value in settings.items() if key.partition(".")[0] == name}
-        sections[name] = copy.copy(_cached_section(name, kind, json.dumps(of_section, default=str)))
+        sections = build(kinds, settings)
+    else:
+        sections = {}
+        for name, kind in kinds.items():
+            of_section = {key: value for key, value in settings.items() if key.partition(".")[0] == name}
+            sections[name] = copy.copy(_cached_section(name, kind, json.dumps(of_section, default=str)))
+    if parts:
+        sections["env"].parts = parts
     return RunConfig(**sections)
+
+
+def _resolve_mixture(config: RunConfig, mixture: MixConfig, settings: Settings, network: str | None) -> None:
+    """Refuse what cannot go with a mixture, and give each part the numbers of tasks that it has alone."""
+    if network:
+        raise InputError(f"policy={network} is built for one kind of page, so it takes no mixture. Use env=miniwob.")
+    if config.budget.total is not None:
+        raise InputError("budget.total cannot be divided among a mixture's parts. Set sft.demos and train.tasks.")
+    counted = ("eval.tasks", "train.tasks", "train.validation_tasks")
+    mixture.take_default_counts({key: attrgetter(key)(config) for key in counted if key not in settings})
 
 
 @lru_cache(maxsize=4096)  # thousands of arms have few distinct sections among them, and OmegaConf is slow
@@ -160,7 +180,7 @@ def _check_kept_weights(config: RunConfig) -> None:
 def _resolve_random_rollouts(config: RunConfig, settings: Settings) -> None:
     """Check that the environment lists valid actions to draw from, and fill in `novice.tasks` and `novice.envs`."""
     env, novice = config.env, config.novice
-    if isinstance(env, TextArenaConfig):
+    if isinstance(env, TextArenaConfig | MixConfig):
         env.require("actions")
     if not env.supports("actions"):
         raise InputError(
@@ -169,9 +189,25 @@ def _resolve_random_rollouts(config: RunConfig, settings: Settings) -> None:
             "the commands that are valid now; or start from a published model, as policy=ID, or from sft.data."
         )
     if "novice.tasks" not in settings:  # an environment with splits of its own may have fewer
-        novice.tasks = min(novice.tasks, len(env.splits().get("pretrain") or env.splits().get("train", ())) or 1)
-    written = novice.envs or (env.novice_envs() if isinstance(env, TextWorldConfig) else []) or [{}]
-    novice.envs = [_env_changes(env, settings, entry) for entry in written]
+        novice.tasks = min(novice.tasks, max(size_of(part, "pretrain") for part in parts_of(env).values()) or 1)
+    novice.envs = [_env_changes(env, settings, entry) for entry in novice.envs or _default_novice_envs(env)]
+
+
+def _default_novice_envs(env: EnvConfig) -> list[Settings]:
+    """Return the default of `novice.envs`. In a mixture, each part goes through its own entries in turn."""
+    by_prefix = {
+        f"env.parts.{name}." if name else "env.": part.novice_envs()
+        for name, part in parts_of(env).items()
+        if isinstance(part, TextWorldConfig) and part.novice_envs()
+    }
+    return [
+        {
+            prefix + key.removeprefix("env."): value
+            for prefix, entries in by_prefix.items()
+            for key, value in entries[number % len(entries)].items()
+        }
+        for number in range(max(map(len, by_prefix.values()), default=1))
+    ]
 
 
 def _env_changes(env: EnvConfig, settings: Settings, entry: Any) -> dict[str, Any]:
@@ -180,15 +216,16 @@ def _env_changes(env: EnvConfig, settings: Settings, entry: Any) -> dict[str, An
         raise InputError(f"novice.envs is a list of env settings, such as [{{env.level: 2}}], and has {entry!r}.")
     try:
         changes = flatten(entry)
-        require(changes, [key for key in fields("env", env) if key not in ("env", "env.split", "env.task_seeds")])
+        valid = [key for part in parts_of(env).values() for key in fields("env", part)]
+        require(changes, [key for key in valid if key not in ("env", "env.split", "env.task_seeds")])
         variant = _build_sections(layered(settings, changes)).env
         variant.resolve()
         if reasons := unread(changes, RunConfig(env=variant)):
             raise InputError(min(reasons.values()))
     except InputError as error:
         raise InputError(f"in novice.envs: {error} To clear a study's entries, give novice.envs=[].") from error
-    before = asdict(env)
-    return {name: value for name, value in asdict(variant).items() if value != before[name]}
+    before = flat_settings(env)
+    return {name: value for name, value in flat_settings(variant).items() if value != before[name]}
 
 
 def _resolve_aux_models(config: RunConfig) -> None:

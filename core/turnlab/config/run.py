@@ -9,6 +9,7 @@ from turnlab.algorithms.base import AlgoConfig
 from turnlab.algorithms.grpo import GRPO
 from turnlab.config.registry import picked
 from turnlab.envs import EnvConfig
+from turnlab.envs.mix import MixConfig, Part, changed, flat_settings, of_part
 from turnlab.envs.textworld import TextWorldConfig
 from turnlab.policies.config import AuxModelConfig, ContextConfig, EndpointConfig, PolicyConfig, SamplerConfig
 from turnlab.recipes.tiny.config import NoviceConfig, PretrainConfig
@@ -75,10 +76,11 @@ class RunConfig:
 
     def aimless_envs(self) -> list[EnvConfig]:
         """Return the environments in which the episodes of random valid actions are collected."""
-        return [dataclasses.replace(self.env, **changes) if changes else self.env for changes in self.novice.envs]
+        return [changed(self.env, changes) if changes else self.env for changes in self.novice.envs]
 
     def sections(self) -> dict[str, dict[str, Any]]:
-        return {name: dataclasses.asdict(getattr(self, name)) for name in SECTIONS}
+        others = {name: dataclasses.asdict(getattr(self, name)) for name in SECTIONS if name != "env"}
+        return {"env": flat_settings(self.env)} | others
 
     @classmethod
     def from_sections(cls, sections: dict[str, dict[str, Any]]) -> "RunConfig":
@@ -87,8 +89,17 @@ class RunConfig:
         for name, values in sections.items():
             settings = {f"{name}.{key}": value for key, value in values.items()} | {name: values.get("name")}
             kind = picked(name, settings, type(getattr(config, name)))
-            setattr(config, name, kind(**values))
+            setattr(config, name, cls._mixture(values) if kind is MixConfig else kind(**values))
         return config
+
+    @classmethod
+    def _mixture(cls, values: dict[str, Any]) -> MixConfig:
+        """Build a mixture from its stored `flat_settings`."""
+        mixture = MixConfig(**{key: value for key, value in values.items() if "." not in key})
+        for name in sorted({key.split(".")[1] for key in values if "." in key}):
+            weight = (own := of_part(values, name)).pop("weight", 1.0)
+            mixture.parts[name] = Part(cls.from_sections({"env": own}).env, weight)
+        return mixture
 
 
 SECTIONS = tuple(section.name for section in dataclasses.fields(RunConfig))

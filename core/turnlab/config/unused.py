@@ -1,9 +1,12 @@
 """Finds the settings that have no effect on a run. Some are never read; others are read, but cannot act."""
 
 from collections.abc import Collection, Iterator
+from dataclasses import replace
 
 from turnlab.config.keys import Settings, fields
+from turnlab.config.mixtures import KEYS_OF_THE_WHOLE, readers_of
 from turnlab.config.run import BUDGETED, RunConfig
+from turnlab.envs.mix import MixConfig
 from turnlab.envs.textworld import TextWorldConfig
 from turnlab.policies.config import EndpointConfig
 from turnlab.recipes.wge import network_in
@@ -20,7 +23,12 @@ def unread(settings: Settings, config: RunConfig) -> dict[str, str]:
         reasons = {key: reason for key in settings if key in keys} | reasons  # the first reason is the best
     for key, value in settings.items():
         section = key.partition(".")[0]
-        if key not in fields(section, getattr(config, section)):
+        if section == "env" and isinstance(config.env, MixConfig) and key not in ("env", *KEYS_OF_THE_WHOLE):
+            reasons.pop(key, None)
+            if all(unread({own: value}, replace(config, env=env)) for own, env in readers_of(key, config.env)):
+                is_own = key.startswith("env.parts.")
+                reasons[key] = "that part does not read it" if is_own else "each part sets it, or does not read it"
+        elif key not in fields(section, getattr(config, section)):
             reasons.setdefault(key, f"it is not a setting of the chosen {section}")
         elif value is None and section in ("judge", "writer"):  # null only switches that model off
             reasons.pop(key, None)

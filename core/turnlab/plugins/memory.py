@@ -32,7 +32,9 @@ class Memory:
         return lambda argument: getattr(self.instances[reference], name)(argument)
 
     def _settings(self) -> dict[tuple[str, str], Any]:
-        values = {(key, name): getattr(each, name, ...) for key, each in self.instances.items() for name in self._own}
+        values: dict[tuple[str, str], Any] = {
+            (key, name): getattr(each, name, None) for key, each in self.instances.items() for name in self._own
+        }
         return {key: float(value) if _is_scalar(value) else value for key, value in values.items()}
 
     def changed_settings(self, names: Collection[str]) -> dict[str, Any]:
@@ -45,7 +47,7 @@ class Memory:
         logged: dict[str, float] = {}
         for reference, instance in self.instances.items():
             if hook := getattr(instance, AFTER_UPDATE, None):
-                result = world.broadcast(lambda: hook(dict(metrics)))  # noqa: B023
+                result = world.broadcast(lambda: hook(dict(metrics)))
                 if not (result is None or (isinstance(result, Mapping) and all(map(is_number, result.values())))):
                     raise InputError(f"after_update() of {reference} must return a dict of numbers, or nothing.")
                 logged |= {f"algo/{name}": float(value) for name, value in (result or {}).items()}

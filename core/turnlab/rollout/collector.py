@@ -1,9 +1,10 @@
 """Collects an update's batch: draws tasks, rolls out a group of episodes on each, and rewards them."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from turnlab.envs.mix import PART, as_alone, next_part, shortened
 from turnlab.plugins.memory import Memory
 from turnlab.rollout.episodes import EnvRunner
 from turnlab.rollout.evaluation import limit_cut_off
@@ -52,6 +53,25 @@ class ShuffledTasks:
         self.position = state["position"]
 
 
+class MixedTasks(ShuffledTasks):
+    """Draws from a mixture's parts in proportion to their weights. Each part's tasks keep the order they have alone."""
+
+    def __init__(self, tasks: Sequence[Task], seed: int, weights: Mapping[str, float]) -> None:
+        super().__init__(tasks, seed)
+        self.weights = weights
+        self.parts = {name: ShuffledTasks([t for t in tasks if t.tags[PART] == name], seed) for name in weights}
+
+    def draw(self, count: int) -> list[Task]:
+        return [self.parts[next_part(self.weights, self.state_dict())].draw(1)[0] for _ in range(count)]
+
+    def state_dict(self) -> dict[str, Any]:
+        return {name: part.position for name, part in self.parts.items()}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        for name, position in state.items():
+            self.parts[name].position = position
+
+
 @dataclass(kw_only=True)
 class Collector:
     runner: EnvRunner
@@ -89,10 +109,10 @@ class Collector:
         """Roll out a group on each task. Return all the episodes, and the groups of those that can be trained on."""
         runner = self.runner
         if self.early_steps and update <= self.early_updates:
-            runner = replace(runner, env=replace(runner.env, max_steps=self.early_steps))
+            runner = replace(runner, env=shortened(runner.env, self.early_steps))
         # The task's position is part of the seed, since a small set may put one task into a batch twice.
         starts = [
-            (task, rng_for(self.seed, update, slot, task.id, member))
+            (task, rng_for(self.seed, update, slot, as_alone(runner.env, task)[1].id, member))
             for slot, task in enumerate(tasks, first_slot)
             for member in range(self.group_size)
         ]

@@ -5,11 +5,12 @@ import inspect
 import math
 import random
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
 from turnlab.envs import EnvConfig
+from turnlab.envs.mix import as_alone
 from turnlab.errors import InputError
 from turnlab.log import warn_in_report
 from turnlab.policies.model.out_of_memory import short_of_memory
@@ -186,6 +187,7 @@ class EnvRunner:
 
     async def _run_concurrently(self, starts: Sequence[Start], at_once: int) -> list[Episode]:
         batcher, free = self._batcher(at_once), asyncio.Semaphore(at_once)
+        alone = [as_alone(self.env, task) for task, _ in starts]  # a mixture's part runs as it would without the rest
         envs: dict[int, Env] = {}  # those that are open, by slot
         closing: dict[int, asyncio.Task[None]] = {}
 
@@ -193,13 +195,16 @@ class EnvRunner:
             """Close an environment in a separate task, so that closes overlap and no error elsewhere cancels one."""
             env = envs.pop(slot)
             if getattr(env, "close", None):
-                closing[slot] = asyncio.create_task(_call(env, "close", self.env))
+                closing[slot] = asyncio.create_task(_call(env, "close", alone[slot][0]))
 
         async def run_one(slot: int) -> Episode:
             try:
                 async with free:
-                    envs[slot] = self.env.open()
-                    episode = await rollout(partial(batcher.act, slot), envs[slot], *starts[slot], self.env)
+                    (config, task), (labelled, rng) = alone[slot], starts[slot]
+                    envs[slot] = config.open()
+                    episode = await rollout(partial(batcher.act, slot), envs[slot], task, rng, config)
+                    if config is not self.env:
+                        episode.task = replace(episode.task, id=labelled.id, tags=dict(labelled.tags))
                     if not self.lockstep:  # the next episode may need what this one holds
                         start_closing(slot)
                         if slot in closing:

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from statistics import fmean
 
+from turnlab.envs import EnvConfig
+from turnlab.envs.mix import PART, MixConfig, as_alone
 from turnlab.log import warn_in_report
 from turnlab.rollout.episodes import EnvRunner
 from turnlab.rollout.judge import Judge
@@ -15,7 +17,8 @@ def evaluate(
     """Roll out each task. Its random draws depend on the seed alone, so scores before and after training are paired."""
     # The first attempt has no number in its seed, so it is the same episode however many follow.
     numbers = [(), *((number,) for number in range(1, attempts))]
-    starts = [(task, rng_for(seed, "eval", task.id, *number)) for task in tasks for number in numbers]
+    own_ids = [(task, as_alone(runner.env, task)[1].id) for task in tasks]
+    starts = [(task, rng_for(seed, "eval", own_id, *number)) for task, own_id in own_ids for number in numbers]
     episodes = runner.run_episodes(starts)
     if judge:
         judge.decide(episodes)
@@ -25,6 +28,13 @@ def evaluate(
 def success_rate(episodes: Sequence[Episode]) -> float:
     """Return the share of wins. An episode with a fault counts as a failure."""
     return fmean(episode.success for episode in episodes)
+
+
+def success_by_part(env: EnvConfig, episodes: Sequence[Episode]) -> dict[str, float]:
+    """Return the share of wins in each part of a mixture that has episodes. Any other environment has no parts."""
+    names = env.parts if isinstance(env, MixConfig) else ()
+    by_name = {name: [episode for episode in episodes if episode.task.tags[PART] == name] for name in names}
+    return {name: success_rate(own) for name, own in by_name.items() if own}
 
 
 def limit_faults(faults: int, episodes: int, limit: float, cause: str | None) -> None:

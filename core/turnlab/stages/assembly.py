@@ -5,13 +5,14 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from turnlab.envs.mix import MixConfig
 from turnlab.recipes.webrl.by_turn import PhaseConfig
 from turnlab.recipes.webrl.curriculum import Curriculum
 from turnlab.recipes.webrl.learner import PhaseLearner
 from turnlab.recipes.wge.algorithms import A2C, WGE
 from turnlab.recipes.wge.learner import A2CLearner, GuidedCollector, GuidedLearner
 from turnlab.redaction import hidden, secrets_in
-from turnlab.rollout.collector import Collector, ShuffledTasks
+from turnlab.rollout.collector import Collector, MixedTasks, ShuffledTasks
 from turnlab.rollout.episodes import EnvRunner
 from turnlab.rollout.rewards import memory_of
 from turnlab.stages.inputs import Inputs
@@ -85,12 +86,12 @@ def _trackers(stage: Inputs) -> list[trackers.OpenTracker]:
 
 def collector_for(stage: Inputs, policy: Policy) -> Collector:
     config, seed = stage.config, stage.args["seed"]
-    algo, train = config.algo, config.train
+    algo, train, env, tasks = config.algo, config.train, config.env, stage.training_tasks()
     return Collector(
         runner=EnvRunner(
-            policy, config.env, algo.temperature, config.policy.batch_episodes, stage.world, lockstep=config.lockstep
+            policy, env, algo.temperature, config.policy.batch_episodes, stage.world, lockstep=config.lockstep
         ),
-        tasks=ShuffledTasks(stage.training_tasks(), seed),
+        tasks=MixedTasks(tasks, seed, env.weights()) if isinstance(env, MixConfig) else ShuffledTasks(tasks, seed),
         reward=config.reward,
         memory=memory_of(config.reward),
         seed=seed,

@@ -7,10 +7,10 @@ from dataclasses import replace
 from turnlab.config.run import RunConfig
 from turnlab.policies.scripted import ScriptedPolicy
 from turnlab.rollout.episodes import EnvRunner, record
-from turnlab.rollout.evaluation import evaluate, limit_cut_off, require_few_faults, success_rate
+from turnlab.rollout.evaluation import evaluate, limit_cut_off, require_few_faults, success_by_part, success_rate
 from turnlab.stages.graph import Graph, policy_with
 from turnlab.stages.inputs import Inputs, StageResult
-from turnlab.stages.tasks import add_tasks
+from turnlab.stages.tasks import add_tasks, env_section
 from turnlab.store.files import write_lines
 from turnlab.store.jobs import PROMPTS, Job
 from turnlab.store.rollouts import packed
@@ -29,7 +29,7 @@ def add_evaluation(
 ) -> str:
     """Add the stage that scores a model on some tasks. `judge` is the stage that trains their judge, if any."""
     read = ("env", "context", "eval", "endpoint" if config.policy.name == "endpoint" else "sampler")
-    sections = {name: getattr(config, name) for name in read}
+    sections = {name: getattr(config, name) for name in read} | {"env": env_section(graph, config.env)}
     if config.eval.weights != "last" and not (model and graph.stages[model[-1]].kind == "rl"):  # before RL
         sections["eval"] = replace(config.eval, weights="last")
     if config.train.lockstep is not None:
@@ -60,7 +60,9 @@ def run(stage: Inputs) -> StageResult:
     if not any(parent.kind == "rl" for parent in stage.job.parents("model")):  # RL may have lengthened replies
         limit_cut_off(episodes, config.env.max_cut_off)
     faults = sum(episode.end is End.ENV_FAULT for episode in episodes)
-    result = {"success": success_rate(started_ones), "episodes": len(episodes), "faults": faults}
+    result: StageResult = {"success": success_rate(started_ones), "episodes": len(episodes), "faults": faults}
+    if by_part := success_by_part(config.env, started_ones):
+        result["success_by_part"] = by_part
     result["seconds"] = time.monotonic() - started
     return result if (update := stage.chosen_update()) is None else result | {"update": update}
 

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from turnlab.config.run import RunConfig
 from turnlab.data.demonstrations import fingerprint, read_chats
 from turnlab.data.files import sha256
+from turnlab.envs.mix import parts_of
 from turnlab.errors import InputError
 from turnlab.log import warn_in_report
 from turnlab.plugins import watching
@@ -40,7 +41,8 @@ class Inputs:
         self.job, self.world, self.cleanup, self.spec = job, world, cleanup, job.spec()
         self.config, self.args = RunConfig.from_sections(self.spec.config), self.spec.args
         cleanup.callback(self.config.env.shutdown)
-        watching.note_packages(self.config.env.packages if "env" in self.spec.config else ())
+        for env in parts_of(self.config.env).values() if "env" in self.spec.config else ():
+            watching.note_packages(env.packages)
 
     def note_origin(self) -> None:
         """Record all that the stage has depended on so far."""

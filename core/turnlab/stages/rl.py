@@ -13,7 +13,7 @@ from turnlab.stages.graph import Graph
 from turnlab.stages.inputs import Inputs, StageResult, weights_sha256
 from turnlab.stages.judge import add_judge
 from turnlab.stages.sft import add_demonstrations
-from turnlab.stages.tasks import add_tasks
+from turnlab.stages.tasks import add_tasks, env_section
 from turnlab.store import snapshots
 from turnlab.store.files import replacing
 from turnlab.store.jobs import CHECKPOINT, KEPT, ROLLOUTS, SKIPPED, STOP, Job
@@ -56,6 +56,7 @@ def add_rl(graph: Graph, config: RunConfig, seed: int, model: list[str], label: 
         args |= graph.aux_model_args(role, getattr(config, role))
 
     sections = {name: getattr(config, name) for name in (*read, *aux_models)}
+    sections["env"] = env_section(graph, env, trains=bool(train.updates))
     if train.validation_tasks:  # validation runs each task once, so changing eval.attempts retrains nothing
         temperature = config.eval.temperature if train.validation_temperature is None else train.validation_temperature
         validating = replace(config.eval, attempts=1, weights="last", temperature=temperature)

@@ -86,7 +86,8 @@ def _restore(run: Run) -> State:
     run.checkpoint.restore()
     state = State.from_rows(run.log.rows)
     if run.log.rows and not run.validator.is_due(state, run.budget):
-        run.log.rows[-1].pop(VALIDATION, None)  # a shorter run ended here, and this one would not have validated
+        # A shorter run ended here, and this one would not have validated.
+        run.log.rows[-1] = {name: value for name, value in run.log.rows[-1].items() if not name.startswith(VALIDATION)}
     run.rollouts.go_on_from(state.update)
     return state
 

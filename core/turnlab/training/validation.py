@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from turnlab.rollout.episodes import EnvRunner
-from turnlab.rollout.evaluation import evaluate, require_few_faults, success_rate
+from turnlab.rollout.evaluation import evaluate, require_few_faults, success_by_part, success_rate
 from turnlab.rollout.judge import Judge
 from turnlab.runtime.world import World
 from turnlab.training.state import Budget, State
@@ -33,7 +33,8 @@ class Validator:
     def score(self) -> dict[str, float]:
         episodes = evaluate(self.runner, self.tasks, self.seed, judge=self.judge)
         require_few_faults(episodes, self.runner.env.max_faults)
-        return {VALIDATION: success_rate(episodes)}
+        by_part = success_by_part(self.runner.env, episodes)
+        return {VALIDATION: success_rate(episodes)} | {f"{VALIDATION}/{name}": rate for name, rate in by_part.items()}
 
 
 def best_update(rows: Rows) -> int:
