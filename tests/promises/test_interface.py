@@ -22,6 +22,7 @@ from turnlab.config.registry import ALGORITHMS, ENVS
 from turnlab.config.run import SECTIONS, RunConfig
 from turnlab.errors import REMOVED
 from turnlab.launch.config import LauncherConfig
+from turnlab.plugins.memory import AFTER_UPDATE
 from turnlab.policies.config import POLICIES
 from turnlab.study.definition import loading
 from turnlab.study.definition.report import REPORT_ENTRIES
@@ -61,6 +62,7 @@ def offered():
         f"python action.{f.name}" for f in dataclasses.fields(Action) if f.name in ("text", "reasoning", "tokens")
     )
     yield from (f"hook {name} {' '.join(form.arguments)}" for name, form in HOOKS.items())
+    yield f"hook {AFTER_UPDATE} metrics"
     yield from (f"python tokens.{field.name}" for field in dataclasses.fields(EpisodeTokens))
     for verb in VERBS:
         yield f"verb {verb}"

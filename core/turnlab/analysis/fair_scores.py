@@ -16,11 +16,13 @@ if TYPE_CHECKING:
     from turnlab.analysis.manifest import PlannedRun
 
 ON_TRAINING_TASKS = "task_overlap"  # the code of the warning that a score includes training tasks
-Tasks = tuple[str | None, tuple[str, ...]]  # a test set's name, or None for validation; and its tasks' fingerprints
+# A test set's name, or None for validation; the fingerprints of its tasks, or of one part's; and that part's name.
+Tasks = tuple[str | None, tuple[str, ...], str]
 
 
-def _describe(test_set: str | None) -> str:
-    return "the validation set" if test_set is None else f"the test set '{test_set}'"
+def _describe(test_set: str | None, part: str = "") -> str:
+    whole = "the validation set" if test_set is None else f"the test set '{test_set}'"
+    return f"the part '{part}' in {whole}" if part else whole
 
 
 def on_training_tasks(warnings: Iterable[Warning]) -> dict[str | None, set[str | None]]:
@@ -38,7 +40,7 @@ class FairScores:
     def __init__(self, overlap: Overlap, reader: EpisodeReader) -> None:
         self.overlap, self.reader = overlap, reader
         self._left_out = defaultdict[tuple[str, int], LeftOut](LeftOut)  # by test set and seed
-        self._tasks: dict[tuple[str, str | None], Tasks] = {}  # by arm and test set
+        self._tasks: dict[tuple[str, str | None], list[Tasks]] = {}  # by arm and test set
         self._seen = defaultdict[Tasks, set[int]](set)  # the indices of the tasks that any run was trained on
         self._arms = defaultdict[Tasks, dict[str, None]](dict)  # the arms that were trained on some of them
         self._faults: list[tuple[PlannedRun, str, str]] = []  # with the test set, and a cause
@@ -47,14 +49,15 @@ class FairScores:
     def add_overlap(self, run: PlannedRun, stages: list[str]) -> None:
         """Record which of a run's validation and test tasks its stages trained on."""
         root, learnt = self.overlap.root, self.overlap.learnt_by(stages)
-        sets: dict[str | None, list[str]] = {None: self.overlap.tasks_of(Job(root / run.rl), "validation")}
-        sets |= {name: self.overlap.tasks_of(Job(root / after)) for name, (_, after) in run.tests.items()}
-        for name, fingerprints in sets.items():
-            tasks = self._tasks[run.arm, name] = name, tuple(fingerprints)
-            if seen := places_among(fingerprints, learnt):
-                self._seen[tasks] |= seen
-                self._arms[tasks][run.arm] = None
-        held_out = [each for fingerprints in sets.values() for each in fingerprints]
+        sets: dict[str | None, dict[str, list[str]]] = {None: self.overlap.by_part([Job(root / run.rl)], "validation")}
+        sets |= {name: self.overlap.by_part([Job(root / after)]) for name, (_, after) in run.tests.items()}
+        for name, parts in sets.items():
+            self._tasks[run.arm, name] = [(name, tuple(fingerprints), part) for part, fingerprints in parts.items()]
+            for tasks in self._tasks[run.arm, name]:
+                if seen := places_among(tasks[1], learnt):
+                    self._seen[tasks] |= seen
+                    self._arms[tasks][run.arm] = None
+        held_out = [each for parts in sets.values() for fingerprints in parts.values() for each in fingerprints]
         if any(self.overlap.skipped_others(learner, held_out) for learner in self.overlap.learners(stages)):
             self._out_of_date.append(run)
 
@@ -64,8 +67,11 @@ class FairScores:
 
     def left_out(self, arm: str, test_set: str, seed: int) -> LeftOut:
         """Return the tasks that a run is not scored on. Arms with the same test tasks leave out the same."""
-        tasks = self._tasks.get((arm, test_set), (test_set, ()))
-        return replace(self._left_out[test_set, seed], seen=set() if self._are_kept(tasks) else self._seen[tasks])
+        seen, first = set[int](), 0
+        for tasks in self._tasks.get((arm, test_set), ()):
+            seen |= set() if self._are_kept(tasks) else {first + index for index in self._seen[tasks]}
+            first += len(tasks[1])
+        return replace(self._left_out[test_set, seed], seen=seen)
 
     def _are_kept(self, tasks: Tasks) -> bool:
         """Say whether tasks that were trained on are still scored: in validation, or if they are most of a test set."""
@@ -74,9 +80,9 @@ class FairScores:
     def warnings(self) -> list[Warning]:
         found = []
         for tasks, arms in self._arms.items():
-            name, fingerprints = tasks
+            name, fingerprints, part = tasks
             seen, count = len(self._seen[tasks]), len(fingerprints)
-            message = f"{seen} of the {count} tasks of {_describe(name)} repeat a training task"
+            message = f"{seen} of the {count} tasks of {_describe(name, part)} repeat a training task"
             if not self._are_kept(tasks):
                 found.append(Warning("left_out", f"{message}, and are left out for every arm that has them."))
                 continue

@@ -50,6 +50,9 @@ def train(request: Request) -> int:
     update = rl.update_for(config.eval.weights)
     episodes = result.episodes if config.eval.weights == "last" else rl.whole_metrics()[update]["episodes"]
     print(f"Success{where}: {before:.1%} before RL, {after:.1%} after {episodes} episodes ({result.status})")
+    first, last = (Job(request.store / stage).result().get("success_by_part", {}) for stage in run.tests["test"])
+    for part in (part for part in last if part in first):
+        print(f"  {part}: {first[part]:.1%} before RL, {last[part]:.1%} after")
     if config.env.supports("submissions"):
         print("Outcomes are model-labelled where a judge decided.")
     if config.eval.weights != "last":
@@ -85,7 +88,10 @@ def evaluate(request: Request) -> int:
     scored = f"{len(episodes) - unstarted} {'tasks' if config.eval.attempts == 1 else 'episodes'}"
     if labelled := sum("model_labelled" in row for row in episodes):
         ends += f"; {labelled} model-labelled"
-    print(f"Success: {job.result()['success']:.1%} of {scored} ({ends})\nEpisodes: {path}")
+    print(f"Success: {job.result()['success']:.1%} of {scored} ({ends})")
+    for part, success in job.result().get("success_by_part", {}).items():
+        print(f"  {part}: {success:.1%}")
+    print(f"Episodes: {path}")
     return 0
 
 

@@ -3,13 +3,16 @@
 import os
 import traceback
 from collections import Counter
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 
 from turnlab.config.keys import build, keys_in, require
 from turnlab.config.resolving import resolve
+from turnlab.config.run import RunConfig
 from turnlab.config.seeds import parse_seeds, played_seeds
 from turnlab.envs.base import ABILITIES
+from turnlab.envs.mix import parts_of
 from turnlab.envs.swe import SWEConfig, trees
 from turnlab.envs.swe.mutation import instances_of
 from turnlab.envs.swe.sandbox import Sandbox, missing_bubblewrap
@@ -29,6 +32,14 @@ TASKS_CHECKED = 10
 def check(request: Request) -> int:
     require(request.overrides, keys_in("env"))
     config = config_of(request, {})
+    parts = parts_of(config.env).items()
+    return max(
+        _check_alone(replace(config, env=env), f"{name} ({env.name})" if name else env.name) for name, env in parts
+    )
+
+
+def _check_alone(config: RunConfig, title: str) -> int:
+    """Check one environment, or one part of a mixture, and return 1 if it has a fault."""
     env, broken = config.env, dict[str, str]()
     split = env.split or ("train" if env.splits().get("train") else "test")  # a file may hold test tasks only
     seeds = played_seeds(config, split, min(TASKS_CHECKED, len(env.splits().get(split, []))))
@@ -47,7 +58,7 @@ def check(request: Request) -> int:
         if not env.supports(ability):
             missing, ruled_out = ABILITIES[ability]
             print(f"The environment has no {missing}, which rules out {ruled_out}.")
-    print(f"{env.name}: {len(broken)} fault(s) in {len(seeds)} tasks.")
+    print(f"{title}: {len(broken)} fault(s) in {len(seeds)} tasks.")
     return 1 if broken else 0
 
 

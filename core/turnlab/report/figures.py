@@ -161,7 +161,8 @@ def _learning_curves(view: View, arranged: _Arrangement, logs: pd.DataFrame) -> 
         return Drawing(name, f"{caption} {plots.BANDS}", partial(_curves, view, arranged, logs, metrics, x))
 
     logged = [str(name) for name in logs.dropna(axis=1, how="all")]
-    wanted = dict.fromkeys(view.options.curves or ["validation_success", view.metric])
+    of_parts = [name for name in logged if name.startswith("validation_success/")]
+    wanted = dict.fromkeys(view.options.curves or ["validation_success", *of_parts, view.metric])
     if (metrics := [name for name in wanted if name in logged]) and logs.episodes.any():
         yield drawing("curves", "Learning curves.", metrics)
         if "seconds" in logs:

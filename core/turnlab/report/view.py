@@ -133,6 +133,8 @@ class View:
     def metric_name(self, metric: str) -> str:
         if metric == "to_threshold" and metric not in self.options.labels:
             return f"Episodes to {100 * (self.results.threshold or 0):g}% success"
+        if metric.startswith("validation_success/") and metric not in self.options.labels:
+            return f"Validation on {metric.partition('/')[2]}"
         return self.options.labels.get(metric, METRIC_NAMES.get(metric, metric))
 
     def measure(self, metric: str | None = None) -> str:

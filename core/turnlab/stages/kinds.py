@@ -36,8 +36,9 @@ def _watched(job: Job) -> AbstractContextManager[None]:
     """Watch what the user's code reads, other than the stage's parents and env.data, which its key takes in."""
     spec, root = job.spec(), job.path.parent
     covered = [root, *(job.files.with_name(name) for name in spec.made_from())]
-    if isinstance(data := spec.config.get("env", {}).get("data"), str) and data:
-        covered.append(Path(data))
+    for name, data in spec.config.get("env", {}).items():
+        if name.rpartition(".")[2] == "data" and isinstance(data, str) and data:  # a mixture's parts have their own
+            covered.append(Path(data))
     has_user_code = any(is_reference(value) for section in spec.config.values() for value in section.values())
     return watching(Watch(root.parent.parent, covered), has_user_code)
 

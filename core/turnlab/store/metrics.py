@@ -27,7 +27,7 @@ def is_known(metric: str) -> bool:
 
 
 def is_logged(metric: str) -> bool:
-    return metric in LOGGED or bool(re.fullmatch("algo/.+", metric))
+    return metric in LOGGED or bool(re.fullmatch("(algo|validation_success)/.+", metric))
 
 
 def is_speed(metric: str) -> bool:
@@ -36,7 +36,7 @@ def is_speed(metric: str) -> bool:
 
 def split_of(metric: str) -> str | None:
     """Return `training` or `validation` for a metric that is measured during RL, and None for one of test tasks."""
-    if is_speed(metric) or metric == "validation_success":
+    if is_speed(metric) or metric.startswith("validation_success"):
         return "validation"
     return "training" if is_logged(metric) else None
 
@@ -47,15 +47,14 @@ def is_of_test_tasks(metric: str) -> bool:
 
 def better_of(metric: str) -> str | None:
     """Return `higher` or `lower` where the metric itself says which is better."""
-    if metric.endswith("success") or metric == "auc" or k_of(metric):
+    if metric.endswith("success") or metric.startswith("validation_success/") or metric == "auc" or k_of(metric):
         return "higher"
     return "lower" if metric == "to_threshold" else None
 
 
 def is_rate(metric: str) -> bool:
-    return bool(
-        re.fullmatch(r"(validation_|judged_|workflow_)?success|auc|pass@\d+|end_\w+|\w+_share|reasoning/.+", metric)
-    )
+    successes = r"(validation_|judged_|workflow_)?success|validation_success/.+"
+    return bool(re.fullmatch(rf"{successes}|auc|pass@\d+|end_\w+|\w+_share|reasoning/.+", metric))
 
 
 def k_of(metric: str) -> int:

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections import defaultdict
 from collections.abc import Collection, Sequence
 from functools import cache
 from pathlib import Path
@@ -31,18 +32,26 @@ class Overlap:
     def __init__(self, root: Path) -> None:
         self.root = root
         self.fingerprints = cache(self._fingerprints_once)
+        self._part = cache(lambda tasks: tasks.result().get("part", ""))
 
     def tasks_of(self, job: Job, role: str = "tasks") -> list[str]:
         """Return the fingerprints of a stage's tasks, in order."""
         return [each for tasks in _parents(job, role) for each in self.fingerprints(tasks)]
 
+    def by_part(self, jobs: Sequence[Job], role: str = "tasks") -> dict[str, list[str]]:
+        """Return the fingerprints of some stages' tasks by their part of a mixture, which is "" outside of one."""
+        parts = defaultdict[str, list[str]](list)
+        for tasks in (tasks for job in jobs for tasks in _parents(job, role)):
+            parts[self._part(tasks)] += self.fingerprints(tasks)
+        return parts
+
     def to_skip(self, learner: Job, held_out: Collection[str] | None = None) -> set[str]:
-        """Return the tasks that a warm start or RL must not learn from: none, if that would leave it too few."""
-        scored, offered = (
-            set(self.tasks_of(learner, HELD_OUT) if held_out is None else held_out),
-            self._offered(learner),
-        )
-        return set() if is_too_many(sum(each in scored for each in offered), len(offered)) else scored
+        """Return the tasks that a warm start or RL must not learn from: none of a part that would keep too few."""
+        scored, kept = set(self.tasks_of(learner, HELD_OUT) if held_out is None else held_out), set[str]()
+        for part, offered in self.by_part([learner, *_parents(learner, "demos")]).items():
+            if is_too_many(sum(each in scored for each in offered), len(offered)):
+                kept |= set(offered) if part else scored
+        return scored - kept
 
     def skipped_others(self, learner: Job, held_out: Collection[str]) -> bool:
         """Say whether a stored stage skipped different training tasks from those that `held_out` would make it skip."""

@@ -11,6 +11,7 @@ class Arguments(TypedDict, total=False):
 
     seed: int
     seeds: list[int]  # of the tasks to make
+    part: str  # the part of a mixture that those tasks are of
     noise: float  # the share of random actions that a scripted player takes
     network: str  # the name of a small network that starts untrained
     asked: int  # the time, so that an endpoint's evaluation is never cached

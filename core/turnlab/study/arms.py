@@ -12,8 +12,9 @@ from turnlab.config.resolving import resolve
 from turnlab.config.run import RunConfig
 from turnlab.config.seeds import MAX_RUNS
 from turnlab.config.unused import idle, unread
+from turnlab.envs.mix import PART, MixConfig
 from turnlab.errors import InputError, unknown
-from turnlab.store.metrics import k_of
+from turnlab.store.metrics import is_of_test_tasks, k_of
 from turnlab.store.results import Presentation, Primary
 from turnlab.study.definition.entries import Cell, label
 from turnlab.study.definition.loading import StudyFile
@@ -116,6 +117,8 @@ def expand(
         warnings += _unfair_tuning(tuned, tunings, overrides)
     test_sets = list(arms[0].test_sets)
     report = study.report.settled(cells, test_sets)
+    if is_of_test_tasks(metric) and any(isinstance(c.env, MixConfig) for arm in arms for c in arm.test_sets.values()):
+        report.by = report.by or PART
     if not overrides.keys() <= study.factors.keys():  # no arm is then the one that was published
         report.published = {}
     if not overrides:

@@ -13,6 +13,7 @@ from turnlab.config.run import RunConfig
 from turnlab.config.seeds import played_seeds
 from turnlab.data.files import DataPath
 from turnlab.envs import EnvConfig
+from turnlab.envs.mix import trains_on
 from turnlab.errors import InputError
 from turnlab.policies.config import UNTRAINABLE
 from turnlab.redaction import hidden
@@ -39,7 +40,7 @@ def add_run(graph: Graph, arm: Arm, seed: int) -> PlannedRun:
                 f"the test set '{name}' has validation tasks, on which eval.weights=best chooses the weights, so its "
                 "scores would be too high. Score those weights on test tasks."
             )
-        if arm.config.env.trains_on(config.env, tasks[name]):
+        if trains_on(arm.config.env, config.env, tasks[name]):
             raise InputError(
                 f"the test set '{name}' holds training tasks of {arm.name}. Remove them from the training or test file."
             )

@@ -30,9 +30,9 @@ HIGH_RATE_FACTOR = 50  # a learning rate of this many times the default gets a w
 def warnings(config: RunConfig, trains: bool = True) -> Iterator[str]:
     """Yield a warning for each setting of a run that is valid, but probably not what the user wants."""
     name, env = config.policy.name, config.env.name
-    if name == "tiny" and env != "textworld":
+    if name == "tiny" and is_in_unseen_env(config):
         ways = ["Use policy=novice" if config.env.supports("actions") else "Add actions(), for policy=novice"]
-        if config.env.supports("expert"):
+        if config.env.supports("expert") and env != "mix":
             ways.append(f"`turnlab pretrain env={env} out=base`, then policy=base/model")
         instead = "; or ".join([*ways, "a published model"])
         yield f"tiny has only seen TextWorld, and is unlikely to win in {env}. {instead}."

@@ -15,6 +15,7 @@ from turnlab import redaction
 from turnlab.config.keys import PATHS, canonical
 from turnlab.config.run import RunConfig
 from turnlab.data.files import read_text
+from turnlab.envs.mix import parts_of
 from turnlab.policies.config import POLICIES
 from turnlab.redaction import Secrets, hidden, secrets_in, settings_in_text
 from turnlab.study.arms import Design
@@ -32,7 +33,8 @@ def settings_of(design: Design) -> list[tuple[str, Any]]:
     configs: dict[int, RunConfig] = {id(c): c for arm in design.arms for c in (arm.config, *arm.test_sets.values())}
     settings = {}
     for config in configs.values():
-        for name, section in vars(config).items():
+        # The keys of a mixture's parts are listed as those of an environment alone.
+        for name, section in [*vars(config).items(), *(("env", part) for part in parts_of(config.env).values())]:
             for field, value in vars(section).items():
                 if isinstance(value, str | int | list) and field in section.__dataclass_fields__:
                     settings[f"{name}.{field}", str(value)] = value

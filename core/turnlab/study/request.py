@@ -11,7 +11,7 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from turnlab.config.keys import PATHS, Settings, canonical, import_named, require, study_keys
+from turnlab.config.keys import PATHS, Settings, canonical, import_named, outside_mixture, require, study_keys
 from turnlab.config.seeds import run_seeds, seed_cap
 from turnlab.errors import InputError, unknown
 from turnlab.launch.config import LAUNCHER_KEYS, LauncherConfig, launcher_config
@@ -49,7 +49,7 @@ class Request:
         for key, value in pairs:
             if not value and not key.endswith(".instructions"):
                 raise InputError(f"{key} has an empty value. Write it as key=value, or leave it out.")
-            if key in (*PATHS, "tuned") and value.startswith("studies/") and not Path(value).exists():
+            if outside_mixture(key) in (*PATHS, "tuned") and value.startswith("studies/") and not Path(value).exists():
                 value = str(HOME / value) if (HOME / value).exists() else value  # an installed turnlab has its own copy
             if given.setdefault(canonical(key), value) != value:
                 raise InputError(f"{key} is given twice. To sweep it, write {key}=a,b.")
@@ -218,8 +218,8 @@ def _value(text: str) -> str | None:
 
 def values_in(key: str, text: str) -> list[str | None]:
     """Split a key's text into the values of a sweep. Commas in a list, free text or a file's name do not split."""
-    is_free_text = key in FREE_TEXT or key.endswith(".instructions")
-    is_one_value = text.startswith("[") or is_free_text or (key in PATHS and Path(text).exists())
+    is_free_text = outside_mixture(key) in FREE_TEXT or key.endswith(".instructions")
+    is_one_value = text.startswith("[") or is_free_text or (outside_mixture(key) in PATHS and Path(text).exists())
     parts = [text] if is_one_value else [part.strip() for part in text.split(",")]
     if not all(parts) and not is_free_text:
         raise InputError(f"{key}={text} has an empty value. Remove the spare comma.")

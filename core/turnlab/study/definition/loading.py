@@ -6,7 +6,18 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from turnlab.config.keys import PATHS, Settings, canonical, flatten, import_named, keys_in, layered, require, study_keys
+from turnlab.config.keys import (
+    PATHS,
+    Settings,
+    canonical,
+    flatten,
+    import_named,
+    keys_in,
+    layered,
+    outside_mixture,
+    require,
+    study_keys,
+)
 from turnlab.config.seeds import run_seeds, seed_cap
 from turnlab.data.files import read_text
 from turnlab.data.yaml_files import parse_yaml
@@ -186,8 +197,8 @@ def _read_settings(value: Any, what: str, study: Path, valid: list[str] | None =
         require(settings, valid or study_keys())
     except InputError as error:
         raise InputError(f"in {what}: {error}") from error
-    for key in PATHS:
-        if (name := settings.get(key)) and str(name) not in POLICIES and _beside(study, str(name)).exists():
+    for key, name in settings.items():
+        if outside_mixture(key) in PATHS and name and str(name) not in POLICIES and _beside(study, str(name)).exists():
             settings[key] = str(_beside(study, str(name)))
     return settings
 
