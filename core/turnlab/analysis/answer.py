@@ -13,7 +13,7 @@ import pandas as pd
 from turnlab.analysis import comparisons, frames, primaries
 from turnlab.stats import estimates, sequential
 from turnlab.stats.estimates import ALPHA, UNDECIDED, Decision, Estimate
-from turnlab.store.metrics import is_rate, split_of
+from turnlab.store.metrics import split_of
 from turnlab.store.results import SCORED, Primary, StudyResults
 
 COLUMNS = ["arm", "against", "metric", "test_set", *comparisons.COLUMNS, "arm_mean", "against_mean"]
@@ -56,7 +56,8 @@ def primaries_of(results: StudyResults) -> list[Primary]:
 
 def shares_unit(results: StudyResults, metric: str) -> bool:
     """Say whether a metric is in the headline's unit, as the margin is."""
-    return metric == results.report.metric or (is_rate(metric) and is_rate(results.report.metric))
+    alike = {metric, results.report.metric}
+    return len(alike) == 1 or all(map(results.is_rate, alike)) or alike == {"score", "auc"}
 
 
 def seeds_for(needed_at: Callable[[float], float], results: StudyResults, family: int) -> float:
@@ -78,7 +79,7 @@ def outcomes(results: StudyResults) -> list[Outcome]:
     for primary in primaries_of(results):
         scores = _side_scores(results, primary)
         margin = results.margin if shares_unit(results, primary.metric) else None
-        family.append(Outcome(primary, scores, _difference(scores, primary), margin))
+        family.append(Outcome(primary, scores, _difference(results, scores, primary), margin))
     if results.looks and family:
         _judge_in_batches(results, family)
     else:
@@ -104,8 +105,9 @@ def _side_scores(results: StudyResults, primary: Primary) -> pd.DataFrame:
     return pd.DataFrame({"arm": by_seed[arms].mean(axis=1), "against": by_seed[against].mean(axis=1)})
 
 
-def _difference(scores: pd.DataFrame, primary: Primary) -> Estimate:
-    return Estimate.of_mean(scores.arm - scores.against, estimates.of_differences(frames.bounds(primary.metric)))
+def _difference(results: StudyResults, scores: pd.DataFrame, primary: Primary) -> Estimate:
+    bounds = estimates.of_differences(frames.bounds(results, primary.metric))
+    return Estimate.of_mean(scores.arm - scores.against, bounds)
 
 
 def _judge_in_batches(results: StudyResults, family: list[Outcome]) -> None:
@@ -115,7 +117,9 @@ def _judge_in_batches(results: StudyResults, family: list[Outcome]) -> None:
     for each in family:
         shared_seeds = set.intersection(*(scored[arm] for arm in each.primary.arms))
         reached = [seeds for seeds in results.looks if shared_seeds.issuperset(range(seeds))]
-        differences.append([_difference(each.scores[each.scores.index < seeds], each.primary) for seeds in reached])
+        differences.append(
+            [_difference(results, each.scores[each.scores.index < seeds], each.primary) for seeds in reached]
+        )
     padded = [looks or [Estimate.of_mean([])] for looks in differences]
     judged = sequential.judge_in_batches(padded, [each.margin for each in family], results.looks)
     for each, looks, (difference, decision) in zip(family, differences, judged, strict=True):

@@ -34,7 +34,7 @@ def effects(results: StudyResults, test_sets: Iterable[str]) -> pd.DataFrame:
     grid, levels = grid_of(results), full_grid(results) if results.comparisons and is_small else {}
     singles = [(factor, level, names[0]) for factor, names in levels.items() for level in names[1:]]
     terms = [[single] for single in singles] + [[a, b] for a, b in itertools.combinations(singles, 2) if a[0] != b[0]]
-    rows, family, (low, high) = [], [], of_differences(frames.bounds(results.report.metric))
+    rows, family, (low, high) = [], [], of_differences(frames.bounds(results))
     for test_set in test_sets if levels else []:
         by_seed = pd.DataFrame(frames.finals(results, test_set), dtype=float)[list(grid)].dropna().to_numpy()
         for term in terms:

@@ -12,9 +12,9 @@ import pandas as pd
 
 from turnlab.analysis import learning_speed
 from turnlab.analysis.comparisons import Rule, judged
-from turnlab.stats.curves import auc, to_threshold
+from turnlab.stats.curves import auc
 from turnlab.stats.estimates import RATE, UNBOUNDED, Bounds, Estimate, of_differences, over_seeds_and_tasks
-from turnlab.store.metrics import is_logged, is_of_test_tasks, is_rate, is_speed, k_of
+from turnlab.store.metrics import is_logged, is_of_test_tasks, is_speed, k_of
 from turnlab.store.results import SCORED, RunResult, StudyResults
 
 BySeed = dict[int, float]
@@ -31,9 +31,9 @@ def rule(results: StudyResults) -> Rule:
     return Rule(True, results.margin, results.report.better, len(results.looks) or 1)
 
 
-def bounds(metric: str) -> Bounds:
-    """Return the lowest and highest value that a metric can have."""
-    if is_rate(metric):
+def bounds(results: StudyResults, metric: str | None = None) -> Bounds:
+    """Return the lowest and highest value that a metric, by default the headline, can have."""
+    if results.is_rate(metric := metric or results.report.metric):
         return RATE
     return (0, math.inf) if metric in ("steps", "to_threshold") else UNBOUNDED
 
@@ -43,7 +43,10 @@ def test_sets(results: StudyResults, metric: str | None = None) -> dict[str, str
     metric, first = metric or results.report.metric, next(iter(results.test_sets))
     if is_speed(metric):
         budget = learning_speed.shared_budget(learning_speed.validation_curves(results, results.arms))
-        return {first: f"validation tasks, over the first {budget:,.0f} episodes of RL"}
+        span = (
+            "each run's log, up to step {}" if results.program else "validation tasks, over the first {} episodes of RL"
+        )
+        return {first: span.format(f"{budget:,.0f}")}
     return {first: "the last update of RL"} if is_logged(metric) else results.test_sets
 
 
@@ -98,12 +101,15 @@ def runs(results: StudyResults) -> pd.DataFrame:
         row |= {"status": run.status, **run.scores[test_set]}
         if is_logged(metric):
             row[f"{metric}_start"], row[metric] = before_and_after(run, metric, test_set)
-        curve, threshold = validated[run.arm].get(run.seed), results.threshold
+        curve = validated[run.arm].get(run.seed)
         row["auc"] = auc(curve) if curve else math.nan
-        row["to_threshold"] = to_threshold(curve, threshold) if curve and threshold else math.nan
+        row["to_threshold"] = learning_speed.reached_at(results, curve) if curve else math.nan
         row |= {name: getattr(run, name) for name in ("episodes", "seconds", "weights_sha256", "cause")}
         last = run.curve["update"][-1] if run.status in SCORED and run.curve.get("update") else None
         rows.append(row | {"update": last} | run.scored.get(test_set, {}))
+    if results.program:
+        frame = pd.DataFrame(rows).astype({"score_start": float, "score": float})
+        return frame.drop(columns=["episodes", "weights_sha256"]).rename(columns={"update": "step"})
     return pd.DataFrame(rows).astype({"success_start": float, "success": float, "episodes": "Int64", "update": "Int64"})
 
 
@@ -145,15 +151,15 @@ def _mean(values: list[float]) -> float:
     return fmean(values) if values else math.nan
 
 
-def _budget_and_speed(runs: list[RunResult], threshold: float | None) -> dict[str, float]:
+def _budget_and_speed(results: StudyResults, runs: list[RunResult]) -> dict[str, float]:
     """Return an arm's mean cost in RL, and how soon its validation curves rose."""
     scored, curves = [run for run in runs if run.status in SCORED], learning_speed.by_seed(runs).values()
     row = {name: _mean([getattr(run, name) or 0 for run in scored]) for name in ("episodes", "seconds")}
     if any("tokens" in run.curve for run in scored):
         row["tokens"] = _mean([sum(run.logged("tokens")) for run in scored])
-    row |= Estimate.of_mean([auc(curve) for curve in curves], RATE).columns("auc")
-    if threshold:  # a seed that never gets there counts as last, so the median is not only of the lucky ones
-        firsts = [to_threshold(curve, threshold) for curve in curves]
+    row |= Estimate.of_mean([auc(curve) for curve in curves], bounds(results, "auc")).columns("auc")
+    if results.threshold is not None:  # a seed that never gets there counts as last, so that none is left out
+        firsts = [learning_speed.reached_at(results, curve) for curve in curves]
         row |= {"to_threshold": median(firsts) if firsts else math.nan, "reached": sum(map(math.isfinite, firsts))}
     return row
 
@@ -161,7 +167,7 @@ def _budget_and_speed(runs: list[RunResult], threshold: float | None) -> dict[st
 def summary(results: StudyResults) -> pd.DataFrame:
     """Return the rows of summary.csv: one for each arm and test set."""
     rows, metric = [], results.report.metric
-    scale, final_scores = bounds(metric), {name: finals(results, name) for name in test_sets(results)}
+    scale, final_scores = bounds(results), {name: finals(results, name) for name in test_sets(results)}
     for (arm, runs), test_set in itertools.product(results.runs_by_arm().items(), final_scores):
         by_seed = final_scores[test_set][arm]
         ranked = sorted(by_seed.values(), reverse=results.report.better == "lower") or [math.nan]
@@ -179,7 +185,7 @@ def summary(results: StudyResults) -> pd.DataFrame:
         for name in dict.fromkeys(name for run in runs for name in run.scores[test_set] if k_of(name)):
             values = (run.scores[test_set].get(name) for run in runs)
             row |= Estimate.of_mean([value for value in values if value is not None], RATE).columns(name)
-        row |= _budget_and_speed(runs, results.threshold)
+        row |= _budget_and_speed(results, runs)
         row |= {status: sum(run.status == status for run in runs) for status in ("diverged", "failed", "pending")}
         rows.append(row)
     return pd.DataFrame(rows)
@@ -194,7 +200,7 @@ def compare_arms(
     results: StudyResults, groups: Mapping[tuple[str, ...], Mapping[str, BySeed]], columns: list[str]
 ) -> pd.DataFrame:
     """Test the study's pairs of arms within each group of scores, as one family. `columns` name a group's key."""
-    scale, rows, family = of_differences(bounds(results.report.metric)), [], []
+    scale, rows, family = of_differences(bounds(results)), [], []
     for (key, scores), (a, b) in itertools.product(groups.items(), results.comparisons):
         rows.append((a, b, *key))
         family.append(Estimate.difference(scores.get(a, {}), scores.get(b, {}), paired=True).within(scale))

@@ -10,8 +10,10 @@ Curves = dict[str, dict[int, Curve]]  # by arm and seed
 
 
 def points_of(metrics: dict[str, list[float | None]]) -> Curve:
-    """Return a run's validation curve, as pairs of episodes and validation success."""
-    logged = zip(metrics.get("episodes", []), metrics.get("validation_success", []), strict=False)
+    """Return a run's curve, as pairs of episodes and validation success; or for a command, of steps and scores."""
+    logged = zip(
+        metrics.get("episodes", []), metrics.get("score") or metrics.get("validation_success", []), strict=False
+    )
     return [(episodes or 0, score) for episodes, score in logged if score is not None]
 
 
@@ -39,12 +41,20 @@ def shared_budget(curves: Curves) -> float:
     return min((curve[-1][0] for seeds in curves.values() for curve in seeds.values()), default=0)
 
 
+def reached_at(results: StudyResults, curve: Curve, budget: float = math.inf) -> float:
+    """Return when a curve first reaches the study's threshold: from above, if a lower score is better."""
+    if results.threshold is None:
+        return math.nan
+    sign = -1 if results.program.get("better") == "lower" else 1
+    return to_threshold([(at, sign * score) for at, score in curve], sign * results.threshold, budget)
+
+
 def scores(results: StudyResults, metric: str, arms: Collection[str]) -> dict[str, dict[int, float]]:
     """Return `auc` or `to_threshold` by arm and seed, over the budget that these arms share."""
     curves = validation_curves(results, arms)
-    budget, threshold = shared_budget(curves), results.threshold or math.inf
+    budget = shared_budget(curves)
 
     def score(curve: Curve) -> float:
-        return auc(curve, budget) if metric == "auc" else to_threshold(curve, threshold, budget)
+        return auc(curve, budget) if metric == "auc" else reached_at(results, curve, budget)
 
     return {arm: {seed: score(curve) for seed, curve in seeds.items()} for arm, seeds in curves.items()}

@@ -2,21 +2,24 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from statistics import fmean
 
 from turnlab.analysis.run_warnings import curve_warnings, large_mismatch
+from turnlab.errors import InputError
+from turnlab.logs.command_log import read_run, reading_of
 from turnlab.store.files import Damaged
 from turnlab.store.jobs import Job
 from turnlab.store.results import RunResult, curves_of
 
 FORMATS = {"reward": "reward {:.3g}", "validation_success": "validation {:.0%}", "kl": "KL {:.2g}"}
-FORMATS |= {"update_kl": "update KL {:.2g}", "entropy": "entropy {:.2g}"}
+FORMATS |= {"update_kl": "update KL {:.2g}", "entropy": "entropy {:.2g}", "score": "score {:.4g}"}
 
 
 @dataclass(frozen=True)
 class Live:
-    update: int
+    update: float  # or a command's step
     latest: dict[str, float]  # by metric
     warnings: dict[str, str]  # by code
 
@@ -25,7 +28,9 @@ class Live:
 
 
 def live(rl: Job) -> Live | None:
-    """Return the state of an RL stage, or None if it has logged nothing. Validation stands in for the test sets."""
+    """Return the state of a run's stage, or None if it has logged nothing. Validation stands in for the test sets."""
+    if rl.kind == "command":
+        return _of_command(rl)
     try:
         if not (rows := rl.metrics()):
             return None
@@ -49,10 +54,18 @@ def live(rl: Job) -> Live | None:
     return Live(rows[-1]["update"], latest, warnings | {warning.code: warning.message for warning in raised})
 
 
+def _of_command(job: Job) -> Live | None:
+    with suppress(InputError, OSError):  # the program has logged nothing yet, or is in the middle of writing
+        rows = job.metrics() or read_run(job.output, reading_of(job.spec().config["command"]))[1]
+        return Live(rows[-1]["update"], {"score": rows[-1]["score"]}, {})
+    return None
+
+
 def in_words(runs: Sequence[Live]) -> str:
     """Write one line with a run's latest metrics and the codes of its warnings, or with the means of several runs."""
     first, last = min(run.update for run in runs), max(run.update for run in runs)
-    parts = [f"update {last}" if first == last else f"updates {first} to {last}"]
+    unit = "step" if "score" in runs[0].latest else "update"
+    parts = [f"{unit} {last}" if first == last else f"{unit}s {first} to {last}"]
     for name, form in FORMATS.items():
         if values := [run.latest[name] for run in runs if name in run.latest]:
             parts.append(form.format(fmean(values)))

@@ -6,14 +6,16 @@ import json
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from turnlab.analysis.episodes import PAGE_BYTES, EpisodeReader, training_excerpts
 from turnlab.analysis.fair_scores import FairScores
 from turnlab.analysis.preregistration import Register
+from turnlab.errors import InputError
 from turnlab.log import Warning
+from turnlab.logs.command_log import reading_of, stored_run
 from turnlab.store.files import Damaged, read_json, read_lines, write_json
 from turnlab.store.jobs import REASONING, Job
 from turnlab.store.metrics import is_of_test_tasks
@@ -21,7 +23,7 @@ from turnlab.store.origin import Origin, outdated
 from turnlab.store.overlap import Overlap
 from turnlab.store.results import MAX_DRAWN, SCORED, Presentation, RunResult, StudyResults, curves_of, short
 
-STAGES_PER_SEED = ("sft-", "rl-", "merge-", "eval-")  # the stages that a further seed would add
+STAGES_PER_SEED = ("sft-", "rl-", "merge-", "eval-", "command-")  # the stages that a further seed would add
 
 
 @dataclass
@@ -30,8 +32,17 @@ class PlannedRun:
 
     arm: str
     seed: int
-    rl: str
+    rl: str  # the stage that trains, or else the first that scores
     tests: dict[str, tuple[str, str]]  # by test set: the evaluations before and after RL
+
+    @classmethod
+    def of_one_stage(cls, arm: str, seed: int, stages: dict[str, str]) -> PlannedRun:
+        """Make a run with a single stage for each test set: a command, or the evaluation of an untrained policy."""
+        return cls(arm, seed, next(iter(stages.values())), {name: (stage, stage) for name, stage in stages.items()})
+
+    @property
+    def kind(self) -> str:
+        return self.rl.partition("-")[0]
 
     def stages(self, parents: dict[str, list[str]]) -> list[str]:
         """List every stage that the run depends on, parents first."""
@@ -47,7 +58,8 @@ class PlannedRun:
         return PlannedRun(self.arm, self.seed, folders[self.rl], tests)
 
     def failed(self, cause: str) -> RunResult:
-        no_scores = {name: dict.fromkeys(("success_start", "success")) for name in self.tests}
+        metric = "score" if self.kind == "command" else "success"
+        no_scores = {name: dict.fromkeys((f"{metric}_start", metric)) for name in self.tests}
         return RunResult(self.rl, self.arm, self.seed, "failed", cause, None, None, None, no_scores, {})
 
 
@@ -81,21 +93,32 @@ class Manifest:
         """Return a run's status, success and curves. A damaged file of metrics is named in `warnings`."""
         rows = []
         with _warn_if_damaged([] if warnings is None else warnings, run, "The run has no curve, and so no AUC."):
-            rows = self.job(run.rl).whole_metrics()
+            rows = self.job(run.rl).whole_metrics() if run.kind == "rl" else []
         try:
-            return self._result_of(run, rows)
-        except Damaged as error:
+            return self._result_of_command(run) if run.kind == "command" else self._result_of(run, rows)
+        except InputError as error:  # a damaged file, or a log that lacks the score
             return run.failed(str(error))
+
+    def _result_of_command(self, run: PlannedRun) -> RunResult:
+        job, found = self.job(run.rl), run.failed("")
+        if not job.done:
+            return replace(found, status="failed" if job.failure() else "pending", cause=job.failure())
+        score, rows = stored_run(job, reading_of(self.header["program"]))
+        found.scores["test"] = {"score_start": None if rows[0]["update"] else rows[0]["score"], "score": score}
+        found.curve = {name: [row[name] for row in rows] for name in rows[0]}
+        steps, seconds = round(rows[-1]["update"]), short(job.result()["seconds"])
+        return replace(found, status="done", cause=None, episodes=steps, seconds=seconds)
 
     def _result_of(self, run: PlannedRun, rows: list[dict[str, Any]]) -> RunResult:
         rl, cause = self.job(run.rl).result(), None
         if rl and all(self.job(stage).done for pair in run.tests.values() for stage in pair):
-            status = "diverged" if rl["diverged"] else "done"
+            status = "diverged" if rl.get("diverged") else "done"
         else:
             cause = next(filter(None, (self.job(stage).failure() for stage in run.stages(self.parents))), None)
             status = "failed" if cause else "pending"
-        cost, weights = (rl.get("episodes"), short(rl.get("seconds"))), rl.get("weights_sha256")
-        found = RunResult(run.rl, run.arm, run.seed, status, cause, *cost, weights, {}, curves_of(rows))
+        episodes, seconds = (rl.get("episodes"), short(rl.get("seconds"))) if run.kind == "rl" else (0, 0)
+        weights = rl.get("weights_sha256")
+        found = RunResult(run.rl, run.arm, run.seed, status, cause, episodes, seconds, weights, {}, curves_of(rows))
         found.workflows = rl.get("workflows", [])
         for name, stages in run.tests.items():
             before, after = (self.job(stage).result() for stage in stages)
@@ -137,19 +160,20 @@ class Manifest:
         metrics = [report.metric, *(each.metric for each in primary or [])]
         reader = EpisodeReader([metric for metric in metrics if is_of_test_tasks(metric) and metric != "success"])
         by_task = bool(len(self.header["arms"]) <= MAX_DRAWN or report.by or reader.metrics)
-        scored = [(planned, run) for planned, run in runs if run.status in SCORED]
-        warnings += self._score_tasks(scored, reader, finished, by_task)
-        warnings += self._add_details(scored, finished) + self._add_rollouts(runs)
+        done = [(planned, run) for planned, run in runs if run.status in SCORED]
+        if "program" not in self.header:  # which has no episodes
+            warnings += self._score_tasks(done, reader, finished, by_task) + self._add_rollouts(runs)
+        warnings += self._add_details(done, finished)
         warnings += [Warning("lacks_correction", message) for message in self.lacking]
 
         header: dict[str, Any] = self.header | {"report": report, "primary": primary}
         header["warnings"] = [*dict.fromkeys(warnings), *(Warning("settings", each) for each in header["warnings"])]
         if sources := header.get("sources"):
             used = {each for origin in origins.values() for each in origin.versions}
-            files = {Path(each.name).name for each in used if each.kind in ("module", "file")}
+            files = {Path(each.name).name for each in used if each.kind in ("module", "file", "folder")}
             header["sources"] = sources | {"files": sorted({*sources["files"], *files})}
         order = {arm: index for index, arm in enumerate(header["arms"])}
-        provenance = [_without_paths(result) for stage, result in finished.items() if stage.startswith("rl-")]
+        provenance = [_without_paths(finished[run.rl]) for run in self.runs if run.rl in finished]
         return StudyResults(
             **header,
             runs=sorted((run for _, run in runs), key=lambda run: order[run.arm]),

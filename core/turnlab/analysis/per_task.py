@@ -45,7 +45,7 @@ def by_tag(results: StudyResults, scores: pd.DataFrame) -> tuple[pd.DataFrame, p
     rows, groups = [], defaultdict[tuple[str, ...], dict[str, frames.BySeed]](dict)
     for (test_set, tag, arm), seeds in means.groupby(level=[0, 1, 2]):
         groups[test_set, tag][arm] = dict(seeds.droplevel([0, 1, 2]))
-        mean = Estimate.of_mean(seeds, frames.bounds(results.report.metric))
+        mean = Estimate.of_mean(seeds, frames.bounds(results))
         rows.append({"arm": arm, "test_set": test_set, "tag": tag, "n": mean.seeds} | mean.columns("mean", ""))
     return pd.DataFrame(rows), frames.compare_arms(results, groups, ["test_set", "tag"])
 
@@ -77,7 +77,7 @@ def grids(results: StudyResults, scores: pd.DataFrame) -> tuple[across_tasks.Gri
 
 def across(results: StudyResults, grids: across_tasks.Grids) -> tuple[pd.DataFrame, pd.DataFrame]:
     """Return the rows of iqm.csv and improvement.csv."""
-    bounds, pairs = frames.bounds(results.report.metric), results.comparisons if grids else []
+    bounds, pairs = frames.bounds(results), results.comparisons if grids else []
     means = {arm: across_tasks.interquartile_mean(grid).within(bounds) for arm, grid in grids.items()}
     iqm = pd.DataFrame([{"arm": arm} | mean.columns("iqm") for arm, mean in means.items()])
     chances = across_tasks.improvements(grids, pairs, results.report.better)

@@ -18,7 +18,7 @@ def predictions(results: StudyResults) -> pd.DataFrame:
     rows = []
     for entry in results.report.predictions:
         scores = _by_seed(results, entry["arm"], entry["of"])
-        bounds = RATE if entry["of"] == "training" else frames.bounds(results.report.metric)
+        bounds = RATE if entry["of"] == "training" else frames.bounds(results)
         if entry["above"]:
             others = _by_seed(results, entry["above"], entry["of"])
             found = Estimate.difference(scores, others, paired=True).within(of_differences(bounds))

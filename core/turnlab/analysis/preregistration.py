@@ -60,9 +60,10 @@ class Register:
         """Yield each seed that all of a primary's arms have, the stages that score it, and its record's path."""
         header, by_test = self.manifest.header, is_of_test_tasks(primary.metric)
         threshold = header["threshold"] if primary.metric == "to_threshold" else None
+        reading = header.get("program", {}).values()  # of a command's log
         for seed in self.seeds:
             if all(runs := [self.runs.get((arm, seed)) for pair in primary.pairs for arm in pair]):
                 stages = [run.tests[primary.test_set][1] if by_test else run.rl for run in runs if run]
                 pairs = sorted(zip(stages[::2], stages[1::2], strict=True))
-                name = _digest((primary.metric, primary.better, header["margin"], threshold, pairs))
+                name = _digest((primary.metric, primary.better, header["margin"], threshold, pairs, *reading))
                 yield seed, stages, Path(self.manifest.root, "primaries", f"{name}.json")

@@ -20,6 +20,8 @@ def run_warnings(run: RunResult, config: dict[str, Any]) -> dict[str, str]:
     """Return the messages of a report's warnings about one run, by their codes."""
     if run.status not in SCORED:
         return {"failed": f"failed: {run.cause}"} if run.status == "failed" else {}
+    if "command" in config:  # the rest is about turnlab's own trainer
+        return {}
     found = {}
     if run.status == "diverged":
         found["diverged"] = "the run diverged. It counts in the mean, at the score of its last weights. Lower algo.lr."

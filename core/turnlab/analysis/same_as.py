@@ -33,7 +33,7 @@ def same_as(ours: StudyResults, theirs: StudyResults) -> tuple[bool, list[str]]:
 def _outcome(run: RunResult, test_sets: list[str]) -> list[Any]:
     return [
         run.weights_sha256,
-        *(run.scores[name][score] for name in test_sets for score in ("success_start", "success")),
+        *(run.scores[name].get(score) for name in test_sets for score in ("success_start", "success", "score")),
     ]
 
 
@@ -43,8 +43,9 @@ def _means(pairs: list[tuple[RunResult, RunResult]], arms: set[str], test_sets: 
         if not (scored := [(a, b) for a, b in pairs if a.arm == arm and a.status in SCORED]):
             continue
         for name in test_sets:
-            a, b = (fmean(run.scores[name]["success"] or 0 for run in side) for side in zip(*scored, strict=True))
-            yield f"  {arm}, on {name}: {a:.1%} here and {b:.1%} there, over {len(scored)} seed(s)"
+            metric, form = ("score", ".6g") if "score" in scored[0][0].scores[name] else ("success", ".1%")
+            a, b = (fmean(run.scores[name].get(metric) or 0 for run in side) for side in zip(*scored, strict=True))
+            yield f"  {arm}, on {name}: {a:{form}} here and {b:{form}} there, over {len(scored)} seed(s)"
 
 
 def _causes(ours: StudyResults, theirs: StudyResults, different: list[tuple[RunResult, RunResult]]) -> Iterator[str]:

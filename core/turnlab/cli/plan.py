@@ -1,5 +1,6 @@
 """The verbs `plan` and `pilot`, which show what a study would run and what that would cost."""
 
+import shlex
 from collections import Counter
 
 from turnlab.analysis.primaries import name_of
@@ -10,7 +11,7 @@ from turnlab.stages.graph import Stage
 from turnlab.store.metrics import split_of
 from turnlab.store.results import Primary
 from turnlab.study.launching import find_outputs
-from turnlab.study.preflight import require_extras
+from turnlab.study.preflight import require_extras, require_programs
 from turnlab.study.request import Request
 from turnlab.study.sizing.memory_checks import WILL_FAIL, heaviest, memory_warnings, unsized
 from turnlab.study.sizing.pilot import measured_by_kind
@@ -40,6 +41,7 @@ def plan(request: Request) -> int:
             )
         try:
             require_extras(study.stages, request.store)
+            require_programs(study.stages if request.launcher.name != "slurm" else [], request.store)
         except InputError as error:
             warn(str(error))
     return 2 if refused else 0
@@ -72,9 +74,14 @@ def show_plan(study: Study) -> None:
     missing = Counter(stage.kind for stage in left)
     for kind, count in Counter(stage.kind for stage in study.stages).items():
         print(f"{kind} stages: {missing[kind]} to run, {count - missing[kind]} cached")
-    if left:
+    if left and study.file.command:
+        print(f"The first command, in {study.file.command.folder}: {shlex.join(left[0].spec.config['command']['run'])}")
+    elif left:
         _show_size(study, left)
         _show_pilot(study)
+    launcher = study.request.launcher
+    for options, kinds in slurm_requests(left, launcher).items() if launcher.name == "slurm" else ():
+        print(f"SLURM, for {', '.join(kinds)}: {options}")
     print(*study.warnings(), f"The report will be in {study.folder}", sep="\n", flush=True)
 
 
@@ -103,9 +110,6 @@ def _show_size(study: Study, left: list[Stage]) -> None:
         host = max(each.host_gb() for each in loads if each.kind == load.kind)
         processes = f", for each of {load.peak.processes} processes" if load.peak.processes > 1 else ""
         print(f"  {load.kind}: {card}{host:.1f} GB on the host{processes}")
-    if request.launcher.name == "slurm":
-        for options, kinds in slurm_requests(left, request.launcher).items():
-            print(f"SLURM, for {', '.join(kinds)}: {options}")
 
 
 def _show_pilot(study: Study) -> None:

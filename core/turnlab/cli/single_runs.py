@@ -35,6 +35,8 @@ JUDGE_COUNTS = ("episodes", "goals", "unjudged", "model_labelled")
 
 def train(request: Request) -> int:
     config, seed = config_and_seed(request, study_keys())
+    if not config.trains:
+        raise InputError(f"policy={config.policy.name} cannot be trained. `eval`, `demos` and a study's arm take it.")
     folder, graph = model_folder(request, config.policy.name), Graph()
     run = add_run(graph, Arm(config.algo.name, {}, config, {"test": config}), seed)
     model = add_whole_model(graph, config, run.rl)

@@ -77,7 +77,7 @@ def keys_in(*sections: str) -> list[str]:
 
 def study_keys() -> list[str]:
     """Return the keys that a study may set."""
-    return keys_in(*(section for section in SECTIONS if section not in ("pretrain", "endpoint")))
+    return keys_in(*(section for section in SECTIONS if section != "pretrain"))
 
 
 def import_named(content: Any, folder: Path | None = None, key: str = "") -> None:
@@ -98,18 +98,18 @@ def import_named(content: Any, folder: Path | None = None, key: str = "") -> Non
             usercode.import_module(top, folder)
 
 
-def flatten(nested: Mapping[Any, Any], prefix: str = "") -> Settings:
-    """Return nested settings by their dotted keys: {"algo": {"lr": 1}} becomes {"algo.lr": 1}."""
+def flatten(nested: Mapping[Any, Any], prefix: str = "", short: bool = True) -> Settings:
+    """Return nested settings by their dotted keys, by default in `canonical` form: {"a": {"b": 1}} is {"a.b": 1}."""
     flat: Settings = {}
     for name, value in nested.items():
         if "\0" in str(name) or (isinstance(value, str) and "\0" in value):
             raise InputError(f"{prefix}{name} holds a NUL character. Remove it.")
         is_section = isinstance(value, Mapping) and (value or name in SECTIONS)
-        part = flatten(value, f"{prefix}{name}.") if is_section else {f"{prefix}{name}": value}
+        part = flatten(value, f"{prefix}{name}.", short) if is_section else {f"{prefix}{name}": value}
         for key in part:
             if canonical(key) in flat:
                 raise InputError(f"{key} is set twice. Remove one.")
-            flat[canonical(key)] = part[key]
+            flat[canonical(key) if short else key] = part[key]
     return flat
 
 
@@ -130,7 +130,7 @@ def layered(*layers: Settings) -> Settings:
     """Merge layers of settings, of which later ones win. Setting a key also drops an earlier one that `refines` it."""
     merged: Settings = {}
     for layer in layers:
-        for key in list(merged):
+        for key in [key for key in merged if key in all_keys()]:  # a command's settings may have any names
             if f"{key.partition('.')[0]}.{all_keys()[key].metadata.get('refines')}" in layer:
                 del merged[key]
         merged |= layer

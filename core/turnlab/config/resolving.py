@@ -22,7 +22,7 @@ from turnlab.envs.browser import BrowserConfig
 from turnlab.envs.mix import PART_KEY, MixConfig, flat_settings, parts_of, size_of
 from turnlab.envs.textworld import TextWorldConfig
 from turnlab.errors import InputError
-from turnlab.policies.config import FORMS, UNTRAINABLE, AuxModelConfig
+from turnlab.policies.config import FORMS, AuxModelConfig
 from turnlab.policies.model.weights import SHIPPED
 from turnlab.recipes.tiny.config import NOVICE_ALGO
 from turnlab.recipes.wge import network_in
@@ -252,9 +252,9 @@ def _check_networks(config: RunConfig, network: str | None) -> None:
         raise InputError(f"policy={network} supports only env.syntax=short.")
     if network and (config.train.processes > 1 or config.policy.lora_rank):
         raise InputError(f"policy={network} takes neither policy.lora_rank nor train.processes.")
-    if algo.name == "wge" and network != "domnet" and config.policy.name not in UNTRAINABLE:
+    if algo.name == "wge" and network != "domnet" and config.trains:
         raise InputError("algo=wge needs policy=domnet.")
-    if algo.name == "a2c" and not network and config.policy.name not in UNTRAINABLE:
+    if algo.name == "a2c" and not network and config.trains:
         raise InputError("algo=a2c needs policy=cnn or policy=domnet. For a language model, use algo=ppo.")
     if algo.reads_demonstrations and config.train.updates and not sft.given:
         wanted = "algo=wge" if algo.name == "wge" else "algo.demo_share"

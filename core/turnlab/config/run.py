@@ -11,7 +11,14 @@ from turnlab.config.registry import picked
 from turnlab.envs import EnvConfig
 from turnlab.envs.mix import MixConfig, Part, changed, flat_settings, of_part
 from turnlab.envs.textworld import TextWorldConfig
-from turnlab.policies.config import AuxModelConfig, ContextConfig, EndpointConfig, PolicyConfig, SamplerConfig
+from turnlab.policies.config import (
+    UNTRAINABLE,
+    AuxModelConfig,
+    ContextConfig,
+    EndpointConfig,
+    PolicyConfig,
+    SamplerConfig,
+)
 from turnlab.recipes.tiny.config import NoviceConfig, PretrainConfig
 from turnlab.rollout.config import EvalConfig, JudgeConfig
 from turnlab.rollout.rewards import RewardConfig
@@ -60,9 +67,14 @@ class RunConfig:
     novice: NoviceConfig = field(default_factory=NoviceConfig)
 
     @property
+    def trains(self) -> bool:
+        """Say whether the policy can be trained. One such as `random` is only scored."""
+        return self.policy.name not in UNTRAINABLE
+
+    @property
     def plays_aimlessly(self) -> bool:
         """Say whether the policy first learns from episodes of random valid actions."""
-        return self.policy.name == NOVICE or bool(self.sft.demos and self.sft.play == "aimless")
+        return self.policy.name == NOVICE or bool(self.trains and self.sft.demos and self.sft.play == "aimless")
 
     @property
     def has_server(self) -> bool:
@@ -86,7 +98,8 @@ class RunConfig:
     def from_sections(cls, sections: dict[str, dict[str, Any]]) -> "RunConfig":
         """Build a config from stored values, which were checked before. A missing one takes its default."""
         config = cls()
-        for name, values in sections.items():
+        for name in filter(sections.__contains__, SECTIONS):
+            values = sections[name]
             settings = {f"{name}.{key}": value for key, value in values.items()} | {name: values.get("name")}
             kind = picked(name, settings, type(getattr(config, name)))
             setattr(config, name, cls._mixture(values) if kind is MixConfig else kind(**values))

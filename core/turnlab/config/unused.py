@@ -42,6 +42,9 @@ def _unread_keys(config: RunConfig) -> Iterator[tuple[Collection[str], str]]:
         return fields(name, getattr(config, name)).keys() - but
 
     env, policy, sft, judge = config.env, config.policy, config.sft, config.judge
+    if not config.trains:
+        training = (section(name, "train.lockstep") for name in ("algo", "train", "sft", "reward", "budget"))
+        yield {"eval.weights"}.union(*training), f"policy={policy.name} is only scored, and not trained"
     for name, reason in config.algo.unread_keys().items():
         yield [f"algo.{name}"], reason
     if network_in(policy.name):

@@ -13,7 +13,7 @@ from turnlab.data.yaml_files import parse_yaml
 from turnlab.errors import InputError
 from turnlab.settings import setting
 
-NOT_ONLY_SLURM = ("", "profile", "workers", "threads", "memory_gb", "gpu_memory_gb")  # after `launcher.`
+NOT_ONLY_SLURM = ("", "profile", "workers", "threads", "memory_gb", "gpus", "gpu_memory_gb")  # after `launcher.`
 SLURM_TIME = re.compile(r"(\d+-)?\d+(:\d+){0,2}")
 MEMORY_OPTIONS = ("mem", "mem-per-cpu", "mem-per-gpu")  # sbatch takes only one of them
 # The sbatch options that would break a job once it had waited in the queue, each with what to do instead.
@@ -44,7 +44,7 @@ class LauncherConfig:
     light_partition: str | None = setting(None, "The SLURM partition for jobs with no model; null is the same one.")
     account: str | None = setting(None, "The SLURM account; null is the site's default.")
     qos: str | None = setting(None, "The SLURM quality of service; null is the site's default.")
-    gpus: int = setting(0, "The GPUs that each process asks SLURM for. The form a100:1 sets the type too.", min=0)
+    gpus: int = setting(0, "The GPUs of each process. On SLURM, the form a100:1 sets the type too.", min=0)
     gpu_type: str | None = setting(None, "The type of GPU to ask SLURM for; null takes any.")
     gpu_memory_gb: float | None = setting(
         None, "The memory of one GPU, in which each stage must fit by estimate; null assumes 80.", above=0, max=1000
@@ -118,8 +118,10 @@ def launcher_config(given: Settings) -> LauncherConfig:
     slurm_keys = [key for key in given if key.partition(".")[2] not in NOT_ONLY_SLURM]
     if slurm_keys and config.name != "slurm" and not profile:
         raise InputError(f"{slurm_keys[0]} has no effect: it needs launcher=slurm.")
-    if config.name == "inline" and ((config.workers or 1) > 1 or "launcher.memory_gb" in given):
-        raise InputError("launcher=inline runs one stage at a time, so it takes no launcher.workers or memory_gb.")
+    if config.name == "inline" and (
+        (config.workers or 1) > 1 or given.keys() & {"launcher.memory_gb", "launcher.gpus"}
+    ):
+        raise InputError("launcher=inline runs one stage at a time, and takes no launcher.workers, memory_gb or gpus.")
     return config
 
 

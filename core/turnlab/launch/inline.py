@@ -4,6 +4,8 @@ import os
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
+from typing import Any
+from unittest.mock import patch
 
 from turnlab.launch.base import OnThisMachine
 from turnlab.launch.config import NO_CUDNN_ATTENTION, LauncherConfig
@@ -24,7 +26,13 @@ class InlineLauncher(OnThisMachine):
             return False
         job = self._start(stage)
         # torch takes seconds to import, so a stage with no model goes without.
-        with _as_in_a_worker(self.threads) if needs_of(stage.spec).model else nullcontext(), self._showing_runs():
+        if stage.kind == "command":
+            setup: Any = patch.dict(
+                os.environ, dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS"), str(self.threads))
+            )
+        else:
+            setup = _as_in_a_worker(self.threads) if needs_of(stage.spec).model else nullcontext()
+        with setup, self._showing_runs():
             cause = execute(job, interactive=True)
         self._end(stage, cause)
         return True

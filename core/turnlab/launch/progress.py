@@ -19,17 +19,18 @@ from turnlab.stages.graph import Stage
 from turnlab.store.jobs import LOG, STOP, Job
 
 LOG_SECONDS = 30  # between two lines of progress, where there is no terminal
+RUNS = ("rl", "command")  # the kinds of stage that log metrics
 NAMED = 8  # running stages in such a line
 
 
 def how_far(jobs: Iterable[Job]) -> str:
-    shares = [f"{job.kind} {job.progress():.0%}" for job in jobs]
+    shares = [job.kind if job.kind == "command" else f"{job.kind} {job.progress():.0%}" for job in jobs]
     return ", ".join(shares[:NAMED]) + (f" and {len(shares) - NAMED} more" if len(shares) > NAMED else "")
 
 
 def live_lines(stages: Iterable[Stage], root: Path) -> list[str]:
-    """Describe the latest metrics of each RL stage among these that has logged any."""
-    runs = (stage for stage in stages if stage.kind == "rl")
+    """Describe the latest metrics of each run among these that has logged any."""
+    runs = (stage for stage in stages if stage.kind in RUNS)
     return [f"{stage.label}: {state}" for stage in runs if (state := live(Job(root / stage.id)))]
 
 
@@ -110,7 +111,7 @@ class Progress:
             self.spent[stage.kind].append((seconds, stage.size))
             result = job.result()
             outcome = f"{'DIVERGED' if result.get('diverged') else 'done'} in {duration(seconds)}"
-            outcome += f"; {state}" if stage.kind == "rl" and (state := live(job)) else ""
+            outcome += f"; {state}" if stage.kind in RUNS and (state := live(job)) else ""
             outcome += "".join(f"; warning: {each.message}" for each in job.warnings())
             news = {result.get("diverged"), *(each.code for each in job.warnings())}
         if self.verbose or any(news - self._told):

@@ -30,7 +30,7 @@ from turnlab.launch.resources import needs_of
 from turnlab.launch.schedule import Schedule, Workspace
 from turnlab.stages.graph import Stage
 from turnlab.store.files import read_json, write_json
-from turnlab.store.jobs import CHECKPOINT, STOP
+from turnlab.store.jobs import STOP
 from turnlab.store.spec import Spec
 
 SHARDS_TO_A_JOB = 10  # task sets and demonstrations take seconds each
@@ -144,8 +144,7 @@ class Submission:
             elif schedule.over_budget:
                 continue
             elif lost := next((job for job in left if not self._stopped(job.path.name, schedule)), None):
-                checkpoint = lost.files / CHECKPOINT
-                saved = checkpoint.stat().st_mtime_ns if checkpoint.exists() else 0
+                saved = lost.last_saved()
                 count, saved_before = state.setbacks.get(lost.path.name, [0, 0])
                 count = 0 if saved != saved_before else count + 1  # a run that gets somewhere may take many jobs
                 state.setbacks[lost.path.name] = [count, saved]

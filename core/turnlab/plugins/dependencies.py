@@ -12,7 +12,7 @@ from importlib import metadata
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from turnlab.data.files import file_digest
+from turnlab.data.files import DataPath, file_digest
 from turnlab.plugins import usercode
 from turnlab.redaction import is_secret
 
@@ -26,7 +26,7 @@ _OF_THE_SESSION = re.compile(
 
 
 class Dependency(NamedTuple):
-    kind: Literal["module", "tool", "file", "listing", "variable", "package", "turnlab"]
+    kind: Literal["module", "tool", "file", "folder", "listing", "variable", "package", "turnlab"]
     name: str  # a path, or the name of the variable or package
     home: str = ""  # the user's module from whose folder the path starts. Without one, it starts from `out`.
     detail: str = ""  # a module's name; a tool's, as module:function; or a listing's pattern
@@ -142,6 +142,8 @@ class Present:
                 return docstring_version(source, function) if kind == "tool" else code_version(source)
         if not path or not (dependency.home or path.parent.exists()):
             return None
+        if kind == "folder":
+            return DataPath(path).digest()[:12]
         return listing_version(path, detail, self.out.resolve()) if kind == "listing" else file_digest(path) or ABSENT
 
     def _source(self, module: str, path: Path | None) -> bytes | None:

@@ -4,6 +4,7 @@ import itertools
 import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from functools import partial
 
 import pandas as pd
 
@@ -14,9 +15,8 @@ from turnlab.report.page import Answer
 from turnlab.report.tuning_text import about_the_answer, what_was_tuned
 from turnlab.report.view import View, with_and
 from turnlab.runtime.stopwatch import duration
-from turnlab.stats.curves import to_threshold
 from turnlab.stats.estimates import ALPHA, MOST_SEEDS, UNDECIDED, unseen_failure_rate
-from turnlab.store.metrics import is_rate, is_speed, split_of
+from turnlab.store.metrics import is_speed, split_of
 from turnlab.store.results import SCORED, Primary, StudyResults
 
 WORDING = {  # by verdict: the reply, what the reason adds to it, and the claim about the two sides
@@ -91,7 +91,7 @@ def _reason(view: View, outcome: Outcome) -> str:
     (arm, against), unit = _sides(view, primary), view.unit_of(primary.metric)
     if not difference.seeds:
         return f"{reply}. No seed has a value of {measure} for both {arm} and {against}."
-    suffix = "%" if is_rate(primary.metric) else f" {unit.name}".rstrip()
+    suffix = "%" if view.results.is_rate(primary.metric) else f" {unit.name}".rstrip()
     ours, theirs = (unit.write(score) + suffix for score in outcome.scores.mean())
     verb = "takes" if primary.metric == "to_threshold" else "scores"
     measure += " (lower is better)" if primary.better == "lower" else ""
@@ -132,13 +132,13 @@ def _caveats(view: View, outcome: Outcome) -> Iterator[str]:
 
 def _runs_that_reached_threshold(view: View, outcome: Outcome) -> str:
     curves, counts = learning_speed.validation_curves(view.results, outcome.primary.arms), []
-    budget, threshold = learning_speed.shared_budget(curves), view.results.threshold or math.inf
+    budget, reached_at = learning_speed.shared_budget(curves), partial(learning_speed.reached_at, view.results)
     for arms in zip(*outcome.primary.pairs, strict=True):
-        episodes = [to_threshold(curves[arm][seed], threshold) for arm in set(arms) for seed in outcome.scores.index]
+        episodes = [reached_at(curves[arm][seed]) for arm in set(arms) for seed in outcome.scores.index]
         counts.append(f"{sum(each <= budget for each in episodes)} of {len(episodes)}")
     arm, against = _sides(view, outcome.primary)
     got_there = f"{counts[0]} runs of {arm} got there, and {counts[1]} of {against}"
-    return f"{got_there}; any other counts as taking all {budget:,.0f} episodes."
+    return f"{got_there}; any other counts as taking all {budget:,.0f} {view.unit_of('to_threshold').name}."
 
 
 def _basis(view: View, outcomes: Sequence[Outcome]) -> Iterator[str]:
@@ -168,6 +168,8 @@ def _measured_on(view: View, metric: str, primaries: Sequence[Primary]) -> str:
     """Say on which tasks, and at what point of training, these primaries measure their metric."""
     results, name = view.results, view.metric_name(metric)
     name = name if name[0].isupper() else f"The metric {name}"
+    if results.program:
+        return f"{name} is taken from {view.describe(metric, 'test')}."
     if is_speed(metric):
         curves = [learning_speed.validation_curves(results, each.arms) for each in primaries]
         spans = " or ".join(

@@ -91,7 +91,7 @@ def _titles(view: View) -> dict[str, str]:
 
 def _axis(view: View, metric: str, label: str, is_headline: bool) -> Axis:
     limits = [view.unit.factor * limit for limit in view.options.limits or []] if is_headline else None
-    return Axis(label, (0, 100) if is_rate(metric) else UNBOUNDED, limits)
+    return Axis(label, (0, 100) if view.results.is_rate(metric) else UNBOUNDED, limits)
 
 
 def _scores(view: View, arranged: _Arrangement, summary: pd.DataFrame, what: str) -> Drawing:
@@ -100,7 +100,12 @@ def _scores(view: View, arranged: _Arrangement, summary: pd.DataFrame, what: str
     for name, title in _titles(view).items():
         finals = frames.finals(view.results, name)
         scores.append((title, [[scale * score for score in finals[arm].values()] for arm in arms]))
-    marks = {"before RL": (BEFORE, [[start[arm, name] for arm in arms] for name in view.test_sets])}
+    marks = {
+        "at step 0" if view.results.program else "before RL": (
+            BEFORE,
+            [[start[arm, name] for arm in arms] for name in view.test_sets],
+        )
+    }
     if any(published := [view.published(name) for name in view.test_sets]):
         marks["published"] = PUBLISHED, [[scale * rates.get(arm, math.nan) for arm in arms] for rates in published]
         caption += f" {view.published_note()}"
@@ -141,7 +146,7 @@ def _heat_map(view: View, summary: pd.DataFrame, y: Categories, x: Categories, w
     texts = [_cell_text(view, row) for row in summary.to_dict("records")]
     cells = summary.assign(_value=view.unit.factor * summary["mean"], _text=texts)
     maps = [(title, cells[cells.test_set == name]) for name, title in _titles(view).items()]
-    scale = (-2, 102) if is_rate(view.metric) else (cells["_value"].min(), cells["_value"].max())
+    scale = (-2, 102) if view.results.is_rate(view.metric) else (cells["_value"].min(), cells["_value"].max())
     limits = _axis(view, view.metric, "", is_headline=True).limits or scale
     return plots.heat_maps(width, [("", cells)] if x.column == "test_set" else maps, y, x, limits)
 
@@ -162,7 +167,7 @@ def _learning_curves(view: View, arranged: _Arrangement, logs: pd.DataFrame) -> 
 
     logged = [str(name) for name in logs.dropna(axis=1, how="all")]
     of_parts = [name for name in logged if name.startswith("validation_success/")]
-    wanted = dict.fromkeys(view.options.curves or ["validation_success", *of_parts, view.metric])
+    wanted = dict.fromkeys(view.options.curves or [view.results.validated, *of_parts, view.metric])
     if (metrics := [name for name in wanted if name in logged]) and logs.episodes.any():
         yield drawing("curves", "Learning curves.", metrics)
         if "seconds" in logs:
@@ -212,7 +217,8 @@ def _curves(
         for title, arms in arranged.panels.items():
             lines = [(arranged.looks[arm], _seeds(by_arm[arm], metric, x)) for arm in arms if arm in by_arm]
             groups[title].append([(look, seeds) for look, seeds in lines if len(seeds)])
-    figure = plots.curves(width, list(groups.items()), X_LABELS[x], ys, arranged.key)
+    x_label = (view.results.program["step"] or "Step") if view.results.program else X_LABELS[x]
+    figure = plots.curves(width, list(groups.items()), x_label, ys, arranged.key)
     if view.options.log_x:
         figure.axes[0].set_xscale("log", nonpositive="mask")
         figure.axes[0].xaxis.set(major_formatter="{x:g}", minor_formatter="")

@@ -47,7 +47,7 @@ class Results:
     @cached_property
     def curves(self) -> pd.DataFrame:
         """Return a row for each run and update."""
-        return frames.curves(self._stored).astype({"update": int, "episodes": int})
+        return frames.curves(self._stored).astype({} if self._stored.program else {"update": int, "episodes": int})
 
     @cached_property
     def summary(self) -> pd.DataFrame:
@@ -67,6 +67,8 @@ class Results:
     def turns(self, run_id: str) -> pd.DataFrame:
         """Return a row for each stored turn of a run: of a sample of its training episodes, and all test episodes."""
         run, job = self._find(run_id, "turns")
+        if job.kind == "command":
+            raise InputError("a study of a `command` stores no episodes. model() gives the folder of a run.")
         if not run.evaluations:
             raise InputError("this report does not say where its episodes are. Write it again with `turnlab report`.")
         beside = job.path.with_name
@@ -85,6 +87,10 @@ class Results:
     def model(self, run_id: str, update: int | None = None) -> Path:
         """Return the folder of a run's last weights, or those of an update that it kept. Under LoRA, the adapter."""
         run, job = self._find(run_id, "model")
+        if job.kind == "command" and update is None:
+            return job.output
+        if job.kind != "rl":
+            raise InputError(f"turnlab did not train {run_id}, so it has kept no weights of it.")
         if not job.done:
             raise InputError(f"{run_id} has not finished, so it has no weights: it is {run.status}.")
         if not job.available:

@@ -134,7 +134,7 @@ def _summary(view: View, test_set: str, rows: list[Row]) -> Table:
         "best seed": lambda row: unit.write(row["best_of_seeds"]),
         "gain": lambda row: unit.of(row, "gain", sign="+"),
     }
-    if is_speed(view.metric):
+    if is_speed(view.metric) or (view.results.program and all(math.isnan(row["start"]) for row in rows)):
         del columns["start"], columns["gain"]
     if view.metric == "to_threshold":
         caption += " A seed that never got there counts as taking them all."
@@ -147,7 +147,7 @@ def _summary(view: View, test_set: str, rows: list[Row]) -> Table:
         for name in filter(k_of, rows[0]):
             if name != view.metric and any(pd.notna(row[name]) for row in rows):
                 columns[name] = partial(POINTS.of, name=name)
-    if DENSITY in view.results.factors:
+    if DENSITY in view.results.factors and not view.results.program:
         columns["steps/reward"] = lambda row: _ratio(row["steps_per_reward"])
     if published := view.published(test_set):
         columns["published"] = lambda row: Unit(100, 0).write(published.get(row["arm"], math.nan))
@@ -231,15 +231,20 @@ def _budgets(view: View, summary: pd.DataFrame) -> Table:
         episodes = _whole_number(row["to_threshold"])
         return "-" if math.isnan(row["auc"]) else f"{episodes} ({row['reached']} of {row['n']})"
 
-    columns: Columns = {"episodes": lambda row: _whole_number(row["episodes"])}
+    program, threshold = view.results.program, view.results.threshold
+    columns: Columns = {"steps" if program else "episodes": lambda row: _whole_number(row["episodes"])}
     if "tokens" in summary and view.contexts_differ():
         columns["tokens"] = lambda row: _whole_number(row["tokens"])
-    columns |= {"seconds": lambda row: _whole_number(row["seconds"]), "AUC": partial(POINTS.of, name="auc")}
-    caption = "A run's budget in RL, and its mean validation success (%) over that, ± 95% t interval over seeds."
+    columns |= {
+        "seconds": lambda row: _whole_number(row["seconds"]),
+        "AUC": partial(view.unit_of("auc").of, name="auc"),
+    }
+    what = f", and its mean {view.measure('score')}" if program else " in RL, and its mean validation success (%)"
+    caption = f"A run's budget{what} over that, ± 95% t interval over seeds."
     if view.is_on_training_tasks("auc", ""):
         caption += " Validation was on training tasks."
-    if view.results.threshold and summary.auc.notna().any():
-        columns[f"episodes to {100 * view.results.threshold:g}%"] = reached
+    if threshold is not None and summary.auc.notna().any():
+        columns[f"steps to {threshold:g}" if program else f"episodes to {100 * threshold:g}%"] = reached
         caption += " The last column is the median, with the seeds that got there."
     if any(run.scored for run in view.results.runs):
         caption += " These are of the whole run, also where earlier weights were scored."
@@ -250,9 +255,9 @@ def _budgets(view: View, summary: pd.DataFrame) -> Table:
 
 def _densities(view: View) -> Iterator[Table]:
     """Yield the table of steps per reward for each reward.density, if several arms share a density."""
-    if DENSITY in view.results.factors and len(view.arms) > len(view.levels_of(DENSITY)):
+    if DENSITY in view.results.factors and not view.results.program and len(view.arms) > len(view.levels_of(DENSITY)):
         density, lines = view.results.settings("reward", "density"), []
-        for level in dict.fromkeys(density[arm] for arm in view.arms):
+        for level in dict.fromkeys(density[arm] for arm in view.arms if density[arm]):
             runs = [run for run in view.results.runs if density[run.arm] == level]
             lines.append([view.level(DENSITY, level), _ratio(frames.steps_per_reward(runs))])
         header = [view.label(DENSITY), "steps per reward"]

@@ -65,7 +65,6 @@ class Unit:
 
 
 POINTS = Unit(100, 1, "points", width=1)
-EPISODES = Unit(1, 0, "episodes")
 HEADER = ["verdict", "seeds", "difference", "p", "seeds needed"]
 
 

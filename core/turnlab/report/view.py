@@ -11,8 +11,8 @@ from turnlab.analysis.effects import Term
 from turnlab.analysis.fair_scores import on_training_tasks
 from turnlab.analysis.primaries import ARM, Cell, grid_of
 from turnlab.report import maths
-from turnlab.report.units import EPISODES, POINTS, Unit
-from turnlab.store.metrics import is_of_test_tasks, is_rate, split_of
+from turnlab.report.units import POINTS, Unit
+from turnlab.store.metrics import is_of_test_tasks, split_of
 from turnlab.store.results import Primary, StudyResults
 
 METRIC_NAMES = {"success": "Success", "validation_success": "Validation success", "kl": "KL to the start policy"}
@@ -125,17 +125,22 @@ class View:
         return f"training tasks, which recur in {text}" if self.is_on_training_tasks(metric, test_set, arms) else text
 
     def unit_of(self, metric: str) -> Unit:
-        if is_rate(metric) or metric == "to_threshold":
-            return POINTS if is_rate(metric) else EPISODES
+        if self.results.is_rate(metric):
+            return POINTS
+        if metric == "to_threshold":
+            return Unit(1, 0, "steps" if self.results.program else "episodes")
         by_set = [frames.finals(self.results, name, metric) for name in self.results.test_sets]
         return Unit.fitting(pd.concat(pd.DataFrame(scores, dtype=float) for scores in by_set).stack())
 
     def metric_name(self, metric: str) -> str:
-        if metric == "to_threshold" and metric not in self.options.labels:
-            return f"Episodes to {100 * (self.results.threshold or 0):g}% success"
-        if metric.startswith("validation_success/") and metric not in self.options.labels:
-            return f"Validation on {metric.partition('/')[2]}"
-        return self.options.labels.get(metric, METRIC_NAMES.get(metric, metric))
+        threshold, labels = self.results.threshold or 0, self.options.labels
+        names = METRIC_NAMES | {"to_threshold": f"Episodes to {100 * threshold:g}% success"}
+        if metric.startswith("validation_success/"):
+            names[metric] = f"Validation on {metric.partition('/')[2]}"
+        if program := self.results.program:
+            score = labels.get("score", program["score"])
+            names |= {"score": score, "auc": f"AUC of {score}", "to_threshold": f"Steps to {score} of {threshold:g}"}
+        return labels.get(metric, names.get(metric, metric))
 
     def measure(self, metric: str | None = None) -> str:
         """Name a metric, by default the headline, together with its unit."""
@@ -143,7 +148,9 @@ class View:
         if unit := {"reasoning": "% of turns", "reasoning_words": "words"}.get(metric.partition("/")[0]):
             return f"{metric.partition('/')[2]} ({unit})"
         name = self.metric_name(metric)
-        return f"{name[:-1]}, %)" if name == METRIC_NAMES["auc"] else f"{name} (%)" if is_rate(metric) else name
+        if not self.results.is_rate(metric):
+            return name
+        return f"{name[:-1]}, %)" if name == METRIC_NAMES["auc"] else f"{name} (%)"
 
     def axis_label(self, metric: str) -> str:
         """Return a metric's axis label. It says if scores are on training tasks, as figures may lack captions."""
@@ -153,7 +160,7 @@ class View:
     def primary_measure(self, primary: Primary) -> str:
         """Name a primary's metric within a sentence, with its test set if the primaries differ in that."""
         name = self.metric_name(primary.metric)
-        if not name[1:2].isupper() and primary.metric not in self.options.labels:
+        if not name[1:2].isupper() and primary.metric not in (*self.options.labels, "score"):
             name = name[0].lower() + name[1:]
         if self.is_on_training_tasks(primary.metric, primary.test_set, primary.arms):
             name += " on training tasks"
@@ -163,7 +170,8 @@ class View:
 
     def contexts_differ(self) -> bool:
         """Say whether arms differ in their `context` settings, and so in the tokens that an episode costs."""
-        return len({repr(arm["config"].get("context")) for arm in self.results.arms.values()}) > 1
+        configs = (arm["config"] for arm in self.results.arms.values())
+        return len({repr(config.get("context")) for config in configs if "algo" in config}) > 1
 
     def published(self, test_set: str) -> dict[str, float]:
         """Return the published success rates on a test set, by arm."""
@@ -172,5 +180,5 @@ class View:
 
     def published_note(self) -> str:
         source, model = self.options.published["source"], self.options.published["model"]
-        same = set(self.results.settings("policy", "name").values()) == {model}
+        same = set(self.results.settings("policy", "name").values()) - {"random", "expert", "endpoint"} == {model}
         return f"Published figures are for {model}{'' if same else ', another model and scale'}, from {source}."

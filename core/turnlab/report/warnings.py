@@ -10,6 +10,7 @@ from turnlab.analysis import frames
 from turnlab.analysis.predictions import FAILS, HOLDS
 from turnlab.analysis.run_warnings import MIN_GAIN, run_warnings
 from turnlab.log import Warning
+from turnlab.logs.scores import BUDGET_TOLERANCE
 from turnlab.report.view import View
 from turnlab.store.results import MAX_DRAWN, SCORED, StudyResults
 from turnlab.types import NOVICE, STAND_INS
@@ -82,10 +83,15 @@ def _only_some_seeds_learned(view: View) -> Iterator[Warning]:
 
 
 def _unequal_budgets(results: StudyResults) -> Iterator[Warning]:
-    episodes = {run.arm: run.episodes or 0 for run in results.runs if run.status == "done"}
+    trained = {name for name, arm in results.arms.items() if arm["config"].keys() & {"algo", "command"}}
+    episodes = {run.arm: run.episodes or 0 for run in results.runs if run.status == "done" and run.arm in trained}
     pairs = [(episodes[a], episodes[b]) for a, b in results.comparisons if a in episodes and b in episodes]
     unequal = [count for pair in pairs if pair[0] != pair[1] for count in pair]
-    if unequal and not _shared_turn_limit(results):
+    if results.program:  # its seeds may end at different steps too
+        ends = [run.episodes or 0 for run in results.runs if run.status == "done"] or [0]
+        if min(ends) < (1 - BUDGET_TOLERANCE) * max(ends):
+            yield Warning("unequal_budgets", f"The runs' last scores are at steps from {min(ends):,} to {max(ends):,}.")
+    elif unequal and not _shared_turn_limit(results):
         span = f"from {min(unequal):,} to {max(unequal):,}"
         yield Warning("unequal_budgets", f"Compared arms trained on unequal numbers of RL episodes, {span}.")
     if len(trials := set(results.tuning.get("trials", {}).values()) - {None}) > 1:
@@ -112,7 +118,10 @@ def notes(view: View, data: dict[str, pd.DataFrame]) -> Iterator[str]:
             scored = f"{len(updates)} run(s) are scored by eval.weights, with the weights of {which}"
             yield f"On '{view.label(name)}', {scored}. The column `update` of runs.csv has each."
     yield from _notes_on_missing_data(view, data)
-    if view.metric == "reward" and len({str(arm["config"]["reward"]) for arm in results.arms.values()}) > 1:
+    if (
+        view.metric == "reward"
+        and len({str(arm["config"].get("reward")) for arm in results.arms.values()} - {"None"}) > 1
+    ):
         yield "The arms are rewarded in different ways, so a higher reward need not mean a better policy."
     if (compared.ci_high - compared.ci_low < 1e-12).any():
         yield "Where every seed gives the same difference, p is that of an exact test, and 0 gets none."

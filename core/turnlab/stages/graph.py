@@ -92,6 +92,7 @@ class Graph:
         self.sections: dict[str, dict[str, Section]] = {}  # by key
         self.arm, self.later_seed = "", False  # what the stages being added are for
         self.held_out: list[str] = []  # the stages with that arm's validation and test tasks
+        self.asked = time.time_ns()  # keeps an endpoint's answers from being cached, as its weights may change
         self._download, self._measures_memory = download, measures_memory
         self._known: dict[Hashable, Any] = {}
         self._held: list[object] = []
@@ -166,7 +167,7 @@ class Graph:
         if model and not self.is_adapter(model[0]):
             return {}
         if name == "endpoint":
-            return {"asked": time.time_ns()}  # never cached: the same address may serve other weights tomorrow
+            return {"asked": self.asked}
         if name in NETWORKS:
             return {"network": name}
         if name in SCRIPTED_NOISE:

@@ -12,7 +12,7 @@ from turnlab.plugins.usercode import is_reference
 from turnlab.plugins.watching import Watch, watching
 from turnlab.runtime.stopwatch import peak_gb, reset_gpu_peak
 from turnlab.runtime.world import ALONE, World
-from turnlab.stages import evaluation, judge, merge, pretrain, recordings, rl, sft, tasks
+from turnlab.stages import command, evaluation, judge, merge, pretrain, recordings, rl, sft, tasks
 from turnlab.stages.inputs import Inputs, StageResult
 from turnlab.store.jobs import Job
 from turnlab.store.origin import Origin
@@ -29,6 +29,7 @@ KINDS: dict[str, Callable[[Inputs], StageResult]] = {
     "audit": judge.run_audit,
     "merge": merge.run,
     "pretrain": pretrain.run,
+    "command": command.run,
 }
 
 
@@ -39,7 +40,8 @@ def _watched(job: Job) -> AbstractContextManager[None]:
     for name, data in spec.config.get("env", {}).items():
         if name.rpartition(".")[2] == "data" and isinstance(data, str) and data:  # a mixture's parts have their own
             covered.append(Path(data))
-    has_user_code = any(is_reference(value) for section in spec.config.values() for value in section.values())
+    sections = (section for name, section in spec.config.items() if name != "command")
+    has_user_code = any(is_reference(value) for section in sections for value in section.values())
     return watching(Watch(root.parent.parent, covered), has_user_code)
 
 
@@ -49,6 +51,8 @@ def run(job: Job, world: World = ALONE) -> StageResult:
         result = KINDS[job.kind](inputs := Inputs(job, world, cleanup))
         inputs.note_origin()
     result["provenance"] = provenance(job.origin() or Origin())
+    if job.kind == "command":  # the program may have libraries of its own
+        result["provenance"]["packages"] = {}
     peaks = world.gather([peak_gb()])
     result["peak_gb"] = {where: max(each[where] for each in peaks) for where in peaks[0]}
     if warnings:
@@ -57,4 +61,4 @@ def run(job: Job, world: World = ALONE) -> StageResult:
         gc.collect()
         torch.cuda.empty_cache()
     written = job.output.iterdir() if job.output.is_dir() else [job.output]
-    return result | {"bytes": sum(path.stat().st_size for path in written)}
+    return result | {"bytes": sum(path.lstat().st_size for path in written)}

@@ -7,12 +7,12 @@ Curve = list[tuple[float, float]]  # at each point, the training episodes so far
 
 
 def auc(curve: Curve, budget: float | None = None) -> float:
-    """Return the mean height of the curve over its first `budget` episodes, or over all of them."""
+    """Return the mean height of the curve from its first point up to `budget` episodes, or to its end."""
     budget, area = budget or curve[-1][0], 0.0
     for (x1, y1), (x2, y2) in itertools.pairwise(curve):
         if (width := min(x2, budget) - x1) > 0:
             area += width * (y1 + (y2 - y1) * width / (x2 - x1) / 2)
-    return area / budget
+    return area / (budget - curve[0][0]) if budget > curve[0][0] else curve[0][1]
 
 
 def to_threshold(curve: Curve, threshold: float, budget: float = math.inf) -> float:

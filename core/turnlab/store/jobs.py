@@ -52,6 +52,7 @@ OUTPUTS = {
     "audit": EPISODES,
     "merge": MODEL,
     "pretrain": MODEL,
+    "command": "out",
 }
 # A stage's id is its kind and the hash of its settings. After a change of code, a number tells its versions apart.
 STAGE_ID = re.compile(rf"(?:{'|'.join(OUTPUTS)})-[0-9a-f]{{16}}(?:-\d+)?")
@@ -104,6 +105,11 @@ class Job:
     def output(self) -> Path:
         return self.files / OUTPUTS[self.kind]
 
+    def last_saved(self) -> int:
+        """Return when the stage last saved work that it could resume from, in nanoseconds, or 0 if it never has."""
+        paths = self.output.rglob("*") if self.kind == "command" else self.files.glob(CHECKPOINT)
+        return max((path.lstat().st_mtime_ns for path in paths), default=0)
+
     @property
     def done(self) -> bool:
         return (self.path / "done.json").exists()
@@ -129,7 +135,9 @@ class Job:
         return None
 
     def last_update(self) -> int:
-        """Return the number of updates that a finished run made."""
+        """Return the number of updates that a finished run made. A policy that is only scored has had none."""
+        if self.kind == "eval":
+            return 0
         return int(self.result()["updates"] if "updates" in self.result() else self.whole_metrics()[-1]["update"])
 
     def update_for(self, choice: str) -> int:
@@ -187,7 +195,7 @@ class Job:
 
     def begin(self) -> None:
         """Start the stage's record with its parents' dependencies. A stage that resumes also keeps its own."""
-        earlier = self.origin() if self.done or (self.files / CHECKPOINT).exists() else None
+        earlier = self.origin() if self.done or self.last_saved() else None
         parents = (Job(self.path.parent / name).origin() for name in self.spec().made_from())
         self.save_origin((earlier or Origin(used=time.time())).including(filter(None, parents)))
 

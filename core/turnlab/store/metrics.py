@@ -17,6 +17,7 @@ LOGGED = (  # the metrics that training logs, and that test episodes lack
     *(f"{network}{name}" for network in ("", "critic_") for name in ("loss", "grad_norm", "skipped_share")),
 )
 SPEEDS = ("auc", "to_threshold")  # the measures of learning speed, which come from a validation curve
+COMMAND_METRICS = ("score", *SPEEDS)  # those of a study of a command. None of them is a rate there.
 _PASS = re.compile(r"pass@([1-9]\d{0,5})")
 _ENDINGS = [f"end_{end}" for end in End if end is not End.WON]
 

@@ -15,6 +15,7 @@ from turnlab.redaction import Secrets, hidden, known, secrets_in, settings_in_te
 from turnlab.settings import setting
 from turnlab.store.files import read_json, write_json
 from turnlab.store.history import format_1
+from turnlab.store.metrics import is_rate
 
 # Reports have these columns beside those of the factors, so no factor may take their names.
 COLUMN = re.compile(
@@ -60,7 +61,7 @@ class RunResult:
 
     def gain(self, test_set: str) -> float:
         """Return how much RL raised success on a test set."""
-        return (self.scores[test_set]["success"] or 0) - (self.scores[test_set]["success_start"] or 0)
+        return (self.scores[test_set].get("success") or 0) - (self.scores[test_set].get("success_start") or 0)
 
 
 @dataclass
@@ -135,7 +136,17 @@ class StudyResults:
     # What a reader needs to run it again: the `command`, the study file's `name` and `text`, and the user's `files`.
     sources: dict[str, Any] = field(default_factory=dict)
     primary: list[Primary] | None = None  # a file without the entry gets the default ones
+    program: dict[str, Any] = field(default_factory=dict)  # of a `command`: how its log is read, and `better`
     secrets: Secrets = field(default_factory=dict, repr=False)  # among its settings; `save` hides them
+
+    def is_rate(self, metric: str) -> bool:
+        """Say whether a metric lies between 0 and 1. Nothing says that of a command's score, or of its AUC."""
+        return is_rate(metric) and not self.program
+
+    @property
+    def validated(self) -> str:
+        """Return the logged metric whose curve gives the learning speed."""
+        return "score" if self.program else "validation_success"
 
     def runs_by_arm(self) -> dict[str, list[RunResult]]:
         arms: dict[str, list[RunResult]] = {arm: [] for arm in self.arms}

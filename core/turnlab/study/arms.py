@@ -7,13 +7,14 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from turnlab.analysis.primaries import ARM, default_primaries, name_of
-from turnlab.config.keys import Settings, all_keys, layered, require, study_keys
+from turnlab.config.keys import Settings, layered, outside_mixture, require
 from turnlab.config.resolving import resolve
 from turnlab.config.run import RunConfig
 from turnlab.config.seeds import MAX_RUNS
 from turnlab.config.unused import idle, unread
 from turnlab.envs.mix import PART, MixConfig
 from turnlab.errors import InputError, unknown
+from turnlab.policies.config import UNTRAINABLE
 from turnlab.store.metrics import is_of_test_tasks, k_of
 from turnlab.store.results import Presentation, Primary
 from turnlab.study.definition.entries import Cell, label
@@ -24,7 +25,7 @@ from turnlab.study.definition.tuned import Tuned, TunedArm, setup_of
 Overrides = dict[str, list[str | None]]  # one value pins a key, several sweep it
 Factors = dict[str, dict[str, Settings]]
 Resolver = Callable[..., RunConfig]
-NEEDS_CURVE = "train.validation_tasks and train.updates above 0"
+NEEDS_CURVE = "a policy that trains, and train.validation_tasks and train.updates above 0"
 TUNE_ALIKE = "Arms must be tuned alike for a fair comparison, so search them all."
 
 
@@ -72,6 +73,7 @@ def expand(
 ) -> Design:
     """Build and check every arm of a study, and choose the comparisons between them."""
     factors, pinned = _overridden(study, overrides)
+    keys, resolve = study.valid_keys(), study.command.resolve if study.command else resolve
     count = (math.prod(map(len, factors.values())) + len(study.arms)) * seeds
     if count > MAX_RUNS:
         raise InputError(f"this study has {count:,} runs, and the limit is {MAX_RUNS:,}.")
@@ -84,11 +86,12 @@ def expand(
     arms = []
     tunings: list[tuple[_Draft, TunedArm | None, str]] = []  # with each arm's tuned settings, and its algorithm
     for draft in drafts:
-        swept = [key for key in draft.levels if key in overrides and key in all_keys()]
+        swept = [key for key in draft.levels if key in overrides and outside_mixture(key) in keys]
         asked = {key: factors[key][draft.levels[key]][key] for key in swept} | pinned
         layers = [*draft.layers, asked]
         known = {"algo": RunConfig().algo.name} | layered(study.base, *layers) | draft.cell
-        best = _tuned_for(tuned, study, draft, known) if tuned else None
+        is_only_scored = not study.command and known.get("policy") in UNTRAINABLE
+        best = _tuned_for(tuned, study, draft, known) if tuned and not is_only_scored else None
         settings = layered(study.base, best.settings if best else {}, *layers)
         config = resolve(settings)
         tests = {
@@ -97,8 +100,8 @@ def expand(
         }
         tuning = best.for_arm(draft.cell, known, setup_of(study.base, layers, tuned.ranges)) if tuned and best else {}
         arms.append(Arm(draft.name, draft.levels, config, tests, draft.cell, layers, tuning))
-        tunings.append((draft, best, config.algo.name))
-    without_effect = _settings_without_effect(study, drafts, arms, overrides, pinned)
+        tunings += [] if is_only_scored else [(draft, best, config.algo.name)]
+    without_effect = [] if study.command else _settings_without_effect(study, drafts, arms, overrides, pinned)
 
     metric = study.report.plain.metric
     if any(config.eval.attempts < k_of(metric) for arm in arms for config in arm.test_sets.values()):
@@ -226,18 +229,22 @@ def _unfair_tuning(tuned: Tuned, tunings: list[tuple[_Draft, TunedArm | None, st
 
 def _overridden(study: StudyFile, overrides: Overrides) -> tuple[Factors, Settings]:
     """Return the factors with the levels that were asked for, and the settings pinned for every arm."""
-    require(overrides, [*study_keys(), *study.factors])
+    require(overrides, [*study.valid_keys(), *study.factors])
     factors, pinned = dict(study.factors), {}
     for key, values in overrides.items():
         written = study.factors.get(key, {})
         if len({label(value) for value in values}) < len(values):
             raise InputError(f"{key} lists a value twice.")
-        if key not in all_keys() and (strange := [value for value in values if label(value) not in written]):
+        if outside_mixture(key) not in study.valid_keys() and (strange := [value for value in values if label(value) not in written]):
             raise unknown(f"level of {key}", strange[0], written)
         if written or len(values) > 1:
             factors[key] = {label(value): written.get(label(value), {key: value}) for value in values}
         else:
-            pinned[key] = values[0]
+            # A command gets text as it was typed, so the base's own number must not become another word.
+            is_base = (
+                study.command and type(study.base.get(key)) is float and label(study.base[key]) == label(values[0])
+            )
+            pinned[key] = study.base[key] if is_base else values[0]
     return factors, pinned
 
 

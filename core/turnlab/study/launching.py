@@ -24,6 +24,8 @@ from turnlab.study.request import Request
 
 def check_launcher(request: Request, stages: Collection[Stage]) -> None:
     preflight.require_extras(stages, request.store)
+    if request.launcher.name != "slurm":  # where launcher.setup may provide the program
+        preflight.require_programs(stages, request.store)
     if request.launcher.name == "inline" and any(needs_of(stage.spec).processes > 1 for stage in stages):
         raise InputError("launcher=inline runs in this one process, so it cannot have train.processes above 1.")
     if request.launcher.name == "inline" and "env.step_timeout" in request.overrides:

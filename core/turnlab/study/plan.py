@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from turnlab.analysis.manifest import Manifest, PlannedRun
+from turnlab.config.command import CommandRun
 from turnlab.config.keys import Settings
 from turnlab.config.run import RunConfig
 from turnlab.config.seeds import played_seeds
@@ -15,8 +16,9 @@ from turnlab.data.files import DataPath
 from turnlab.envs import EnvConfig
 from turnlab.envs.mix import trains_on
 from turnlab.errors import InputError
-from turnlab.policies.config import UNTRAINABLE
+from turnlab.logs.command_log import reading_of
 from turnlab.redaction import hidden
+from turnlab.stages.command import add_command
 from turnlab.stages.graph import Graph
 from turnlab.stages.judge import add_test
 from turnlab.stages.rl import add_rl, final_policy
@@ -31,9 +33,14 @@ from turnlab.types import NOVICE
 
 
 def add_run(graph: Graph, arm: Arm, seed: int) -> PlannedRun:
-    if (policy := arm.config.policy.name) in UNTRAINABLE:
-        raise InputError(f"policy={policy} cannot be trained. `eval` and `demos` take it.")
+    graph.arm, title = arm.name, f"{arm.name}, seed {seed}"
+    if isinstance(arm.config, CommandRun):
+        return PlannedRun.of_one_stage(arm.name, seed, {"test": add_command(graph, arm.config, seed, title)})
     tasks = {name: _held_out(config) for name, config in arm.test_sets.items()}
+    if not arm.config.trains:
+        sets = arm.test_sets.items()
+        scored = {name: add_test(graph, config, seed, [], tasks[name], f"{name} of {title}") for name, config in sets}
+        return PlannedRun.of_one_stage(arm.name, seed, scored)
     for name, config in arm.test_sets.items():
         if config.eval.weights == "best" and "validation" in config.env.splits_of(tasks[name]):
             raise InputError(
@@ -44,7 +51,6 @@ def add_run(graph: Graph, arm: Arm, seed: int) -> PlannedRun:
             raise InputError(
                 f"the test set '{name}' holds training tasks of {arm.name}. Remove them from the training or test file."
             )
-    graph.arm, title = arm.name, f"{arm.name}, seed {seed}"
     scored_on: list[tuple[EnvConfig, Sequence[int]]] = [
         (arm.test_sets[name].env, seeds) for name, seeds in tasks.items()
     ]
@@ -90,6 +96,7 @@ class Plan:
         self.study, self.design, self.seeds = study, design, seeds
         self.secrets = secrets_of(design)
         self.graph = Graph(download, measures_memory)
+        self.graph.asked = 0  # a study's endpoint is known by its address and model, as a judge's is
         self.runs: list[PlannedRun] = []
         for index, seed in enumerate(seeds):
             self.graph.later_seed = index > 0
@@ -109,7 +116,9 @@ class Plan:
         for run in self.runs[: len(self.design.arms)]:
             arms[run.rl, *run.tests.values()].append(run.arm)
         twins = [f"These arms are the same runs: {'; '.join(names)}." for names in arms.values() if len(names) > 1]
-        advised = dict.fromkeys(line for arm in self.design.arms for line in preflight.warnings(arm.config))
+        advised = dict.fromkeys(
+            line for arm in self.design.arms for line in preflight.warnings(arm.config, arm.config.trains)
+        )
         return [*self.design.warnings, *twins, *self._unlike_novices(), *advised]
 
     def _unlike_novices(self) -> list[str]:
@@ -147,11 +156,24 @@ class Plan:
             "secrets": self.secrets,
             **more,
         }
+        if program := self.study.command:
+            header["program"] = reading_of(vars(program)) | {"better": program.better}
+            header["test_sets"] = {
+                "test": "each run's last " + (f"{program.last} of scores" if program.last else "score")
+            }
         return Manifest(header, self.runs, self.graph.parents(), str(root), str(folder))
 
 
 def _settings(config: RunConfig) -> dict[str, object]:
     sections = config.sections()
+    if isinstance(config, CommandRun):
+        return dict(sections)
+    if not config.trains:
+        scored = {name: sections[name] for name in ("env", "eval")} | {"policy": {"name": config.policy.name}}
+        asked = {name: sections[name] for name in ("policy", "context")} | {
+            "endpoint": {"model": config.endpoint.model}
+        }
+        return dict(scored | (asked if config.policy.name == "endpoint" else {}))
     sections["algo"] |= dict.fromkeys(config.algo.unread_keys())  # so that no appendix lists them
     novice = sections.pop("novice")
     if config.plays_aimlessly:

@@ -95,6 +95,15 @@ def require_extras(stages: Collection[Stage], store: Path) -> None:
             )
 
 
+def require_programs(stages: Collection[Stage], store: Path) -> None:
+    """Refuse to start if a command that is left to run names a program that this machine lacks."""
+    commands = (stage.spec.config["command"] for stage in needed(stages, store) if stage.kind == "command")
+    for program, folder in {(each["run"][0], each["folder"]) for each in commands}:
+        if not shutil.which(Path(folder, program) if "/" in program else program):
+            where = f"an executable file in {folder}" if "/" in program else "on the PATH"
+            raise InputError(f"command.run starts with {program}, which is not {where}. No shell reads these words.")
+
+
 def require_env(env: EnvConfig, seeds: Collection[int]) -> None:
     """Refuse an environment that lacks a package, program or data that these tasks need."""
     if missing := env.missing_dependency(seeds):

@@ -1,6 +1,7 @@
 """Keeps a study's secrets, and the paths of its author's folders, out of what is passed on."""
 
 import bisect
+import itertools
 import re
 import shlex
 import sys
@@ -12,6 +13,7 @@ from typing import Any
 import yaml
 
 from turnlab import redaction
+from turnlab.config.command import CommandRun
 from turnlab.config.keys import PATHS, canonical
 from turnlab.config.run import RunConfig
 from turnlab.data.files import read_text
@@ -31,8 +33,13 @@ _LITERAL = re.compile(
 def settings_of(design: Design) -> list[tuple[str, Any]]:
     """List each distinct key and value in a study's arms and test sets, for values that are text, integers or lists."""
     configs: dict[int, RunConfig] = {id(c): c for arm in design.arms for c in (arm.config, *arm.test_sets.values())}
-    settings = {}
+    settings: dict[tuple[str, str], Any] = {}
     for config in configs.values():
+        if isinstance(config, CommandRun):  # a word may be `--token=...`, or follow one such as `--token`
+            flags = ((flag.lstrip("-"), word) for flag, word in itertools.pairwise(config.words) if flag[:1] == "-")
+            named = [*config.settings.items(), *flags, *(word.lstrip("-").partition("=")[::2] for word in config.words)]
+            settings |= {(f"command.{name}", value): value for name, value in named}
+            continue
         # The keys of a mixture's parts are listed as those of an environment alone.
         for name, section in [*vars(config).items(), *(("env", part) for part in parts_of(config.env).values())]:
             for field, value in vars(section).items():

@@ -11,10 +11,12 @@ from typing import Any
 
 from turnlab.analysis.preregistration import Register
 from turnlab.analysis.primaries import looks
-from turnlab.config.keys import require, study_keys
+from turnlab.config.keys import require
 from turnlab.errors import InputError, removal_message
 from turnlab.launch.schedule import needed
 from turnlab.log import notify, warn
+from turnlab.plugins.command_files import as_dependency
+from turnlab.plugins.dependencies import Present
 from turnlab.report.page import Page
 from turnlab.stages.graph import Stage
 from turnlab.store import snapshots
@@ -39,8 +41,21 @@ from turnlab.study.tensorboard_links import linked_for_tensorboard
 
 def load_file(request: Request, name: str | None = None) -> StudyFile:
     file = loading.load(name or request.study, request.options.get("scale"))
-    require(request.overrides, [*study_keys(), *file.factors, *request.own_keys])
+    require(request.overrides, [*file.valid_keys(), *file.factors, *request.own_keys])
+    if file.command and request.keep != "final":
+        raise InputError("keep has no effect with `command`: what a run keeps in {out} is up to its program.")
     return file
+
+
+def present_for(file: StudyFile, out: Path, code: Path | None = None) -> Present:
+    """Return the current versions of code and files. A run that predates an entry of command.inputs is out of date."""
+    present = snapshots.present(out, code)
+    if command := file.command:
+        if holding := [name for name in command.inputs if out.is_relative_to(Path(command.folder, name).resolve())]:
+            raise InputError(f"command.inputs has {holding[0]}, which holds the results too. List the files in it.")
+        inputs = (as_dependency(Path(command.folder, name), Path(command.folder)) for name in command.inputs)
+        present.edits = [*present.edits, *inputs]
+    return present
 
 
 class Study:
@@ -55,7 +70,7 @@ class Study:
         self.file = file = load_file(request, name)
         if "tuned" in request.options:
             file.tuned = Path(request.options["tuned"]).expanduser()
-        self.tuned = read_tuned(file.tuned) if file.tuned else None
+        self.tuned = read_tuned(file.tuned, file.valid_keys() if file.command else None) if file.tuned else None
         self.seeds, auto = request.seeds(file)  # all that it may use
         if self.tuned and (shared := sorted(set(self.seeds) & set(self.tuned.seeds))):
             raise InputError(
@@ -73,7 +88,7 @@ class Study:
         variant = file.scale + tag(changes)
         self.folder = request.out / "reports" / file.name / variant  # of its report
         self.notes = request.store / "studies" / file.name / variant  # by which `status` and `cancel` find its work
-        self.present = snapshots.present(request.out, submitted_code(request, self.notes))
+        self.present = present_for(file, request.out, submitted_code(request, self.notes))
 
         self.counts = {arm.name: self.looks[0] if auto else len(self.seeds) for arm in self.design.arms}  # of seeds
         self._plan_seeds()
@@ -114,7 +129,7 @@ class Study:
     def _with_former_defaults(self, plan: Plan, placement: Placement) -> tuple[Plan, Placement]:
         """Keep to the defaults that an earlier turnlab had, if the store has the study's runs only with those."""
         missing = [not placement.versions.by_key[run.rl] for run in plan.runs]
-        if not placement.versions.has_format_1 or not any(missing):
+        if not placement.versions.has_format_1 or not any(missing) or self.file.command:
             return plan, placement
         with suppress(InputError):  # the study could not have run then
             design = expand(self.file, self.request.overrides, len(self.seeds), self.tuned, resolve_as_format_1)
@@ -248,7 +263,8 @@ class Study:
             return
         cost, spent = self.cost(), hours_spent(self.stages, self.request.store)
         if not cost.measured:
-            warn("max_hours can stop the study only once those hours are spent. Run `turnlab pilot` to check it first.")
+            advice = "" if self.file.command else " Run `turnlab pilot` to check it first."
+            warn(f"max_hours can stop the study only once those hours are spent.{advice}")
         elif cost.hours and spent + cost.hours > cap:
             raise InputError(
                 f"the pilot predicts {cost.hours:.3g} more hours, after {spent:.3g} spent, and max_hours is {cap:g}. "
@@ -268,6 +284,8 @@ class Study:
         return sorted({folder for stage in self.stages for folder in stage.spec.folders().values()})
 
     def pilot(self) -> bool:
+        if self.file.command:
+            raise InputError("pilot cannot shorten a study's `command`. Give the study a small scale, or use seeds=1.")
         self.check_fit()
         self.stored_pilot = pilot_of(self.plan, self.request.store, self.present, download=True)
         return launch(self.stored_pilot.graph.stages.values(), self.request, self.notes / "pilot")

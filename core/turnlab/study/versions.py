@@ -16,7 +16,7 @@ from turnlab.store import BEHAVIOUR, migration
 from turnlab.store.files import Damaged
 from turnlab.store.history import format_1
 from turnlab.store.history.corrections import CORRECTIONS, Correction, StageFacts
-from turnlab.store.jobs import CHECKPOINT, METRICS, Job, stage_ids
+from turnlab.store.jobs import CHECKPOINT, METRICS, OUTPUTS, Job, stage_ids
 from turnlab.store.origin import Origin
 from turnlab.store.overlap import Overlap
 from turnlab.store.spec import HELD_OUT, Spec
@@ -101,7 +101,8 @@ class StoredVersions:
         except (Damaged, FileNotFoundError):
             changes.add(f"the record of what {name} was made with")
         files = Path(spec.scratch, name) if spec.scratch else job.path
-        version = Version(job, spec, origin, is_done, not (is_done or (files / CHECKPOINT).exists() or job.running))
+        saved = files / (OUTPUTS["command"] if stage.kind == "command" else CHECKPOINT)
+        version = Version(job, spec, origin, is_done, not (is_done or saved.exists() or job.running))
         version.changes = changes | set(map(str, origin.changes(self.present)))
         if origin.behaviour < BEHAVIOUR:
             version.lacks = self.corrections(stage, origin.behaviour, version)

@@ -30,7 +30,7 @@ class BundleFiles:
         read, tuned = _files_read(study), [_absolute(study.file.tuned)] if study.file.tuned else []
         data = [path for named in named_paths(study.design) for path in DataPath(named).files()]
         self.files = sorted({*read, *tuned, *data} - {self.study_file})
-        self.code = {path for path in read if path.suffix == ".py"} | set(tuned)
+        self.code = {path for path in read if path.suffix in (".py", ".sh")} | set(tuned)
 
         cwd = [] if Path.cwd() in Path.home().parents else [Path.cwd()]  # never all of / or /home
         self.top = cwd[0] if cwd and self.study_file.is_relative_to(cwd[0]) else self.study_file.parent
@@ -98,8 +98,8 @@ class BundleFiles:
 def _files_read(study: Study) -> list[Path]:
     """List the user's modules that a study's stages ran, and the files that those read."""
     used = {each for origin in study.manifest.origins().values() for each in origin.versions}
-    found = (study.present.path_of(each) for each in used if each.kind in ("module", "file"))
-    paths = {path for path in found if path and usercode.is_users(str(path))}
+    found = (study.present.path_of(each) for each in used if each.kind in ("module", "file", "folder"))
+    paths = {path for top in found if top for path in DataPath(top).files() if usercode.is_users(str(path))}
     paths |= {folder / name for top, folder in usercode.found.items() for name in usercode.sources(top, folder)}
     return sorted(path for path in paths if path.is_file())
 

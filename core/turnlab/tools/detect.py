@@ -11,7 +11,6 @@ from turnlab.analysis.primaries import name_of
 from turnlab.errors import InputError
 from turnlab.stats.estimates import MOST_SEEDS, POWER, seeds_to_detect
 from turnlab.store.jobs import Job
-from turnlab.store.metrics import is_rate
 from turnlab.store.results import Primary, SearchResults, curves_of
 from turnlab.study.study import Study
 
@@ -20,7 +19,7 @@ def seeds_to_find(study: Study, size: float) -> Iterator[str]:
     """Yield a line for each primary comparison, and one on what the most demanding of them costs."""
     results = study.manifest.results()
     headline, outcomes = results.report.metric, answer.outcomes(results)
-    if is_rate(headline) and size > 1:
+    if results.is_rate(headline) and size > 1:
         raise InputError(f"detect is a difference in {headline}, such as 0.05 for 5 points, and not {size:g}.")
     if not outcomes:
         raise InputError("detect gives the seeds for the primary comparisons, and this study has none. Add `primary`.")
@@ -66,7 +65,7 @@ def _trials(study: Study) -> list[list[Job]]:
 def _spread_in_trials(trials: list[list[Job]], primary: Primary) -> float:
     """Estimate the standard deviation of a primary's difference, as if each arm varied by seed as the trials do."""
     variances = []
-    for jobs in trials if primary.metric in ("success", "validation_success", "auc") else []:
+    for jobs in trials if primary.metric in ("success", "validation_success", "score", "auc") else []:
         curves = [learning_speed.points_of(curves_of(job.metrics())) for job in jobs]
         scores = [learning_speed.auc(curve) if primary.metric == "auc" else curve[-1][1] for curve in curves]
         variances.append(variance(scores))

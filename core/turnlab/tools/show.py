@@ -63,6 +63,8 @@ def chosen_episodes(request: Request) -> Iterator[Chosen]:
 
 def _runs_of_study(request: Request) -> list[_Run]:
     study, options = Study(request, as_last_run=True), request.options
+    if study.file.command:
+        raise InputError("a study of a `command` stores no episodes. `status` names each run's folder in the store.")
     if stale := study.placement.stale:
         warn(f"these runs are out of date. {changes_in_words(stale.values())}")
     manifest, arms = study.manifest, study.design.arms

@@ -60,8 +60,11 @@ def standings(study: Study) -> list[tuple[PlannedRun, Standing]]:
             unfinished = list(filter(None, map(of_stage, run.stages(manifest.parents))))
             if unfinished:
                 return min(unfinished, key=lambda each: URGENCY.index(each.state))
+            if run.kind == "command":
+                read = manifest.read(run)
+                return Standing(read.status, read.cause or f"score {read.scores['test']['score']:.6g}")
             scores = (f"{name} {manifest.job(after).result()['success']:.1%}" for name, (_, after) in run.tests.items())
-            return Standing("diverged" if manifest.job(run.rl).result()["diverged"] else "done", ", ".join(scores))
+            return Standing("diverged" if manifest.job(run.rl).result().get("diverged") else "done", ", ".join(scores))
         except Damaged as error:
             return Standing("failed", str(error))
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from turnlab.config.command import Command
 from turnlab.config.keys import (
     PATHS,
     Settings,
@@ -22,11 +23,13 @@ from turnlab.config.seeds import run_seeds, seed_cap
 from turnlab.data.files import read_text
 from turnlab.data.yaml_files import parse_yaml
 from turnlab.errors import InputError, unknown
+from turnlab.plugins import command_files, usercode
 from turnlab.policies.config import POLICIES
 from turnlab.redaction import known, secrets_in, settings_in_text
 from turnlab.store.metrics import is_rate
 from turnlab.store.results import COLUMN, Primary
 from turnlab.store.snapshots import PACKAGE
+from turnlab.study.definition.command import read_command, settings_for
 from turnlab.study.definition.entries import arm_or_cell, cell, label, mapping
 from turnlab.study.definition.primaries import read_primaries
 from turnlab.study.definition.report import REPORT_ENTRIES, Names, Report, read_report
@@ -35,6 +38,7 @@ from turnlab.study.options import STUDY_OPTIONS
 
 HOME = PACKAGE / "_bundled" if (PACKAGE / "_bundled").is_dir() else PACKAGE.parent.parent  # a wheel, or a checkout
 SCALE_ENTRIES = {  # which the study may have, and so may each of its scales
+    "command": "A program of your own, which is run in place of turnlab's trainer.",
     "base": "The settings of every arm.",
     "factors": "Each factor with its levels: a key and its values, or a name and each level's settings.",
     "arms": "Extra arms besides the combinations of levels, each with the settings that it adds to the base.",
@@ -84,6 +88,11 @@ class StudyFile:
     path: Path
     report: Report = field(default_factory=Report)
     primary: list[Primary] = field(default_factory=list)  # as written
+    command: Command | None = None
+
+    def valid_keys(self) -> list[str]:
+        """List the settings that the study's arms may have."""
+        return list(self.command.keys) if self.command else study_keys()
 
 
 def shipped() -> dict[str, Path]:
@@ -103,8 +112,10 @@ def load(study: str, scale: str | None) -> StudyFile:
     try:
         content = parse_yaml(text)
         known.update(secrets_in(content))
-        import_named(content, path.parent)
-        return _read_study(mapping(content, "the study", STUDY_ENTRIES), path, scale)
+        file = _read_study(mapping(content, "the study", STUDY_ENTRIES), path, scale)
+        if file.command:
+            usercode.found[command_files.HOME] = Path(file.command.folder)
+        return file
     except InputError as error:
         raise type(error)(f"{path}: {error}") from error
 
@@ -131,37 +142,46 @@ def _read_study(top: dict[str, Any], path: Path, scale: str | None) -> StudyFile
     scale = scale or (next(iter(scales)) if len(scales) == 1 else DEFAULT_SCALE)
     if scale not in scales:
         raise NoSuchScale(unknown("scale", scale, scales))
+    if not any(layer.get("command") for layer in (top, *scales.values())):
+        import_named(top, path.parent)
     # All are read, so that a smoke run also finds a mistyped key in the scale that runs overnight.
     read = {name: _read_scale(top, name, entries, path) for name, entries in scales.items()}
     names = _names_in(list(read.values()))
     for name, study in read.items():
         of_study, of_scale = (mapping(layer.get("report"), "report", REPORT_ENTRIES) for layer in (top, scales[name]))
+        names.better = study.command.better if study.command else None
         study.report = read_report(of_study | of_scale, names)
         study.primary = read_primaries((top | scales[name]).get("primary"), names, study.report.plain, study.threshold)
-        _above_zero("margin", study.margin, is_rate(study.report.plain.metric))
+        _above_zero("margin", study.margin, not study.command and is_rate(study.report.plain.metric))
     return read[scale]
 
 
 def _read_scale(top: dict[str, Any], scale: str, of_scale: dict[str, Any], path: Path) -> StudyFile:
     """Read the study with one scale's entries on top. `report` and `primary` come later: they may name any scale's."""
     entries = top | of_scale
-    base: Settings = SMOKE if scale == "smoke" else {}
+    command = None
+    if entries.get("command") is not None:
+        report = mapping(top.get("report"), "report") | mapping(of_scale.get("report"), "report")
+        command = read_command(entries["command"], path, report)
+        if entries.get("test_sets"):
+            raise InputError("test_sets has no effect with `command`, whose program scores itself.")
+    base: Settings = SMOKE if scale == "smoke" and not command else {}
     factors = {}
     for layer in (top, of_scale):
-        base = layered(base, _read_settings(layer.get("base"), "base", path))
+        base = layered(base, _read_settings(layer.get("base"), "base", path, command))
         for name, levels in mapping(layer.get("factors"), "factors").items():
-            factors[canonical(name)] = _read_levels(canonical(name), levels, path)
+            factors[canonical(name)] = _read_levels(name, levels, path, command)
     owners: dict[str, str] = {}
     for factor, levels in factors.items():
         for key in (key for settings in levels.values() for key in settings):
             if owners.setdefault(key, factor) != factor:
                 raise InputError(f"the factors {owners[key]} and {factor} both set {key}. Make them one factor.")
     arms = mapping(entries.get("arms"), "arms")
-    arms = {name: _read_settings(settings, f"arm {name}", path) for name, settings in arms.items()}
+    arms = {name: _read_settings(settings, f"arm {name}", path, command) for name, settings in arms.items()}
     if not isinstance(exclude := entries.get("exclude") or [], list) or not all(exclude):
         raise InputError("exclude must be a list of cells, such as `- {algo: ppo, reward.density: sparse}`.")
     test_sets = {
-        name: _read_settings(settings, f"test set {name}", path, keys_in("env", "eval", "context"))
+        name: _read_settings(settings, f"test set {name}", path, None, keys_in("env", "eval", "context"))
         for name, settings in mapping(entries.get("test_sets"), "test_sets").items()
     }
     auto, cap, baseline = entries.get("seeds") == AUTO, seed_cap(entries.get("max_seeds", 20)), entries.get("baseline")
@@ -178,11 +198,12 @@ def _read_scale(top: dict[str, Any], scale: str, of_scale: dict[str, Any], path:
         max_seeds=cap,
         baseline=None if baseline is None else arm_or_cell(baseline, "baseline", factors, arms) or None,
         test_sets=test_sets or {"test": {}},
-        search=read_search(entries["search"], list(factors)) if entries.get("search") else None,
+        search=read_search(entries["search"], list(factors), command) if entries.get("search") else None,
         tuned=_beside(path, str(entries["tuned"])) if entries.get("tuned") else None,
         margin=entries.get("margin"),
-        threshold=_above_zero("threshold", entries.get("threshold"), rate=True),
+        threshold=_threshold(entries.get("threshold"), command),
         path=path.resolve(),
+        command=command,
     )
 
 
@@ -191,7 +212,11 @@ def _beside(study: Path, name: str) -> Path:
     return (study.parent / name).resolve() if (study.parent / name).exists() else Path(name).expanduser()
 
 
-def _read_settings(value: Any, what: str, study: Path, valid: list[str] | None = None) -> Settings:
+def _read_settings(
+    value: Any, what: str, study: Path, command: Command | None, valid: list[str] | None = None
+) -> Settings:
+    if command:
+        return settings_for(command, mapping(value, what))
     settings = flatten(mapping(value, what))
     try:
         require(settings, valid or study_keys())
@@ -203,23 +228,25 @@ def _read_settings(value: Any, what: str, study: Path, valid: list[str] | None =
     return settings
 
 
-def _read_levels(factor: str, levels: Any, study: Path) -> dict[str, Settings]:
+def _read_levels(factor: str, levels: Any, study: Path, command: Command | None) -> dict[str, Settings]:
     """Return the settings of each level of a factor, by the level's name."""
     what = f"factor {factor}"
-    if COLUMN.fullmatch(factor) or factor in COMMAND_KEYS:
+    if COLUMN.fullmatch(factor) or factor in COMMAND_KEYS or (command and factor in ("score", "step")):
         raise InputError(f"a factor cannot be named '{factor}', which reports or the command line already use.")
     if not levels or not isinstance(levels, list | dict):
         raise InputError(f"{what} needs a list of values, or a mapping from level names to settings.")
     if isinstance(levels, list):
         if len({label(value) for value in levels}) < len(levels):
             raise InputError(f"{what} lists a level twice.")
-        return {label(value): _read_settings({factor: value}, what, study) for value in levels}
+        return {label(value): _read_settings({factor: value}, what, study, command) for value in levels}
     if nested := [name for name, settings in mapping(levels, what).items() if isinstance(settings, list)]:
         raise InputError(f"in {what}: a level holds settings, not a list. To sweep, write `{factor}.{nested[0]}`.")
-    is_key = "." in factor or factor in study_keys()  # a level's name is then that key's value
+    is_key = "." in factor or factor in (
+        command.keys if command else study_keys()
+    )  # a level's name is then that key's value
     return {
-        label(name): _read_settings({factor: name} if is_key else {}, what, study)
-        | _read_settings(settings, f"level {name} of {what}", study)
+        label(name): _read_settings({factor: name} if is_key else {}, what, study, command)
+        | _read_settings(settings, f"level {name} of {what}", study, command)
         for name, settings in levels.items()
     }
 
@@ -232,6 +259,14 @@ def _names_in(scales: list[StudyFile]) -> Names:
             factors[factor] = factors.get(factor, {}) | levels
     arms = [name for study in scales for name in study.arms]
     return Names(factors, arms, [name for study in scales for name in study.test_sets])
+
+
+def _threshold(value: Any, command: Command | None) -> float | None:
+    if not command:
+        return _above_zero("threshold", value, rate=True)
+    if value is not None and not (type(value) in (int, float) and math.isfinite(value)):
+        raise InputError(f"threshold must be a number, not {value!r}.")
+    return value
 
 
 def _above_zero(name: str, value: Any, rate: bool) -> float | None:

@@ -7,10 +7,10 @@ from typing import Any
 from turnlab.analysis.primaries import ARM, Cell, matched_pairs, name_of
 from turnlab.config.run import RunConfig
 from turnlab.errors import InputError, unknown
-from turnlab.store.metrics import better_of, is_of_test_tasks, is_speed
+from turnlab.store.metrics import is_of_test_tasks, is_speed
 from turnlab.store.results import Presentation, Primary
 from turnlab.study.definition.entries import Levels, label, mapping
-from turnlab.study.definition.report import Names, read_metric
+from turnlab.study.definition.report import Names
 
 PRIMARY_ENTRIES = {
     "arm": "The side that the question expects to win: an extra arm, a level, or a cell such as {algo: ppo}.",
@@ -30,7 +30,7 @@ def read_primaries(value: Any, names: Names, report: Presentation, threshold: fl
     for index, each in enumerate(found):
         if each in found[:index] or replace(each, arm=each.against, against=each.arm) in found[:index]:
             raise InputError(f"primary has {name_of(each.arm)} against {name_of(each.against)} twice.")
-    if not threshold and "to_threshold" in (report.metric, *(each.metric for each in found)):
+    if threshold is None and "to_threshold" in (report.metric, *(each.metric for each in found)):
         raise InputError("the metric to_threshold needs the validation success to reach, such as `threshold: 0.75`.")
     return found
 
@@ -44,8 +44,8 @@ def _read_primary(value: Any, names: Names, report: Presentation) -> Primary:
     arm, against = (names.selector(entry[side], "primary") for side in ("arm", "against"))
     if arm == against:
         raise InputError(f"primary compares {name_of(arm)} with itself.")
-    metric = read_metric(entry.get("metric", report.metric), "primary")
-    better = entry.get("better", report.better if metric == report.metric else better_of(metric))
+    metric = names.metric(entry.get("metric", report.metric), "primary")
+    better = entry.get("better", report.better if metric == report.metric else names.better_of(metric))
     if better not in ("higher", "lower"):
         raise InputError(f"in primary, say which {metric} is better: `better: higher` or `better: lower`.")
     test_set = label(entry["test_set"]) if "test_set" in entry else ""
@@ -83,4 +83,4 @@ def require_arms(written: Sequence[Primary], arms: dict[str, Cell], factors: Lev
 
 def can_measure(metric: str, config: RunConfig) -> bool:
     """Say whether a run with this config gives the metric. A learning speed needs a validation curve."""
-    return not is_speed(metric) or bool(config.train.validation_tasks and config.train.updates)
+    return not is_speed(metric) or bool(config.trains and config.train.validation_tasks and config.train.updates)

@@ -13,13 +13,14 @@ from turnlab.config.keys import build
 from turnlab.errors import InputError, unknown
 from turnlab.report import maths
 from turnlab.settings import meaning_of
-from turnlab.store.metrics import LOGGED, SPEEDS, better_of, is_known, is_of_test_tasks, is_rate
+from turnlab.store.metrics import COMMAND_METRICS, LOGGED, SPEEDS, better_of, is_known, is_of_test_tasks, is_rate
 from turnlab.store.results import FIGURES, Presentation
 from turnlab.study.definition.entries import Cell, Levels, arm_or_cell, label, mapping
 from turnlab.study.definition.predictions import Prediction, read_prediction
 
 PLAIN = ("better", "log_x", "font", "font_size", "maths")  # the entries that `build` can check
 TABLES_OF_A_TEST_SET = ("summary", "comparisons", "effects")
+NOT_FOR_A_COMMAND = ("by", "curves", "patterns", "published")
 OTHER_TABLES = ("answer", "test_sets", "budget", "predictions")
 REPORT_ENTRIES = {
     "pairs": "The pairs of arms to explore: a list of [arm, against], or `all`. By default, each and its baseline.",
@@ -35,6 +36,17 @@ class Names:
     arms: Collection[str]
     test_sets: Collection[str]
     tag: str | None = None
+    better: str | None = None  # `higher` or `lower` in a study of a command, which has only COMMAND_METRICS
+
+    def metric(self, value: Any, what: str) -> str:
+        if label(value) in COMMAND_METRICS if self.better else is_known(label(value)):
+            return label(value)
+        valid = ["success", "steps", "end_lost", "pass@2", *SPEEDS, "env/NAME", "algo/NAME", *LOGGED]
+        raise InputError(f"in {what}: {unknown('metric', value, COMMAND_METRICS if self.better else valid)}")
+
+    def better_of(self, metric: str) -> str | None:
+        """Return `higher` or `lower` where the metric, or the study's command, says which is better."""
+        return self.better if self.better and metric != "to_threshold" else better_of(metric)
 
     def selector(self, value: Any, what: str) -> Cell:
         """Return the levels, or the extra arm, that a value in the entry `what` names."""
@@ -48,7 +60,7 @@ class Names:
         factor, equals, level = label(name).partition("=")
         if equals and (factor, label(level)) in levels:
             return f"{factor}={label(level)}"
-        if label(name) not in (*valid, self.tag) and not is_known(label(name)):
+        if label(name) not in (*valid, self.tag, *COMMAND_METRICS) and not is_known(label(name)):
             raise InputError(f"in {what}: {unknown('factor, level, arm or test set', name, dict.fromkeys(valid))}")
         return label(name)
 
@@ -93,8 +105,11 @@ def read_report(entries: dict[str, Any], names: Names) -> Report:
     """Check every part of the entry `report`."""
     entries = {name: value for name, value in entries.items() if value is not None}
     plain = build({"report": Presentation}, {f"report.{k}": entries[k] for k in PLAIN if k in entries})["report"]
-    plain.metric = read_metric(entries.get("metric", plain.metric), "report.metric")
-    plain.better = entries.get("better") or better_of(plain.metric)
+    plain.metric = names.metric(entries.get("metric", "score" if names.better else plain.metric), "report.metric")
+    of_rates = is_rate(plain.metric) and not names.better
+    if names.better and (idle := [name for name in NOT_FOR_A_COMMAND if name in entries]):
+        raise InputError(f"report.{idle[0]} has no effect with `command`, whose log gives only a score.")
+    plain.better = entries.get("better") or names.better_of(plain.metric)
     if not plain.better:
         raise InputError(f"for report.metric {plain.metric}, say which is better: `better: higher` or `better: lower`.")
     plain.by = _text(entries["by"], "report.by") if "by" in entries else None
@@ -119,7 +134,7 @@ def read_report(entries: dict[str, Any], names: Names) -> Report:
     words = _maths if plain.maths else _text
     plain.labels, plain.captions = each_key("labels", names.known, words), each_key("captions", caption_key, words)
     plain.colours, plain.patterns = each_key("colours", names.known, _colour), each_key("patterns", _text, _pattern)
-    plain.order, plain.curves = each_item("order", names.known), each_item("curves", read_metric)
+    plain.order, plain.curves = each_item("order", names.known), each_item("curves", names.metric)
     if speeds := [name for name in plain.curves if name in SPEEDS]:
         raise InputError(f"in report.curves: {speeds[0]} is one number per run, not a curve. List validation_success.")
     if "figure" in entries:
@@ -127,13 +142,12 @@ def read_report(entries: dict[str, Any], names: Names) -> Report:
     if "colour_by" in entries:
         plain.colour_by = _one_of(entries["colour_by"], "report.colour_by", "factor", names.factors)
     if "limits" in entries:
-        shape, bounds = ("as rates from 0 to 1", (0, 1)) if is_rate(plain.metric) else ("as numbers", ())
+        shape, bounds = ("as rates from 0 to 1", (0, 1)) if of_rates else ("as numbers", ())
         plain.limits = _span(entries["limits"], "report.limits", f"[low, high] {shape}, such as [0.5, 1]", *bounds)
     if "widths" in entries:
         plain.widths = _span(entries["widths"], "report.widths", "[one column, two columns], of 2 to 20 inches", 2, 20)
 
     report = Report(plain, _pairs(entries.get("pairs", []), names), each_key("panels", lambda title, _: title, panel))
-    of_rates = is_rate(plain.metric)
     report.predictions = each_item("predictions", lambda each, _: read_prediction(each, names.selector, of_rates))
     if "published" in entries:
         _published(mapping(entries["published"], "report.published", ["source", "model", "scores"]), names, report)
@@ -205,13 +219,6 @@ def _colour(value: Any, what: str) -> str:
     if not isinstance(value, str) or not re.fullmatch(r"#[0-9a-fA-F]{6}", value):
         raise InputError(f'{what} must be a colour such as "#0173b2", with its quotes, not {value!r}.')
     return value
-
-
-def read_metric(value: Any, what: str) -> str:
-    if not is_known(label(value)):
-        valid = ["success", "steps", "end_lost", "pass@2", *SPEEDS, "env/NAME", "algo/NAME", *LOGGED]
-        raise InputError(f"in {what}: {unknown('metric', value, valid)}")
-    return label(value)
 
 
 def _span(value: Any, what: str, shape: str, least: float = -math.inf, most: float = math.inf) -> list[float]:

@@ -4,9 +4,11 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
+from turnlab.config.command import Command
 from turnlab.config.keys import canonical, flatten, keys_in, require
 from turnlab.config.seeds import parse_seeds
 from turnlab.errors import InputError, unknown
+from turnlab.study.definition.command import settings_for
 from turnlab.study.definition.entries import label, mapping
 
 SEARCH_ENTRIES = {
@@ -68,7 +70,7 @@ def tunable() -> list[str]:
     return [*keys, "policy.lora_rank", "policy.lora_alpha"]
 
 
-def read_search(content: Any, factors: list[str]) -> Search:
+def read_search(content: Any, factors: list[str], command: Command | None = None) -> Search:
     entries = mapping(content, "search", SEARCH_ENTRIES)
     at, ranges = flatten(mapping(entries.get("at"), "search.at")), mapping(entries.get("space"), "search.space")
     if (per := entries.get("per")) is None:
@@ -87,8 +89,8 @@ def read_search(content: Any, factors: list[str]) -> Search:
         raise InputError("search.seeds must be a list, such as [1000, 1001], apart from the study's own seeds.")
 
     space: dict[str, Dimension] = {}
-    for key, written in ranges.items():
-        require([key], tunable())
+    for name, written in ranges.items():
+        require([key := canonical(name)], list(settings_for(command, {name: None})) if command else tunable())
         space[key] = _dimension(key, written, [*space, *per])
     if not space:
         raise InputError("search.space is empty. Name a key to tune, as in `algo.lr: {log: [1e-5, 1e-3]}`.")

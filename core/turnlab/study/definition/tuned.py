@@ -104,12 +104,13 @@ def _read_arm(content: Any) -> TunedArm:
     return TunedArm(when, flatten(arm["settings"]), trials, edges, scored_on, tried)
 
 
-def read_tuned(path: Path) -> Tuned:
+def read_tuned(path: Path, keys: list[str] | None = None) -> Tuned:
+    """Read a best.yaml. It may set only these keys, or by default those that turnlab's trainer can be tuned in."""
     text = read_text(path)
     try:
         content = mapping(parse_yaml(text), "the file", ["seeds", "score", "space", "arms"])
         arms = [_read_arm(arm) for arm in content["arms"]]
-        require([key for arm in arms for key in arm.settings], tunable())
+        require([key for arm in arms for key in arm.settings], keys or tunable())
         ranges = {key: str(words) for key, words in mapping(content.get("space"), "space").items()}
         if (score := content.get("score")) not in SCORES and (score or any(arm.tried for arm in arms)):
             raise unknown("score", score, SCORES)

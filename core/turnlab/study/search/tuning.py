@@ -13,14 +13,13 @@ from turnlab.errors import InputError
 from turnlab.launch import sbatch
 from turnlab.launch.submission import Submission
 from turnlab.log import notify
-from turnlab.store import snapshots
 from turnlab.store.jobs import Job
 from turnlab.store.origin import outdated
 from turnlab.store.results import SearchResults
 from turnlab.study.definition.loading import StudyFile
 from turnlab.study.launching import check_launcher, open_launcher, take_on
 from turnlab.study.request import Request, tag
-from turnlab.study.study import load_file
+from turnlab.study.study import load_file, present_for
 from turnlab.study.versions import Version
 
 
@@ -38,7 +37,7 @@ class Tuning:
 
         self.notes = search_notes(request, self.file)
         self.folder = request.out / "reports" / self.file.name / "search"
-        self.present = snapshots.present(request.out)
+        self.present = present_for(self.file, request.out)
         self.problem = Problem(self.file, request.overrides, download=True)
         # This fetches the model, while there is a network.
         graphs = [self.problem.stages(arm, {}, "")[0] for arm in self.problem.arms]
