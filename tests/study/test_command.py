@@ -199,6 +199,17 @@ def test_seeds_are_added_until_the_answer_is_decided(turnlab):
     assert status == 0 and "Yes:" in output and len(calls()) == 10
 
 
+@pytest.mark.parametrize("score", ["final", "mean"])
+def test_a_search_finds_the_lowest_loss_and_the_answer_survives_it(turnlab, score):
+    edit("train.py", "helper.SHIFT", "30 * (float(given['x']) - 0.7) ** 2")
+    edit("s.yaml", '"{settings}"', '"beta={beta}", "x={x}"')
+    edit("s.yaml", "base: {lr: 1e-5}", f"search: {{score: {score}, seeds: [5], space: {{x: {{uniform: [0, 1]}}}}}}")
+    assert turnlab("search study=s.yaml trials=7")[0] == 0 and len(calls()) == 2 * 7
+    status, output = turnlab("study=s.yaml tuned=reports/s/search/best.yaml")
+    assert status == 0 and "The lead of 'beta=2' over 'beta=0' holds at every setting tried." in output
+    assert [abs(float(call["x"]) - 0.7) < 0.25 for call in calls()[14:]] == [True] * 6
+
+
 @pytest.mark.figures
 @pytest.mark.slow
 def test_a_bundle_runs_the_program_again_and_keeps_a_secret(turnlab, monkeypatch):

@@ -45,9 +45,10 @@ def test_an_endpoint_is_asked_once_for_each_model(turnlab):
         asked = f"{{policy: endpoint, endpoint: {{url: '{server.url}', model: m}}}}"
         arms = f"arms: {{chance: {{policy: random}}, asked: {asked}}}"
         Path("s.yaml").write_text(STUDY[: STUDY.index("  algo:")] + "  eval.tasks: 2\n" + arms)
-        assert turnlab("study=s.yaml")[0] == 0 and (asked := len(server.requests))
-        assert turnlab("report study=s.yaml")[0] == turnlab("study=s.yaml")[0] == 0 and len(server.requests) == asked
-        assert turnlab("study=s.yaml endpoint.model=other")[0] == 0 and len(server.requests) > asked
+        assert turnlab("study=s.yaml")[0] == 0 and server.requests
+        count = len(server.requests)
+        assert turnlab("report study=s.yaml")[0] == turnlab("study=s.yaml")[0] == 0 and len(server.requests) == count
+        assert turnlab("study=s.yaml endpoint.model=other")[0] == 0 and len(server.requests) > count
 
 
 @pytest.mark.parametrize(

@@ -4,6 +4,7 @@ import math
 from collections.abc import Collection, Sequence
 
 from turnlab.stats.curves import Curve, auc, to_threshold
+from turnlab.store.metrics import sign_of
 from turnlab.store.results import SCORED, RunResult, StudyResults
 
 Curves = dict[str, dict[int, Curve]]  # by arm and seed
@@ -45,7 +46,7 @@ def reached_at(results: StudyResults, curve: Curve, budget: float = math.inf) ->
     """Return when a curve first reaches the study's threshold: from above, if a lower score is better."""
     if results.threshold is None:
         return math.nan
-    sign = -1 if results.program.get("better") == "lower" else 1
+    sign = sign_of(results.program.get("better"))
     return to_threshold([(at, sign * score) for at, score in curve], sign * results.threshold, budget)
 
 

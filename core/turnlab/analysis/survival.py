@@ -25,10 +25,10 @@ class Survival:
         return sorted((each for each in self.leads if each[1] < -self.noise), key=lambda each: each[1])
 
 
-def survival(search: dict[str, Any], pairs: list[tuple[str, str]]) -> Survival | None:
+def survival(search: dict[str, Any], pairs: list[tuple[str, str]], sign: int = 1) -> Survival | None:
     """Measure the lead of each pair's first arm, in a search as `StudyResults.tuning` describes it.
 
-    Return None unless trials trained all of those arms at equal settings.
+    Return None unless trials trained all of those arms at equal settings. `sign` is -1 if a lower score is better.
     """
     tunings = {arm: search.get("arms", {}).get(arm, {}) for pair in pairs for arm in pair}
     if not all(tuning.get("tried") for tuning in tunings.values()):
@@ -48,18 +48,18 @@ def survival(search: dict[str, Any], pairs: list[tuple[str, str]]) -> Survival |
         return None
 
     seeds = min(len(own[setting]) for own in scores.values() for setting in common)  # the first, which all had
-    table = {arm: np.array([own[setting][:seeds] for setting in common]) for arm, own in scores.items()}
+    table = {arm: sign * np.array([own[setting][:seeds] for setting in common]) for arm, own in scores.items()}
     leads, noise = np.mean([table[a] - table[b] for a, b in pairs], axis=0), 0.0  # [settings, seeds]
     if seeds > 1:
         error = math.sqrt(leads.var(axis=1, ddof=1).mean() / seeds)
         noise = float(stats.t.ppf(1 - ALPHA / 2, len(common) * (seeds - 1))) * error
-    at_best = fmean(_best_score(tunings[a]) - _best_score(tunings[b]) for a, b in pairs)
+    at_best = fmean(_best_score(tunings[a], sign) - _best_score(tunings[b], sign) for a, b in pairs)
     return Survival(
         at_best, [(settings[name], float(row.mean())) for name, row in zip(common, leads, strict=True)], noise
     )
 
 
-def _best_score(tuning: dict[str, Any]) -> float:
-    """Return an arm's mean score at the settings chosen for it, or at its highest if they were chosen for several."""
+def _best_score(tuning: dict[str, Any], sign: int) -> float:
+    """Return an arm's mean score at the settings chosen for it, or its best if they were chosen for several."""
     chosen = [each for each in tuning["tried"] if tuning["source"] == "own" and each["settings"] == tuning["settings"]]
-    return max(fmean(each["scores"]) for each in chosen or tuning["tried"])
+    return max(sign * fmean(each["scores"]) for each in chosen or tuning["tried"])

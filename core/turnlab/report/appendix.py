@@ -65,7 +65,8 @@ def _ranges(view: View) -> Table:
     tuning = view.results.tuning
     if "seeds" in tuning:
         trials = "; ".join(f"{arm}: {count or 'not recorded'}" for arm, count in tuning["trials"].items())
-        caption = f"Search ranges. Trials were scored on validation tasks, with seeds {tuning['seeds']}. "
+        on = "from the program's log" if view.results.program else "on validation tasks"
+        caption = f"Search ranges. Trials were scored {on}, with seeds {tuning['seeds']}. "
         caption += what_was_tuned(view)
         by_arm = [[view.arm(arm), how_tuned(view, arm)] for arm in view.arms[:MAX_DRAWN] if "arms" in tuning]
         rows = [*map(list, tuning["space"].items()), *(by_arm or [["trials", trials]])]

@@ -78,9 +78,10 @@ def _print_summary(results: SearchResults, winners: dict[str, dict[str, Any]]) -
         chosen, score = (settings_in_words(winner["settings"]), f"{winner['score']:.3g}") if winner else "--"
         estimate = f"{best.get('estimate', best['score']):.3g}" if (best := results.best(arm)) else "-"
         lines.append([arm, chosen, *counts, str(sum(trial["episodes"] for trial in trials)), score, estimate])
-    caption = f"Each arm's chosen settings, and their {results.score} validation score over all their seeds. "
-    caption += "The highest estimate wins, which allows for the scores of nearby settings."
-    header = ["arm", "settings", "complete", "pruned", "failed", "episodes", "score", "estimate"]
+    measure = results.logged or "validation score"
+    caption = f"Each arm's chosen settings, and their {results.score} {measure} over all their seeds. "
+    caption += "The best estimate wins, which allows for the scores of nearby settings."
+    header = ["arm", "settings", "complete", "pruned", "failed", "steps" if results.logged else "episodes", "score", "estimate"]
     notes = [
         f"For {arm}, the best {key} is at the {side} edge of its range."
         for arm, edges in results.edges.items()

@@ -4,6 +4,7 @@ from collections import defaultdict
 from statistics import fmean
 from typing import Any
 
+import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -12,13 +13,14 @@ from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter
 
 from turnlab.report.layout import COLOURS, Look, legend, looks, panels, wrapped
 from turnlab.stats.tuning import expected_best
+from turnlab.store.metrics import sign_of
 from turnlab.store.results import SearchResults
 
 PANEL = 2.4  # inches wide
 
 
 def _score_name(results: SearchResults) -> str:
-    return f"{results.score.capitalize()} validation score"
+    return f"{results.score.capitalize()} {results.logged or 'validation score'}"
 
 
 def sensitivity(results: SearchResults) -> Figure:
@@ -26,6 +28,7 @@ def sensitivity(results: SearchResults) -> Figure:
 
     Each level of the first factor is a line, and each combination of the other factors is a row of panels.
     """
+    sign = sign_of(results.better)
     rows: dict[str, dict[str, str]] = defaultdict(dict)  # each row's arms, by the name of their line
     for arm in results.arms:
         line, _, row = arm.partition(", ")
@@ -41,7 +44,12 @@ def sensitivity(results: SearchResults) -> Figure:
             # The estimator takes trials to be independent draws, which those chosen by their forerunners are not.
             trials = [trial for trial in results.complete(arm) if trial.get("phase") == "spread"]
             if scores := [trial["score"] for trial in trials or results.complete(arm)]:
-                by_trials.plot(range(1, len(scores) + 1), expected_best(scores), markersize=3, **styles[line])
+                by_trials.plot(
+                    range(1, len(scores) + 1),
+                    sign * expected_best(sign * np.array(scores)),
+                    markersize=3,
+                    **styles[line],
+                )
         by_trials.set(xlabel="Trials", title="Expected best")
         by_trials.xaxis.set_major_locator(MaxNLocator(integer=True))
         axes[index * across].set_ylabel(wrapped(f"{title}\n{_score_name(results)}".strip(), 2.2))
@@ -104,7 +112,8 @@ def history(results: SearchResults, frame: pd.DataFrame) -> Figure:
         axis.plot(complete.trial[~is_rerun], complete.score[~is_rerun], "o", color=colour, label="complete")
         axis.plot(complete.trial[is_rerun], complete.score[is_rerun], "s", color=COLOURS[1], label="rerun")
         axis.plot(pruned.trial, pruned.score, "x", color="0.4", label="pruned")
-        axis.step(complete.trial, complete.score.cummax(), where="post", color=colour, label="best so far")
+        best = complete.score.cummax() if results.better == "higher" else complete.score.cummin()
+        axis.step(complete.trial, best, where="post", color=colour, label="best so far")
         axis.set(xlabel="Trial")
         axis.xaxis.set_major_locator(MaxNLocator(integer=True))
     axes[0].set_ylabel(_score_name(results))

@@ -7,11 +7,12 @@ from typing import Any
 from turnlab.analysis.answer import Outcome
 from turnlab.analysis.survival import survival
 from turnlab.report.view import View, with_and
+from turnlab.store.metrics import COMMAND_METRICS, sign_of
 from turnlab.store.results import Primary
 
 MAX_NAMED = 4  # arms in one sentence; any more are only counted
 DECIDED = ("better", "worse")
-OF_SUCCESS = ("success", "validation_success", "auc", "to_threshold")  # the metrics that a trial's score bears on
+OF_SUCCESS = ("success", "validation_success", *COMMAND_METRICS)  # the metrics that a trial's score bears on
 
 
 def settings_in_words(settings: dict[str, Any]) -> str:
@@ -104,11 +105,12 @@ def _key(primary: Primary) -> str:
 def _survival(view: View, outcome: Outcome) -> str:
     primary, is_decided = outcome.primary, outcome.verdict in DECIDED
     sides, pairs = [primary.arm, primary.against], [(a, b) for a, b in primary.pairs]
-    if is_decided and (outcome.difference.value > 0) == (primary.metric == "to_threshold"):
+    sign = sign_of(view.results.program.get("better"))
+    if is_decided and outcome.difference.value * (-1 if primary.metric == "to_threshold" else sign) < 0:
         sides, pairs = sides[::-1], [(b, a) for a, b in pairs]
-    if not (found := survival(view.results.tuning, pairs)):
+    if not (found := survival(view.results.tuning, pairs, sign)):
         return ""
-    (leader, other), unit = (f"'{view.side(side)}'" for side in sides), view.unit_of("validation_success")
+    (leader, other), unit = (f"'{view.side(side)}'" for side in sides), view.unit_of(view.results.validated)
     leads = [lead for _, lead in found.leads]
     ahead, detail = sum(lead > 0 for lead in leads), ""
     subject = f"The lead of {leader} over {other}"
@@ -127,8 +129,10 @@ def _survival(view: View, outcome: Outcome) -> str:
     else:
         verdict = f"{subject} holds at every setting tried."
     score = "averaged over training" if view.results.tuning["score"] == "mean" else "at the end of training"
+    whose = "the program's scores on the search's seeds" if view.results.program else "validation scores"
+    span = f"{unit.span(min(leads), max(leads), '+')} {unit.name}".strip()
     return (
         f"{verdict} In the search's trials, {leader} is ahead at {ahead} of {len(leads)} settings "
-        f"({unit.span(min(leads), max(leads), '+')} {unit.name}), and the difference at each arm's best is "
-        f"{unit.write(found.at_best, sign='+')}.{detail} These are validation scores, {score}."
+        f"({span}), and the difference at each arm's best is "
+        f"{unit.write(found.at_best, sign='+')}.{detail} These are {whose}, {score}."
     )

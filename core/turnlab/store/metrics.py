@@ -53,6 +53,11 @@ def better_of(metric: str) -> str | None:
     return "lower" if metric == "to_threshold" else None
 
 
+def sign_of(better: str | None) -> int:
+    """Return the factor that turns a score into one of which more is better."""
+    return -1 if better == "lower" else 1
+
+
 def is_rate(metric: str) -> bool:
     successes = r"(validation_|judged_|workflow_)?success|validation_success/.+"
     return bool(re.fullmatch(rf"{successes}|auc|pass@\d+|end_\w+|\w+_share|reasoning/.+", metric))

@@ -15,7 +15,7 @@ from turnlab.redaction import Secrets, hidden, known, secrets_in, settings_in_te
 from turnlab.settings import setting
 from turnlab.store.files import read_json, write_json
 from turnlab.store.history import format_1
-from turnlab.store.metrics import is_rate
+from turnlab.store.metrics import is_rate, sign_of
 
 # Reports have these columns beside those of the factors, so no factor may take their names.
 COLUMN = re.compile(
@@ -202,6 +202,8 @@ class SearchResults:
     scored_on: dict[str, list[dict[str, Any]]] = field(default_factory=dict)
     edges: dict[str, dict[str, str]] = field(default_factory=dict)  # by arm and key: `low` or `high`, for its winner
     untuned: list[dict[str, str]] = field(default_factory=list)  # the levels of the arms that had nothing to tune
+    better: str = "higher"
+    logged: str | None = None  # the name of a command's score; turnlab's own trials have validation success
 
     def complete(self, arm: str) -> list[dict[str, Any]]:
         return [trial for trial in self.trials if trial["arm"] == arm and trial["state"] == "complete"]
@@ -217,7 +219,8 @@ class SearchResults:
 
     def best(self, arm: str) -> dict[str, Any] | None:
         """Return the first trial of an arm's winning settings, or None if no trial is complete."""
-        return max(self.complete(arm), key=lambda trial: round(trial.get("estimate", trial["score"]), 12), default=None)
+        sign, trials = sign_of(self.better), self.complete(arm)
+        return max(trials, key=lambda trial: sign * round(trial.get("estimate", trial["score"]), 12), default=None)
 
     def save(self, path: Path) -> None:
         write_json(path, hidden(vars(self), known | secrets_in([self.arms, self.scored_on])), indent=None)

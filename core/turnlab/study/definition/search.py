@@ -57,6 +57,7 @@ class Search:
     seeds: list[int]
     score: str
     seed: int = 0
+    better: str = "higher"
 
     def ranges(self) -> dict[str, str]:
         """Describe the range of each key in words."""
@@ -94,7 +95,9 @@ def read_search(content: Any, factors: list[str], command: Command | None = None
         space[key] = _dimension(key, written, [*space, *per])
     if not space:
         raise InputError("search.space is empty. Name a key to tune, as in `algo.lr: {log: [1e-5, 1e-3]}`.")
-    return Search(space, per, at, parse_seeds("search.seeds", seeds), score, int(seed))
+    return Search(
+        space, per, at, parse_seeds("search.seeds", seeds), score, int(seed), command.better if command else "higher"
+    )
 
 
 def _dimension(key: str, written: Any, known: list[str]) -> Dimension:

@@ -7,16 +7,19 @@ from contextlib import suppress
 from typing import Any
 
 from turnlab.analysis.primaries import ARM
+from turnlab.config.command import CommandRun
 from turnlab.config.keys import Settings, layered
 from turnlab.config.resolving import resolve
 from turnlab.config.run import RunConfig
 from turnlab.config.unused import unread
 from turnlab.errors import InputError
+from turnlab.logs.command_log import reading_of
+from turnlab.stages.command import add_command
 from turnlab.stages.graph import Graph
 from turnlab.stages.rl import add_rl
 from turnlab.stages.sft import add_warm_start
 from turnlab.stages.tasks import add_tasks
-from turnlab.study.arms import Arm, Overrides, expand
+from turnlab.study.arms import Arm, Overrides, Resolver, expand
 from turnlab.study.cache import resolve_as_format_1
 from turnlab.study.definition.entries import label
 from turnlab.study.definition.loading import StudyFile
@@ -50,6 +53,9 @@ class Problem:
         self.study = dataclasses.replace(
             study, factors=factors, test_sets={"test": {}}, tuned=None, report=Report(), primary=[]
         )
+        if study.command:  # a placeholder needs no value in `base` if every trial gives it one
+            given = {key: each.values[0] for key, each in self.search.space.items() if not each.when}
+            self.study.base = given | study.base
         if isinstance(study.baseline, dict):
             self.study.baseline = {key: level for key, level in study.baseline.items() if key in factors} or None
 
@@ -95,11 +101,15 @@ class Problem:
     def _keys(self, member: Arm) -> list[str]:
         """List the searched keys that an arm reads, and does not set itself."""
         free = {key: None for key in self.search.space if not any(key in layer for layer in member.layers)}
-        return [key for key in free if key not in unread(free, member.config)] if member.config.train.updates else []
+        if self.study.command:
+            return list(free)
+        trains = member.config.trains and member.config.train.updates
+        return [key for key in free if key not in unread(free, member.config)] if trains else []
 
     def configs(self, arm: str, settings: Settings) -> list[RunConfig]:
         """Return each member's config under these settings, which are layered as a study layers tuned ones."""
-        resolver = resolve_as_format_1 if arm in self.former_arms else resolve
+        resolver: Resolver = resolve_as_format_1 if arm in self.former_arms else resolve
+        resolver = self.study.command.resolve if self.study.command else resolver
         return [resolver(layered(self.study.base, settings, *member.layers)) for member in self.members[arm]]
 
     def stages(
@@ -108,9 +118,13 @@ class Problem:
         """Return a trial's stages, and its runs: every seed of the first member, then of the second, and so on."""
         graph, runs = Graph(self.download), []
         for member, config in zip(self.members[arm], self.configs(arm, settings), strict=True):
-            graph.held_out = add_tasks(graph, config.env, config.env.seeds("validation", config.train.validation_tasks))
             for seed in seeds or self.search.seeds:
                 title = f"{member.name}, {name}, seed {seed}"
+                if isinstance(config, CommandRun):
+                    runs.append(add_command(graph, config, seed, title))
+                    continue
+                validation = config.env.seeds("validation", config.train.validation_tasks)
+                graph.held_out = add_tasks(graph, config.env, validation)
                 runs.append(add_rl(graph, config, seed, add_warm_start(graph, config, seed), title))
         return graph, runs
 
@@ -146,4 +160,5 @@ class Problem:
     def journal_name(self, arm: str, runs: Iterable[str]) -> str:
         """Name an arm's Optuna study. Trials on other settings, seeds or ranges are not comparable, and get another."""
         facts = repr((list(runs), self.search.space, self.search.score)) + str(self.search.seed or "")
+        facts += repr((reading_of(vars(command)), command.better)) if (command := self.study.command) else ""
         return f"{arm} ({hashlib.sha256(facts.encode()).hexdigest()[:8]})"

@@ -28,6 +28,7 @@ from optuna.trial import FrozenTrial, TrialState
 
 from turnlab.config.keys import Settings
 from turnlab.stats.tuning import smoothed
+from turnlab.store.metrics import sign_of
 from turnlab.study.definition.entries import label
 from turnlab.study.definition.search import Dimension, Search
 
@@ -130,15 +131,15 @@ class Strategy:
             return [self.search.space[key].position(settings[key]) if key in settings else -1 for key in self.keys]
 
         rows = [(point(trial.params), score) for trial in complete for score in seed_scores(trial)]
-        points, scores = zip(*rows, strict=True)
-        return list(map(float, smoothed(points, scores, list(map(point, at)))))
+        (points, scores), sign = zip(*rows, strict=True), sign_of(self.search.better)
+        return [sign * float(each) for each in smoothed(points, [sign * s for s in scores], list(map(point, at)))]
 
     def _ranked(self, complete: Sequence[FrozenTrial], among: Collection[Settings]) -> list[Settings]:
         scored = zip(self._smoothed(complete, among), among, strict=True)
-        return [settings for _, settings in sorted(scored, key=lambda each: -each[0])]
+        return [settings for _, settings in sorted(scored, key=lambda each: -sign_of(self.search.better) * each[0])]
 
     def estimates(self, study: optuna.Study) -> dict[int, float]:
-        """Return, by number, the estimate of each complete trial's setting. The highest one wins.
+        """Return, by number, the estimate of each complete trial's setting. The best one wins.
 
         It draws on all of the setting's seeds and on nearby settings. A search too small for reruns has plain scores.
         """

@@ -20,7 +20,9 @@ from optuna.trial import FrozenTrial, TrialState
 from turnlab.errors import InputError
 from turnlab.launch.base import Launcher
 from turnlab.log import logger
+from turnlab.logs.command_log import reading_of, stored_run
 from turnlab.stages.graph import Stage
+from turnlab.stats.curves import auc
 from turnlab.store.jobs import Job
 from turnlab.store.results import SearchResults
 from turnlab.study.search.journal import Journal
@@ -48,7 +50,7 @@ class Driver:
             arm: optuna.create_study(
                 storage=self.storage,
                 study_name=name,
-                direction="maximize",
+                direction="maximize" if self.problem.search.better == "higher" else "minimize",
                 sampler=optuna.samplers.RandomSampler(),  # it draws nothing, since every trial is enqueued
                 pruner=pruner(max(config.train.updates for config in self.problem.configs(arm, {}))),
                 load_if_exists=True,
@@ -112,7 +114,12 @@ class Driver:
         jobs, trial = [Job(self.root / run) for run in running.runs], running.trial
         lost = [job for job in jobs if not launcher.pending(job.path.name) and not job.done]
         done = all(job.done for job in jobs)  # read before the curves, which are then whole
-        curve = self._scores(jobs)
+        try:
+            curve = self._scores(jobs)
+        except InputError as error:  # a stored run's log lacks the score that is asked for now
+            trial.set_user_attr("cause", str(error))
+            self._tell(running, TrialState.FAIL)
+            return True
         for update, scores in list(curve.items())[running.reported :]:
             with warnings.catch_warnings(action="ignore"):  # after a restart, Optuna has some of them already
                 trial.report(float(scores.mean()), update)
@@ -138,13 +145,16 @@ class Driver:
 
     def _scores(self, jobs: list[Job]) -> dict[int, NDArray[np.float64]]:
         """Return each run's score so far, at each update that all have passed. A diverged run keeps its last value."""
-        ended = [job.done for job in jobs]
+        ended, is_final = [job.done for job in jobs], self.problem.search.score == "final"
+        if command := self.problem.study.command:  # its runs are scored only at their end, and so are never pruned
+            runs = [stored_run(job, reading_of(vars(command))) for job in jobs if all(ended)]
+            scores = [score if is_final else auc([(r["update"], r["score"]) for r in rows]) for score, rows in runs]
+            return {1: np.array(scores)} if runs else {}
         curves = [{row["update"]: row[VALIDATION] for row in job.metrics() if VALIDATION in row} for job in jobs]
         last = [max(curve, default=-1) for curve in curves]
         reach = min((update for update, done in zip(last, ended, strict=True) if not done), default=max(last))
         updates = sorted({update for curve in curves for update in curve if 0 < update <= reach}) or [0] * all(ended)
         values = np.array([[curve[max(u for u in curve if u <= update)] for curve in curves] for update in updates])
-        is_final = self.problem.search.score == "final"
         return {update: values[i] if is_final else values[: i + 1].mean(axis=0) for i, update in enumerate(updates)}
 
     def _by_member(self, arm: str, curve: dict[int, NDArray[np.float64]]) -> list[list[float]]:
@@ -165,6 +175,7 @@ class Driver:
         results = SearchResults(
             problem.study.name, problem.arms, search.seeds, search.score, trials, importance, search.ranges()
         )
+        results.better, results.logged = search.better, problem.study.command.score if problem.study.command else None
         results.scored_on, results.untuned = {arm: problem.scored_on(arm) for arm in problem.arms}, problem.untuned
         for arm in problem.arms:
             if best := results.best(arm):
