@@ -9,6 +9,7 @@ from typing import Any
 
 from turnlab.cli.arguments import VERBS
 from turnlab.cli.list import NAMED_KINDS, Key, catalogue
+from turnlab.study.definition.command import COMMAND_ENTRIES
 from turnlab.study.definition.loading import STUDY_ENTRIES
 from turnlab.study.definition.primaries import PRIMARY_ENTRIES
 from turnlab.study.definition.report import REPORT_ENTRIES
@@ -38,6 +39,10 @@ some algorithms change a few defaults; a report's last tables have its own.
 Each item of [`primary`](studies.md#primary-comparisons) has these entries:
 
 {primary}
+
+[`command`](own-trainer.md) has these:
+
+{command}
 
 [`search`](tuning.md) has these:
 
@@ -123,6 +128,7 @@ def verb_rows() -> Iterator[Sequence[str]]:
 
 def page() -> str:
     entries = {"study": STUDY_ENTRIES, "primary": PRIMARY_ENTRIES, "search": SEARCH_ENTRIES, "report": REPORT_ENTRIES}
+    entries["command"] = COMMAND_ENTRIES
     return PAGE.format(
         settings=table(["Key", "Meaning", "Takes", "Default", "Explained in"], setting_rows()),
         verbs=table(["Key", "Meaning", "Verbs"], verb_rows()),

@@ -213,6 +213,19 @@ def study_overhead(scratch):
     return {"study_overhead": entry(own.total(), cores() * wall) | {"wall_seconds": wall}}
 
 
+def commands(scratch):
+    """Seconds for a study of 1,000 commands that only write a log, report included; `peer` is the commands alone."""
+    words = ["sh", "-c", 'printf "step,score\\n0,0\\n1,$1$2\\n" > "$0/log.csv"', "{out}", "{x}", "{seed}"]
+    study = {"question": "Q?", "command": {"run": words, "log": "log.csv"}, "factors": {"x": [*range(10)]}}
+    (scratch / "s.yaml").write_text(json.dumps(study))
+    started = time.monotonic()
+    subprocess.run([TURNLAB, "study=s.yaml", "seeds=100"], cwd=scratch, check=True, capture_output=True)
+    ours, started = time.monotonic() - started, time.monotonic()
+    for seed in range(1000):
+        subprocess.run([*words[:3], scratch, "1", str(seed)], check=True)
+    return {"commands": entry(ours, time.monotonic() - started)}
+
+
 def miniwob(scratch):
     """Each side has one core, as a run of a study does. A pair's rate is that of both tasks together."""
     one_core = partial(os.sched_setaffinity, 0, [min(os.sched_getaffinity(0))])
@@ -243,7 +256,8 @@ def browser_memory(scratch):
 
 def main():
     races = (grpo_tiny, grpo_one_turn, grpo_135m, grpo_gpu)
-    parts = {part.__name__: part for part in (*races, stragglers, growth, study_overhead, miniwob, browser_memory)}
+    in_a_browser = (miniwob, browser_memory)
+    parts = {part.__name__: part for part in (*races, stragglers, growth, study_overhead, commands, *in_a_browser)}
     if unknown := set(sys.argv[1:]) - set(parts):
         sys.exit(f"There is no part {unknown.pop()}. The parts are {', '.join(parts)}.")
     path = TESTS.parent / "reports" / "bench.json"

@@ -38,7 +38,8 @@ def test_it_resumes_after_a_kill(turnlab):
     )
     assert not list(Path().glob("results/runs/*/done.json"))
     assert turnlab("study=kl.yaml")[0] == 0 and curves() == WHOLE
-    assert len(list(Path().glob("results/runs/command-*"))) == 2
+    logs = [path.read_text() for path in Path().glob("results/runs/command-*/log.txt")]
+    assert [log.count("'epoch': 0}") for log in logs] == [1, 1]  # neither run began twice
 
 
 def test_it_is_tuned_and_then_runs_on_slurm_with_a_gpu(turnlab, slurm):

@@ -25,6 +25,7 @@ from turnlab.launch.config import LauncherConfig
 from turnlab.plugins.memory import AFTER_UPDATE
 from turnlab.policies.config import POLICIES
 from turnlab.study.definition import loading
+from turnlab.study.definition.command import COMMAND_ENTRIES
 from turnlab.study.definition.report import REPORT_ENTRIES
 from turnlab.study.options import COMMON
 from turnlab.study.request import CHOICES
@@ -80,6 +81,7 @@ def offered():
     for path in loading.shipped().values():
         yield from (f"scale {name}" for name in yaml.safe_load(path.read_text()).get("scales", ()))
     yield from (f"entry {name}" for name in (*loading.SCALE_ENTRIES, *(f"report.{entry}" for entry in REPORT_ENTRIES)))
+    yield from (f"entry command.{name}" for name in COMMAND_ENTRIES)
 
 
 def single(lines):

@@ -81,7 +81,16 @@ def _print_summary(results: SearchResults, winners: dict[str, dict[str, Any]]) -
     measure = results.logged or "validation score"
     caption = f"Each arm's chosen settings, and their {results.score} {measure} over all their seeds. "
     caption += "The best estimate wins, which allows for the scores of nearby settings."
-    header = ["arm", "settings", "complete", "pruned", "failed", "steps" if results.logged else "episodes", "score", "estimate"]
+    header = [
+        "arm",
+        "settings",
+        "complete",
+        "pruned",
+        "failed",
+        "steps" if results.logged else "episodes",
+        "score",
+        "estimate",
+    ]
     notes = [
         f"For {arm}, the best {key} is at the {side} edge of its range."
         for arm, edges in results.edges.items()

@@ -235,7 +235,9 @@ def _overridden(study: StudyFile, overrides: Overrides) -> tuple[Factors, Settin
         written = study.factors.get(key, {})
         if len({label(value) for value in values}) < len(values):
             raise InputError(f"{key} lists a value twice.")
-        if outside_mixture(key) not in study.valid_keys() and (strange := [value for value in values if label(value) not in written]):
+        if outside_mixture(key) not in study.valid_keys() and (
+            strange := [value for value in values if label(value) not in written]
+        ):
             raise unknown(f"level of {key}", strange[0], written)
         if written or len(values) > 1:
             factors[key] = {label(value): written.get(label(value), {key: value}) for value in values}

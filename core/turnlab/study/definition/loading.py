@@ -241,9 +241,8 @@ def _read_levels(factor: str, levels: Any, study: Path, command: Command | None)
         return {label(value): _read_settings({factor: value}, what, study, command) for value in levels}
     if nested := [name for name, settings in mapping(levels, what).items() if isinstance(settings, list)]:
         raise InputError(f"in {what}: a level holds settings, not a list. To sweep, write `{factor}.{nested[0]}`.")
-    is_key = "." in factor or factor in (
-        command.keys if command else study_keys()
-    )  # a level's name is then that key's value
+    keys = command.keys if command else study_keys()
+    is_key = "." in factor or factor in keys  # a level's name is then that key's value
     return {
         label(name): _read_settings({factor: name} if is_key else {}, what, study, command)
         | _read_settings(settings, f"level {name} of {what}", study, command)

@@ -4,7 +4,7 @@ import math
 import shlex
 from collections import defaultdict
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from turnlab.config.run import RunConfig
 from turnlab.launch.config import LauncherConfig
@@ -77,11 +77,15 @@ def _rollout_bytes(config: RunConfig, shape: Shape) -> float:
 
 def _episodes(stage: Stage, config: RunConfig, plan: Plan) -> int:
     if stage.kind == "eval":
-        tasks = sum(len(plan.graph.stages[each].spec.args["seeds"]) for each in stage.spec.parents["tasks"])
-        return tasks * int(stage.spec.config["eval"].get("attempts", 1))
+        return _tasks(stage, "tasks", plan) * int(stage.spec.config["eval"].get("attempts", 1))
     if stage.kind == "rl":
-        return sum(episodes_of(config.train, config.train.max_draws if config.train.dynamic_sampling else 1))
+        train = replace(config.train, validation_tasks=_tasks(stage, "validation", plan))  # of all a mixture's parts
+        return sum(episodes_of(train, train.max_draws if train.dynamic_sampling else 1))
     return 0
+
+
+def _tasks(stage: Stage, role: str, plan: Plan) -> int:
+    return sum(len(plan.graph.stages[each].spec.args["seeds"]) for each in stage.spec.parents.get(role, []))
 
 
 def slurm_requests(stages: Collection[Stage], launcher: LauncherConfig) -> dict[str, list[str]]:
