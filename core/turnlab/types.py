@@ -26,6 +26,7 @@ Chat = list[dict[str, Any]]
 REASONING = re.compile(r"\A(?:.*(?:</think>|\[/THINK\])\s*|\s*(?:<think>|\[THINK\]).*)", re.DOTALL)
 STAND_INS = ("tiny", "tiny_vision", "tiny_shop", "tiny_alfworld", "tiny_errands")  # the shipped models
 NOVICE = "novice"  # the model that is pre-trained on a random policy's episodes
+UNTRAINABLE = ("expert", "random", "endpoint")  # the policies that can only be scored
 
 
 class End(StrEnum):

@@ -14,10 +14,9 @@ import numpy as np
 import optuna
 from optuna.trial import TrialState
 
-from turnlab.analysis.survival import survival
 from turnlab.stats.estimates import ALPHA, Estimate
 from turnlab.study.definition.search import Dimension, Search
-from turnlab.study.search.strategy import Strategy, phase_of, pruner, seed_scores
+from turnlab.study.search.strategy import Strategy, phase_of, pruner
 
 WORST, BEST, CONCENTRATION = 0.05, 0.7, 1.7
 THREEFOLD = math.log(3) / math.log(100)  # as a share of the range
@@ -56,8 +55,8 @@ class Method:
         return study.tell(trial, curves[-1].mean())
 
 
-def searched(method, trials, seeds, seed=0):
-    """Run turnlab's search, and describe it as a study's results do."""
+def tuned(method, trials, seeds, seed=0):
+    """Run turnlab's search, and return the settings that it chooses."""
     search = method.search(seeds, seed)
     strategy = Strategy(search, search.space, {}, range(5))
     study = optuna.create_study(
@@ -68,18 +67,7 @@ def searched(method, trials, seeds, seed=0):
         strategy.suggest(trial := study.ask())
         method.run(study, trial, seeds, may_prune=phase_of(trial) == "tpe")
     estimates = strategy.estimates(study)
-    tried = {}
-    for trial in (trial for trial in study.trials if trial.number in estimates):
-        tried.setdefault(repr(trial.params), {"settings": trial.params, "scores": []})["scores"] += seed_scores(trial)
-    return {
-        "source": "own",
-        "settings": study.trials[max(estimates, key=estimates.get)].params,
-        "tried": tried.values(),
-    }
-
-
-def tuned(method, trials, seeds, seed=0):
-    return searched(method, trials, seeds, seed)["settings"]
+    return study.trials[max(estimates, key=estimates.get)].params
 
 
 def tuned_by_plain_tpe(method, trials, seeds, prunes=True):
@@ -103,20 +91,16 @@ def told_apart(trials, seeds, repeats):
     """Return how often five seeds tell apart two copies of a method whose best rates differ threefold.
 
     They have settings from their own searches; or both have those of the first one's; or each has its true best.
-    Last comes the first again, without the answers which say that they do not survive tuning.
     """
     found = []
     for n in range(repeats):
         rng = np.random.default_rng([1, n])
         low = rng.uniform(0, 1 - THREEFOLD, size=1)
         copies = [Method(peak, rng) for peak in rng.permutation([low, low + THREEFOLD])]
-        arms = {name: searched(copy, trials, seeds, n % 16) for name, copy in zip("ab", copies, strict=True)}
-        own, lead = [arm["settings"] for arm in arms.values()], survival({"arms": arms, "space": ["algo.lr"]}, ["ab"])
+        own = [tuned(copy, trials, seeds, n % 16) for copy in copies]
         perfect = [{"algo.lr": 1e-4 * 100 ** copy.peak[0]} for copy in copies]
-        studies = [
-            [study(copies, chosen) for _ in range(10)] for chosen in (own, own[:1] * 2, perfect)
-        ]  # they are cheap
-        found.append([*np.abs(studies).mean(axis=1), np.mean(np.multiply(studies[0], lead.at_best) > 0)])
+        studies = [[study(copies, chosen) for _ in range(10)] for chosen in (own, own[:1] * 2, perfect)]
+        found.append(np.abs(studies).mean(axis=1))
     return np.transpose(found)
 
 
@@ -141,6 +125,6 @@ if __name__ == "__main__":
             plain = regrets(lambda m, _, n=trials, s=seeds, p=prunes: tuned_by_plain_tpe(m, n, s, p), keys, repeats)
             cells += [with_error(plain), f"{ours.mean() / plain.mean():.2f}"]
         print(*cells, sep=" | ", flush=True)
-    print("trials, seeds | % told apart: each tuned | shared | perfectly tuned | each tuned, and said to hold")
+    print("trials, seeds | % told apart: each tuned | shared | perfectly tuned")
     for trials, seeds in ((6, 3), (12, 2), (20, 2)):
         print(f"{trials}, {seeds}", *map(with_error, told_apart(trials, seeds, repeats)), sep=" | ", flush=True)

@@ -36,7 +36,7 @@ def study(a, b, compared=("a", "b")):
         ([[0.5, 0.52], [0.7, 0.74], [0.4, 0.4]], "holds at every setting tried.", "3 of 3 settings (+9.0 to +41.0"),
         ([[0.2, 0.4], [0.7, 0.74], [0.4, 0.4]], "holds at each arm's best, but not at every", "2 of 3"),
         ([[0.5, 0.52], [0.7, 0.74], [0.1, 0.1]], "holds at each arm's best, but reverses", "at algo.lr=0.004."),
-        ([[0.5, 0.52], [0.3, 0.3], [0.4, 0.4]], "does not survive tuning", "at each arm's best is -1.0"),
+        ([[0.25, 0.27], [0.3, 0.3], [0.2, 0.2]], "does not survive tuning", "at each arm's best is -1.0"),
     ],
 )
 def test_the_answer_says_whether_it_survives_tuning(scores, verdict, numbers, compared):
@@ -56,7 +56,20 @@ def test_settings_are_matched_by_the_keys_that_all_arms_have_and_on_the_seeds_th
     results.tuning["space"]["algo.lam"] = "some"
     found = survival(results.tuning, [("a", "b")])
     assert [lead for _, lead in found.leads] == pytest.approx([0.4, 0.4, 0.1])
-    assert (found.at_best, found.noise) == pytest.approx((0.55, 3.1824 * (0.02 / 3 / 2) ** 0.5), abs=1e-4)
+    assert (found.at_best, found.noise) == pytest.approx((0.55, 4.8567 * (0.02 / 3 / 2) ** 0.5), abs=1e-4)
+
+
+def test_failed_trials_one_seed_and_the_search_s_own_direction_are_allowed_for():
+    def line(a, b, **search):
+        (results := study(a, b)).tuning.update(search)
+        return Report(results).page().answer.tuning[0]
+
+    high = [[0.5, 0.52]] * 3
+    assert "but not at every setting tried" in (text := line(tuned(high, failed=2), tuned(FLAT))) and "2 failed" in text
+    assert "holds at every setting" in line(tuned(high), tuned(FLAT, failed=2))
+    assert "but not at every setting tried" in line(tuned([[0.9], [0.2], [0.9]]), tuned([[0.3]] * 3))
+    assert "holds at every" in (text := line(tuned(FLAT), tuned(high), logged="loss", better="lower"))
+    assert "These are values of loss" in text
 
 
 def test_a_lead_that_only_shared_settings_give_does_not_survive():

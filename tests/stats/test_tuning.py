@@ -38,6 +38,6 @@ def test_the_search_has_half_the_regret_of_plain_tpe_on_the_same_runs():
 
 @pytest.mark.slow
 def test_copies_of_a_method_are_told_apart_only_if_they_share_their_settings():
-    own, shared, _, upheld = tuning.told_apart(trials=12, seeds=2, repeats=150)
+    own, shared, _ = tuning.told_apart(trials=12, seeds=2, repeats=150)
     assert own.mean() <= 0.05 + 2 * own.std() / np.sqrt(len(own))  # with the simulation's error
-    assert upheld.mean() <= 0.05 and shared.mean() > 3 * own.mean()
+    assert shared.mean() > 3 * own.mean()

@@ -207,7 +207,10 @@ def test_a_search_finds_the_lowest_loss_and_the_answer_survives_it(turnlab, scor
     assert turnlab("search study=s.yaml trials=7")[0] == 0 and len(calls()) == 2 * 7
     status, output = turnlab("study=s.yaml tuned=reports/s/search/best.yaml")
     assert status == 0 and "The lead of 'beta=2' over 'beta=0' holds at every setting tried." in output
-    assert [abs(float(call["x"]) - 0.7) < 0.25 for call in calls()[14:]] == [True] * 6
+    assert "no tuned value is used" in turnlab("study=s.yaml tuned=reports/s/search/best.yaml x=0.7")[1]
+    edit("s.yaml", "train.py", "-B, train.py")
+    assert "ran with other settings" in turnlab("study=s.yaml tuned=reports/s/search/best.yaml")[1]
+    assert [abs(float(call["x"]) - 0.7) < 0.25 for call in calls()[14:]] == [True] * 18
 
 
 @pytest.mark.figures

@@ -54,7 +54,7 @@ def test_an_endpoint_is_asked_once_for_each_model(turnlab):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ("policy: random", "policy: random, algo.kl: 1", "policy=random is only scored"),
+        ("policy: random", "policy: random, algo.kl: 1", "cannot be trained, and is only scored"),
         ("policy: random", "policy: endpoint", "needs endpoint.url"),
         ("seeds: 2", "primary: [{arm: trained, against: chance, metric: auc}]", "a policy that trains"),
     ],

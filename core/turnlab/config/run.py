@@ -12,7 +12,6 @@ from turnlab.envs import EnvConfig
 from turnlab.envs.mix import MixConfig, Part, changed, flat_settings, of_part
 from turnlab.envs.textworld import TextWorldConfig
 from turnlab.policies.config import (
-    UNTRAINABLE,
     AuxModelConfig,
     ContextConfig,
     EndpointConfig,
@@ -24,7 +23,7 @@ from turnlab.rollout.config import EvalConfig, JudgeConfig
 from turnlab.rollout.rewards import RewardConfig
 from turnlab.settings import setting
 from turnlab.training.config import SFTConfig, TrainConfig
-from turnlab.types import NOVICE
+from turnlab.types import NOVICE, UNTRAINABLE
 
 BUDGETED = {"sft.demos", "train.tasks", "train.updates"}
 

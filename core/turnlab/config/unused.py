@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterator
 from dataclasses import replace
 
-from turnlab.config.keys import Settings, fields
+from turnlab.config.keys import Settings, fields, keys_in
 from turnlab.config.mixtures import KEYS_OF_THE_WHOLE, readers_of
 from turnlab.config.run import BUDGETED, RunConfig
 from turnlab.envs.mix import MixConfig
@@ -35,6 +35,13 @@ def unread(settings: Settings, config: RunConfig) -> dict[str, str]:
     return {key: f"{key} has no effect: {reason}." for key, reason in reasons.items()}
 
 
+def untrained(settings: Settings, config: RunConfig) -> dict[str, str]:
+    """Return a message, by key, for each of these settings that an arm which is only scored never reads."""
+    keys = {"eval.weights", *keys_in("algo", "train", "sft", "reward", "budget")} - {"train.lockstep"}
+    reason = f"policy={config.policy.name} cannot be trained, and is only scored"
+    return {key: f"{key} has no effect: {reason}." for key in keys & settings.keys()}
+
+
 def _unread_keys(config: RunConfig) -> Iterator[tuple[Collection[str], str]]:
     """Yield each group of keys that this config never reads, with the reason."""
 
@@ -42,9 +49,6 @@ def _unread_keys(config: RunConfig) -> Iterator[tuple[Collection[str], str]]:
         return fields(name, getattr(config, name)).keys() - but
 
     env, policy, sft, judge = config.env, config.policy, config.sft, config.judge
-    if not config.trains:
-        training = (section(name, "train.lockstep") for name in ("algo", "train", "sft", "reward", "budget"))
-        yield {"eval.weights"}.union(*training), f"policy={policy.name} is only scored, and not trained"
     for name, reason in config.algo.unread_keys().items():
         yield [f"algo.{name}"], reason
     if network_in(policy.name):

@@ -28,7 +28,6 @@ FORMS: dict[str, dict[str, object]] = {  # the defaults that these policies need
     "domnet": _NETWORK | {"env.dom": True},
 }
 SCRIPTED_NOISE = {"expert": 0.0, "random": 1.0}  # the chance that a step is a random valid action
-UNTRAINABLE = (*SCRIPTED_NOISE, "endpoint")
 VLLM_PYTHON = "TURNLAB_VLLM_PYTHON"  # names the Python of an environment that has vLLM
 
 

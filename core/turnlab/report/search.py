@@ -31,10 +31,13 @@ def write_search(results: SearchResults, folder: Path) -> None:
         seeds = dict.fromkeys([*results.seeds, *(seed for trial in results.trials for seed in trial.get("seeds", []))])
         arms = [*winners.values(), *({"when": levels, "settings": {}} for levels in results.untuned)]
         content = {"seeds": list(seeds), "score": results.score, "space": results.space, "arms": arms}
+        content |= {"logged": results.logged, "better": results.better} if results.logged else {}
         text = yaml.dump(content, Dumper=_WithoutAliases, sort_keys=False, default_flow_style=None, width=120)
         (folder / "best.yaml").write_text(text)
     _print_summary(results, winners)
-    print(f"Best settings: {folder / 'best.yaml'}" if winners else "No trial completed, so no best.yaml was written.")
+    earlier = " The one there is an earlier search's." if (folder / "best.yaml").exists() else ""
+    lacking = f"No trial completed, so no best.yaml was written.{earlier}"
+    print(f"Best settings: {folder / 'best.yaml'}" if winners else lacking)
 
 
 class _WithoutAliases(yaml.SafeDumper):
@@ -60,6 +63,8 @@ def _winner(results: SearchResults, arm: str) -> dict[str, Any] | None:
     own = [trial["score"] for trial in results.complete(arm) if trial["settings"] == best["settings"]]
     entry = {"when": results.arms[arm], "settings": best["settings"], "trial": best["trial"]}
     entry |= {"trials": sum(trial["arm"] == arm for trial in results.trials), "score": short(fmean(own))}
+    if failed := sum((trial["arm"], trial["state"]) == (arm, "fail") for trial in results.trials):
+        entry["failed"] = failed
     if arm in results.scored_on:
         entry |= {"edges": results.edges[arm], "scored_on": results.scored_on[arm]}
         entry["tried"] = [

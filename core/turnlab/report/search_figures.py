@@ -56,6 +56,7 @@ def sensitivity(results: SearchResults) -> Figure:
     for axis in axes:
         axis.tick_params(labelbottom=True)
     marks = {"lowest to highest seed": {"marker": "|", "markersize": 9}, "chosen": {"marker": "*", "markersize": 10}}
+    marks |= {"failed": {"marker": "x"}} if any(trial["state"] == "fail" for trial in results.trials) else {}
     entries = styles | {name: mark | {"color": "0.3", "linestyle": ""} for name, mark in marks.items()}
     legend(figure, [(name, Line2D([], [], **look)) for name, look in entries.items()])
     return figure
@@ -79,6 +80,9 @@ def _against_key(axis: Axes, results: SearchResults, key: str, arms: list[tuple[
         axis.plot(places, [fmean(by_place[x]) for x in places], markersize=3, linewidth=1, **look)
         lows, highs = ([end(by_place[x]) for x in places] for end in (min, max))
         axis.vlines(places, lows, highs, color=look["color"], alpha=0.4, linewidth=1.5)
+        failed = (trial["settings"] for trial in results.trials if (trial["arm"], trial["state"]) == (arm, "fail"))
+        for x in (place(settings[key]) for settings in failed if key in settings):
+            axis.plot(x, 0.03, "x", color=look["color"], transform=axis.get_xaxis_transform())
         if (best := results.best(arm)) and key in best["settings"]:
             x = place(best["settings"][key])
             axis.plot(x, fmean(by_place[x]), "*", color=look["color"], markersize=11, markeredgecolor="black", zorder=3)

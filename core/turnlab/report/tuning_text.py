@@ -4,8 +4,11 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+import pandas as pd
+
 from turnlab.analysis.answer import Outcome
 from turnlab.analysis.survival import survival
+from turnlab.report.units import POINTS, Unit
 from turnlab.report.view import View, with_and
 from turnlab.store.metrics import COMMAND_METRICS, sign_of
 from turnlab.store.results import Primary
@@ -41,10 +44,12 @@ def how_tuned(view: View, arm: str) -> str:
         "shared": f"{best}, each averaged over {scored_on}",
         "borrowed": f"borrowed: {best} on {scored_on}",
         "unrecorded": f"{best} for {tuning.get('search')}, on an arm that is not recorded",
+        "overridden": "not tuned, since it sets every searched key itself",
         "nothing": "not tuned, since no searched key applies",
         None: "not tuned",
     }[tuning.get("source")]
     text += "" if tuning.get("same_setup", True) else ", with other settings than this study's"
+    text += "".join(f"; {key} is set by the study" for key in tuning.get("overridden", ()))
     return text + "".join(f"; {key} is at the {side} edge" for key, side in tuning.get("edges", {}).items())
 
 
@@ -65,6 +70,7 @@ def what_was_tuned(view: View) -> str:
         "shared": f"the settings are shared: {best}, each scored over all the arms that share it",
         "unrecorded": f"The settings are {best} {unrecorded}",
         "borrowed": "no trial was run, and the settings are borrowed from another arm",
+        "overridden": "no tuned value is used, since the study sets those keys",
         "nothing": "no searched key applies",
         None: "nothing was tuned",
     }
@@ -72,6 +78,9 @@ def what_was_tuned(view: View) -> str:
     for source, words in wording.items():
         if arms := [arm for arm in view.arms if sources[arm] == source]:
             sentences.append(f"{words}." if source == "unrecorded" else f"For {_arms(view, arms)}, {words}.")
+    overridden = {arm: keys for arm in view.arms if (keys := tuning.get("arms", {}).get(arm, {}).get("overridden"))}
+    if keys := sorted({key for own in overridden.values() for key in own}):
+        sentences.append(f"For {_arms(view, list(overridden))}, the study overrides the tuned {with_and(keys)}.")
     if moved := [arm for arm in view.arms if not tuning.get("arms", {}).get(arm, {}).get("same_setup", True)]:
         sentences.append(f"The trials of {_arms(view, moved)} ran with other settings than this study's.")
     return " ".join(sentences)
@@ -103,36 +112,42 @@ def _key(primary: Primary) -> str:
 
 
 def _survival(view: View, outcome: Outcome) -> str:
-    primary, is_decided = outcome.primary, outcome.verdict in DECIDED
+    primary, is_decided, search = outcome.primary, outcome.verdict in DECIDED, view.results.tuning
     sides, pairs = [primary.arm, primary.against], [(a, b) for a, b in primary.pairs]
-    sign = sign_of(view.results.program.get("better"))
-    if is_decided and outcome.difference.value * (-1 if primary.metric == "to_threshold" else sign) < 0:
+    sign = -1 if primary.metric == "to_threshold" else sign_of(view.results.program.get("better"))
+    if is_decided and sign * outcome.difference.value < 0:
         sides, pairs = sides[::-1], [(b, a) for a, b in pairs]
-    if not (found := survival(view.results.tuning, pairs, sign)):
+    if not (found := survival(search, pairs)):
         return ""
-    (leader, other), unit = (f"'{view.side(side)}'" for side in sides), view.unit_of(view.results.validated)
-    leads = [lead for _, lead in found.leads]
-    ahead, detail = sum(lead > 0 for lead in leads), ""
-    subject = f"The lead of {leader} over {other}"
+    (leader, other), leads = (f"'{view.side(side)}'" for side in sides), [lead for _, lead in found.leads]
+    failed = {arm: count for pair in pairs for arm in pair if (count := search["arms"][arm].get("failed"))}
+    ahead, subject = sum(lead > 0 for lead in leads), f"The lead of {leader} over {other}"
     if not is_decided:
         verdict = f"There is no lead of {leader} or {other} to check against tuning."
     elif found.at_best <= 0:
         verdict = f"{subject} does not survive tuning, since it is gone at each arm's best."
     elif found.reversals:
         verdict = f"{subject} holds at each arm's best, but reverses elsewhere."
-        clearest = settings_in_words(found.reversals[0][0])
-        detail = (
-            f" {other} is ahead by more than the seeds' noise at {len(found.reversals)}, most of all at {clearest}."
-        )
-    elif ahead < len(leads):
+    elif ahead < len(leads) or any(arm in failed for arm, _ in pairs):
         verdict = f"{subject} holds at each arm's best, but not at every setting tried."
     else:
         verdict = f"{subject} holds at every setting tried."
-    score = "averaged over training" if view.results.tuning["score"] == "mean" else "at the end of training"
-    whose = "the program's scores on the search's seeds" if view.results.program else "validation scores"
+
+    unit = Unit.fitting(pd.Series([*leads, found.at_best])) if search.get("logged") else POINTS
     span = f"{unit.span(min(leads), max(leads), '+')} {unit.name}".strip()
-    return (
-        f"{verdict} In the search's trials, {leader} is ahead at {ahead} of {len(leads)} settings "
-        f"({span}), and the difference at each arm's best is "
-        f"{unit.write(found.at_best, sign='+')}.{detail} These are {whose}, {score}."
-    )
+    averaged = f", averaged over {len(pairs)} pairs of arms" if len(pairs) > 1 else ""
+    sentences = [
+        verdict,
+        f"In the search's trials{averaged}, {leader} is ahead at {ahead} of {len(leads)} settings ({span}), and the "
+        f"difference at each arm's best is {unit.write(found.at_best, sign='+')}.",
+    ]
+    if found.reversals:
+        where = f"{len(found.reversals)}, most of all at {settings_in_words(found.reversals[0][0])}"
+        sentences.append(f"{other} is ahead by more than the seeds' noise at {where}.")
+    if found.at_best > 0 and (behind := [arm for (arm, _), lead in found.by_pair.items() if lead <= 0]):
+        sentences.append(f"There is no lead at the best settings for {_arms(view, behind)}.")
+    if failed:
+        sentences.append(f"That leaves out {sum(failed.values())} failed trial(s), of {_arms(view, list(failed))}.")
+    what = f"values of {search['logged']}" if search.get("logged") else "validation scores"
+    when = "averaged over training" if search["score"] == "mean" else "at the end of training"
+    return " ".join([*sentences, f"These are {what}, {when}."])

@@ -14,6 +14,7 @@ from turnlab.report import maths
 from turnlab.report.units import POINTS, Unit
 from turnlab.store.metrics import is_of_test_tasks, split_of
 from turnlab.store.results import Primary, StudyResults
+from turnlab.types import UNTRAINABLE
 
 METRIC_NAMES = {"success": "Success", "validation_success": "Validation success", "kl": "KL to the start policy"}
 METRIC_NAMES |= {"judged_success": "Judged success", "auc": "Learning speed (AUC)"}
@@ -170,8 +171,7 @@ class View:
 
     def contexts_differ(self) -> bool:
         """Say whether arms differ in their `context` settings, and so in the tokens that an episode costs."""
-        configs = (arm["config"] for arm in self.results.arms.values())
-        return len({repr(config.get("context")) for config in configs if "algo" in config}) > 1
+        return len({repr(self.results.arms[arm]["config"].get("context")) for arm in self.results.trained}) > 1
 
     def published(self, test_set: str) -> dict[str, float]:
         """Return the published success rates on a test set, by arm."""
@@ -180,5 +180,5 @@ class View:
 
     def published_note(self) -> str:
         source, model = self.options.published["source"], self.options.published["model"]
-        same = set(self.results.settings("policy", "name").values()) - {"random", "expert", "endpoint"} == {model}
+        same = set(self.results.settings("policy", "name").values()) - set(UNTRAINABLE) == {model}
         return f"Published figures are for {model}{'' if same else ', another model and scale'}, from {source}."

@@ -83,7 +83,7 @@ def _only_some_seeds_learned(view: View) -> Iterator[Warning]:
 
 
 def _unequal_budgets(results: StudyResults) -> Iterator[Warning]:
-    trained = {name for name, arm in results.arms.items() if arm["config"].keys() & {"algo", "command"}}
+    trained = results.trained
     episodes = {run.arm: run.episodes or 0 for run in results.runs if run.status == "done" and run.arm in trained}
     pairs = [(episodes[a], episodes[b]) for a, b in results.comparisons if a in episodes and b in episodes]
     unequal = [count for pair in pairs if pair[0] != pair[1] for count in pair]
@@ -100,7 +100,7 @@ def _unequal_budgets(results: StudyResults) -> Iterator[Warning]:
 
 def _shared_turn_limit(results: StudyResults) -> int | None:
     """Return train.max_turns if all arms have the same. The budget is then one of steps, and not of episodes."""
-    limits = set(results.settings("train", "max_turns").values())
+    limits = set(map(results.settings("train", "max_turns").get, results.trained))
     return limits.pop() if len(limits) == 1 else None
 
 

@@ -16,6 +16,7 @@ from turnlab.settings import setting
 from turnlab.store.files import read_json, write_json
 from turnlab.store.history import format_1
 from turnlab.store.metrics import is_rate, sign_of
+from turnlab.types import UNTRAINABLE
 
 # Reports have these columns beside those of the factors, so no factor may take their names.
 COLUMN = re.compile(
@@ -147,6 +148,11 @@ class StudyResults:
     def validated(self) -> str:
         """Return the logged metric whose curve gives the learning speed."""
         return "score" if self.program else "validation_success"
+
+    @property
+    def trained(self) -> set[str]:
+        """Return the arms that are trained, and not only scored."""
+        return {arm for arm, policy in self.settings("policy", "name").items() if policy not in UNTRAINABLE}
 
     def runs_by_arm(self) -> dict[str, list[RunResult]]:
         arms: dict[str, list[RunResult]] = {arm: [] for arm in self.arms}

@@ -11,16 +11,16 @@ from turnlab.config.keys import Settings, layered, outside_mixture, require
 from turnlab.config.resolving import resolve
 from turnlab.config.run import RunConfig
 from turnlab.config.seeds import MAX_RUNS
-from turnlab.config.unused import idle, unread
+from turnlab.config.unused import idle, unread, untrained
 from turnlab.envs.mix import PART, MixConfig
 from turnlab.errors import InputError, unknown
-from turnlab.policies.config import UNTRAINABLE
 from turnlab.store.metrics import is_of_test_tasks, k_of
 from turnlab.store.results import Presentation, Primary
 from turnlab.study.definition.entries import Cell, label
 from turnlab.study.definition.loading import StudyFile
 from turnlab.study.definition.primaries import can_measure, require_arms, settle
 from turnlab.study.definition.tuned import Tuned, TunedArm, setup_of
+from turnlab.types import UNTRAINABLE
 
 Overrides = dict[str, list[str | None]]  # one value pins a key, several sweep it
 Factors = dict[str, dict[str, Settings]]
@@ -98,7 +98,8 @@ def expand(
             name: resolve(layered(settings, changes), only_scored=True) if changes else config
             for name, changes in study.test_sets.items()
         }
-        tuning = best.for_arm(draft.cell, known, setup_of(study.base, layers, tuned.ranges)) if tuned and best else {}
+        setup = setup_of(study, layers, tuned.ranges) if tuned else ""
+        tuning = best.for_arm(draft.cell, known, setup, layers) if best else {}
         arms.append(Arm(draft.name, draft.levels, config, tests, draft.cell, layers, tuning))
         tunings += [] if is_only_scored else [(draft, best, config.algo.name)]
     without_effect = [] if study.command else _settings_without_effect(study, drafts, arms, overrides, pinned)
@@ -161,7 +162,7 @@ def _unread_by_all(settings: Settings, configs: list[RunConfig]) -> dict[str, st
     """Return a message, by key, for each of these settings that none of the configs reads."""
     messages: dict[str, str] = {}
     for config in configs:
-        messages = unread(settings, config)
+        messages = unread(settings, config) | ({} if config.trains else untrained(settings, config))
         if not (settings := {key: settings[key] for key in messages}):
             break
     return messages

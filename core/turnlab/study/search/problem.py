@@ -13,6 +13,7 @@ from turnlab.config.resolving import resolve
 from turnlab.config.run import RunConfig
 from turnlab.config.unused import unread
 from turnlab.errors import InputError
+from turnlab.log import warn
 from turnlab.logs.command_log import reading_of
 from turnlab.stages.command import add_command
 from turnlab.stages.graph import Graph
@@ -86,6 +87,9 @@ class Problem:
             for key in keys:  # every bound and choice is checked before anything runs
                 for value in self.search.space[key].values:
                     self.configs(arm, {key: value})
+        for key in (key for key, dimension in self.search.space.items() if dimension.when):
+            if not any(key in settings for each in self.strategies.values() for settings in each.candidates(1)):
+                warn(f"{key} is never tuned, since its `when` holds in no arm that reads it.")
 
     def _arms_of_study(self, overrides: Overrides) -> list[Arm]:
         """List the study's arms that trials train: the extra arms, and the cells of the grid that `at` leaves."""
@@ -130,8 +134,8 @@ class Problem:
 
     def scored_on(self, arm: str) -> list[dict[str, Any]]:
         """Describe each member by its levels, and by a hash of the settings that its trials had in common."""
-        base, space = self.study.base, self.search.space
-        return [{"levels": each.cell, "setup": setup_of(base, each.layers, space)} for each in self.members[arm]]
+        study, space = self.study, self.search.space
+        return [{"levels": each.cell, "setup": setup_of(study, each.layers, space)} for each in self.members[arm]]
 
     def edges(self, arm: str, best: Settings, tried: Sequence[Settings]) -> dict[str, str]:
         """Return `low` or `high` for each key whose best value is at that edge of a range that could be wider.

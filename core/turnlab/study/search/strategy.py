@@ -62,7 +62,7 @@ class Strategy:
         known, when = self.known | chosen, self.search.space[key].when
         return all(name in known and label(known[name]) in map(label, among) for name, among in when.items())
 
-    def _candidates(self, trials: int) -> list[Settings]:
+    def candidates(self, trials: int) -> list[Settings]:
         """List the distinct settings of the Sobol sequence, in its order, without the keys that do not apply."""
         space = tuple((key, distribution_to_json(_distribution(each))) for key, each in self.search.space.items())
         found = {}
@@ -78,7 +78,7 @@ class Strategy:
 
         `trials` is the arm's whole budget.
         """
-        past, candidates = counted(study), self._candidates(trials)
+        past, candidates = counted(study), self.candidates(trials)
         tried, phases = [trial.params for trial in past], [phase_of(trial) for trial in past]
         untried = [settings for settings in candidates if settings not in tried]
         complete = [trial for trial in past if trial.state is TrialState.COMPLETE]

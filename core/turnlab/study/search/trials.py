@@ -179,9 +179,8 @@ class Driver:
         results.scored_on, results.untuned = {arm: problem.scored_on(arm) for arm in problem.arms}, problem.untuned
         for arm in problem.arms:
             if best := results.best(arm):
-                results.edges[arm] = problem.edges(
-                    arm, best["settings"], [t["settings"] for t in results.complete(arm)]
-                )
+                tried = [trial["settings"] for trial in results.trials if trial["arm"] == arm]
+                results.edges[arm] = problem.edges(arm, best["settings"], tried)
         return results
 
     def _row(self, arm: str, trial: FrozenTrial) -> dict[str, Any]:
