@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 import zipfile
@@ -111,6 +112,39 @@ def test_a_changed_script_module_or_input_is_a_change_of_code(turnlab):
     assert len({call["out"] for call in calls()}) == 6
     edit("train.py", "300", "3e2")
     assert turnlab(f"accept {ONE}")[0] == 0 and "nothing to run" in turnlab(ONE)[1]
+
+
+@pytest.mark.parametrize(
+    "run", ["[tools/bin/go.sh, 'd{seed}', '{out}']", "[sh, -c, 'true && sh tools/bin/go.sh d{seed} {out}']"]
+)
+def test_a_script_counts_wherever_it_is_named_and_so_do_a_seed_s_file_and_a_variable(turnlab, monkeypatch, run):
+    (script := Path("tools/bin/go.sh")).parent.mkdir(parents=True)
+    script.write_text('#!/bin/sh\necho "score\n$(cat $1)$X" > $2/log.csv\n')
+    script.chmod(0o755)
+    Path("s.yaml").write_text(f"question: Q?\nseeds: 1\ncommand: {{log: log.csv, run: {run}}}")
+    edit("s.yaml", "run: [", "run: [env, 'X=${oc.env:DIGIT}', ")
+    assert "DIGIT, which is not set" in turnlab("study=s.yaml")[1]
+    for digit, data, score in (("1", "2", 21), ("3", "2", 23), ("3", "4", 43), ("3", "4", 435)):
+        monkeypatch.setenv("DIGIT", digit)
+        Path("d0").write_text(data)
+        edit(script, "$X", "${X}5" if score == 435 else "$X")
+        assert turnlab("study=s.yaml")[0] == 0 and list(load(REPORT).runs.score) == [score]
+
+
+def test_a_purged_log_is_made_again_only_for_another_score(turnlab):
+    assert turnlab(f"{ONE} scratch=scr")[0] == 0
+    edit("s.yaml", "score: loss", "score: los")
+    assert turnlab(f"{ONE} scratch=scr")[0] == 1
+    shutil.rmtree("scr")
+    for old, new, runs in (("los", "loss", 1), ("loss", "reward", 2)):
+        edit("s.yaml", f"score: {old}", f"score: {new}")
+        assert turnlab(f"{ONE} scratch=scr")[0] == 0 and len(calls()) == runs
+
+
+def test_a_number_is_one_word_from_the_file_or_the_command_line(turnlab):
+    assert turnlab(f"{ONE} lr=3e-5,1.0")[0] == 0 and [call["lr"] for call in calls()] == ["3e-05", "1.0"]
+    edit("s.yaml", "lr: 1e-5", "lr: 0.00003")
+    assert "nothing to run" in turnlab(ONE)[1]
 
 
 def test_a_study_in_another_folder_does_not_get_these_results(turnlab):

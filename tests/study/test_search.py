@@ -208,7 +208,7 @@ def test_an_edge_beyond_which_the_setting_has_no_values_is_not_marked(tmp_path):
     ("right", "wrong", "message"),
     [
         ("[7, 8]", "[1, 8]", "seeds that the study reports"),  # S4
-        ("algo.epochs: {int", "train.updates: {int", "unknown key"),  # S7
+        ("algo.epochs: {int", "train.updates: {int", "cannot tune train.updates"),  # S7
         ("[1e-5, 1e-3]", "[0, 1e-3]", "above 0"),
         ("{int: [1, 2]}", "{int: [0, 2]}", "at least 1"),
         ("when: {algo.epochs", "when: {algo.kl", "neither above it"),

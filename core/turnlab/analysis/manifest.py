@@ -151,9 +151,10 @@ class Manifest:
         report, warnings = Presentation(**self.header["report"]), list[Warning]()
         finished, origins = self._finished(), self.origins()
         changes, runs = outdated(origins, Path(self.root).parent.parent), []
+        advice = " If the program itself writes that file, move it under {out}." if "program" in self.header else ""
         for planned in self.runs:
             changed = [changes[stage] for stage in planned.stages(self.parents) if stage in changes] if changes else []
-            cause = changed and f"{changed[0]} changed while the study ran. Run the command again."
+            cause = changed and f"{changed[0]} changed while the study ran. Run the command again.{advice}"
             runs.append((planned, planned.failed(cause) if cause else self.read(planned, warnings)))
 
         primary = Register(self).read() if "primary" in self.header else None

@@ -12,6 +12,7 @@ from turnlab.settings import setting
 
 # `{{name}}` is the text `{name}`, and `${name}` is left to the program.
 PLACEHOLDER = re.compile(r"\{(?P<escaped>\{[^{}]*\})\}|(?<!\$)\{(?P<name>(?:[^\W\d]|\+)[\w.+/-]*)\}")
+VARIABLE = re.compile(r"\$\{oc\.env:(\w+)\}")  # filled in as the program starts, so that no secret is stored
 SEED, OUT, SETTINGS = RESERVED = ("seed", "out", "settings")
 
 
@@ -26,8 +27,6 @@ def filled(word: str, values: dict[str, str], unescape: bool = False) -> str:
 
 def as_word(value: Any) -> str:
     """Write a setting's value for a command line. Text stays as it is, and the rest is written as in JSON."""
-    if isinstance(value, float):
-        return f"{value:.12g}"
     return value if isinstance(value, str) else json.dumps(value, separators=(",", ":"), default=str)
 
 

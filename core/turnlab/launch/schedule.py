@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from turnlab.data.demonstrations import fingerprint, read_chats
+from turnlab.logs.command_log import reading_of
 from turnlab.plugins.dependencies import COMMAND_VARIABLES, command_variables
 from turnlab.plugins.usercode import IMPORT_PATH
 from turnlab.stages.graph import Stage
@@ -63,10 +64,15 @@ def needed(stages: Iterable[Stage], root: Path, wanted: Collection[str] = ()) ->
     inputs, found = set(wanted), []
     for stage in reversed(list(stages)):
         job = Job(root / stage.id)
-        if not (job.available if stage.id in inputs else job.done):
+        if not (job.available if stage.id in inputs or _is_read_again(stage, job) else job.done):
             found.append(stage)
             inputs.update(stage.parents)
     return found[::-1]
+
+
+def _is_read_again(stage: Stage, job: Job) -> bool:
+    """Say whether a command's log is needed, since the study now asks for another score than the stored one."""
+    return stage.kind == "command" and job.result().get("reading") != reading_of(stage.spec.config["command"])
 
 
 class Schedule:

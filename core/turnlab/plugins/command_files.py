@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import re
 from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
@@ -13,15 +14,19 @@ HOME = "<command>"  # in `usercode.found`: the folder that the program runs in, 
 
 
 def named_files(words: Sequence[str], folder: Path) -> list[Path]:
-    """List the files that a command names: as a word, after a word's `=`, or as the module of `python -m`."""
-    names = [part for word in words for part in {word, word.partition("=")[2]} if part]
-    modules = [word.replace(".", "/") for flag, word in itertools.pairwise(words) if flag == "-m"]
+    """List the files that a command names: as a word, after a `=`, in a line for a shell, or after `-m`."""
+    parts = [part for word in words for part in re.split(r"""[\s;&|,='"\[\]]+""", word)]
+    names = [*words, *(word.partition("=")[2] for word in words), *parts]
+    modules = [word.replace(".", "/") for flag, word in itertools.pairwise(parts) if flag == "-m"]
     names += [f"{module}{ending}" for module in modules for ending in (".py", "/__main__.py")]
     paths = (Path(os.path.normpath(folder / name)) for name in names)
-    # An interpreter or a launcher is no input. `os.path.isfile` also takes a word that is too long for a path.
-    is_program = Path(words[0]).parent.name == "bin" and not Path(words[0]).is_relative_to("bin")
-    found = {path for path in paths if os.path.isfile(path) and usercode.is_users(str(path))}  # noqa: PTH113
-    return sorted(found - {Path(os.path.normpath(folder / words[0]))} if is_program else found)
+    found = {path for path in paths if os.path.isfile(path)}  # noqa: PTH113 (a word may be too long for a path)
+    return sorted(path for path in found if usercode.is_users(str(path)) and not _is_installed_program(path))
+
+
+def _is_installed_program(path: Path) -> bool:
+    """Say whether a file is one of the system's programs or a Python environment's, such as .venv/bin/torchrun."""
+    return str(path.parent) in ("/bin", "/usr/bin") or (path.parent.name == "bin" and any(path.parent.glob("python*")))
 
 
 def dependencies(words: Sequence[str], inputs: Sequence[str], folder: Path) -> list[Dependency]:

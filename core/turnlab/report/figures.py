@@ -41,7 +41,7 @@ class _Arrangement:
         cells = view.grid if varying and not options.panels else {}
         series = {arm: f"{varying[0]}={cells[arm][varying[0]]}" if arm in cells else arm for arm in view.levels}
         defaults = looks(dict.fromkeys(series.values()))  # in the file's order, so that `order` changes no colour
-        self.looks, key = {}, {}
+        self.looks, key, trained = {}, {}, view.results.trained
         self.panels = {title: list(arms) for title, arms in options.panels.items()}
         for arm in view.arms:
             name, label = series[arm], view.arm(arm)
@@ -50,7 +50,8 @@ class _Arrangement:
             if arm in cells:
                 label, *title = (view.side({factor: cells[arm][factor]}) for factor in varying)
                 self.panels.setdefault(", ".join(title), []).append(arm)
-            key[name] = label, self.looks[arm]
+            if arm in trained:  # the key is for learning curves
+                key[name] = label, self.looks[arm]
         self.key = list(key.values())
 
         placed = list(dict.fromkeys(arm for arms in self.panels.values() for arm in arms))

@@ -9,11 +9,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from turnlab.config.command import OUT, SEED, CommandRun, filled
+from turnlab.config.command import VARIABLE, CommandRun, filled
 from turnlab.errors import InputError
 from turnlab.logs.command_log import read_run, reading_of
 from turnlab.plugins import command_files, usercode
-from turnlab.plugins.dependencies import Present, command_variables, digest
+from turnlab.plugins.dependencies import Dependency, Present, command_variables, digest
 from turnlab.runtime import supervisor
 from turnlab.stages.graph import Graph, Section
 from turnlab.stages.inputs import Inputs, StageResult
@@ -51,7 +51,8 @@ def run(stage: Inputs) -> StageResult:
         write_json(exited, {"reading": reading, "seconds": seconds})
         score, curve = read_run(job.output, reading)
     except InputError as error:
-        raise InputError(f"{error}{_end_of_output(job, earlier_output)}") from None
+        afresh = f" To start afresh, delete {job.output}." if earlier_output else ""
+        raise InputError(f"{error}{afresh}{_end_of_output(job, earlier_output)}") from None
     write_lines(job.path / METRICS, curve)
     return {"score": score, "reading": reading, "episodes": curve[-1]["episodes"], "seconds": seconds}
 
@@ -59,16 +60,25 @@ def run(stage: Inputs) -> StageResult:
 def _run_program(job: Job, command: dict[str, Any], seed: int) -> None:
     job.output.mkdir(exist_ok=True)
     folder = usercode.found[command_files.HOME] = Path(command["folder"])
-    words = [filled(word, {SEED: str(seed), OUT: str(job.output)}, unescape=True) for word in command["run"]]
-    files = command_files.dependencies(command["run"], command["inputs"], folder)
+    variables = [name for word in command["run"] for name in VARIABLE.findall(word)]
+    if unset := [name for name in variables if name not in os.environ]:
+        raise InputError(f"the command needs the environment variable {unset[0]}, which is not set.")
+
+    def words(**values: str) -> list[str]:
+        written = (filled(word, values, unescape=True) for word in command["run"])
+        return [VARIABLE.sub(lambda found: os.environ[found[1]], word) for word in written]
+
+    used = command_files.dependencies(words(seed=str(seed)), command["inputs"], folder)  # none under {out}
+    used += [Dependency("variable", name) for name in variables]
 
     def note_versions() -> None:
         present = Present(job.path.parents[2])
-        job.note_origin(Origin.of({each: present.version(each) or "" for each in files}))
+        job.note_origin(Origin.of({each: present.version(each) or "" for each in used}))
 
     note_versions()
     with (job.path / LOG).open("ab") as log:
-        start = [sys.executable, "-P", supervisor.__file__, str(job.path / "program.lock"), *words]
+        start = [sys.executable, "-P", supervisor.__file__, str(job.path / "program.lock")]
+        start += words(seed=str(seed), out=str(job.output))
         streams: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": log, "stderr": log}
         with subprocess.Popen(start, cwd=folder, env=_variables(), start_new_session=True, **streams) as process:
             while process.poll() is None and not (job.path / STOP).exists():

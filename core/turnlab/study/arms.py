@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -232,8 +233,8 @@ def _overridden(study: StudyFile, overrides: Overrides) -> tuple[Factors, Settin
     """Return the factors with the levels that were asked for, and the settings pinned for every arm."""
     require(overrides, [*study.valid_keys(), *study.factors])
     factors, pinned = dict(study.factors), {}
-    for key, values in overrides.items():
-        written = study.factors.get(key, {})
+    for key, texts in overrides.items():
+        written, values = study.factors.get(key, {}), [_as_in_the_file(study, key, text) for text in texts]
         if len({label(value) for value in values}) < len(values):
             raise InputError(f"{key} lists a value twice.")
         if outside_mixture(key) not in study.valid_keys() and (
@@ -243,12 +244,14 @@ def _overridden(study: StudyFile, overrides: Overrides) -> tuple[Factors, Settin
         if written or len(values) > 1:
             factors[key] = {label(value): written.get(label(value), {key: value}) for value in values}
         else:
-            # A command gets text as it was typed, so the base's own number must not become another word.
-            is_base = (
-                study.command and type(study.base.get(key)) is float and label(study.base[key]) == label(values[0])
-            )
-            pinned[key] = study.base[key] if is_base else values[0]
+            pinned[key] = values[0]
     return factors, pinned
+
+
+def _as_in_the_file(study: StudyFile, key: str, text: str | None) -> Any:
+    """Read a command's number as the study's file would, so that `lr=1e-5` gives the same word from either place."""
+    is_number = study.command and re.fullmatch(r"-?(\d+\.\d*|\d+(?=e))(e[-+]?\d+)?", text or "", re.IGNORECASE)
+    return float(text) if text and is_number and not isinstance(study.base.get(key), str) else text
 
 
 def _grid(study: StudyFile, factors: Factors) -> Iterator[_Draft]:

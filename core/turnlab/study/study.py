@@ -240,6 +240,8 @@ class Study:
             jobs = map(self.manifest.job, self.manifest.parents)
             if said := drop_weights(jobs, self.request, [self.folder, self.notes]):
                 notify(said)
+        if self.file.command and any(self.manifest.read(run).cause for run in self.plan.runs):  # as it is read now
+            return False
         return complete and not outdated(self.manifest.origins(), self.request.out)
 
     def settle(self) -> None:

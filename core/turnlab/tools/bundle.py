@@ -67,6 +67,10 @@ def write_bundle(study: Study) -> Path:
     if python_path := layout.python_path():
         command = f"PYTHONPATH={shlex.quote(':'.join(python_path))} {command}"
 
+    if study.file.command and "/" in (program := study.file.command.run[0]) and not Path(program).is_absolute():
+        script = layout.place(Path(study.file.command.folder, program))
+        command = f"chmod +x {shlex.quote(str(script))} && {command}" if script in files else command
+
     results.command = shlex.join(words)
     place = layout.study_place
     results.sources |= {"command": results.command, "name": str(place), "text": files[place].decode()}
@@ -154,7 +158,7 @@ def _require_public_study(text: str, study: Study, layout: BundleFiles, paths: L
     if line := secret_line(text, study.file.path.name, secrets):
         raise InputError(
             f"{study.file.path}, line {line}, seems to hold a secret. Write ${{oc.env:NAME}} in its place, and set "
-            f"that environment variable; the runs stay cached. {unless}"
+            f"that environment variable; the runs {'are then new' if study.file.command else 'stay cached'}. {unless}"
         )
     for key, _, value in (word.partition("=") for word in layout.command()):
         if paths.first_line(value):

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from turnlab.config.command import Command
-from turnlab.config.keys import canonical, flatten, keys_in, require
+from turnlab.config.keys import all_keys, canonical, flatten, keys_in, require
 from turnlab.config.seeds import parse_seeds
 from turnlab.errors import InputError, unknown
 from turnlab.study.definition.command import settings_for
@@ -91,7 +91,10 @@ def read_search(content: Any, factors: list[str], command: Command | None = None
 
     space: dict[str, Dimension] = {}
     for name, written in ranges.items():
-        require([key := canonical(name)], list(settings_for(command, {name: None})) if command else tunable())
+        valid = list(settings_for(command, {name: None})) if command else tunable()
+        if (key := canonical(name)) not in valid and key in all_keys():
+            raise InputError(f"search.space cannot tune {key}, which sets the budget, the tasks or the set-up.")
+        require([key], valid)
         space[key] = _dimension(key, written, [*space, *per])
     if not space:
         raise InputError("search.space is empty. Name a key to tune, as in `algo.lr: {log: [1e-5, 1e-3]}`.")
