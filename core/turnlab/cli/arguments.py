@@ -35,7 +35,7 @@ SINGLE = {
 } | COMMON
 SAME_AS = {"same_as": "The results.json of an earlier report. The command fails if the results differ from those."}
 DETECT = {"detect": "A difference, such as 0.05, for which to estimate the seeds and hours that would find it."}
-FROM = {"from": "The source: runs (the store, the default), reference (turnlab's own results) or FOLDER/results.json."}
+FROM = {"from": "runs (the store, the default), reference (turnlab's own results), or one or more results.json files."}
 STAGES = {"run": "The ids of stages from a verb without a study, such as train, separated by commas."}
 SHOW = {
     "run": "A run's id. Without study, its training episodes are read, as after `turnlab train`.",

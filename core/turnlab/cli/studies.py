@@ -12,10 +12,10 @@ from turnlab.store.files import Damaged, read_json, write_json
 from turnlab.store.migration import is_migrated
 from turnlab.store.results import MAX_DRAWN, SearchResults, StudyResults, without_secrets
 from turnlab.study.cache import changes_in_words
-from turnlab.study.request import Request, can_write
+from turnlab.study.request import Request, can_write, writable
 from turnlab.study.search.tuning import Tuning
 from turnlab.study.study import Study, run_on_shared_workers, studies_of
-from turnlab.tools.redraw import draw_studies, is_search, own_folder, reference_folders
+from turnlab.tools.redraw import draw_studies, is_search, joined_results, own_folder, reference_folders
 from turnlab.tools.status import other_variants, standings, stop
 
 
@@ -120,6 +120,8 @@ def cancel(request: Request) -> int:
 
 def report(request: Request) -> int:
     source = request.options.get("from", "runs")
+    if "," in source and not Path(source).expanduser().exists():
+        return _from_files(request, [Path(each.strip()).expanduser() for each in source.split(",")])
     if source.endswith(".json"):
         return _from_file(request, Path(source).expanduser())
     if source.endswith(".zip"):
@@ -157,6 +159,17 @@ def _from_file(request: Request, path: Path) -> int:
     if (public := without_secrets(stored := read_json(path))) != stored:
         write_json(path, public, indent=None)
         notify(f"{path} held a secret, which is now hidden there too.")
+    return 0
+
+
+def _from_files(request: Request, paths: list[Path]) -> int:
+    """Write one report of the arms in several results files."""
+    if request.overrides or request.options.keys() - {"from", "out", "verbose"}:
+        raise InputError("from=FILE,FILE joins those reports, so it takes only out.")
+    joined = joined_results(paths)
+    folder = writable("out", str(request.out / "reports" / joined.study[:100] / joined.scale))
+    joined.save(folder / "results.json")
+    _draw({folder / "results.json": folder}, request.verbose)
     return 0
 
 

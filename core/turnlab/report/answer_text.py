@@ -10,6 +10,7 @@ import pandas as pd
 
 from turnlab.analysis import answer, frames, learning_speed
 from turnlab.analysis.answer import Outcome
+from turnlab.analysis.joining import JOINED
 from turnlab.analysis.predictions import DOES_NOT_APPLY, FAILS, HOLDS, NOT_MEASURED
 from turnlab.report.page import Answer
 from turnlab.report.tuning_text import about_the_answer, what_was_tuned
@@ -35,6 +36,7 @@ def in_words(view: View, outcomes: Sequence[Outcome], predicted: pd.DataFrame) -
         text = Answer("")
     elif not outcomes:
         why = "name its comparisons in `primary`" if view.results.comparisons else "the study compares no arms"
+        why = "this report joins studies, and its comparisons are exploratory" if view.results.scale == JOINED else why
         text = Answer(f"There is no verdict: {why}.")
     else:
         reasons, basis = [_reason(view, each) for each in outcomes], dict.fromkeys(_basis(view, outcomes))

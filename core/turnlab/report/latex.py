@@ -9,6 +9,7 @@ from turnlab.report.page import Table
 ROWS_PER_FLOAT = 40  # a float cannot break across pages
 LINE_WIDTH = 105  # in characters, across two columns
 MAX_FLOATS = 12  # that LaTeX can hold back before a page must be cleared
+MARKS = " The best mean is in bold, and those that paired tests do not tell from it (Holm-adjusted) are underlined."
 _SHRUNK = r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}"  # only where the text is narrower
 _SIGNS = {"±": "pm", "×": "times", "†": "dagger", "≤": "leq", "≥": "geq", "→": "rightarrow", "λ": "lambda"}
 _COMMANDS = {"\\": "textbackslash", "~": "textasciitilde", "^": "textasciicircum", "<": "textless", ">": "textgreater"}
@@ -76,9 +77,9 @@ def _columns(table: Table) -> list[str]:
 
 
 def _row(cells: list[str], columns: list[str]) -> str:
-    """Write one row. \\raggedright redefines `\\\\`, so a row whose last column wraps ends in \\tabularnewline."""
+    """Join escaped cells. \\raggedright redefines `\\\\`, so a row whose last one wraps ends in \\tabularnewline."""
     starts = [r"\raggedright " if kind.startswith("p") else "" for kind in columns]
-    written = " & ".join(start + escape(cell) for start, cell in zip(starts, cells, strict=True))
+    written = " & ".join(start + cell for start, cell in zip(starts, cells, strict=True))
     return written + (r" \tabularnewline" if starts[-1] else r" \\")
 
 
@@ -90,11 +91,15 @@ def tables(made: list[Table], name: str) -> str:
     floats = []
     for number, table in enumerate(made, 1):
         size, columns = ROWS_PER_FLOAT // 4 if table.prose else ROWS_PER_FLOAT, _columns(table)
-        header, *rows = (_row(row, columns) for row in [table.header, *table.rows])
+        cells = [list(map(escape, row)) for row in table.rows]
+        for (row, column), is_best in table.marks.items():
+            cells[row][column] = rf"\{'textbf' if is_best else 'underline'}{{{cells[row][column]}}}"
+        header, *rows = (_row(row, columns) for row in [list(map(escape, table.header)), *cells])
+        caption = escape(table.caption) + MARKS * bool(table.marks)
         for start in range(0, len(rows), size):
             end = " Continued.}" if start else "}" + _label("tab", name, number)
             lines = [r"\begin{table*}", r"\centering\footnotesize\setlength{\tabcolsep}{4pt}"]
-            lines += [r"\caption{" + escape(table.caption) + end, _SHRUNK + "{%"]
+            lines += [r"\caption{" + caption + end, _SHRUNK + "{%"]
             lines += [rf"\begin{{tabular}}{{{''.join(columns)}}}", r"\toprule", header, r"\midrule"]
             floats.append([*lines, *rows[start : start + size], r"\bottomrule", r"\end{tabular}}", r"\end{table*}"])
     return _file("booktabs,graphicx", floats)

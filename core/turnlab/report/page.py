@@ -13,6 +13,7 @@ class Table:
     text_columns: int  # how many columns on the left hold text; the rest hold numbers
     prose: bool = False  # its cells are long, and wrap
     name: str = ""  # its key in report.captions
+    marks: dict[tuple[int, int], bool] = field(default_factory=dict)  # by row and column: best, or not told from it
 
 
 @dataclass

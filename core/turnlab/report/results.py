@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
-from turnlab.analysis import frames
 from turnlab.analysis.comparisons import without_seeds
 from turnlab.errors import InputError, unknown
 from turnlab.store.jobs import Job
@@ -17,10 +16,19 @@ from turnlab.store.results import SCORED, RunResult, StudyResults
 from turnlab.store.rollouts import TRAIN, episodes_of
 
 if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
     from turnlab.report.build import Report
 
 TURN_COLUMNS = ["split", "update", "task", "episode", "turn", "observation", "action", "reward", "advantage"]
 TURN_COLUMNS += ["group", "end", "reasoning"]
+NUMBER = r"-?(0|[1-9]\d*)(\.\d+)?(e[-+]\d+)?"  # as a level's name has it
+
+
+def _table(name: str, row: str) -> cached_property[pd.DataFrame]:
+    table = cached_property(lambda results: results._frame(name))
+    table.__doc__ = f"Return a row for each {row}."
+    return table
 
 
 class Results:
@@ -34,35 +42,41 @@ class Results:
         """Return the report's folder, which has its page and figures. `turnlab.load` takes it."""
         return self._folder
 
-    @cached_property
-    def answer(self) -> pd.DataFrame:
-        """Return a row for each primary comparison."""
-        return without_seeds(self._report.data["answer"])
+    answer = _table("answer", "primary comparison")
+    runs = _table("runs", "run and test set")
+    curves = _table("curves", "run and update")
+    tasks = _table("tasks", "run, test set and task")
+    summary = _table("summary", "arm and test set")
+    comparisons = _table("comparisons", "exploratory comparison of two arms, on each test set")
+    effects = _table("effects", "main effect or interaction, on each test set")
+    tag_summary = _table("tag_summary", "arm, test set and value of the tag in report.by")
+    tag_comparisons = _table("tag_comparisons", "comparison, test set and value of the tag in report.by")
+    iqm = _table("iqm", "arm, with its interquartile mean across tasks")
+    improvement = _table("improvement", "pair of arms, with the chance that the first beats the second")
+    predictions = _table("predictions", "prediction and arm")
+    warnings = _table("warnings", "reason to doubt the other tables")
 
-    @cached_property
-    def runs(self) -> pd.DataFrame:
-        """Return a row for each run and test set."""
-        return self._report.data["runs"]
+    def _frame(self, name: str) -> pd.DataFrame:
+        """Return the table of a CSV file, with a numeric factor's levels as numbers, and `null` among them as NaN."""
+        frame = without_seeds(self._report.data[name])
+        for factor in frame.columns.intersection(self._stored.factors):
+            levels = frame[factor].mask(frame[factor] == "null")
+            if levels.notna().any() and levels.dropna().astype(str).str.fullmatch(NUMBER).all():
+                frame[factor] = pd.to_numeric(levels)
+        has_counts = name == "curves" and not self._stored.program
+        return frame.astype({"update": int, "episodes": int}) if has_counts else frame
 
-    @cached_property
-    def curves(self) -> pd.DataFrame:
-        """Return a row for each run and update."""
-        return frames.curves(self._stored).astype({} if self._stored.program else {"update": int, "episodes": int})
+    def figure(self, name: str, column: bool = False) -> Figure:
+        """Draw one of the report's figures, such as "curves", two columns wide or with `column` one."""
+        from turnlab.report.figures import figures
+        from turnlab.report.layout import style
 
-    @cached_property
-    def summary(self) -> pd.DataFrame:
-        """Return a row for each arm and test set, over seeds."""
-        return without_seeds(self._report.data["summary"])
-
-    @cached_property
-    def comparisons(self) -> pd.DataFrame:
-        """Return a row for each arm against its baseline, on each test set. These are exploratory."""
-        return without_seeds(frames.comparisons(self._stored))
-
-    @cached_property
-    def warnings(self) -> pd.DataFrame:
-        """Return a row for each reason to doubt the other tables."""
-        return self._report.data["warnings"]
+        report = self._report
+        drawings = {each.name: each for each in figures(report.view, report.data, report.grids, report.across)}
+        if name not in drawings:
+            raise unknown("figure of this report", name, drawings)
+        with style(report.view.options):
+            return drawings[name].draw(report.view.options.widths[0 if column else 1])
 
     def turns(self, run_id: str) -> pd.DataFrame:
         """Return a row for each stored turn of a run: of a sample of its training episodes, and all test episodes."""

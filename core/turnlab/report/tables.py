@@ -5,6 +5,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
+from statistics import fmean
 from typing import Any
 
 import pandas as pd
@@ -16,8 +17,8 @@ from turnlab.report.page import Table
 from turnlab.report.tuning_text import what_was_tuned
 from turnlab.report.units import HEADER, POINTS, Unit, brackets_note, cells, method
 from turnlab.report.view import View, natural
-from turnlab.stats.estimates import RATE, Estimate
-from turnlab.store.metrics import is_of_test_tasks, is_speed, k_of
+from turnlab.stats.estimates import RATE, UNDECIDED, Estimate, judge
+from turnlab.store.metrics import is_of_test_tasks, is_speed, k_of, sign_of
 from turnlab.types import End
 
 DENSITY = "reward.density"
@@ -56,6 +57,20 @@ def _by_arm(view: View, caption: str, header: list[str], rows: dict[str, list[st
     """Make a table with a row for each arm, whose first columns name the arm."""
     named = [[*view.arm_cells(arm), *rows[arm]] for arm in view.arms if arm in rows]
     return Table(caption, [*view.arm_header(), *header], named, len(view.arm_header()), name=name)
+
+
+def _mark_best(view: View, table: Table, column: int, test_set: str) -> Table:
+    """Mark a column's best arm, and those not told apart from it. The table has a row for each arm."""
+    finals, sign = frames.finals(view.results, test_set), sign_of(view.rule.better)
+    means = {row: sign * fmean(finals[arm].values()) for row, arm in enumerate(view.arms) if finals[arm]}
+    if len(means) > 1:
+        top = max(means, key=means.__getitem__)
+        others = [row for row in means if not math.isclose(means[row], means[top])]
+        leads = [Estimate.difference(finals[view.arms[top]], finals[view.arms[row]], paired=True) for row in others]
+        verdicts = dict(zip(others, judge(leads, None, view.rule.looks), strict=True))
+        close = (row for row in means if row not in verdicts or verdicts[row].verdict == UNDECIDED)
+        table.marks |= {(row, column): row not in verdicts for row in close}
+    return table
 
 
 def _written(columns: Columns, rows: list[Row]) -> dict[str, list[str]]:
@@ -121,7 +136,10 @@ def _matrix(view: View, summary: pd.DataFrame) -> Table:
     cell = {(row["arm"], row["test_set"]): view.unit.of(row, "mean", "") for row in summary.to_dict("records")}
     rows = {arm: [cell[arm, name] for name in view.test_sets] for arm in view.arms}
     header = list(map(view.title, view.test_sets))
-    return _by_arm(view, f"{view.measure()} on each test set. {MEANS}", header, rows, "test_sets")
+    table = _by_arm(view, f"{view.measure()} on each test set. {MEANS}", header, rows, "test_sets")
+    for column, test_set in enumerate(view.test_sets, table.text_columns):
+        _mark_best(view, table, column, test_set)
+    return table
 
 
 def _summary(view: View, test_set: str, rows: list[Row]) -> Table:
@@ -152,7 +170,8 @@ def _summary(view: View, test_set: str, rows: list[Row]) -> Table:
     if published := view.published(test_set):
         columns["published"] = lambda row: Unit(100, 0).write(published.get(row["arm"], math.nan))
         caption += f" {view.published_note()}"
-    return _by_arm(view, caption, list(columns), _written(columns, rows), _name(view, "summary", test_set))
+    table = _by_arm(view, caption, list(columns), _written(columns, rows), _name(view, "summary", test_set))
+    return _mark_best(view, table, table.text_columns + list(columns).index("worst seed") - 1, test_set)
 
 
 def _tasks_matter(row: Row, tasks: int) -> bool:

@@ -1,5 +1,6 @@
 """Draws reports again from a user's results file or the shipped reference results, without a store."""
 
+import re
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from pathlib import Path
 
@@ -44,6 +45,23 @@ def reference_folders(name: str, top: Path) -> dict[Path, Path]:
         for path, study in studies.items()
         if name in ("all", study)
     }
+
+
+def joined_results(paths: list[Path]) -> StudyResults:
+    """Join the results in these files, or in these reports' folders. Two of one study are told apart by folder."""
+    from turnlab.analysis.joining import join
+
+    files = [(path / "results.json" if path.is_dir() else path).resolve() for path in paths]
+    if missing := [file for file in files if not file.is_file()]:
+        raise InputError(f"from= lists the results.json of reports, and there is no file {missing[0]}.")
+    studies = list(map(StudyResults.load, files))
+    names = [each.study for each in studies]
+    if len(set(names)) < len(names):
+        names = [f"{name}-{file.parent.name}" for name, file in zip(names, files, strict=True)]
+    names = [re.sub(r"[^\w.-]+", "_", name).lstrip(".") for name in names]  # they name a folder too
+    if len(set(names)) < len(names):
+        raise InputError("two of these reports have the same study and the same folder's name. Rename one folder.")
+    return join(dict(zip(names, studies, strict=True)))
 
 
 def draw_studies(folders: dict[Path, Path]) -> dict[Path, Page]:
