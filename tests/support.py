@@ -437,7 +437,8 @@ def offline_page(playwright, file, width):
         page.on(event, lambda what: trouble.append(what))
     page.goto(file.absolute().as_uri())
     yield page
-    assert (asked, trouble) == ([file.absolute().as_uri()], [])
+    browser.close()
+    assert (set(asked), trouble) == ({file.absolute().as_uri()}, [])
 
 
 class Saying:

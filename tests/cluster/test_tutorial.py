@@ -38,10 +38,10 @@ def test_the_tutorial_finds_the_gamed_reward_and_its_bundle_repeats_in_a_fresh_i
     assert "Yes: 'win only' beats 'each good move'" in output
 
     with sync_playwright() as playwright, offline_page(playwright, Path("reports/pay/cpu/index.html"), 1200) as page:
-        page.click("text=Training episodes")
+        page.click("nav >> text=Episodes")
         page.select_option("#viewer-arm", "each good move")  # two more clicks
-        assert page.locator(".group h5").first.evaluate("each => each.getBoundingClientRect().top") < 800
-        headings = page.locator(".group h5").all_inner_texts()
+        assert page.locator(".group h3").first.evaluate("each => each.getBoundingClientRect().top") < 800
+        headings = page.locator(".group h3").all_inner_texts()
         gamed = [each for each in headings if each.startswith("out of steps") and float(each.split()[-1]) >= 4]
         assert len(gamed) > len(headings) / 2  # no win pays more than 4, unless it too wanders
 

@@ -8,8 +8,9 @@ import pytest
 import torch
 import transformers
 from PIL import Image
+from playwright.sync_api import expect, sync_playwright
 
-from support import Custom, actions_of, configured, rollouts, slow
+from support import Custom, actions_of, configured, offline_page, rollouts, slow
 from turnlab.policies.chat.window import windowed
 from turnlab.policies.config import ContextConfig
 from turnlab.policies.language import LanguagePolicy
@@ -146,7 +147,10 @@ def test_a_study_in_the_browser_from_pretraining_to_report(turnlab):
     assert read_lines(rl / "metrics.jsonl")[1]["mismatch"] < 1e-4
     before, after = (transformers.AutoModelForImageTextToText.from_pretrained(f) for f in ("eyes", sft / "model"))
     assert not torch.equal(*(next(each.model.vision_model.parameters()) for each in (before, after)))
-    assert 'alt="screenshot"' in Path("reports/s/cpu/index.html").read_text()
+    with sync_playwright() as playwright, offline_page(playwright, Path("reports/s/cpu/index.html"), 1280) as page:
+        for split in ("training", "test set: test"):
+            page.select_option("#viewer-split", split)
+            expect(page.locator("article img").first).not_to_have_js_property("naturalWidth", 0)
 
 
 def test_with_vllm_an_adapter_leaves_the_vision_tower_alone(folder, tmp_path):

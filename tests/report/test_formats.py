@@ -65,21 +65,14 @@ def check_scores(report):
 def check_page(page_file):
     with sync_playwright() as playwright, offline_page(playwright, page_file, 420) as page:
         assert page.inner_text("h1") == "Is <b>this</b> text?"
-        assert page.inner_text("h1 + p").endswith(f"'{NASTY}' in steps.")
+        assert page.inner_text("#answer").endswith(f"'{NASTY}' in steps.")
         assert page.locator("table").nth(1).locator("tr td:first-child").all_inner_texts() == ["reinforce_pp", NASTY]
         assert page.eval_on_selector_all("img", "all => all.map(each => each.naturalWidth)") == [7 * 144] * 6
         assert all(
             "over seeds" in text or "of their mean" in text for text in page.locator("figcaption").all_inner_texts()
         )
-        assert not page.locator("details kbd").first.is_visible()
-        for summary in page.locator("summary").all()[:2]:
-            summary.click()
-        assert [text.partition(":")[0] for text in page.locator("h4:visible").all_inner_texts()] == [
-            "Before RL",
-            "After RL",
-        ]
-        assert page.locator("details samp").first.inner_text().startswith("In the ")
-        assert page.locator("details kbd").first.is_visible()
+        page.select_option("#viewer-split", "test set: test")
+        assert page.locator("article samp").first.inner_text().startswith("In the ")
         assert page.evaluate("document.documentElement.scrollWidth") <= 420
 
 

@@ -71,7 +71,7 @@ def test_maths_and_captions_are_the_author_s_and_other_dollars_stay_text(tmp_pat
     assert r"\caption{With $\gamma^{t}$, for \$5.}" in (tmp_path / "figures.tex").read_text()
     assert r"$\lambda_{1} = 0.95$ \& more" in (tmp_path / "table.md").read_text()
     assert r'alt="\lambda_{1} = 0.95"' in html
-    assert html.index('id="answer"') < html.index('alt="curves"') < html.index("<table>")
+    assert html.index('id="answer"') < html.index('id="figure-curves"') < html.index("<table>")
     assert page.notes[-1].endswith("this report lacks: tags.")
     legend = [text.get_text() for text in drawn(results, "curves").legends[0].texts]
     assert legend == [r"$\lambda_{1} = 0.95$ & more", r"reward.density=b \$x\$"]

@@ -187,7 +187,7 @@ def test_labels_stay_text(tmp_path):
     results.question = name
     write_report(results, tmp_path)
     assert [row["arm"] for row in read_csv(tmp_path / "summary.csv")] == [f"'{name}", "-0.5"]
-    assert "<script>" not in (tmp_path / "index.html").read_text()
+    assert (tmp_path / "index.html").read_text().count("<script>") == 1  # the page's own
     assert r"\<script\> \| \$\\bad\$" in (tmp_path / "table.md").read_text()
     assert r"\$\textbackslash{}bad\$ 50\% a\_b" in (tmp_path / "table.tex").read_text()
 

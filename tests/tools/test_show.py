@@ -201,7 +201,7 @@ def test_the_viewer_shows_a_group_side_by_side_and_markup_stays_text(out, tmp_pa
         assert page.locator(".group li kbd").all_text_contents() == list(turns.action)
         assert page.locator(".group li samp").first.text_content() == MARKUP
         assert page.locator(".group b, .group img").count() == 0
-        boxes = [each.bounding_box() for each in page.locator(".group").first.locator("> div").all()]
+        boxes = [each.bounding_box() for each in page.locator(".group").first.locator("article").all()]
         assert (len({box["x"] for box in boxes}), len({box["y"] for box in boxes})) == (4, 1)
         colours = page.eval_on_selector_all(".group li", "all => all.map(each => each.style.background)")
         assert [colour.startswith("rgba(1, 115") for colour in colours] == list(turns.advantage > 0)

@@ -3,7 +3,6 @@
 import os
 from contextlib import nullcontext
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
 from filelock import FileLock
@@ -12,10 +11,12 @@ from turnlab.analysis import answer, effects, frames, per_task, predictions
 from turnlab.analysis.manifest import Manifest
 from turnlab.report import answer_text, figures, formats, maths, plots, warnings
 from turnlab.report.appendix import appendix
+from turnlab.report.episodes import Episodes
+from turnlab.report.overview import overview
 from turnlab.report.page import Page
 from turnlab.report.tables import tables
 from turnlab.report.view import View
-from turnlab.store.results import FIGURES, RunResult, StudyResults
+from turnlab.store.results import FIGURES, StudyResults
 
 WRITTEN_EVEN_IF_EMPTY = ("answer", "runs", "curves", "summary", "comparisons", "effects", "warnings")  # CSV files
 
@@ -51,6 +52,7 @@ class Report:
         command = results.sources.get("command", results.command)  # a reader has none of the author's folders
         redraw = {"To redraw this from the results.json beside it": "turnlab report from=results.json"}
         in_full, in_brief = warnings.in_words(view, self.warnings)
+        episodes = Episodes(view)
         return Page(
             question=results.question,
             answer=answer_text.in_words(view, self.outcomes, data["predictions"]),
@@ -58,42 +60,16 @@ class Report:
             commands={"To run the study": command} | redraw,
             tables=tables(view, data, self.across, self.outcomes),
             notes=list(warnings.notes(view, data)),
-            warnings=in_full,
+            warnings=list(in_full),
+            warning_links={line: episodes.links(merged) for line, merged in in_full.items()},
             warnings_by_code=in_brief,
             name=results.study,
-            episodes=_test_episodes(view),
-            rollouts=_training_episodes(view),
+            overview=overview(view),
+            episodes=episodes.for_viewer(),
             sources=results.sources,
             refuted=bool((data["predictions"].verdict == predictions.FAILS).any()),
             appendix=appendix(view),
         )
-
-
-def _test_episodes(view: View) -> dict[str, list[dict[str, Any]]]:
-    """Return each arm's sample of test episodes, under a title that names their run and test set."""
-    runs, titled = view.results.runs_by_arm(), {}
-    for run in (run for arm in view.arms for run in runs[arm]):
-        for test_set, samples in run.samples.items():
-            suffix = f"; {view.label(test_set)}" if len(view.results.test_sets) > 1 else ""
-            titled[f"{view.arm(run.arm)}; seed {run.seed}{suffix}"] = samples
-    return titled
-
-
-def _training_episodes(view: View) -> list[dict[str, Any]]:
-    """Return the data for viewer.js: each arm that has stored training episodes, with its runs."""
-    runs: dict[str, list[dict[str, Any]]] = {arm: [] for arm in view.arms}
-    for run in view.results.runs:
-        if updates := [excerpt | {"batch": _whole_batch(run, excerpt["update"])} for excerpt in run.rollouts]:
-            runs[run.arm].append({"seed": run.seed, "updates": updates})
-    return [{"name": maths.converted(view.arm(arm)), "runs": shown} for arm, shown in runs.items() if shown]
-
-
-def _whole_batch(run: RunResult, update: int) -> str:
-    """Describe an update's batch, so that a reader can tell whether the few episodes on show are like the rest."""
-    if update >= len(run.curve.get("reward", [])):
-        return ""
-    reward, success = (run.curve[name][update] or 0 for name in ("reward", "success"))
-    return f"In this update's whole batch, the mean return was {reward:.3g}, and {success:.0%} of episodes were won."
 
 
 def write_report(results: StudyResults, folder: Path) -> Page:

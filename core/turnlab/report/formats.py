@@ -1,16 +1,20 @@
 """Writes a report as Markdown, LaTeX, HTML, CSV and terminal text. Each format escapes the user's text."""
 
 import base64
+import csv
 import hashlib
 import io
 import math
 import re
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
 import jinja2
 import pandas as pd
+from jinja2.utils import htmlsafe_json_dumps
 from markupsafe import Markup, escape
 from rich import box
 from rich.console import Console
@@ -131,10 +135,25 @@ def _markdown(page: Page) -> str:
 def _web_page(page: Page, folder: Path) -> str:
     """Return the report as one HTML file, which needs no other file and no network."""
     images = {name: base64.b64encode((folder / f"{name}.png").read_bytes()).decode() for name in page.figures}
-    script = Path(__file__).with_name("viewer.js").read_text(encoding="utf-8")
+    arms = htmlsafe_json_dumps(page.episodes, separators=(",", ":"))  # as JavaScript, which also reads a NaN
+    script = f"const arms = {arms};\n" + Path(__file__).with_name("viewer.js").read_text(encoding="utf-8")
     # The page's content security policy lets this one script run, and no other.
     script_hash = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
-    return _render("page.html", page=page, images=images, script=Markup(script), script_hash=script_hash)
+    files = {"downloads": partial(_downloads, page), "data_files": sorted(path.name for path in folder.glob("*.csv"))}
+    return _render("page.html", page=page, images=images, script=Markup(script), script_hash=script_hash, **files)
+
+
+def _downloads(page: Page, table: Table) -> dict[str, tuple[str, str]]:
+    """Return a table as a CSV and a LaTeX file: each one's name, and an address that holds all of its text."""
+    number = [*page.tables, *page.appendix].index(table) + 1
+    cells = io.StringIO()
+    csv.writer(cells).writerows(map(_inert, row) for row in [table.header, *table.rows])
+    sheet = "\ufeff" + cells.getvalue()  # the mark tells a spreadsheet that this is UTF-8
+    source = latex.comments(page.warnings) + latex.tables([table], f"{page.name}:{number}")
+    return {
+        kind: (f"table-{number}.{suffix}", "data:text/plain;charset=utf-8," + quote(text, " ,{}", errors="replace"))
+        for kind, suffix, text in (("CSV", "csv", sheet), ("LaTeX", "tex", source))
+    }
 
 
 def for_notebook(page: Page) -> str:
@@ -144,21 +163,22 @@ def for_notebook(page: Page) -> str:
 def _render(template: str, **values: Any) -> str:
     templates = jinja2.Environment(loader=jinja2.FileSystemLoader(Path(__file__).parent), autoescape=True)
     templates.filters["with_maths"] = lambda text: Markup(maths.converted(text, escape, maths.as_html))
-    templates.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
+    templates.filters["plain"] = maths.converted
     return templates.get_template(template).render(**values)
 
 
-def write_csv(frame: pd.DataFrame, path: Path) -> None:
-    def inert(cell: Any) -> Any:
-        """Put an apostrophe before text that a spreadsheet would run as a formula."""
-        cell = maths.converted(cell) if isinstance(cell, str) and maths.OPEN in cell else cell
-        risky = isinstance(cell, str) and re.match(r"[=+\-@\t\r]", cell) and not re.fullmatch(r"-?[\d.e+-]+", cell)
-        return f"'{cell}" if risky else cell
+def _inert(cell: Any) -> Any:
+    """Put an apostrophe before text that a spreadsheet would run as a formula."""
+    cell = maths.converted(cell) if isinstance(cell, str) and maths.OPEN in cell else cell
+    risky = isinstance(cell, str) and re.match(r"[=+\-@\t\r]", cell) and not re.fullmatch(r"-?[\d.e+-]+", cell)
+    return f"'{cell}" if risky else cell
 
+
+def write_csv(frame: pd.DataFrame, path: Path) -> None:
     def written(column: pd.Series) -> pd.Series:
         if pd.api.types.is_float_dtype(column):  # several times as fast as pandas' own float_format
             return pd.Series(["" if math.isnan(v) else f"{v:.10g}" for v in column.tolist()], column.index, object)
-        return column if pd.api.types.is_numeric_dtype(column) else column.map({v: inert(v) for v in column.unique()})
+        return column if pd.api.types.is_numeric_dtype(column) else column.map({v: _inert(v) for v in column.unique()})
 
-    columns = {inert(name): written(column) for name, column in without_seeds(frame).items()}
+    columns = {_inert(name): written(column) for name, column in without_seeds(frame).items()}
     pd.DataFrame(columns).to_csv(path, index=False)

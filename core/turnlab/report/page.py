@@ -4,6 +4,8 @@ import shlex
 from dataclasses import dataclass, field
 from typing import Any
 
+EXPLORATORY = "Exploratory"  # starts the caption of every comparison but the primary ones
+
 
 @dataclass
 class Table:
@@ -13,6 +15,10 @@ class Table:
     text_columns: int  # how many columns on the left hold text; the rest hold numbers
     prose: bool = False  # its cells are long, and wrap
     name: str = ""  # its key in report.captions
+
+    @property
+    def is_exploratory(self) -> bool:
+        return self.caption.removeprefix("Provisional. ").startswith(EXPLORATORY)
 
 
 @dataclass
@@ -42,12 +48,13 @@ class Page:
     figures: dict[str, str] = field(default_factory=dict)  # each one's caption, by its name
     name: str = "compare"  # for LaTeX's labels
     appendix: list[Table] = field(default_factory=list)
-    episodes: dict[str, list[dict[str, Any]]] = field(default_factory=dict)  # samples, under a title for their run
+    overview: dict[str, str] = field(default_factory=dict)  # what the arms and the task are, by heading
+    episodes: list[dict[str, Any]] = field(default_factory=list)  # for viewer.js
     warnings: list[str] = field(default_factory=list)  # reasons to doubt the rest, which follow the answer
+    warning_links: dict[str, dict[str, str]] = field(default_factory=dict)  # by warning and run: its episodes' address
     warnings_by_code: list[str] = field(default_factory=list)  # the same in one line for each code, for the terminal
     command: str = ""  # the one that runs the study
     main_figure: str | None = None
-    rollouts: list[dict[str, Any]] = field(default_factory=list)  # training episodes, for viewer.js
     sources: dict[str, Any] = field(default_factory=dict)  # as in `StudyResults`
     refuted: bool = False  # some prediction of the study file fails
 

@@ -11,6 +11,7 @@ from turnlab.analysis.predictions import FAILS, HOLDS
 from turnlab.analysis.run_warnings import MIN_GAIN, run_warnings
 from turnlab.log import Warning
 from turnlab.logs.scores import BUDGET_TOLERANCE
+from turnlab.report.overview import first_few
 from turnlab.report.view import View
 from turnlab.store.results import MAX_DRAWN, SCORED, StudyResults
 from turnlab.types import NOVICE, STAND_INS
@@ -35,23 +36,22 @@ def warnings(view: View, predicted: pd.DataFrame) -> list[Warning]:
     return sorted(kept, key=lambda each: RANKS.get(each.code, 0))
 
 
-def in_words(view: View, found: Sequence[Warning]) -> tuple[list[str], list[str]]:
-    """Return warnings as lines in full, with runs that share a message merged; and in brief, one line for each code."""
+def in_words(view: View, found: Sequence[Warning]) -> tuple[dict[str, list[Warning]], list[str]]:
+    """Return lines in full, each with the warnings that share its message; and in brief, one line for each code."""
     seeds = {(run.arm, run.run_id): f", seed {run.seed}" for run in view.results.runs}
-    subjects = defaultdict[str, dict[str, list[str]]](dict)  # by code and message: the arms or runs that have it
+    alike = defaultdict[str, dict[str, list[Warning]]](dict)  # by code and message
     for each in found:
-        names = subjects[each.code].setdefault(each.message, [])
-        if each.arm:
-            names.append(view.arm(each.arm) + seeds.get((each.arm, each.run_id or ""), ""))
-    in_full, in_brief = [], []
-    for code, by_message in subjects.items():
+        alike[each.code].setdefault(each.message, []).append(each)
+    in_full, in_brief = dict[str, list[Warning]](), []
+    for code, by_message in alike.items():
         lines = []
-        for message, names in by_message.items():
-            who = "; ".join(names[:3]) + (f"; and {len(names) - 3} more" if len(names) > 3 else "")
-            lines.append(f"{who}: {message}" if who else message)
-        in_full += [f"{line} [{code}]" for line in lines[:MAX_SHOWN]]
-        if len(lines) > MAX_SHOWN:
-            in_full.append(f"warnings.csv has {len(lines) - MAX_SHOWN} more of this kind. [{code}]")
+        for message, merged in by_message.items():
+            names = [view.arm(each.arm) + seeds.get((each.arm, each.run_id or ""), "") for each in merged if each.arm]
+            lines.append(f"{first_few(names, '; ', 3)}: {message}" if names else message)
+            if len(lines) <= MAX_SHOWN:
+                in_full[f"{lines[-1]} [{code}]"] = merged
+        if rest := list(by_message.values())[MAX_SHOWN:]:
+            in_full[f"warnings.csv has {len(rest)} more of this kind. [{code}]"] = list(itertools.chain(*rest))
         more = f", and {len(lines) - 1} more in warnings.csv" if len(lines) > 1 else ""
         in_brief.append(f"{lines[0]} [{code}{more}]")
     return in_full, in_brief
