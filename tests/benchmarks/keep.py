@@ -1,6 +1,7 @@
 """`keep.py FROM TO` copies a results.json to commit.
 
-Only the first arm keeps its screenshots, no run its training episodes, and no data its path.
+Only the first seed keeps its test episodes, and only the first arm those with screenshots. No run keeps its training
+episodes, and no data its path.
 """
 
 import sys
@@ -12,8 +13,9 @@ if __name__ == "__main__":
     results = StudyResults.load(Path(sys.argv[1]))
     for env in (arm["config"]["env"] for arm in results.arms.values()):
         env |= {"data": Path(env["data"]).name} if env.get("data") else {}
+    first = results.runs[0]
     for run in results.runs:
         run.rollouts = []
-        if run.arm != results.runs[0].arm and "iVBORw0KGg" in repr(run.samples):
+        if run.seed != first.seed or (run.arm != first.arm and "iVBORw0KGg" in repr(run.samples)):
             run.samples = {}
     results.save(Path(sys.argv[2]))

@@ -15,7 +15,8 @@ from turnlab.store.rollouts import Row, StoredEpisode, evaluation_rows, seen_in,
 from turnlab.types import End
 
 MAX_CHARACTERS = 2000  # of one message on the page
-PAGE_BYTES = 4e6  # for the training episodes of all runs together
+PAGE_BYTES = 4e6  # for the training episodes of all runs together, and as much again for their test episodes
+MIN_TASKS, MAX_TASKS = 2, 6  # of a test set, on the page
 ByTask = dict[str, list[Row]]
 
 
@@ -38,13 +39,17 @@ class LeftOut:
 
 
 class EpisodeReader:
-    """Scores runs from their test episodes, on success, pass@k and any further `metrics`."""
+    """Scores runs from their test episodes, on success, pass@k and any further `metrics`.
 
-    def __init__(self, metrics: list[str]) -> None:
+    A run's sample of a test set's episodes may take `allowance` bytes.
+    """
+
+    def __init__(self, metrics: list[str], allowance: float = 0) -> None:
         self.metrics = metrics
         self.task_lists: list[dict[str, dict[str, str]]] = []
         self._read = lru_cache(maxsize=32)(_by_task)  # a seed's arms share the evaluation before RL
-        self._sampled: set[tuple[str, str]] = set()
+        self._allowance, self._sampled = allowance, set[tuple[str, str]]()
+        self._shown: dict[tuple[str, ...], list[str]] = {}  # by a test set's tasks: those that every run shows
 
     def add_faults(self, evaluation: Job, left_out: LeftOut) -> str | None:
         """Add the tasks that broke down in this evaluation to `left_out`, and return the cause of the first."""
@@ -59,7 +64,7 @@ class EpisodeReader:
         return cause
 
     def add(self, run: RunResult, test_set: str, before: Job, after: Job, left_out: LeftOut) -> None:
-        """Fill in a finished run's scores on one test set. An arm's first run also gets sample episodes."""
+        """Fill in a finished run's scores on one test set, and its sample of episodes."""
         start, final = self._read(before.path), self._read(after.path)
         tags = {task: episodes[0]["tags"] for task, episodes in final.items()}
         known = [list(each.items()) for each in self.task_lists]  # as lists, since the order matters
@@ -78,9 +83,22 @@ class EpisodeReader:
                 columns[column] = [short(value) for value in values]
         run.tasks[test_set] = columns
         run.ends[test_set] = dict(Counter(episode["end"] for episodes in final.values() for episode in episodes))
-        if (run.arm, test_set) not in self._sampled:
-            self._sampled.add((run.arm, test_set))
-            run.samples[test_set] = _samples(start, final)
+        self._add_samples(run, test_set, start, final)
+
+    def _add_samples(self, run: RunResult, test_set: str, start: ByTask, final: ByTask) -> None:
+        """Give a run its first attempts at as many of the shown tasks as fit. An arm's first run always gets some."""
+        kinds = {task: (start[task][0]["success"], final[task][0]["success"]) for task in final}
+        least = 0 if (run.arm, test_set) in self._sampled else MIN_TASKS
+        self._sampled.add((run.arm, test_set))
+        alike, room, samples = Counter(kinds.values()), self._allowance, run.samples.setdefault(test_set, [])
+        for task in self._shown.setdefault(tuple(final), _tasks_to_show(kinds)):
+            before, after = start[task][0], final[task][0]
+            sample = {"task": task, "goal": _cut(after["goal"]), "alike": alike[kinds[task]], "of": len(final)}
+            sample |= {"before": _test_episode(before), "after": _test_episode(after)}
+            room -= len(json.dumps(sample))
+            if room < 0 and len(samples) >= least:
+                break
+            samples.append(sample)
 
 
 def _by_task(evaluation: Path) -> ByTask:
@@ -90,19 +108,12 @@ def _by_task(evaluation: Path) -> ByTask:
     return tasks
 
 
-def _samples(start: ByTask, final: ByTask) -> list[Row]:
-    """Return one example task for each pair of outcomes before and after RL, with the number of tasks like it."""
-    kinds = defaultdict(list)
-    for task in final:
-        before, after = start[task][0], final[task][0]
-        if End.ENV_FAULT not in (before["end"], after["end"]):
-            kinds[before["success"], after["success"]].append((before, after))
-    return [
-        {"task": after["task"], "goal": _cut(after["goal"]), "alike": len(kinds[kind]), "of": len(final)}
-        | {"before": _test_episode(before), "after": _test_episode(after)}
-        for kind in ((False, True), (True, True), (False, False), (True, False))
-        for before, after in kinds[kind][:1]
-    ]
+def _tasks_to_show(kinds: dict[str, tuple[bool, bool]]) -> list[str]:
+    """Return the first task of each kind, by whether it was won before and after RL, and others from across the set."""
+    first = {kind: task for task, kind in reversed(kinds.items())}
+    examples = [first[kind] for kind in ((False, True), (False, False), (True, False), (True, True)) if kind in first]
+    spread = list(kinds)[:: -max(1, len(kinds) // MAX_TASKS)]  # from the end, since the examples are early ones
+    return list(dict.fromkeys(examples + spread))[:MAX_TASKS]
 
 
 def _test_episode(episode: Row) -> Row:
@@ -111,7 +122,8 @@ def _test_episode(episode: Row) -> Row:
     for seen, reply in zip(episode["messages"][1::2], episode["messages"][2::2], strict=True):
         screen = [seen["images"][-1], reply.get("points", [])] if "images" in seen else []
         turns.append([_cut(seen_in(seen)), _cut(reply["content"]), *screen])
-    return {"end": episode["end"], "turns": turns}
+    last = _cut(seen_in(episode["last"])) if episode.get("last") else ""
+    return {"end": episode["end"], "outcome": episode.get("outcome"), "turns": turns, "last": last}
 
 
 def training_excerpts(rl: Job, allowance: float) -> list[Row]:
