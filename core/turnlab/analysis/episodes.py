@@ -155,7 +155,8 @@ def _excerpt(update: int, episodes: Sequence[StoredEpisode], with_screens: bool)
             if with_screens and turn.images:
                 turns[-1] += [screens.setdefault(turn.images[-1], len(screens)), turn.points]
         row = {"group": episode.group, "task": episode.task, "goal": _cut(episode.goal), "end": episode.end}
-        rows.append(row | {"return": short(episode.reward), "turns": turns, "last": _cut(episode.last)})
+        row |= {"outcome": episode.outcome, "return": short(episode.reward)}
+        rows.append(row | {"turns": turns, "last": _cut(episode.last)})
     return {"update": update, "episodes": rows, "screens": list(screens)}
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import json
 from collections import Counter
 from collections.abc import Iterator, Mapping
@@ -13,6 +14,7 @@ from typing import Any
 from turnlab.analysis.episodes import PAGE_BYTES, EpisodeReader, training_excerpts
 from turnlab.analysis.fair_scores import FairScores
 from turnlab.analysis.preregistration import Register
+from turnlab.analysis.run_warnings import run_warnings
 from turnlab.errors import InputError
 from turnlab.log import Warning
 from turnlab.logs.command_log import reading_of, stored_run
@@ -159,12 +161,15 @@ class Manifest:
 
         primary = Register(self).read() if "primary" in self.header else None
         metrics = [report.metric, *(each.metric for each in primary or [])]
-        reader = EpisodeReader([metric for metric in metrics if is_of_test_tasks(metric) and metric != "success"])
+        further = [metric for metric in metrics if is_of_test_tasks(metric) and metric != "success"]
+        reader = EpisodeReader(further, PAGE_BYTES / max(1, sum(len(run.tests) for run in self.runs)))
         by_task = bool(len(self.header["arms"]) <= MAX_DRAWN or report.by or reader.metrics)
         done = [(planned, run) for planned, run in runs if run.status in SCORED]
         if "program" not in self.header:  # which has no episodes
-            warnings += self._score_tasks(done, reader, finished, by_task) + self._add_rollouts(runs)
+            warnings += self._score_tasks(done, reader, finished, by_task)
         warnings += self._add_details(done, finished)
+        if "program" not in self.header:
+            warnings += self._add_rollouts(runs, {each.run_id for each in warnings})
         warnings += [Warning("lacks_correction", message) for message in self.lacking]
 
         header: dict[str, Any] = self.header | {"report": report, "primary": primary}
@@ -229,10 +234,16 @@ class Manifest:
                     run.reasoning = read_lines(path)
         return warnings
 
-    def _add_rollouts(self, runs: Runs) -> list[Warning]:
-        """Give the first seeds' runs, finished or not, some training episodes to show. Return any warnings."""
-        arms, warnings = len(self.header["arms"]), list[Warning]()
-        shown = runs[: arms * (MAX_DRAWN // arms)]
+    def _add_rollouts(self, runs: Runs, warned: set[str | None]) -> list[Warning]:
+        """Give training episodes to the first seeds' runs, and to later runs with a warning. Return any warnings."""
+        arms, warnings = self.header["arms"], list[Warning]()
+        first = len(arms) * (MAX_DRAWN // len(arms))
+        later = (
+            (planned, run)
+            for planned, run in runs[first:]
+            if run.run_id in warned or run_warnings(run, arms[run.arm]["config"])
+        )
+        shown = [*runs[:first], *itertools.islice(later, MAX_DRAWN)]
         for planned, run in shown:
             with _warn_if_damaged(warnings, planned, "The run's training episodes are left out."):
                 run.rollouts = training_excerpts(self.job(run.run_id), PAGE_BYTES / len(shown))

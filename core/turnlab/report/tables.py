@@ -12,7 +12,7 @@ import pandas as pd
 from turnlab.analysis import frames
 from turnlab.analysis.answer import Outcome
 from turnlab.analysis.predictions import DOES_NOT_APPLY
-from turnlab.report.page import Table
+from turnlab.report.page import EXPLORATORY, Table
 from turnlab.report.tuning_text import what_was_tuned
 from turnlab.report.units import HEADER, POINTS, Unit, brackets_note, cells, method
 from turnlab.report.view import View, natural
@@ -22,7 +22,6 @@ from turnlab.types import End
 
 DENSITY = "reward.density"
 MEANS = "Mean ± 95% Student t interval over seeds."
-EXPLORATORY = "Exploratory"  # starts the caption of every comparison but the primary ones
 Data = dict[str, pd.DataFrame]  # by the name of the CSV file
 Row = dict[Any, Any]
 Columns = dict[str, Callable[[Row], str]]  # by heading: the function that writes a row's cell

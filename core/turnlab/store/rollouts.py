@@ -36,6 +36,7 @@ class StoredEpisode:
     end: str
     turns: list[StoredTurn]
     last: str  # the observation after the last action
+    outcome: str | None = None  # the environment's own name for the ending
 
     @property
     def reward(self) -> float | None:
@@ -70,9 +71,8 @@ def training_episodes(rl: Job, update: int) -> Iterator[StoredEpisode]:
     for number, row in enumerate(read_lines(file_of(rl.path / ROLLOUTS, update))):
         turns = [StoredTurn(**turn) for turn in row["turns"]]
         _add_prompts(turns, row["prompts"])
-        yield StoredEpisode(
-            TRAIN, update, number, row["group"], row["task"], row["goal"], row["end"], turns, row["last"]
-        )
+        ending = row["end"], turns, row["last"], row.get("outcome")
+        yield StoredEpisode(TRAIN, update, number, row["group"], row["task"], row["goal"], *ending)
 
 
 def evaluation_rows(evaluation: Job) -> list[Row]:
@@ -91,7 +91,8 @@ def _test_episodes(evaluation: Job, test_set: str, update: int) -> Iterator[Stor
         turns = [_turn(seen, reply) for seen, reply in zip(row["messages"][1::2], row["messages"][2::2], strict=True)]
         _add_prompts(turns, stored_prompts)
         group, last = groups.setdefault(row["task"], len(groups)), seen_in(row["last"]) if row.get("last") else ""
-        yield StoredEpisode(test_set, update, number, group, row["task"], row["goal"], row["end"], turns, last)
+        ending = row["end"], turns, last, row.get("outcome")
+        yield StoredEpisode(test_set, update, number, group, row["task"], row["goal"], *ending)
 
 
 def seen_in(message: Row) -> str:
