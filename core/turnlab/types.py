@@ -89,12 +89,16 @@ class Step:
     metrics: dict[str, float] = field(default_factory=dict)
     points: tuple[tuple[int, int], ...] = ()  # where the action pointed on the screen before it, from 0 to 1000
     claims: tuple[tuple[str, str], ...] = ()  # with `SUBMITTED`: references, each with the answer that must match it
+    outcome: str | None = field(default=None, kw_only=True)  # the environment's own name for the ending
+    invalid: bool = field(default=False, kw_only=True)  # the environment could not carry out the action
 
     def __post_init__(self) -> None:
         if not isinstance(self.observation, Observation):
             raise TypeError(f"a Step starts with an Observation, not {type(self.observation).__name__}")
         if self.end is not None:
             object.__setattr__(self, "end", End(self.end))  # "won" will do, and True will not
+        if self.outcome is not None and not (isinstance(self.outcome, str) and self.outcome.strip()):
+            raise TypeError(f"a Step's outcome must be a name, such as 'drowned', not {self.outcome!r}")
 
 
 @dataclass(frozen=True)

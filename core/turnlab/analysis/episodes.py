@@ -8,6 +8,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
+from turnlab.analysis import endings
 from turnlab.store import metrics
 from turnlab.store.jobs import Job
 from turnlab.store.results import RunResult, short
@@ -76,7 +77,9 @@ class EpisodeReader:
                 if left_out or column not in run.scores[test_set]:
                     run.scores[test_set][column] = metrics.mean(values)
                 columns[column] = [short(value) for value in values]
-        run.tasks[test_set] = columns
+        wins = ([each["steps"] for each in (*start[task], *final[task]) if each["success"]] for task in tags)
+        run.tasks[test_set] = columns | {"fewest_steps": [min(steps, default=None) for steps in wins]}
+        run.endings[test_set] = endings.counted({"before": start, "after": final})
         run.ends[test_set] = dict(Counter(episode["end"] for episodes in final.values() for episode in episodes))
         if (run.arm, test_set) not in self._sampled:
             self._sampled.add((run.arm, test_set))

@@ -29,12 +29,34 @@ def tasks(results: StudyResults) -> pd.DataFrame:
     return pd.concat(parts, ignore_index=True) if parts else pd.DataFrame()
 
 
+def endings(results: StudyResults) -> pd.DataFrame:
+    """Return the rows of endings.csv. An arm that is only scored has just those of `after`."""
+    rows, trained = [], results.trained
+    for run in results.runs:
+        for test_set, ends in run.ends.items():
+            plain = [["after", end.replace("_", " "), None, count] for end, count in ends.items()]
+            own = (row for row in run.endings.get(test_set, plain) if row[0] == "after" or run.arm in trained)
+            rows += [[run.run_id, run.arm, run.seed, test_set, *row] for row in own]
+    columns = ["run_id", "arm", "seed", "test_set", "when", "ending", "steps", "episodes"]
+    return pd.DataFrame(rows, columns=columns).astype({"steps": "Int64"})
+
+
+def tag_values(scores: pd.DataFrame, tag: str | None) -> pd.Series:
+    """Return a tag's value for each row of tasks.csv, with `none` for a task that lacks it."""
+    return scores[f"tag/{tag}"].fillna("none").astype(str)
+
+
+def steps_needed(scores: pd.DataFrame) -> pd.Series:
+    """Return, for each row of tasks.csv, the fewest steps in which any run won that task. It is NaN if none did."""
+    return scores.groupby(["test_set", "task"]).fewest_steps.transform("min")
+
+
 def _means_by_tag(results: StudyResults, scores: pd.DataFrame) -> pd.Series:
     """Return each run's mean headline for each value of the tag in report.by. It is empty if no task has that tag."""
     tag, metric = f"tag/{results.report.by}", results.report.metric
     if tag not in scores or metric not in scores:
         return pd.Series(dtype=float)
-    tagged = scores.assign(tag=scores[tag].fillna("none").astype(str)).dropna(subset=metric)
+    tagged = scores.assign(tag=tag_values(scores, results.report.by)).dropna(subset=metric)
     return tagged.groupby(["test_set", "tag", "arm", "seed"])[metric].mean()
 
 

@@ -1,7 +1,8 @@
 """Finds the arms that a comparison is about, and the default primary comparisons of a study that names none."""
 
+import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from turnlab.store.results import MAX_DRAWN, Presentation, Primary, StudyResults
 
@@ -83,3 +84,9 @@ def grid_of(results: StudyResults) -> dict[str, Cell]:
 
 def name_of(side: Cell) -> str:
     return ", ".join(level if factor == ARM else f"{factor}={level}" for factor, level in side.items())
+
+
+def numbers(levels: Iterable[str]) -> dict[str, float]:
+    """Return the value of each of a factor's levels that is a number, in rising order. Of equal ones, keep one."""
+    found = {float(level): level for level in levels if re.fullmatch(r"[-+]?\d*\.?\d{1,18}(e[-+]?\d\d?)?", level)}
+    return {level: value for value, level in sorted(found.items())}

@@ -53,7 +53,7 @@ class Corridor:
         if action in exits:
             self.room = exits[action]
         seen = self._look() if action in exits else Observation("You cannot do that.")
-        return Step(seen, progress=self.room / (len(self.route) + 1))
+        return Step(seen, progress=self.room / (len(self.route) + 1), invalid=action not in exits)
 
     def actions(self) -> list[str]:
         """Return the valid commands. This method is optional; policy=random and policy=novice need it."""

@@ -3,8 +3,7 @@
 from collections.abc import Sequence
 from statistics import fmean
 
-from turnlab.envs import EnvConfig
-from turnlab.envs.mix import PART, MixConfig, as_alone
+from turnlab.envs.mix import as_alone
 from turnlab.log import warn_in_report
 from turnlab.rollout.episodes import EnvRunner
 from turnlab.rollout.judge import Judge
@@ -30,11 +29,12 @@ def success_rate(episodes: Sequence[Episode]) -> float:
     return fmean(episode.success for episode in episodes)
 
 
-def success_by_part(env: EnvConfig, episodes: Sequence[Episode]) -> dict[str, float]:
-    """Return the share of wins in each part of a mixture that has episodes. Any other environment has no parts."""
-    names = env.parts if isinstance(env, MixConfig) else ()
-    by_name = {name: [episode for episode in episodes if episode.task.tags[PART] == name] for name in names}
-    return {name: success_rate(own) for name, own in by_name.items() if own}
+def success_by(tag: str, episodes: Sequence[Episode]) -> dict[str, float]:
+    """Return the share of wins for each value of a task tag. Tasks that lack the tag count as `none`."""
+    by_value: dict[str, list[Episode]] = {}
+    for episode in episodes:
+        by_value.setdefault(str(episode.task.tags.get(tag, "none")), []).append(episode)
+    return {value: success_rate(own) for value, own in by_value.items()}
 
 
 def limit_faults(faults: int, episodes: int, limit: float, cause: str | None) -> None:

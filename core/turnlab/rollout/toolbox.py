@@ -109,7 +109,7 @@ class Toolbox:
             self.counts["unparseable"] += 1
             self._malformed_in_a_row += 1
             end = End.UNPARSEABLE if self._malformed_in_a_row == MAX_MALFORMED_IN_A_ROW else None
-            step = Step(Observation(f"Not understood: {error}."), end=end)
+            step = Step(Observation(f"Not understood: {error}."), end=end, invalid=True)
         else:
             self._malformed_in_a_row = 0
             step = await (self._carry_out(calls) if calls else answer(reply))
@@ -138,6 +138,8 @@ class Toolbox:
             progress=progress[-1] if progress else None,
             native_reward=sum(rewards) if rewards else None,
             metrics={name: value for step in steps for name, value in step.metrics.items()},
+            outcome=next((step.outcome for step in reversed(steps) if step.outcome), None),
+            invalid=all(step.invalid for step in steps),
         )
 
     async def _call(self, call: ToolCall) -> Step:
@@ -163,7 +165,7 @@ class Toolbox:
 
     def _failed(self, cause: str) -> Step:
         self.counts["tool_errors"] += 1
-        return Step(Observation(f"Error: {cause[:MAX_ERROR_CHARACTERS]}"))
+        return Step(Observation(f"Error: {cause[:MAX_ERROR_CHARACTERS]}"), invalid=True)
 
 
 def _by_keywords(tool: Callable[..., Any], arguments: dict[str, Any]) -> Any:

@@ -5,9 +5,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from turnlab.config.run import RunConfig
+from turnlab.envs.mix import PART, MixConfig
 from turnlab.policies.scripted import ScriptedPolicy
 from turnlab.rollout.episodes import EnvRunner, record
-from turnlab.rollout.evaluation import evaluate, limit_cut_off, require_few_faults, success_by_part, success_rate
+from turnlab.rollout.evaluation import evaluate, limit_cut_off, require_few_faults, success_by, success_rate
 from turnlab.stages.graph import Graph, policy_with
 from turnlab.stages.inputs import Inputs, StageResult
 from turnlab.stages.tasks import add_tasks, env_section
@@ -61,8 +62,8 @@ def run(stage: Inputs) -> StageResult:
         limit_cut_off(episodes, config.env.max_cut_off)
     faults = sum(episode.end is End.ENV_FAULT for episode in episodes)
     result: StageResult = {"success": success_rate(started_ones), "episodes": len(episodes), "faults": faults}
-    if by_part := success_by_part(config.env, started_ones):
-        result["success_by_part"] = by_part
+    if isinstance(config.env, MixConfig):
+        result["success_by_part"] = success_by(PART, started_ones)
     result["seconds"] = time.monotonic() - started
     return result if (update := stage.chosen_update()) is None else result | {"update": update}
 

@@ -13,7 +13,7 @@ LOGGED = (  # the metrics that training logs, and that test episodes lack
     *("clip_share", "equal_group_share", "truncated_share", "judged_success", "judge_agreement_share"),
     *("replayed_share", "new_task_share", "feasible_share", "in_band_share", "kl_term_share"),
     *("workflow_success", "workflow_steps", "replay_loss", "buffered", "train/lr", "train/stale_gap"),
-    *("update_kl", "explained_variance", "lone_state_share"),
+    *("update_kl", "explained_variance", "lone_state_share", "response_length"),
     *(f"{network}{name}" for network in ("", "critic_") for name in ("loss", "grad_norm", "skipped_share")),
 )
 SPEEDS = ("auc", "to_threshold")  # the measures of learning speed, which come from a validation curve

@@ -24,11 +24,13 @@ COLUMN = re.compile(
     r"|(gain_|tasks_)?ci_(low|high)|(worst|best)_of_seeds|on_training_tasks"
     r"|steps_per_reward|diverged|failed|pending|update|episodes|seconds|reward|(paid_)?steps|tokens|kl|entropy|mismatch"
     r"|auc(_ci_(low|high))?|to_threshold|reached|(validation|judged)_success|end_\w+|\w+_share|(critic_)?(loss|grad_norm)"
-    r"|pass@.*|env/.*|algo/.*|train/lr|train/stale_gap|update_kl|explained_variance"
+    r"|pass@.*|env/.*|algo/.*|train/lr|train/stale_gap|update_kl|explained_variance|response_length"
 )
 SCORED = ("done", "diverged")  # a diverged run counts, at the score of the weights that it ended with
 FIGURES: tuple[str, ...] = ("scores", "differences", "grid", "matrix", "tags", "curves", "time", "profiles")
-FIGURES += ("tokens", "reasoning", "reasoning_words", "judged")
+FIGURES += ("tokens", "reasoning", "reasoning_words", "judged", "sweep", "failures", "steps", "steps_needed")
+FIGURES += ("two_tags", "tag_curves", "response_length", "pass_at_k")
+X_AXES = ("episodes", "updates", "steps", "tokens", "seconds")
 MAX_DRAWN = 64  # the most arms in a figure, and the most rows of a table in the terminal
 
 
@@ -55,6 +57,8 @@ class RunResult:
     scored: dict[str, dict[str, Any]] = field(default_factory=dict)  # by test set: the weights that eval.weights chose
     rollouts: list[dict[str, Any]] = field(default_factory=list)  # of some updates, for the page's viewer
     total_seconds: float | None = None  # with its share of the warm start and the evaluations
+    # By test set: rows of `before` or `after` RL, a kind of ending, a number of steps, and a count of such episodes.
+    endings: dict[str, list[list[Any]]] = field(default_factory=dict)
 
     def logged(self, metric: str) -> list[float]:
         """Return a metric's values over training, without the updates that have none."""
@@ -72,16 +76,21 @@ class Presentation:
     metric: str = setting("success", "The headline metric, which all tables and verdicts are about.")
     better: str = setting("higher", "Whether a higher or a lower headline is better.", choices=("higher", "lower"))
     by: str | None = setting(None, "A task tag, for each of whose values the headline is given too; null for none.")
+    and_by: str | None = setting(None, "A second task tag, for a heat map of the headline by both; null for none.")
     labels: dict[str, str] = setting({}, "The text to show for a factor, level, arm, test set, metric or tag.")
     order: list[str] = setting([], "The levels, extra arms and test sets to show first.")
     colour_by: str | None = setting(None, "The factor that gives an arm its colour; null for the first that varies.")
     panels: dict[str, list[str]] = setting({}, "The arms in each panel of the learning curves, by the panel's title.")
     curves: list[str] = setting([], "The logged metrics to draw; empty for validation success and the headline.")
-    figure: str | None = setting(None, "The figure at the top of the page; null for `curves`, or else `scores`.")
+    figure: str | None = setting(None, "The figure at the top of the page; null for `sweep`, `curves` or `scores`.")
+    sweep: str | None = setting(None, "The factor on the x axis of `sweep`; null for the first that is numeric.")
     captions: dict[str, str] = setting({}, "Captions to replace the built-in ones, by the name of the figure or table.")
     maths: bool = setting(False, "Whether text between dollar signs in labels and captions is typeset as maths.")
     patterns: dict[str, str] = setting({}, "Named regular expressions to count in reasoning; empty for built-in ones.")
     limits: list[float] | None = setting(None, "The two ends of the headline's axis; null fits it to the data.")
+    x: str = setting("episodes", "What the x axis of learning curves counts.", choices=X_AXES)
+    smooth: int = setting(1, "The number of points in a learning curve's moving average; 1 for none.", min=1)
+    seed_lines: bool = setting(True, "Whether learning curves have a thin line for each seed.")
     log_x: bool = setting(False, "Whether learning curves have a logarithmic x axis.")
     colours: dict[str, str] = setting({}, "The colours, such as #0173b2, of extra arms and of levels of `colour_by`.")
     font: str = setting("sans-serif", "The family of the font in figures.", choices=("sans-serif", "serif"))

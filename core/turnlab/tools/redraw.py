@@ -1,6 +1,7 @@
 """Draws reports again from a user's results file or the shipped reference results, without a store."""
 
-from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+import gc
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 from turnlab.errors import InputError, unknown
@@ -51,5 +52,7 @@ def draw_studies(folders: dict[Path, Path]) -> dict[Path, Page]:
     from turnlab.report.build import write_report
 
     studies = {folder: StudyResults.load(path) for path, folder in folders.items() if not is_search(path)}
-    with ProcessPoolExecutor(min(cores(), len(studies))) if len(studies) > 1 else ThreadPoolExecutor(1) as pool:
+    if len(studies) < 2:  # a lone report shares out its figures
+        return {folder: write_report(results, folder) for folder, results in studies.items()}
+    with ProcessPoolExecutor(min(cores(), len(studies)), initializer=gc.freeze) as pool:
         return dict(zip(studies, pool.map(write_report, studies.values(), studies), strict=True))

@@ -33,6 +33,7 @@ def describe(batch: Batch, judge_decides: bool) -> dict[str, float]:
         "success": success_rate(batch.played),
         "steps": sum(len(episode.turns) for episode in rewarded),
         "tokens": sum(len(turn.action.context) + len(turn.action.tokens) for turn in all_turns),
+        "response_length": sum(len(turn.action.tokens) for turn in all_turns) / max(1, len(all_turns)),
         "paid_steps": sum(turn.reward != 0 for episode in rewarded for turn in episode.turns),
         "equal_group_share": fmean(map(has_equal_rewards, batch.rewarded)),
     }

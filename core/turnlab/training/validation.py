@@ -6,14 +6,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from turnlab.envs.mix import PART
 from turnlab.rollout.episodes import EnvRunner
-from turnlab.rollout.evaluation import evaluate, require_few_faults, success_by_part, success_rate
+from turnlab.rollout.evaluation import evaluate, require_few_faults, success_by, success_rate
 from turnlab.rollout.judge import Judge
 from turnlab.runtime.world import World
 from turnlab.training.state import Budget, State
 from turnlab.types import Task
 
 VALIDATION = "validation_success"
+MAX_TAG_VALUES = 16  # a tag with more, such as an id, gets no curves
 Rows = Sequence[dict[str, Any]]  # a run's metrics so far, with a row for each update from 0
 
 
@@ -33,8 +35,11 @@ class Validator:
     def score(self) -> dict[str, float]:
         episodes = evaluate(self.runner, self.tasks, self.seed, judge=self.judge)
         require_few_faults(episodes, self.runner.env.max_faults)
-        by_part = success_by_part(self.runner.env, episodes)
-        return {VALIDATION: success_rate(episodes)} | {f"{VALIDATION}/{name}": rate for name, rate in by_part.items()}
+        scores = {VALIDATION: success_rate(episodes)}
+        for tag in dict.fromkeys(tag for episode in episodes for tag in episode.task.tags):
+            if 1 < len(rates := success_by(tag, episodes)) <= MAX_TAG_VALUES or tag == PART:
+                scores |= {f"{VALIDATION}/{tag}={value}": rate for value, rate in rates.items()}
+        return scores
 
 
 def best_update(rows: Rows) -> int:

@@ -165,7 +165,7 @@ class OpenEnvEpisode:
         if self.text_field:
             return self._send({self.text_field: action})
         names = ", ".join(tool.get("function", tool)["name"] for tool in self.native_tools)
-        return Step(Observation(f"Reply with a call of {names}."), native_reward=0.0)
+        return Step(Observation(f"Reply with a call of {names}."), native_reward=0.0, invalid=True)
 
     def call_tool(self, name: str, arguments: dict[str, Any]) -> Step:
         return self._send(
@@ -181,7 +181,7 @@ class OpenEnvEpisode:
                 remedy = "If that is how it refuses a move, set env.show_errors=true"
                 raise EnvFault(f"{self.url} raised an error in a step: {refusal}. {remedy}") from refusal
             self.refusals += 1
-            return Step(Observation(f"Error: {refusal}"), native_reward=0.0, metrics={"refused": self.refusals})
+            return Step(Observation(f"Error: {refusal}"), None, None, 0.0, {"refused": self.refusals}, invalid=True)
         fields, reward = answer["observation"], answer.get("reward")
         end = self.referee.end(reward, answer.get("done"), truncated=False, fields=fields)
         return Step(Observation(self._text(fields)), None, end, float(reward or 0), {"refused": self.refusals})

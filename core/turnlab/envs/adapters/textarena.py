@@ -105,5 +105,5 @@ class TextArenaGame(Game):
         # A game that ends on an invalid move is rewarded for its progress, which can be full, but is not a win.
         won = not was_invalid and reward >= (self.config.winning_reward or 0) - TOLERANCE
         observation = Observation(lines(text, str(infos[0].get("reason") or "")))
-        metrics = {"invalid_move": float(was_invalid)}
-        return Step(observation, end=End.WON if won else End.LOST, native_reward=float(reward), metrics=metrics)
+        metrics, outcome = {"invalid_move": float(was_invalid)}, "invalid move" if was_invalid else None
+        return Step(observation, None, End.WON if won else End.LOST, float(reward), metrics, outcome=outcome)

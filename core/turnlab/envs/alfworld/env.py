@@ -172,7 +172,7 @@ class ALFWorldEnv:
         left, at_start = len(self._position.plan), len(self._position.game.start.plan)
         progress = max(0, at_start - left) / at_start if left and at_start else 0.0
         self._best = max(self._best, progress)
-        return Step(seen, progress, metrics={"progress": self._best})
+        return Step(seen, progress, metrics={"progress": self._best}, invalid=text == "Nothing happens.")
 
     def expert(self) -> str:
         if self._searches:

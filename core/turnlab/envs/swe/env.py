@@ -77,7 +77,8 @@ class SWEEnv:
         except tools.Refused as refusal:
             self._unparseable += 1
             self._in_a_row += 1
-            return self._report(str(refusal), End.UNPARSEABLE if self._in_a_row == MAX_UNPARSEABLE_IN_A_ROW else None)
+            end = End.UNPARSEABLE if self._in_a_row == MAX_UNPARSEABLE_IN_A_ROW else None
+            return replace(self._report(str(refusal), end), invalid=True)
         self._in_a_row = 0
         if name == "submit":
             return self._submit()

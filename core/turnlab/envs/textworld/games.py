@@ -124,7 +124,9 @@ def load(goal: str, game: str, challenge: str | None = None, simple: bool = Fals
     return loaded
 
 
-def quest_step(observation: Observation, *, won: bool, lost: bool, steps_left: int, steps_at_start: int) -> Step:
+def quest_step(
+    observation: Observation, *, won: bool, lost: bool, steps_left: int, steps_at_start: int, invalid: bool
+) -> Step:
     """Return a step whose progress is the share of the initial plan that is done. It falls when a move is undone.
 
     A quest that can no longer be finished is lost at once, though the Z-machine itself would go on.
@@ -132,5 +134,5 @@ def quest_step(observation: Observation, *, won: bool, lost: bool, steps_left: i
     if won:
         return Step(observation, 1.0, End.WON)
     if lost or not steps_left:
-        return Step(observation, 0.0, End.LOST)
-    return Step(observation, max(0, steps_at_start - steps_left) / steps_at_start)
+        return Step(observation, 0.0, End.LOST, outcome=None if lost else "made unwinnable")
+    return Step(observation, max(0, steps_at_start - steps_left) / steps_at_start, invalid=invalid)

@@ -26,9 +26,8 @@ class LogicEnv:
             text = self._reply(move)
         now = self._position
         seen = Observation(text, state=now.name)
-        return quest_step(
-            seen, won=now.won, lost=now.lost, steps_left=len(now.plan), steps_at_start=self._steps_at_start
-        )
+        left, at_start = len(now.plan), self._steps_at_start
+        return quest_step(seen, won=now.won, lost=now.lost, steps_left=left, steps_at_start=at_start, invalid=not move)
 
     def expert(self) -> str:
         return self._position.plan[0]

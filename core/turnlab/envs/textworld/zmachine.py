@@ -58,6 +58,7 @@ class ZMachineEnv:
     def step(self, action: str) -> Step:
         assert self._game is not None
         command, reply = " ".join(action.split()).removesuffix("."), REFUSAL
+        facts, listed = set(self._state["facts"]), command.lower() in map(str.lower, self.actions())
         if PLAIN_COMMAND.fullmatch(command) and not NOT_A_MOVE.search(command):
             self._state, _, _ = self._game.step(command)
             reply = self._state.feedback
@@ -67,6 +68,7 @@ class ZMachineEnv:
             lost=self._state["lost"],
             steps_left=len(self._state["policy_commands"]),
             steps_at_start=self._steps_at_start,
+            invalid=not listed and set(self._state["facts"]) == facts,  # the parser takes synonyms too
         )
 
     def _observe(self, reply: str) -> Observation:

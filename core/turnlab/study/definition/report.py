@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from turnlab.analysis.primaries import ARM, matched_pairs, matching
+from turnlab.analysis.primaries import ARM, matched_pairs, matching, numbers
 from turnlab.config.keys import build
 from turnlab.errors import InputError, unknown
 from turnlab.report import maths
@@ -18,9 +18,9 @@ from turnlab.store.results import FIGURES, Presentation
 from turnlab.study.definition.entries import Cell, Levels, arm_or_cell, label, mapping
 from turnlab.study.definition.predictions import Prediction, read_prediction
 
-PLAIN = ("better", "log_x", "font", "font_size", "maths")  # the entries that `build` can check
+PLAIN = ("better", "x", "smooth", "seed_lines", "log_x", "font", "font_size", "maths")  # `build` can check these
 TABLES_OF_A_TEST_SET = ("summary", "comparisons", "effects")
-NOT_FOR_A_COMMAND = ("by", "curves", "patterns", "published")
+NOT_FOR_A_COMMAND = ("by", "and_by", "curves", "patterns", "published", "x")
 OTHER_TABLES = ("answer", "test_sets", "budget", "predictions")
 REPORT_ENTRIES = {
     "pairs": "The pairs of arms to explore: a list of [arm, against], or `all`. By default, each and its baseline.",
@@ -35,7 +35,7 @@ class Names:
     factors: Levels
     arms: Collection[str]
     test_sets: Collection[str]
-    tag: str | None = None
+    tags: Collection[str | None] = ()
     better: str | None = None  # `higher` or `lower` in a study of a command, which has only COMMAND_METRICS
 
     def metric(self, value: Any, what: str) -> str:
@@ -60,7 +60,7 @@ class Names:
         factor, equals, level = label(name).partition("=")
         if equals and (factor, label(level)) in levels:
             return f"{factor}={label(level)}"
-        if label(name) not in (*valid, self.tag, *COMMAND_METRICS) and not is_known(label(name)):
+        if label(name) not in (*valid, *self.tags, *COMMAND_METRICS) and not is_known(label(name)):
             raise InputError(f"in {what}: {unknown('factor, level, arm or test set', name, dict.fromkeys(valid))}")
         return label(name)
 
@@ -115,7 +115,10 @@ def read_report(entries: dict[str, Any], names: Names) -> Report:
     plain.by = _text(entries["by"], "report.by") if "by" in entries else None
     if plain.by and not is_of_test_tasks(plain.metric):
         raise InputError(f"report.by splits test tasks, and {plain.metric} is measured during training.")
-    names = dataclasses.replace(names, tag=plain.by)
+    plain.and_by = _text(entries["and_by"], "report.and_by") if "and_by" in entries else None
+    if plain.and_by and plain.by in (None, plain.and_by):
+        raise InputError("report.and_by is a second tag, so report.by must name another.")
+    names = dataclasses.replace(names, tags=(plain.by, plain.and_by))
 
     def each_item(entry: str, read: Callable[[Any, str], Any]) -> list[Any]:
         return [read(item, f"report.{entry}") for item in _list(entries.get(entry, []), f"report.{entry}")]
@@ -139,6 +142,12 @@ def read_report(entries: dict[str, Any], names: Names) -> Report:
         raise InputError(f"in report.curves: {speeds[0]} is one number per run, not a curve. List validation_success.")
     if "figure" in entries:
         plain.figure = _one_of(entries["figure"], "report.figure", "figure", FIGURES)
+    if "sweep" in entries:
+        plain.sweep = _one_of(entries["sweep"], "report.sweep", "factor", names.factors)
+        if len(numbers(names.factors[plain.sweep])) < 2:
+            raise InputError(
+                f"report.sweep needs a factor with two levels that are numbers, which {plain.sweep} lacks."
+            )
     if "colour_by" in entries:
         plain.colour_by = _one_of(entries["colour_by"], "report.colour_by", "factor", names.factors)
     if "limits" in entries:
