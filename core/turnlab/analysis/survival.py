@@ -6,7 +6,7 @@ from statistics import fmean
 from typing import Any
 
 import numpy as np
-from scipy import stats
+from scipy import special
 
 from turnlab.stats.estimates import ALPHA
 from turnlab.store.metrics import sign_of
@@ -57,7 +57,7 @@ def survival(search: dict[str, Any], pairs: list[tuple[str, str]]) -> Survival |
     leads, noise = np.mean([table[a] - table[b] for a, b in pairs], axis=0), math.inf  # [settings, seeds]
     if seeds > 1:  # with Bonferroni's correction for the number of settings
         error = math.sqrt(leads.var(axis=1, ddof=1).mean() / seeds)
-        noise = float(stats.t.ppf(1 - ALPHA / 2 / len(common), len(common) * (seeds - 1))) * error
+        noise = float(special.stdtrit(len(common) * (seeds - 1), 1 - ALPHA / 2 / len(common))) * error
     best = {arm: max(sign * fmean(each["scores"]) for each in tuning["tried"]) for arm, tuning in tunings.items()}
     by_setting = [(settings[name], float(row.mean())) for name, row in zip(common, leads, strict=True)]
     return Survival({(a, b): best[a] - best[b] for a, b in pairs}, by_setting, noise)

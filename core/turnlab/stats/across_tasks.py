@@ -8,20 +8,24 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pandas as pd
-from scipy import stats
 
 from turnlab.stats.estimates import RATE, Estimate
 
 Grids = Mapping[str, np.ndarray]  # by arm
 
 
+def _middle_half(scores: np.ndarray) -> float:
+    """Return the mean of the scores without the lowest and the highest quarter."""
+    return float(np.sort(scores, axis=None)[scores.size // 4 : scores.size - scores.size // 4].mean())
+
+
 def interquartile_mean(scores: np.ndarray) -> Estimate:
     """Estimate the mean of the middle half of the scores. The standard error is a jackknife over seeds."""
-    seeds, value = len(scores), float(stats.trim_mean(scores, 0.25, axis=None))
+    seeds, value = len(scores), _middle_half(scores)
     if seeds < 2:
         return Estimate(value, seeds)
-    without = [stats.trim_mean(np.delete(scores, seed, 0), 0.25, axis=None) for seed in range(seeds)]
-    by_seed = tuple(stats.trim_mean(scores, 0.25, axis=1))
+    without = [_middle_half(np.delete(scores, seed, 0)) for seed in range(seeds)]
+    by_seed = tuple(map(_middle_half, scores))
     return Estimate(value, seeds, math.sqrt(seeds - 1) * float(np.std(without)), seeds - 1, values=by_seed)
 
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy import special, stats
+from scipy import special  # scipy.stats would add most of a second to each command
 
 ALPHA, POWER = 0.05, 0.8
 MOST_SEEDS = 1000
@@ -107,7 +107,17 @@ class Estimate:
 
 @cache
 def _quantile(freedom: float) -> float:
-    return float(stats.t.ppf(1 - ALPHA / 2, freedom))
+    return float(special.stdtrit(freedom, 1 - ALPHA / 2))
+
+
+def means_and_intervals(seeds: np.ndarray, bounds: Bounds) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return the mean of each row of [points, seeds], and from three seeds on the ends of its t interval."""
+    counts = np.isfinite(seeds).sum(1)
+    with np.errstate(invalid="ignore", divide="ignore"):
+        means = np.nansum(seeds, 1) / counts
+        errors = np.sqrt(np.nansum((seeds - means[:, None]) ** 2, 1) / (counts - 1) / counts)
+    halves = errors * [_quantile(count - 1) if count > 2 else math.nan for count in counts]
+    return means, np.maximum(means - halves, bounds[0]), np.minimum(means + halves, bounds[1])
 
 
 def holm(p_values: ArrayLike) -> list[float]:

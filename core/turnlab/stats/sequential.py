@@ -15,7 +15,7 @@ from collections.abc import Sequence
 from functools import cache
 
 import numpy as np
-from scipy import stats
+from scipy import special
 
 from turnlab.stats.estimates import ALPHA, UNDECIDED, Decision, Estimate, PValues, decide
 
@@ -40,8 +40,8 @@ def levels(looks: tuple[int, ...], alpha: float) -> list[float]:
         # Two standard errors fewer may stop than the share allows, so that the simulation errs on the safe side.
         may_stop = max(0, share * SIMULATIONS - 2 * math.sqrt(share * SIMULATIONS))
         bound = np.quantile(t, 1 - may_stop / len(t)) if before and may_stop else math.inf
-        found.append(max(share, float(2 * stats.t.sf(bound, seeds - 1))))
-        goes_on = t < stats.t.isf(found[-1] / 2, seeds - 1)
+        found.append(max(share, float(2 * special.stdtr(seeds - 1, -bound))))
+        goes_on = t < -special.stdtrit(seeds - 1, found[-1] / 2)
         sums, squares = sums[goes_on], squares[goes_on]
     return found
 
