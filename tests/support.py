@@ -228,7 +228,7 @@ def without_rendering():
         for suffix in (".pdf", ".png")[: 1 + png]:
             (folder / f"{name}{suffix}").touch()
 
-    with patch("turnlab.report.plots.save", save):
+    with patch("turnlab.report.rendering.save", save):
         yield
 
 

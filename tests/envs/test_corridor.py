@@ -19,3 +19,9 @@ def test_an_episode_by_hand():
     assert [step.progress * 3 for step in steps] == [0, 1, 0, 1, 2, 3]
     assert [step.observation.text for step in steps[:2]] == ["You cannot do that.", "Exits: east, north."]
     assert (steps[-2].observation.text, steps[-1].end) == ("Exits: south. A coin lies here.", End.WON)
+
+
+def test_a_command_that_the_corridor_refuses_is_invalid():
+    env = corridor.Corridor()
+    env.reset(env.make_task(0))
+    assert [env.step(action).invalid for action in ("take coin", env.expert())] == [True, False]

@@ -109,12 +109,10 @@ def test_a_part_with_all_the_weight_is_trained_as_it_is_alone_and_a_longer_run_c
     mixed, rows = trained(mixture, "mixed", 2)
     assert all(map(torch.equal, alone, mixed))
     assert not all(map(torch.equal, alone, tiny().model.parameters()))
-    assert [row.get("validation_success/games") for row in rows] == [
+    assert [row.get("validation_success/part=games") for row in rows] == [
         row.get("validation_success") for row in alone_rows
     ]
-    assert (
-        rows[2]["validation_success"] == (rows[2]["validation_success/games"] + rows[2]["validation_success/other"]) / 2
-    )
+    assert rows[2]["validation_success"] == sum(rows[2][f"validation_success/part={p}"] for p in ("games", "other")) / 2
 
 
 def test_parts_are_drawn_in_proportion_whatever_the_batches():
@@ -254,5 +252,6 @@ def test_the_documented_study_scores_each_part_even_one_with_few_distinct_tasks(
     assert sorted((row["tag"], row["n"]) for row in by_part) == sorted(
         [("corridor", "2"), ("few", "2"), ("ladder", "2")] * 2
     )
-    assert all(read_csv(report / "curves.csv")[-1][f"validation_success/{row['tag']}"] for row in by_part)
+    assert all(read_csv(report / "curves.csv")[-1][f"validation_success/part={row['tag']}"] for row in by_part)
+    assert (report / "tag_curves.pdf").exists()
     assert turnlab(next(command for command in commands if command.startswith("eval env=mix")))[0] == 0

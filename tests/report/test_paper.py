@@ -87,6 +87,10 @@ def test_maths_and_captions_are_the_author_s_and_other_dollars_stay_text(tmp_pat
         (r"captions: {curves: 'costs $5'}", "is not closed"),
         (r'captions: {curves: "$\beta$"}', "needs single quotes"),
         ("captions: {curve: Mine.}", "Did you mean 'curves'"),
+        ("x: step", "report.x"),
+        ("smooth: 0", "report.smooth"),
+        ("and_by: site", "report.by must name another"),
+        ("sweep: algo", "unknown factor"),
         ("figure: score", "Did you mean 'scores'"),
     ],
 )

@@ -36,8 +36,8 @@ def test_intervals_on_three_seeds_cover_the_mean():  # S1
 
 
 def drawn(results, width=6):
-    data = {name: getattr(frames, name)(results) for name in ("runs", "curves", "summary", "comparisons")}
-    return {each.name: each.draw(width) for each in figures.figures(View(results), data | {"tag_summary": []}, {}, "")}
+    report = Report(results)
+    return {each.name: each.draw(width) for each in figures.figures(report.view, report.data, {}, "")}
 
 
 def test_figures_draw_every_seed_and_the_t_interval():  # S1
@@ -205,15 +205,19 @@ def test_a_report_is_a_pure_function_of_the_stored_results(tmp_path, figures):
 @pytest.mark.parametrize("figures", ["built", RENDERED])
 def test_every_kind_of_figure_is_drawn(tmp_path, figures):
     results = made_up({"ax": [0.1, 0.2, 0.4], "bx": [0.2, 0.4, 0.5], "ay": [0.4, 0.4, 0.7], "by": [0.9, 1.0, 0.6]})
-    results.factors, results.report.by = ["f", "g"], "depth"
+    results.factors, results.report.by, results.report.and_by = ["f", "g"], "depth", "site"
     results.report.patterns = {"retrying": "again"}
-    results.task_lists = [{"easy": {"depth": "1"}, "hard": {"depth": "2"}}]
+    results.task_lists = [{f"t{task}": {"depth": str(task % 2), "site": "ab"[task // 5]} for task in range(10)}]
     for name, arm in results.arms.items():
-        arm |= {"levels": dict(zip("fg", name, strict=True)), "config": arm["config"] | {"context": {"k": name}}}
+        arm |= {"levels": {"f": str(ord(name[0])), "g": name[1]}, "config": arm["config"] | {"context": {"k": name}}}
     for run in results.runs:
         run.curve |= {"tokens": [None, 2000], "judged_success": [0.3, 0.9]}
         run.reasoning = [{"update": 1, "turns": 4, "texts": {"Try again.": 1 + run.seed}}]
-        run.tasks = {"test": {"list": 0, "success": [run.scores["test"]["success"], 0.1 * run.seed]}}
+        run.curve |= {f"validation_success/depth={depth}": [0.1, 0.5] for depth in (0, 1)} | {"response_length": [5, 9]}
+        scores = [run.scores["test"]["success"], 0.1 * run.seed] * 5
+        run.tasks = {"test": {"list": 0, "success": scores, "fewest_steps": [2, 3] * 5}}
+        run.scores["test"]["pass@2"], run.ends["test"] = 1.0, {"won": 1, "lost": 2}
+        run.endings["test"] = [["after", ending, len(ending), 1] for ending in ("won", "lost", "lost: drowned")]
     two_sets = made_up({"a": [0.4]})
     two_sets.test_sets["far"], two_sets.runs[0].scores["far"] = "others", {"success_start": 0.0, "success": 0.2}
 

@@ -10,7 +10,7 @@ from filelock import FileLock
 
 from turnlab.analysis import answer, effects, frames, per_task, predictions
 from turnlab.analysis.manifest import Manifest
-from turnlab.report import answer_text, figures, formats, maths, plots, warnings
+from turnlab.report import answer_text, figures, formats, maths, rendering, warnings
 from turnlab.report.appendix import appendix
 from turnlab.report.page import Page
 from turnlab.report.tables import tables
@@ -31,7 +31,7 @@ class Report:
         data["summary"], data["comparisons"] = frames.summary(results), frames.comparisons(results)
         data["effects"] = effects.effects(results, view.test_sets).rename(columns={"term": "label"})
         data["effects"]["label"] = data["effects"].label.map(view.effect)
-        data["tasks"] = per_task.tasks(results)
+        data["tasks"], data["endings"] = per_task.tasks(results), per_task.endings(results)
         data["tag_summary"], data["tag_comparisons"] = per_task.by_tag(results, data["tasks"])
         self.grids, self.across = per_task.grids(results, data["tasks"])
         data["iqm"], data["improvement"] = per_task.across(results, self.grids)
@@ -106,12 +106,14 @@ def write_report(results: StudyResults, folder: Path) -> Page:
             (folder / f"{name}.csv").unlink(missing_ok=True)
     page = report.page()
     drawings = figures.figures(report.view, report.data, report.grids, report.across)
-    page.figures = plots.replace_all(drawings, FIGURES, folder, report.view.options)
-    preferred = (results.report.figure, "scores" if results.report.predictions else "curves", "scores")
+    page.figures = rendering.replace_all(drawings, FIGURES, folder, report.view.options)
+    preferred = (results.report.figure, "sweep", "scores" if results.report.predictions else "curves", "scores")
     page.main_figure = next((name for name in preferred if name in page.figures), None)
     named = {results.report.figure, *results.report.captions} - {None}
     if absent := sorted(map(str, named - {*page.figures, *(table.name for table in page.tables)})):
         page.notes.append(f"report.captions or report.figure names what this report lacks: {', '.join(absent)}.")
+    if (tag := results.report.and_by) and len(report.data["tasks"]) and "two_tags" not in page.figures:
+        page.notes.append(f"report.and_by has no figure: no task has the tag '{tag}', or it has too many values.")
     formats.publish(page, folder)
     return page
 

@@ -15,7 +15,7 @@ from turnlab.analysis import comparisons
 from turnlab.analysis.comparisons import Rule
 from turnlab.errors import InputError, unknown
 from turnlab.logs.scores import Scores, at_one_budget, final_scores
-from turnlab.report import formats, layout, plots, units
+from turnlab.report import formats, layout, plots, rendering, units
 from turnlab.report.page import Answer, Page, Table
 from turnlab.report.plots import Drawing
 from turnlab.report.units import Unit
@@ -78,7 +78,7 @@ def write_comparison(scores: Scores, question: Question, folder: Path) -> None:
         commands={"To make this report": question.command},
         tables=_tables(summary, compared, question, unit, len(by_task.columns), scores.last),
         notes=notes,
-        figures=plots.replace_all(figures, FIGURES, folder, Presentation()),
+        figures=rendering.replace_all(figures, FIGURES, folder, Presentation()),
     )
     page.main_figure = "scores"
     formats.publish(replace(page, notes=[*notes, *(f"Read {line}" for line in scores.how)]), folder)

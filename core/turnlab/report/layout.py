@@ -9,17 +9,20 @@ from contextlib import contextmanager
 from typing import Any
 
 import matplotlib as mpl
-import seaborn as sns
+import matplotlib.style
 from matplotlib.axes import Axes
+from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
+from matplotlib.layout_engine import TightLayoutEngine
 
 from turnlab.report import maths
 from turnlab.stats.estimates import UNBOUNDED, Bounds
 from turnlab.store.results import Presentation
 
 MAX_HEIGHT = 100  # inches
-_PALETTE = sns.color_palette("colorblind").as_hex()
-COLOURS = [_PALETTE[index] for index in (0, 1, 2, 4, 3, 9, 7, 5, 6, 8)]  # this order keeps similar ones apart
+PADS: dict[str, Any] = {"pad": 0.5, "w_pad": 0.8, "h_pad": 0.8}  # around and between panels, in ems
+# seaborn's colour-blind palette, in an order that keeps similar colours apart
+COLOURS = ["#0173b2", "#de8f05", "#029e73", "#cc78bc", "#d55e00", "#56b4e9", "#949494", "#ca9161", "#fbafe4", "#ece133"]
 MARKERS, LINE_STYLES = "osD^vPX<>*h", ("-", "--", ":", "-.")
 Look = dict[str, Any]  # a series' colour, marker and line style
 
@@ -32,8 +35,12 @@ def style(options: Presentation | None = None) -> Iterator[None]:
     rc: dict[Any, Any] = dict.fromkeys((*sizes, "legend.title_fontsize", "figure.labelsize"), options.font_size)
     rc |= {"font.family": f"DejaVu {family}", "mathtext.fontset": f"dejavu{family.lower()}", "pdf.fonttype": 42}
     rc |= {"text.parse_math": options.maths, "text.usetex": False, "grid.color": "0.9"}
-    with sns.axes_style("whitegrid"), sns.plotting_context("paper"), mpl.rc_context(rc), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing|constrained_layout not applied")
+    rc |= {"axes.grid": True, "axes.axisbelow": True, "axes.edgecolor": "0.8", "lines.markersize": 4.8}
+    rc |= {"xtick.bottom": False, "ytick.left": False, "lines.linewidth": 1.2}
+    rc |= {"axes.titley": 1.0}  # left to find a title's place, Matplotlib measures all the labels at every draw
+    rc |= {f"{axis}tick.major.{name}": points for axis in "xy" for name, points in (("size", 0), ("pad", 3))}
+    with mpl.style.context(["default", rc]), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing|Tight layout not applied")
         yield
 
 
@@ -66,20 +73,31 @@ def wrapped(text: str, inches: float, lines: int = 3) -> str:
     return re.sub(maths.OPEN, lambda _: f"${formulas.pop(0)}$", text)
 
 
+def columns(count: int, width: float) -> int:
+    """Return how many of `count` panels to put in a row: as many as have room, or more if that leaves no gap."""
+    roomy = math.ceil(count / math.ceil(count / max(1, int(width / 1.5))))
+    return next((across for across in range(roomy, int(width / 1.05) + 1) if count % across == 0), roomy)
+
+
 def panels(width: float, count: int, most_across: int, height: float, **shared: Any) -> tuple[Figure, list[Axes]]:
     """Make a figure with `count` panels of this height, in rows that are as even as they can be."""
     down = math.ceil(count / max(1, most_across))
-    figure = Figure(figsize=(width, min(down * height, MAX_HEIGHT)), layout="constrained")
+    figure = Figure((width, min(down * height, MAX_HEIGHT)), dpi=144, layout=TightLayoutEngine(**PADS))
     axes = list(figure.subplots(down, math.ceil(count / down), squeeze=False, **shared).flat)
     for spare in axes[count:]:
         spare.remove()
     return figure, axes[:count]
 
 
-def rows_figure(width: float, labels: Sequence[str], titles: Sequence[str], name: str) -> tuple[Figure, list[Axes]]:
-    """Make a figure with a panel for each title, and in each a row for each label. `name` labels the x axis."""
+def rows_figure(
+    width: float, labels: Sequence[str], titles: Sequence[str], name: str, least: float = 1.4
+) -> tuple[Figure, list[Axes]]:
+    """Make a figure with a panel of at `least` some inches for each title, and in each a row for each label."""
     room = min(2.4, 0.42 * width)
-    labels, across = [wrapped(label, room, 6) for label in labels], min(len(titles), max(1, int((width - room) / 1.4)))
+    labels, across = (
+        [wrapped(label, room, 6) for label in labels],
+        min(len(titles), max(1, int((width - room) / least))),
+    )
     row = em() * max(2.0, 0.5 + 1.25 * max(label.count("\n") + 1 for label in labels))
     figure, axes = panels(width, len(titles), across, 6 * em() + row * len(labels), sharex=True, sharey=True)
     axes[0].set_yticks(range(len(labels)), labels)
@@ -99,9 +117,12 @@ def legend(figure: Figure, entries: Sequence[tuple[str, Any]]) -> None:
     drawn = (re.sub(r"\\[a-zA-Z]+|[${}^_]", "", label) if "$" in label else label for label in labels)  # of any maths
     longest = max(len(line) for label in drawn for line in label.split("\n"))
     down = math.ceil(len(labels) / max(1, int(width / (em() * (0.56 * longest + 3.5)))))
-    figure.set_size_inches(width, height + 1.6 * em() * down * max(label.count("\n") + 1 for label in labels))
     shape = {"ncols": math.ceil(len(labels) / down), "columnspacing": 1.0, "handlelength": 1.6, "handletextpad": 0.5}
-    figure.legend([handle for _, handle in entries], labels, loc="outside lower center", frameon=False, **shape)
+    shape |= {"borderpad": 0, "labelspacing": 0.3}
+    made = figure.legend([handle for _, handle in entries], labels, loc="lower center", frameon=False, **shape)
+    room = made.get_window_extent(FigureCanvasAgg(figure).get_renderer()).y1 / figure.dpi
+    figure.set_size_inches(width, height + room)
+    figure.set_layout_engine(TightLayoutEngine(**PADS, rect=(0, room / (height + room), 1, 1)))
 
 
 def around(values: Iterable[float], bounds: Bounds = UNBOUNDED) -> tuple[float, float]:

@@ -1,35 +1,40 @@
-"""The kinds of plot that all figures are drawn with, at any width: `dots`, `forest`, `curves` and `heat_maps`."""
+"""The kinds of plot that figures are drawn with, at any width: `dots`, `forest`, `curves`, `shares` and `heat_maps`."""
 
-import io
 import math
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Any, NamedTuple
+from itertools import pairwise
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.collections import PolyCollection
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
-from PIL import Image
 
-from turnlab.report.layout import Look, around, em, legend, panels, rows_figure, style, wrapped
-from turnlab.stats.estimates import RATE, UNBOUNDED, Bounds, Estimate
-from turnlab.store.results import Presentation
+from turnlab.report.layout import Look, around, columns, em, legend, panels, rows_figure, wrapped
+from turnlab.stats.estimates import RATE, UNBOUNDED, Bounds, Estimate, means_and_intervals
 
-BANDS = "Thin lines are seeds, and thick ones their mean. Bands are 95% Student t intervals over seeds, from three on."
+INTERVALS = "95% Student t intervals over seeds, from three on."
+BANDS = f"Thin lines are seeds, and thick ones their mean. Bands are {INTERVALS}"
+MEANS = f"Lines are means, and bands {INTERVALS}"
+POINTS = f"Lines are means, small dots are seeds, and bars {INTERVALS}"
 SEEDS = "Dots are seeds, and bars 95% Student t intervals of their mean, from three seeds on."
 WHISKERS = (
     "Whiskers are 95% Student t intervals over seeds, from three on, and uncorrected; the verdicts are corrected."
 )
+BEFORE: Look = {"marker": "x", "linestyle": "", "color": "0.35", "markersize": 4}
+PUBLISHED: Look = {"marker": "d", "linestyle": "", "color": "black", "markerfacecolor": "none", "markersize": 5}
+SWATCH: Look = {"marker": "s", "linestyle": "", "markersize": 6}  # stands for bars in a legend
 _BAR: dict[str, Any] = {"linewidth": 6, "alpha": 0.3, "solid_capstyle": "butt"}
+_BAR_WIDTHS = (("before RL", 3), ("after RL", 7))
 _MEAN: dict[str, Any] = {"marker": "|", "linestyle": "", "color": "black", "markersize": 10, "markeredgewidth": 1.2}
 _VERDICTS = {"better": "^", "worse": "v", "equivalent": "s", "undecided": "o", "withheld": "x"}
-Line = tuple[Look, pd.DataFrame]  # the frame has x as its index, and a column for each seed
+# `seeds` is a `band` with a line for each seed. A `level` has one x, and spans its panel. `marks` have no interval.
+Kind = Literal["seeds", "band", "level", "whiskers", "bars", "marks"]
 
 
 @dataclass
@@ -49,33 +54,20 @@ class Axis(NamedTuple):
     limits: Sequence[float] | None = None  # None fits them to the data
 
 
-def save(figure: Figure, folder: Path, name: str, png: bool = True) -> None:
-    """Write a figure as PDF and PNG at exactly its size, so that its font size is right in a paper."""
-    if png:
-        figure.set_dpi(144)
-        (canvas := FigureCanvasAgg(figure)).draw()
-        image = Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB")
-        # A palette makes the file a third of the size. Without k-means, a pale band could take on another arm's hue.
-        image = image.quantize(method=Image.Quantize.MAXCOVERAGE, kmeans=200, dither=Image.Dither.NONE)
-        image.save(folder / f"{name}.png")
-        figure.set_layout_engine(None)  # the layout is the slow part, and need not be done again
-    figure.savefig(pdf := io.BytesIO(), format="pdf", metadata={"CreationDate": None})
-    (folder / f"{name}.pdf").write_bytes(pdf.getvalue())  # matplotlib would hide a full disk behind another error
+class Line(NamedTuple):
+    """One series in a panel of `curves`."""
+
+    look: Look
+    seeds: pd.DataFrame  # has x as its index, and a column for each seed
+    kind: Kind = "seeds"
 
 
-def replace_all(
-    drawings: Iterable[Drawing], possible: Iterable[str], folder: Path, options: Presentation
-) -> dict[str, str]:
-    """Write these figures, remove any others that an earlier report left, and return the captions by name."""
-    for stale in (folder / f"{name}{end}" for name in possible for end in (".png", ".pdf", "-column.pdf")):
-        stale.unlink(missing_ok=True)
-    captions, (narrow, wide) = {}, options.widths
-    with style(options):
-        for each in drawings:
-            save(each.draw(wide), folder, each.name)
-            save(each.draw(narrow), folder, f"{each.name}-column", png=False)
-            captions[each.name] = options.captions.get(each.name, each.caption)
-    return captions
+class Stack(NamedTuple):
+    """A column of panels, with one for each y axis."""
+
+    title: str
+    panels: Sequence[Sequence[Line]]
+    ticks: Mapping[float, str] | None = None  # the text at each x; None shares a plain axis with the other stacks
 
 
 def dots(
@@ -142,63 +134,111 @@ def forest(
 
 
 def curves(
-    width: float,
-    groups: Sequence[tuple[str, Sequence[Sequence[Line]]]],
-    x: str,
-    ys: Sequence[Axis],
-    key: Iterable[tuple[str, Look]],
+    width: float, stacks: Sequence[Stack], x: str, ys: Sequence[Axis], key: Iterable[tuple[str, Look]]
 ) -> Figure:
-    """Draw each seed's curve, and their mean with its band.
-
-    A group is a stack of panels, with one for each of `ys`. `groups` has each one's title, and each panel's lines.
-    """
-    down = math.ceil(len(groups) / max(1, int(width / 1.5)))
-    across = math.ceil(len(groups) / down)
-    height = min(2.4, 0.7 + 0.6 * width / across)
-    figure, axes = panels(width, down * len(ys) * across, across, height, sharex=True)
-    stacks = np.array(axes).reshape(down, len(ys), across).swapaxes(1, 2).reshape(-1, len(ys))  # [groups, ys]
-    for spare in stacks[len(groups) :].flat:
+    """Draw means over seeds against x, with their intervals, as lines or bars. Each stack has a panel for each y."""
+    across = columns(len(stacks), width)
+    down, height = math.ceil(len(stacks) / across), min(2.4, max(1.8 / len(ys), 0.7 + 0.6 * width / across))
+    figure, axes = panels(width, down * len(ys) * across, across, height, sharex=not stacks[0].ticks)
+    grid = np.array(axes).reshape(down, len(ys), across).swapaxes(1, 2).reshape(-1, len(ys))  # [stacks, ys]
+    for spare in grid[len(stacks) :].flat:
         spare.remove()
-    for index, (title, by_panel) in enumerate(groups):
-        is_leftmost = index % across == 0
-        for axis, first, y, drawn in zip(stacks[index], stacks[0], ys, by_panel, strict=True):
-            for look, seeds in drawn:
-                _band(axis, seeds, look, y.bounds)
-            if index:
-                axis.sharey(first)
+    for index, stack in enumerate(stacks):
+        is_leftmost, room = index % across == 0, (width - 0.5) / across
+        for axis, y, drawn in zip(grid[index], ys, stack.panels, strict=True):
+            _series(axis, drawn, y.bounds)
             axis.set_ylabel(wrapped(y.label, height - 0.3) if is_leftmost else "")
-            axis.tick_params(labelleft=is_leftmost, labelbottom=True)
-        stacks[index, 0].set_title(wrapped(title, width / across - 0.2))
-        stacks[index, -1].set_xlabel(wrapped(x, width))
-    for y, sharing in zip(ys, stacks[: len(groups)].T, strict=True):
-        values = [value for axis in sharing for line in axis.lines for value in line.get_ydata()]
-        sharing[0].set_ylim(y.limits or around(values, y.bounds))  # bands may run off the axis
-    for axis in figure.axes:
-        if (arms := len(axis.collections)) > 3:  # so many bands and seeds would hide the means
-            for faint in (*axis.collections, *axis.lines):
-                if alpha := faint.get_alpha():
-                    faint.set_alpha(alpha * math.sqrt(3 / arms) * 0.8)
-    legend(figure, [(label, Line2D([], [], markersize=3, **look)) for label, look in key])
+            axis.tick_params(labelleft=is_leftmost, labelbottom=not stack.ticks or axis is grid[index, -1])
+            axis.locator_params(axis="x", nbins=max(2, min(6, int(room / 0.45))))
+            axis.locator_params(axis="y", nbins=6)
+            if stack.ticks:
+                _name_ticks(axis, stack.ticks, room - 0.1)
+        grid[index, 0].set_title(wrapped(stack.title, room))
+        grid[index, -1].set_xlabel(wrapped(x, room))
+    if any(label.get_rotation() for label in (grid[0, -1].get_xticklabels() if stacks[0].ticks else ())):
+        figure.set_figheight(figure.get_figheight() + 0.6 * down)
+    for row, y in enumerate(ys):  # the axes fit the seeds, so intervals may run off them
+        every = [line for stack in stacks for line in stack.panels[row]]
+        values = [value for line in every for value in line.seeds.to_numpy(float).flat]
+        limits = y.limits or around(values + [0] * any(line.kind == "bars" for line in every), y.bounds)
+        for axis in grid[: len(stacks), row]:
+            axis.set_ylim(limits)
+    legend(figure, [(label, Line2D([], [], **Look(markersize=3) | look)) for label, look in key])
     return figure
 
 
-def _band(axis: Axes, frame: pd.DataFrame, look: Look, bounds: Bounds) -> None:
-    x, seeds = frame.index.to_numpy(), frame.to_numpy()
-    means = [Estimate.of_mean(point[~np.isnan(point)], bounds) for point in seeds]
-    low, high = zip(*(mean.interval() if mean.seeds > 2 else (math.nan, math.nan) for mean in means), strict=True)
-    axis.fill_between(x, low, high, color=look["color"], alpha=0.12, linewidth=0)
-    if (count := seeds.shape[1]) > 1:
-        axis.plot(x, seeds, color=look["color"], linewidth=0.5, alpha=min(0.55, 1.2 / math.sqrt(count)))
-    marks: Look = {"markersize": 3, "markevery": max(1, len(seeds) // 8)}
-    axis.plot(x, [mean.value for mean in means], linewidth=1.5, zorder=3, **marks, **look)
+def _name_ticks(axis: Axes, ticks: Mapping[float, str], inches: float) -> None:
+    """Put text at these places of the x axis. Words are turned if they would collide, and numbers are thinned out."""
+    places, slant = list(ticks), dict[str, Any]()
+    per_inch, longest = np.ptp(axis.get_xlim()) / inches, max(map(len, " ".join(ticks.values()).split()), default=0)
+    needed, gap = per_inch * (0.56 * longest + 0.2) * em(), min(np.diff(places), default=per_inch * inches)
+    if gap < needed and re.search(r"[^\d\s.()e+-]", "".join(ticks.values())):
+        slant = {"rotation": 90, "linespacing": 1}
+        texts = [wrapped(" ".join(text.split()), 1.1, 2) for text in ticks.values()]
+    else:
+        places = places[:1]
+        for x in ticks:
+            places += [x] if x - places[-1] >= needed else []
+        texts = [wrapped(ticks[x], max(gap, needed) / per_inch) for x in places]
+    axis.set_xticks(places, texts, **slant)
+
+
+def _series(axis: Axes, drawn: Sequence[Line], bounds: Bounds) -> None:
+    """Draw one panel's lines. The more there are, the fainter their seeds and bands, which would hide the means."""
+    faint = math.sqrt(3 / len(drawn)) * 0.8 if len(drawn) > 3 else 1
+    for index, (look, frame, kind) in enumerate(drawn):
+        x, seeds, colour = frame.index.to_numpy(float), frame.to_numpy(float), look["color"]
+        mean, low, high = means_and_intervals(seeds, bounds)
+        if kind == "level":
+            axis.axhspan(*np.nan_to_num([low[0], high[0]], nan=mean[0]), color=colour, alpha=0.12, linewidth=0)
+            axis.axhline(mean[0], **look)
+        elif kind == "marks":
+            axis.plot(x, mean, zorder=4, **look)
+        elif kind == "bars":
+            x = x + 0.8 * ((index + 0.5) / len(drawn) - 0.5)
+            axis.bar(x, mean, 0.8 / len(drawn), color=colour, linewidth=0)
+            axis.vlines(x, low, high, color="0.2", linewidth=0.6)
+            axis.grid(axis="x", visible=False)
+        else:
+            if kind == "whiskers":
+                axis.vlines(x, low, high, color=colour, linewidth=3, alpha=0.3)
+                axis.plot(np.repeat(x, seeds.shape[1]), seeds.ravel(), ".", color=colour, markersize=2, alpha=0.7)
+            else:
+                axis.fill_between(x, low, high, color=colour, alpha=0.12 * faint, linewidth=0)
+            if kind == "seeds" and (count := seeds.shape[1]) > 1:
+                axis.plot(x, seeds, color=colour, linewidth=0.5, alpha=faint * min(0.55, 1.2 / math.sqrt(count)))
+            marks: Look = {"markersize": 4} if kind == "whiskers" else {"markersize": 3, "markevery": len(x) // 8 or 1}
+            axis.plot(x, mean, linewidth=1.5, zorder=3, **marks, **look)
 
 
 def lines(
     width: float, series: Sequence[tuple[str, Look, pd.DataFrame]], x: str, y: str, share: bool = False
 ) -> Figure:
     """Draw `curves` in one panel, from each line's label, look and seeds. With `share`, y runs from 0 to 1."""
-    panel, key = [(look, seeds) for _, look, seeds in series], [(label, look) for label, look, _ in series]
-    return curves(width, [("", [panel])], x, [Axis(y, RATE if share else UNBOUNDED)], key)
+    panel, key = [Line(look, seeds) for _, look, seeds in series], [(label, look) for label, look, _ in series]
+    return curves(width, [Stack("", [panel])], x, [Axis(y, RATE if share else UNBOUNDED)], key)
+
+
+def shares(
+    width: float, rows: Sequence[str], colours: Mapping[str, str], tables: Sequence[tuple[str, pd.DataFrame]], x: str
+) -> Figure:
+    """Draw stacked bars. `tables` has each panel's title, and its percentages with a column for each colour's name.
+
+    A table's index has each bar's row, and `before` or `after`. The first is thinner, and lies above the second.
+    """
+    figure, axes = rows_figure(width, rows, [title for title, _ in tables], x, least=0.9)
+    for axis, (_, table) in zip(axes, tables, strict=True):
+        spans = [(row - 0.42, row - 0.2) if when == "before" else (row - 0.15, row + 0.35) for row, when in table.index]
+        edges = np.cumsum(table.reindex(columns=[None, *colours], fill_value=0).to_numpy(float), axis=1).T
+        for colour, (lefts, rights) in zip(colours.values(), pairwise(edges), strict=True):
+            boxes = [[(a, y), (b, y), (b, z), (a, z)] for (y, z), a, b in zip(spans, lefts, rights, strict=True)]
+            axis.add_collection(PolyCollection(boxes, linewidth=0, facecolor=colour))
+    axes[0].set(xlim=(-2, 102), xticks=(0, 50, 100))
+    key: list[tuple[str, Any]] = [(name, Patch(linewidth=0, facecolor=colour)) for name, colour in colours.items()]
+    if any(when == "before" for _, table in tables for _, when in table.index):
+        key += [(name, Line2D([], [], **Look(_BAR, color="0", linewidth=size))) for name, size in _BAR_WIDTHS]
+    legend(figure, key)
+    return figure
 
 
 class Categories(NamedTuple):
@@ -210,16 +250,18 @@ class Categories(NamedTuple):
 
 
 def heat_maps(
-    width: float, maps: Sequence[tuple[str, pd.DataFrame]], y: Categories, x: Categories, limits: Sequence[float]
+    width: float, maps: Sequence[tuple[str, pd.DataFrame]], y: Categories, x: Categories, scale: Axis
 ) -> Figure:
     """Draw a heat map for each title and data frame. A row of the frame is a cell, with its `_value` and `_text`."""
-    room, (low, high) = min(1.6, 0.26 * width), limits
+    room, every = min(1.6, 0.26 * width), pd.concat(frame["_value"] for _, frame in maps)
+    low, high = scale.limits or ((every.min(), every.max()) if scale.bounds == UNBOUNDED else (-2, 102))
     across = min(len(maps), max(1, int((width - room) / (0.55 * len(x.ticks)))))
     cell, rows = (width - room - 0.3) / across / len(x.ticks), [wrapped(row, room) for row in y.ticks.values()]
     row_height, is_narrow = em() * max(3.0, *(1.3 * each.count("\n") + 1.6 for each in rows)), cell < 7 * em()
     height = (10 if is_narrow else 7) * em() + row_height * len(rows)
     figure, axes = panels(width, len(maps), across, height, sharey=True)
-    slant: dict[str, Any] = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"} if cell < 5.5 * em() else {}
+    has_room = cell > em() * min(5.5, 0.7 * max(map(len, x.ticks.values())))
+    slant: dict[str, Any] = {} if has_room else {"rotation": 40, "ha": "right", "rotation_mode": "anchor"}
     columns = [wrapped(column, 1 if slant else cell) for column in x.ticks.values()]
     for axis, (title, frame) in zip(axes, maps, strict=True):
         values, texts = (
@@ -229,7 +271,9 @@ def heat_maps(
         axis.pcolormesh(values.to_numpy(float), vmin=low, vmax=high, cmap="cividis", edgecolors="white", linewidth=1)
         for (row, column), text in np.ndenumerate(texts.fillna("-").to_numpy() if cell > 2.2 * em() else []):
             text = re.sub(r" (?=[±(\[])" if is_narrow else r" (?=[(\[])", "\n", text)
+            text = text.replace(" to ", " to\n") if cell < 5.5 * em() else text
             size = 72 * min(em(), cell / max(4, 0.62 * max(map(len, text.split("\n")))))
+            size *= 0.9 if text.count("\n") > 1 else 1
             ink = "white" if values.iloc[row, column] < (low + high) / 2 else "black"
             axis.text(column + 0.5, row + 0.5, text, ha="center", va="center", color=ink, size=size, in_layout=False)
         axis.set_xticks(np.arange(len(columns)) + 0.5, columns, **slant)

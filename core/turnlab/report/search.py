@@ -1,5 +1,7 @@
 """A search's report: its trials, its figures, and the best settings in a form that a study can take."""
 
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -7,7 +9,7 @@ from typing import Any
 import pandas as pd
 import yaml
 
-from turnlab.report import plots
+from turnlab.report import rendering
 from turnlab.report.formats import print_tables, write_csv
 from turnlab.report.layout import style
 from turnlab.report.page import Table
@@ -22,9 +24,12 @@ def write_search(results: SearchResults, folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     write_csv(frame := _trials(results), folder / "trials.csv")
     with style():
-        plots.save(sensitivity(results), folder, "sensitivity")
-        plots.save(history(results, frame), folder, "history")
-        plots.save(importance(results), folder, "importance")
+        draws: dict[str, Callable[[SearchResults], Any]] = {
+            "sensitivity": sensitivity,
+            "history": partial(history, frame=frame),
+            "importance": importance,
+        }
+        rendering.save_all([(partial(draw, results), name, True) for name, draw in draws.items()], folder)
 
     winners = {arm: winner for arm in results.arms if (winner := _winner(results, arm))}
     if winners:

@@ -121,7 +121,7 @@ def history(results: SearchResults, frame: pd.DataFrame) -> Figure:
         axis.set(xlabel="Trial")
         axis.xaxis.set_major_locator(MaxNLocator(integer=True))
     axes[0].set_ylabel(_score_name(results))
-    figure.legend(*axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=4, frameon=False)
+    legend(figure, [(label, handle) for handle, label in zip(*axes[0].get_legend_handles_labels(), strict=True)])
     return figure
 
 

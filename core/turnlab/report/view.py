@@ -18,6 +18,7 @@ from turnlab.types import UNTRAINABLE
 
 METRIC_NAMES = {"success": "Success", "validation_success": "Validation success", "kl": "KL to the start policy"}
 METRIC_NAMES |= {"judged_success": "Judged success", "auc": "Learning speed (AUC)"}
+METRIC_NAMES |= {"response_length": "Tokens in a reply"}
 
 
 def natural(text: str) -> list[str | int]:
@@ -110,9 +111,9 @@ class View:
         affected = self._on_training_tasks.get(None if split else test_set, set()) if split != "training" else set()
         return not affected.isdisjoint(arms or affected)
 
-    def title(self, test_set: str) -> str:
+    def title(self, test_set: str, metric: str | None = None) -> str:
         """Name a test set at the head of a column or a panel."""
-        suffix = " (on training tasks)" if self.is_on_training_tasks(self.metric, test_set) else ""
+        suffix = " (on training tasks)" if self.is_on_training_tasks(metric or self.metric, test_set) else ""
         return self.label(test_set) + suffix
 
     def describe(self, metric: str, test_set: str, arms: Collection[str] = ()) -> str:
@@ -137,7 +138,7 @@ class View:
         threshold, labels = self.results.threshold or 0, self.options.labels
         names = METRIC_NAMES | {"to_threshold": f"Episodes to {100 * threshold:g}% success"}
         if metric.startswith("validation_success/"):
-            names[metric] = f"Validation on {metric.partition('/')[2]}"
+            names[metric] = f"Validation on {metric.partition('/')[2].replace('=', ' ', 1)}"
         if program := self.results.program:
             score = labels.get("score", program["score"])
             names |= {"score": score, "auc": f"AUC of {score}", "to_threshold": f"Steps to {score} of {threshold:g}"}

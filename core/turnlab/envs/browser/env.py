@@ -131,7 +131,7 @@ class BrowserEnv(ABC):
         if self._unparseable_in_a_row == MAX_UNPARSEABLE_IN_A_ROW:
             outcome["end"] = End.UNPARSEABLE
         observation = await self._observation(feedback, self.has_final_screenshot or not outcome.get("end"))
-        metrics = {"unparseable": self._unparseable}
+        metrics: dict[str, float] = {"unparseable": self._unparseable}
         return Step(observation, **outcome, metrics=metrics, points=tuple(tools.points), invalid=not parsed)
 
     async def _run_call(self, tools: Tools, call: Call, seconds: float) -> str:
