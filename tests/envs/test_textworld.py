@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from textworld.generator.game import GameProgression
 
-from support import Script, configured, exhaustive, played_by, rollouts, slow
+from support import Saying, configured, exhaustive, played_by, rollouts, slow
 from turnlab.envs.base import SPLITS
 from turnlab.envs.textworld import DISTRACTORS, TextWorldConfig, games
 from turnlab.envs.textworld.positions import opening
@@ -57,7 +57,7 @@ def test_both_engines_give_the_same_progress_and_outcome(size, seeds):
 @pytest.mark.parametrize("engine", ["logic", "zmachine"])
 def test_both_engines_mark_the_commands_that_they_refuse(engine):
     config = configured(env__task="coin_collector", env__level=3, env__engine=engine)
-    script = Script("xyzzy plugh", "take coin", "look")
+    script = Saying("xyzzy plugh", "take coin", "look")
     (episode,) = played_by(script, config, 0)
     assert [turn.step.invalid for turn in episode.turns[:3]] == [True, True, False]
 

@@ -1,11 +1,12 @@
 """Sweeps, kinds of failure, scores by difficulty, and the settings of learning curves."""
 
+import subprocess
 from pathlib import Path
 
 import numpy as np
 import pytest
 
-from support import CONFIG, made_up, read_csv
+from support import COMMAND, CONFIG, made_up, read_csv
 from turnlab.analysis import endings
 from turnlab.report import figures, layout, rendering
 from turnlab.report.build import Report, write_report
@@ -249,3 +250,16 @@ def test_a_sweep_of_words_is_refused(turnlab):
     Path("s.yaml").write_text("question: Which?\nfactors: {algo: [ppo, grpo]}\nreport: {sweep: algo}")
     status, output = turnlab("plan study=s.yaml")
     assert (status, "two levels that are numbers" in output) == (2, True), output
+
+
+@pytest.mark.slow
+@pytest.mark.figures
+def test_figures_that_are_shared_among_processes_are_the_same(tmp_path):
+    """Only a process that has neither torch nor other threads forks, so the command runs in a fresh one."""
+    results = made_up({"a": [0.1, 0.2], "b": [0.3, 0.5]})
+    (forked := tmp_path / "forked").mkdir()
+    results.save(forked / "results.json")
+    subprocess.run([*COMMAND, "report", f"from={forked / 'results.json'}"], check=True)
+    for name in write_report(results, tmp_path).figures:
+        for file in (f"{name}.png", f"{name}.pdf", f"{name}-column.pdf"):
+            assert (forked / file).read_bytes() == (tmp_path / file).read_bytes(), file

@@ -186,3 +186,10 @@ def test_each_run_s_start_score_is_its_own(turnlab):
         scores.add(score := success_rate(evaluate(runner, tasks, seed)))
         assert job.metrics()[0]["validation_success"] == score
     assert len(scores) > 1
+
+
+def test_validation_is_logged_by_each_tag_that_varies_and_replies_by_length(tmp_path, tasks):
+    tagged = [Task(str(n), tasks[0].goal, tasks[0].data, {"side": "ab"[n % 2], "same": "x"}) for n in range(8)]
+    *_, rows = run(tmp_path, tagged, train__updates=1, policy__max_new_tokens=1, env__max_cut_off=1)
+    assert {name for name in rows[0] if "/" in name} == {"validation_success/side=a", "validation_success/side=b"}
+    assert rows[1]["response_length"] == 1

@@ -29,9 +29,9 @@ def ends_in_loop(messages: Sequence[Row]) -> bool:
 
 
 def counted(evaluations: Mapping[str, Mapping[str, Sequence[Row]]]) -> list[list[str | int]]:
-    """Return a test set's rows of `RunResult.endings`, from each task's episodes `before` and `after` RL."""
+    """Return a test set's rows of `RunResult.endings`, from each task's episodes, which have their `ending`."""
     counts = Counter(
-        (when, kind_of(episode), episode["steps"])
+        (when, episode["ending"], episode["steps"])
         for when, tasks in evaluations.items()
         for episodes in tasks.values()
         for episode in episodes

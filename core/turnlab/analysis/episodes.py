@@ -89,7 +89,7 @@ class EpisodeReader:
 def _by_task(evaluation: Path) -> ByTask:
     tasks = defaultdict(list)
     for episode in evaluation_rows(Job(evaluation)):
-        tasks[episode["task"]].append(episode)
+        tasks[episode["task"]].append(episode | {"ending": endings.kind_of(episode)})
     return tasks
 
 

@@ -84,6 +84,8 @@ def panels(width: float, count: int, most_across: int, height: float, **shared: 
     down = math.ceil(count / max(1, most_across))
     figure = Figure((width, min(down * height, MAX_HEIGHT)), dpi=144, layout=TightLayoutEngine(**PADS))
     axes = list(figure.subplots(down, math.ceil(count / down), squeeze=False, **shared).flat)
+    for axis in axes:  # each tick is slow to make, measure and draw
+        axis.locator_params(nbins=6)
     for spare in axes[count:]:
         spare.remove()
     return figure, axes[:count]

@@ -150,7 +150,6 @@ def curves(
             axis.set_ylabel(wrapped(y.label, height - 0.3) if is_leftmost else "")
             axis.tick_params(labelleft=is_leftmost, labelbottom=not stack.ticks or axis is grid[index, -1])
             axis.locator_params(axis="x", nbins=max(2, min(6, int(room / 0.45))))
-            axis.locator_params(axis="y", nbins=6)
             if stack.ticks:
                 _name_ticks(axis, stack.ticks, room - 0.1)
         grid[index, 0].set_title(wrapped(stack.title, room))

@@ -84,13 +84,10 @@ def save_all(files: Sequence[File], folder: Path) -> None:
             save(draw(), folder, name, png)
         return
     _queued[:] = files
-    gc.freeze()  # or each worker's collector would go through, and copy, all the memory that it shares
-    try:
-        with ProcessPoolExecutor(workers, multiprocessing.get_context("fork")) as pool:
-            list(pool.map(partial(_save_queued, folder), range(len(files))))
-    finally:
-        gc.unfreeze()
-        _queued.clear()
+    # The workers are brief, and their garbage collectors would go through, and copy, all the memory that they share.
+    with ProcessPoolExecutor(workers, multiprocessing.get_context("fork"), initializer=gc.disable) as pool:
+        list(pool.map(partial(_save_queued, folder), range(len(files))))
+    _queued.clear()
 
 
 def _save_queued(folder: Path, index: int) -> None:
