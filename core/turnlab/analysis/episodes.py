@@ -8,6 +8,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
+from turnlab.analysis import endings
 from turnlab.store import metrics
 from turnlab.store.jobs import Job
 from turnlab.store.results import RunResult, short
@@ -81,7 +82,9 @@ class EpisodeReader:
                 if left_out or column not in run.scores[test_set]:
                     run.scores[test_set][column] = metrics.mean(values)
                 columns[column] = [short(value) for value in values]
-        run.tasks[test_set] = columns
+        wins = ([each["steps"] for each in (*start[task], *final[task]) if each["success"]] for task in tags)
+        run.tasks[test_set] = columns | {"fewest_steps": [min(steps, default=None) for steps in wins]}
+        run.endings[test_set] = endings.counted({"before": start, "after": final})
         run.ends[test_set] = dict(Counter(episode["end"] for episodes in final.values() for episode in episodes))
         self._add_samples(run, test_set, start, final)
 
@@ -104,7 +107,7 @@ class EpisodeReader:
 def _by_task(evaluation: Path) -> ByTask:
     tasks = defaultdict(list)
     for episode in evaluation_rows(Job(evaluation)):
-        tasks[episode["task"]].append(episode)
+        tasks[episode["task"]].append(episode | {"ending": endings.kind_of(episode)})
     return tasks
 
 
