@@ -146,6 +146,11 @@ class Episode:
         return sum(turn.reward for turn in self.turns)
 
     @property
+    def _outcome(self) -> str | None:
+        """Return the last name that the environment gave for how the episode ended."""
+        return next((turn.step.outcome for turn in reversed(self.turns) if turn.step.outcome), None)
+
+    @property
     def metrics(self) -> dict[str, float]:
         """Return the last value that the environment gave for each metric."""
         return {name: float(value) for turn in self.turns for name, value in turn.step.metrics.items()}

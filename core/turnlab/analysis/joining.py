@@ -51,7 +51,7 @@ def join(studies: Mapping[str, StudyResults]) -> StudyResults:
         for run in study.runs:
             shared = {
                 part: {key: value for key, value in getattr(run, part).items() if key in test_sets}
-                for part in ("scores", "tasks", "samples", "ends", "evaluations", "scored")
+                for part in ("scores", "tasks", "samples", "ends", "endings", "evaluations", "scored")
             }
             shared["tasks"] = {key: each | {"list": each["list"] + offset} for key, each in shared["tasks"].items()}
             joined.runs.append(replace(run, arm=arms[run.arm], **shared))  # type: ignore[arg-type]

@@ -46,6 +46,7 @@ class Results:
     runs = _table("runs", "run and test set")
     curves = _table("curves", "run and update")
     tasks = _table("tasks", "run, test set and task")
+    endings = _table("endings", "run, test set, ending and length, before and after RL")
     summary = _table("summary", "arm and test set")
     comparisons = _table("comparisons", "exploratory comparison of two arms, on each test set")
     effects = _table("effects", "main effect or interaction, on each test set")

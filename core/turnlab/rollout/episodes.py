@@ -63,13 +63,12 @@ async def rollout(act: Act, env: Env, task: Task, rng: random.Random, config: En
 
 def record(episode: Episode) -> dict[str, Any]:
     """Return an episode as a line of `episodes.jsonl`."""
-    outcomes = [turn.step.outcome for turn in episode.turns if turn.step.outcome]
     invalid = sum(bool(turn.step.invalid) for turn in episode.turns)
     return {
         "task": episode.task.id,
         "goal": episode.task.goal,
         "end": episode.end,
-        **({"outcome": outcomes[-1]} if outcomes else {}),
+        **({"outcome": episode._outcome} if episode._outcome else {}),
         **({"invalid": invalid} if invalid else {}),
         "success": episode.success,
         **({"model_labelled": True} if episode.model_labelled else {}),

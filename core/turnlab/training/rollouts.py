@@ -57,6 +57,7 @@ class RolloutLog:
             "task": episode.task.id,
             "goal": episode.task.goal,
             "end": episode.end,
+            "outcome": episode._outcome,
             "turns": [_turn(turn, advantage, with_images) for turn, advantage in turns],
             "prompts": packed(self.prompts([turn.action for turn in episode.turns])),
             "last": seen_in(episode.turns[-1].step.observation._message),
