@@ -103,6 +103,7 @@ def test_no_figure_is_drawn_without_something_to_show():
         ("aaaa", {"invalid": 2}, "out of steps: invalid actions"),
         ("abcd", {"invalid": 1}, "out of steps"),
         ("aaaa", {"end": "won"}, "won"),
+        ("aaaa", {"end": "won", "outcome": "stumbled"}, "won"),
         ("aaaa", {"end": "lost", "outcome": "drowned"}, "lost: drowned"),
     ],
 )

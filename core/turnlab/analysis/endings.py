@@ -8,8 +8,8 @@ from turnlab.types import REASONING, End
 
 
 def kind_of(episode: Row) -> str:
-    """Name the ending of a line of `episodes.jsonl` with any known cause, as in "lost: drowned"."""
-    end, cause = episode["end"], episode.get("outcome")
+    """Name the ending of a line of `episodes.jsonl` with a failure's cause, as in "lost: drowned"."""
+    end, cause = episode["end"], None if episode["end"] == End.WON else episode.get("outcome")
     if not cause and end in (End.OUT_OF_STEPS, End.OUT_OF_TOKENS):
         if 2 * episode.get("invalid", 0) >= episode["steps"] > 0:
             cause = "invalid actions"
