@@ -7,6 +7,7 @@ import pytest
 
 from support import made_up
 from turnlab import InputError, load
+from turnlab.analysis.joining import join
 from turnlab.report import latex
 from turnlab.report.build import Report
 
@@ -26,6 +27,16 @@ def test_latex_marks_the_best_arm_and_those_not_told_from_it(better, bold, under
     text = latex.tables(Report(results).page().tables[:1], "s")
     assert [part[:4] for part in text.split(r"\textbf{")[1:]] == [bold]
     assert [part[:4] for part in text.split(r"\underline{")[1:]] == underlined
+
+
+@pytest.mark.parametrize(("shift", "is_tested"), [(0, True), (2, False), (7, False)])
+def test_studies_without_two_shared_seeds_get_a_warning_and_no_underline(shift, is_tested):
+    ours, theirs = made_up({"a": [0.5, 0.9, 0.7]}), made_up({"a": [0.6, 0.5, 0.7]})
+    for run in theirs.runs:
+        run.seed += shift
+    page = Report(join({"ours": ours, "theirs": theirs})).page()
+    assert (r"\underline{" in latex.tables(page.tables[:1], "s")) == is_tested
+    assert any("ours and theirs share too few seeds" in line for line in page.warnings) != is_tested
 
 
 def test_one_report_joins_the_arms_of_several_studies(turnlab):

@@ -78,6 +78,12 @@ def _differences(studies: Mapping[str, StudyResults], test_sets: Mapping[str, st
     every, found = studies.values(), []
     if lone := sorted({name for each in every for name in each.test_sets} - test_sets.keys()):
         found.append(f"The studies do not share these test sets, which are left out: {', '.join(lone)}.")
+    (first, ours), *later = ((name, {run.seed for run in each.runs}) for name, each in studies.items())
+    found += [
+        f"{first} and {name} share too few seeds to be compared, since comparisons are paired by seed."
+        for name, theirs in later
+        if len(ours & theirs) < 2
+    ]
     if len({frozenset(each.tuning.get("trials", {}).values()) for each in every}) > 1:
         found.append("The studies' arms had different numbers of tuning trials.")
     if len({origin.get("behaviour", 1) for each in every for origin in each.provenance if origin}) > 1:

@@ -10,6 +10,7 @@ ROWS_PER_FLOAT = 40  # a float cannot break across pages
 LINE_WIDTH = 105  # in characters, across two columns
 MAX_FLOATS = 12  # that LaTeX can hold back before a page must be cleared
 MARKS = " The best mean is in bold, and those that paired tests do not tell from it (Holm-adjusted) are underlined."
+MARKS += " A test needs two shared seeds."
 _SHRUNK = r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}"  # only where the text is narrower
 _SIGNS = {"±": "pm", "×": "times", "†": "dagger", "≤": "leq", "≥": "geq", "→": "rightarrow", "λ": "lambda"}
 _COMMANDS = {"\\": "textbackslash", "~": "textasciitilde", "^": "textasciicircum", "<": "textless", ">": "textgreater"}

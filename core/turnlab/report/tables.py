@@ -65,10 +65,11 @@ def _mark_best(view: View, table: Table, column: int, test_set: str) -> Table:
     if len(means) > 1:
         top = max(means, key=means.__getitem__)
         others = [row for row in means if not math.isclose(means[row], means[top])]
-        leads = [Estimate.difference(finals[view.arms[top]], finals[view.arms[row]], paired=True) for row in others]
-        verdicts = dict(zip(others, judge(leads, None, view.rule.looks), strict=True))
-        close = (row for row in means if row not in verdicts or verdicts[row].verdict == UNDECIDED)
-        table.marks |= {(row, column): row not in verdicts for row in close}
+        leads = {row: Estimate.difference(finals[view.arms[top]], finals[view.arms[row]], True) for row in others}
+        tested = {row: lead for row, lead in leads.items() if lead.seeds > 1}
+        verdicts = zip(tested, judge(list(tested.values()), None, view.rule.looks), strict=True)
+        table.marks |= {(row, column): True for row in means if row not in others}
+        table.marks |= {(row, column): False for row, each in verdicts if each.verdict == UNDECIDED}
     return table
 
 
