@@ -8,6 +8,7 @@ import pytest
 
 from support import COMMAND, CONFIG, made_up, read_csv
 from turnlab.analysis import endings
+from turnlab.analysis.joining import join
 from turnlab.report import figures, layout, rendering
 from turnlab.report.build import Report, write_report
 from turnlab.report.sweep_figure import positions
@@ -65,6 +66,25 @@ def test_a_sweep_has_a_line_for_each_level_with_intervals_and_published_marks(tm
 def test_an_arm_without_a_number_is_a_level_line():
     (axis,) = drawn(swept(["1", "2", "all"]), "sweep").axes
     assert [line.get_ydata()[0] for line in axis.lines if line.get_linestyle() == "--"] == pytest.approx([30, 80])
+
+
+def varying(factor, levels, **settings):
+    results = made_up({f"{factor}={level}": [score] * 2 for level, score in levels.items()})
+    results.factors = [factor]
+    for arm, level in zip(results.arms.values(), levels, strict=True):
+        arm.update(levels={factor: level}, config=CONFIG | settings)
+    return results
+
+
+def test_a_joined_sweep_places_arms_by_their_settings_and_not_by_spelling():
+    rates = varying("algo.lr", {"1.0": 0.1, "2.0": 0.2})
+    worlds = varying("world", {"small": 0.3, "large": 0.4}, algo=CONFIG["algo"] | {"lr": 2.0})
+    axes = drawn(join({"rates": rates, "worlds": worlds}), "sweep", 6).axes
+    assert {axis.get_title(): means(axis) for axis in axes} == {
+        "world=unset": [[[1, 10], [2, 20]]],
+        "world=small": [[[2, 30]]],
+        "world=large": [[[2, 40]]],
+    }
 
 
 def test_a_command_s_sweep_is_in_its_own_units():

@@ -1,8 +1,11 @@
 """Joins the results of several studies into one, in which `study` is a further factor."""
 
+import json
 from collections.abc import Mapping
 from dataclasses import replace
+from typing import Any
 
+from turnlab.analysis.primaries import grid_of
 from turnlab.errors import InputError
 from turnlab.log import Warning
 from turnlab.store.results import StudyResults
@@ -42,8 +45,10 @@ def join(studies: Mapping[str, StudyResults]) -> StudyResults:
     )
     for name, study in studies.items():
         arms, offset = {arm: f"{STUDY}={name}, {arm}" for arm in study.arms}, len(joined.task_lists)
+        grid = grid_of(study)
         for arm, each in study.arms.items():
-            joined.arms[arms[arm]] = each | {"levels": {STUDY: name} | each["levels"]}
+            fixed = {factor: _level(each["config"], factor) for factor in joined.factors if arm in grid}
+            joined.arms[arms[arm]] = each | {"levels": fixed | {STUDY: name} | each["levels"]}
         joined.comparisons += [(arms[a], arms[b]) for a, b in study.comparisons]
         for arm in study.arms if study is not first else ():
             partner = arm if arm in first.arms else next(iter(first.arms))
@@ -58,6 +63,13 @@ def join(studies: Mapping[str, StudyResults]) -> StudyResults:
         joined.task_lists += study.task_lists
         joined.warnings += [replace(each, arm=arms.get(each.arm or "")) for each in study.warnings]
     return joined
+
+
+def _level(config: Mapping[str, Any], factor: str) -> str:
+    """Return the level that an arm's settings give a factor, or `unset` if the factor is not one of its keys."""
+    section, _, key = factor.partition(".")
+    value = config.get("settings", {}).get(factor, config.get(section, {}).get(key or "name", "unset"))
+    return value if isinstance(value, str) else json.dumps(value).removesuffix(".0")
 
 
 def _shared_test_sets(studies: Mapping[str, StudyResults]) -> dict[str, str]:

@@ -73,7 +73,7 @@ def cells_of(results: StudyResults) -> dict[str, Cell]:
     levels = {name: arm["levels"] for name, arm in results.arms.items()}
     grid = {name: cell for name, cell in levels.items() if cell and len(cell) == len(results.factors)}
     if len({frozenset(cell.items()) for cell in grid.values()}) < len(grid):  # an override gave extra arms levels
-        grid = {name: cell for name, cell in grid.items() if name == name_of(cell)}
+        grid = {name: cell for name, cell in grid.items() if {*name.split(", ")} <= {*name_of(cell).split(", ")}}
     return {name: cell if name in grid else cell | {ARM: name} for name, cell in levels.items()}
 
 

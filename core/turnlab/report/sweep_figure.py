@@ -37,9 +37,10 @@ def figures(view: View, what: str) -> Iterator[Drawing]:
         return
     factor = view.options.sweep if view.options.sweep in numeric else next(iter(numeric))
     places, is_log = positions(list(numeric[factor].values()))
-    place, arranged = dict(zip(numeric[factor], places, strict=True)), Arrangement(view, along=factor)
-    ticks = {x: view.level(factor, level) for level, x in place.items()}
-    swept = {arm: place[cell[factor]] for arm, cell in view.grid.items() if cell[factor] in place}
+    place, arranged = dict(zip(numeric[factor].values(), places, strict=True)), Arrangement(view, along=factor)
+    ticks = {place[value]: view.level(factor, level) for level, value in numeric[factor].items()}
+    values = ((arm, value) for arm, cell in view.levels.items() for value in numbers([cell.get(factor, "")]).values())
+    swept = {arm: place[value] for arm, value in values if value in place}
     for arm in view.levels.keys() - swept.keys():
         arranged.looks[arm] |= {"marker": "", "linestyle": "--"}
 
