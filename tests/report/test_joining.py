@@ -39,6 +39,13 @@ def test_studies_without_two_shared_seeds_get_a_warning_and_no_underline(shift, 
     assert any("ours and theirs share too few seeds" in line for line in page.warnings) != is_tested
 
 
+def test_a_joined_report_says_how_to_run_its_studies_without_the_author_s_folders():
+    studies = {name: made_up(SCORES) for name in "ab"}
+    for name, each in studies.items():
+        each.command, each.sources = f"turnlab study=/home/me/{name}.yaml", {"command": f"turnlab study={name}.yaml"}
+    assert Report(join(studies)).page().command == "turnlab study=a.yaml && turnlab study=b.yaml"
+
+
 def test_one_report_joins_the_arms_of_several_studies(turnlab):
     saved("ours", SCORES)
     saved("theirs", {"10": [0.5, 0.52, 0.56], "100": [0.9, 0.9, 0.9]}, test_sets={"test": "200 tasks (test)"})

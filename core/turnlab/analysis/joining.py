@@ -29,7 +29,7 @@ def join(studies: Mapping[str, StudyResults]) -> StudyResults:
         study="+".join(studies),
         scale=JOINED,
         question=" ".join(dict.fromkeys(each.question for each in every)),
-        command=f"turnlab report from={','.join(f'{name}/results.json' for name in studies)}",
+        command=" && ".join(dict.fromkeys(each.sources.get("command", each.command) for each in every)),
         factors=[STUDY, *dict.fromkeys(factor for each in every for factor in each.factors)],
         arms={},
         comparisons=[],
