@@ -171,6 +171,7 @@ def test_two_arms_stand_side_by_side_on_one_test_task(page, out):
     page.select_option("#viewer-task", index=3)
     names = ["GRPO, seed 1, after RL", f"{LABEL}, seed 1, after RL", "expert, seed 1"]
     assert page.locator("article > a").all_inner_texts() == names
+    assert page.locator("article", has_text="At the first attempt, ").count() == 3
     choose(page, beside=LABEL)
     results, task = package.load(out / "reports/s/cpu"), page.input_value("#viewer-task")
     for column, run in zip(page.locator("article").all(), (1, 3), strict=True):

@@ -107,7 +107,8 @@ function drawTest(wanted, arm, run, test) {
     const name = `${arm.name}, seed ${run.seed}${arm.trained ? `, ${weights}` : ""}`;
     const [before, after] = [sample.before, sample.after].map(({ end }) => (end === "won" ? "won" : "not won"));
     const kind = arm.trained ? `${before} before RL, and ${after} after` : after;
-    const note = `${sample.goal === goal ? "" : `${sample.goal}\n`}${sample.alike} of ${sample.of} tasks were ${kind}.`;
+    const count = `At the first attempt, ${sample.alike} of ${sample.of} tasks were ${kind}.`;
+    const note = sample.goal === goal ? count : `${sample.goal}\n${count}`;
     const turns = sample[when].turns.map(([observation, action, screen, points]) => ({ observation, action, screen, points }));
     drawEpisode(group, { name, heading: ending(sample[when]), note, turns, last: sample[when].last });
   }
