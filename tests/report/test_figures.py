@@ -202,7 +202,7 @@ def test_keys_hide_the_seeds_smooth_a_curve_and_choose_its_x_axis():
         run.curve["success"] = [0, 0.6, 0, 0.3]
     results.report = Presentation(seed_lines=False, smooth=3, x="steps")
     (axis,) = drawn(results, "curves").axes
-    assert (len(axis.lines), means(axis)) == (1, [[[0, 30], [1, 20], [1.5, 30], [2, 15]]])
+    assert (len(axis.lines), means(axis)) == (1, [[[0, 0], [1, 20], [1.5, 30], [2, 30]]])
     caption = drawings(results)["curves"].caption
     assert "moving average of 3 points" in caption and "Thin lines" not in caption
 
@@ -267,10 +267,11 @@ def test_an_environment_s_outcomes_reach_the_report(turnlab):
     assert file.with_name("failures.pdf").exists()
 
 
-def test_a_sweep_of_words_is_refused(turnlab):
-    Path("s.yaml").write_text("question: Which?\nfactors: {algo: [ppo, grpo]}\nreport: {sweep: algo}")
+@pytest.mark.parametrize(("entry", "message"), [("sweep: algo", "two levels that are numbers"), ("smooth: 4", "odd")])
+def test_a_sweep_of_words_and_an_even_window_are_refused(turnlab, entry, message):
+    Path("s.yaml").write_text(f"question: Which?\nfactors: {{algo: [ppo, grpo]}}\nreport: {{{entry}}}")
     status, output = turnlab("plan study=s.yaml")
-    assert (status, "two levels that are numbers" in output) == (2, True), output
+    assert (status, message in output) == (2, True), output
 
 
 @pytest.mark.slow

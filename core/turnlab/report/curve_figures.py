@@ -25,7 +25,8 @@ def figures(view: View, arranged: Arrangement, logs: pd.DataFrame) -> Iterator[D
         return
     options, logged = view.options, [str(name) for name in logs.dropna(axis=1, how="all")]
     curves, how = _Curves(view, arranged, logs), plots.BANDS if options.seed_lines else plots.MEANS
-    how += f" Each seed's curve is a centred moving average of {options.smooth} points." if options.smooth > 1 else ""
+    if options.smooth > 1:
+        how += f" Each seed's curve is a centred moving average of {options.smooth} points, or fewer near its ends."
 
     def drawing(name: str, caption: str, metrics: list[str], x: str = options.x) -> Drawing:
         return Drawing(name, f"{caption} {how}", partial(curves.by_arm, metrics, x))
@@ -99,8 +100,8 @@ class _Curves:
         """Return an arm's curve of a metric. A diverged run keeps its last value."""
         logs = self.logs[arm]
         seeds = logs[metric].unstack().dropna(how="all").ffill() * (100 if is_rate(metric) else 1)
-        if self.options.smooth > 1:
-            seeds = seeds.rolling(self.options.smooth, center=True, min_periods=1).mean()
+        for window in [seeds.rolling(n, center=True) for n in range(3, min(self.options.smooth, len(seeds)) + 1, 2)]:
+            seeds = window.mean().fillna(seeds)  # near the ends, a point keeps the mean of the widest window that fits
         places = logs[f"x/{x}"].groupby("update").mean().loc[seeds.index]
         return Line(look, seeds.set_axis(places), "seeds" if self.options.seed_lines else "band")
 

@@ -105,6 +105,8 @@ def read_report(entries: dict[str, Any], names: Names) -> Report:
     """Check every part of the entry `report`."""
     entries = {name: value for name, value in entries.items() if value is not None}
     plain = build({"report": Presentation}, {f"report.{k}": entries[k] for k in PLAIN if k in entries})["report"]
+    if plain.smooth % 2 == 0:
+        raise InputError(f"report.smooth must be odd, so that its window has a centre. Try {plain.smooth + 1}.")
     plain.metric = names.metric(entries.get("metric", "score" if names.better else plain.metric), "report.metric")
     of_rates = is_rate(plain.metric) and not names.better
     if names.better and (idle := [name for name in NOT_FOR_A_COMMAND if name in entries]):
