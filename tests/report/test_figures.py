@@ -87,6 +87,14 @@ def test_a_joined_sweep_places_arms_by_their_settings_and_not_by_spelling():
     }
 
 
+def test_the_published_score_of_a_level_line_is_at_the_left():
+    results, scores = swept(["1", "2", "all"]), [{"arm": "k=all, algo=b", "test_set": "test", "success": 0.33}]
+    results.report.published = {"source": "a paper", "model": "other", "scores": scores}
+    figure = drawn(results, "sweep")
+    assert figure.axes[0].lines[-1].get_xydata().tolist() == [[1, 33]]
+    assert "published" in texts(figure.legends[0].texts)
+
+
 def test_a_command_s_sweep_is_in_its_own_units():
     results = made_up({"0": [3.0, 5.0], "0.04": [200.0, 300.0]})
     results.program, results.report.metric = {"score": "eval_reward", "step": "step", "better": "higher"}, "score"

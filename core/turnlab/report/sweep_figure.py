@@ -53,13 +53,13 @@ def figures(view: View, what: str) -> Iterator[Drawing]:
             look, seeds = arranged.looks[own[0]], scores.loc[own].set_axis([swept.get(arm, 0) for arm in own])
             if seeds.notna().any(axis=None):
                 lines.append(Line(look, seeds.sort_index(), "whiskers" if own[0] in swept else "level"))
-            marks = pd.Series({swept.get(arm, math.nan): published[test_set].get(arm) for arm in own}, dtype=float)
-            if len(marks := marks[marks.index.notna()].dropna()):
+            marks = pd.Series({swept.get(arm, places[0]): published[test_set].get(arm) for arm in own}, dtype=float)
+            if len(marks := marks.dropna()):
                 lines.append(Line(PUBLISHED | {"color": look["color"]}, 100 * marks.to_frame(), "marks"))
         stacks.append(Stack(joined(title, panel), [lines], ticks))
 
     key, caption = arranged.key(view.arms), f"{what}, against {view.label(factor)}. {plots.POINTS}"
-    if any(arm in swept for rates in published.values() for arm in rates):
+    if any(published.values()):
         key.append(("published", PUBLISHED))
         caption += f" {view.published_note()}"
     x = view.label(factor) + (" (log scale)" if is_log else "")
