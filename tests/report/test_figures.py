@@ -215,6 +215,19 @@ def test_keys_hide_the_seeds_smooth_a_curve_and_choose_its_x_axis():
     assert "moving average of 3 points" in caption and "Thin lines" not in caption
 
 
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("episodes", [[0, 16], [0, 16, 24], [0, 16, 64], [0, 16, 900], [0, 16, 9000]])
+def test_a_logarithmic_axis_has_numbers_even_beside_an_arm_with_no_updates(episodes):
+    results = made_up({"a": [0.1, 0.2, 0.3], "b": [0.1, 0.2, 0.3]})
+    for run in results.runs:
+        own = episodes if run.arm == "a" else [0]
+        run.curve = {"update": list(range(len(own))), "episodes": own, "success": [run.seed / 10] * len(own)}
+    results.report.log_x = True
+    (figure := drawn(results, "curves")).draw_without_rendering()
+    low, high = figure.axes[0].get_xlim()
+    assert sum(low <= tick <= high for tick in figure.axes[0].get_xticks()) > 1
+
+
 @pytest.mark.parametrize(("count", "width", "across"), [(3, 3.25, 3), (4, 3.25, 2), (6, 3.25, 2), (5, 6.75, 5)])
 def test_panels_fill_their_rows(count, width, across):  # R9
     assert layout.columns(count, width) == across

@@ -5,6 +5,7 @@ from functools import partial
 
 import pandas as pd
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator
 
 from turnlab.report import plots
 from turnlab.report.arrangement import Arrangement, joined
@@ -103,7 +104,12 @@ class _Curves:
         for window in [seeds.rolling(n, center=True) for n in range(3, min(self.options.smooth, len(seeds)) + 1, 2)]:
             seeds = window.mean().fillna(seeds)  # near the ends, a point keeps the mean of the widest window that fits
         places = logs[f"x/{x}"].groupby("update").mean().loc[seeds.index]
-        return Line(look, seeds.set_axis(places), "seeds" if self.options.seed_lines else "band")
+        seeds = seeds.set_axis(places)
+        return Line(
+            look,
+            seeds[seeds.index > 0] if self.options.log_x else seeds,
+            "seeds" if self.options.seed_lines else "band",
+        )
 
     def _axis(self, metric: str) -> Axis:
         view = self.view
@@ -115,7 +121,10 @@ class _Curves:
         program = self.view.results.program
         figure = plots.curves(width, stacks, (program["step"] or "Step") if program else X_LABELS[x], ys, key)
         if self.options.log_x:
-            figure.axes[0].set_xscale("log", nonpositive="mask")
+            figure.axes[0].set_xscale("log")
+            low, high = figure.axes[0].get_xlim()
+            if high < 100 * low:  # with fewer than two of these ticks in view, Matplotlib takes evenly spaced ones
+                figure.axes[0].xaxis.set_major_locator(LogLocator(subs=(1, 3)))
             figure.axes[0].xaxis.set(major_formatter="{x:g}", minor_formatter="")
         else:
             figure.axes[0].set_xlim(left=0)
