@@ -184,6 +184,11 @@ def test_success_and_gain_by_a_tag_are_lines_for_numbers_and_bars_for_words():
     assert [bar.get_height() for bar in drawn(tagged(["easy", "hard"]), "tags").axes[0].patches] == [100, 50, 100, 0]
 
 
+@pytest.mark.parametrize(("better", "word"), [("higher", "Gain"), ("lower", "Change")])
+def test_a_rise_is_a_gain_only_where_higher_is_better(better, word):
+    assert drawn(tagged(["4", "10"], better=better), "tags").axes[1].get_ylabel().startswith(word)
+
+
 def test_success_by_two_tags_and_by_the_fewest_steps_of_any_arm(tmp_path):
     results = tagged(["easy", "hard"], and_by="site")
     assert texts(drawn(results, "two_tags", 6).axes[0].texts) == ["100.0\n(5)", "60.0\n(5)", "100.0\n(5)", "40.0\n(5)"]

@@ -87,8 +87,9 @@ def _by_difficulty(view: View, arranged: Arrangement, tasks: pd.DataFrame, name:
     """Draw the headline, and its gain if it has any, for each value in the column `x` of these rows of tasks.csv."""
     ys, stacks, is_numeric = {view.metric: arranged.headline()}, [], len(numbers(tasks.x.unique())) == tasks.x.nunique()
     gains = tasks[view.metric] - tasks.get(f"{view.metric}_start", tasks[view.metric])
+    word = "change" if view.rule.better == "lower" else "gain"
     if name == "tags" and gains.abs().max() > 0:
-        ys["gain"] = Axis(f"Gain in RL ({view.unit.name or view.measure()})")
+        ys["gain"] = Axis(f"{word.title()} in RL ({view.unit.name or view.measure()})")
     for title, own in _by_test_set(view, tasks.assign(gain=gains.where(tasks.arm.isin(view.results.trained)))):
         counts = own.groupby(["x", "arm"]).task.nunique().groupby("x").max()
         in_order = {value: float(index) for index, value in enumerate(sorted(counts.index, key=natural))}
@@ -99,7 +100,7 @@ def _by_difficulty(view: View, arranged: Arrangement, tasks: pd.DataFrame, name:
             kind: plots.Kind = "band" if is_numeric else "bars"
             lines = [[Line(arranged.looks[arm], means.loc[arm][y].unstack(), kind) for arm in arms] for y in ys]
             stacks.append(Stack(joined(title, panel), lines, ticks))
-    caption = f"{view.measure()}{', and its gain in RL,' * (len(ys) - 1)} by {x}. Brackets count the test tasks. "
+    caption = f"{view.measure()}{f', and its {word} in RL,' * (len(ys) - 1)} by {x}. Brackets count the test tasks. "
     caption += plots.MEANS if is_numeric else f"Bars are means, and whiskers {plots.INTERVALS}"
     key = [(label, look if is_numeric else look | plots.SWATCH) for label, look in arranged.key(set(tasks.arm))]
     return Drawing(name, caption, partial(plots.curves, stacks=stacks, x=f"{x} (tasks)", ys=[*ys.values()], key=key))
