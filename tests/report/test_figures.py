@@ -11,6 +11,7 @@ from turnlab.analysis import endings
 from turnlab.analysis.joining import join
 from turnlab.report import figures, layout, rendering
 from turnlab.report.build import Report, write_report
+from turnlab.report.results import Results
 from turnlab.report.sweep_figure import positions
 from turnlab.store.results import Presentation
 from turnlab.types import Observation, Step
@@ -187,6 +188,12 @@ def test_success_and_gain_by_a_tag_are_lines_for_numbers_and_bars_for_words():
 @pytest.mark.parametrize(("better", "word"), [("higher", "Gain"), ("lower", "Change")])
 def test_a_rise_is_a_gain_only_where_higher_is_better(better, word):
     assert drawn(tagged(["4", "10"], better=better), "tags").axes[1].get_ylabel().startswith(word)
+
+
+@pytest.mark.parametrize("values", [(4, 10), ("4", "hard")])
+def test_results_give_a_numeric_tag_as_numbers(tmp_path, values):
+    results = Results(tagged(list(map(str, values))), tmp_path)
+    assert set(results.tag_summary.tag) == set(results.tag_comparisons.tag) == set(values)
 
 
 def test_success_by_two_tags_and_by_the_fewest_steps_of_any_arm(tmp_path):

@@ -58,9 +58,9 @@ class Results:
     warnings = _table("warnings", "reason to doubt the other tables")
 
     def _frame(self, name: str) -> pd.DataFrame:
-        """Return the table of a CSV file, with a numeric factor's levels as numbers, and `null` among them as NaN."""
+        """Return the table of a CSV file, with a numeric factor or tag as numbers, and `null` among them as NaN."""
         frame = without_seeds(self._report.data[name])
-        for factor in frame.columns.intersection(self._stored.factors):
+        for factor in frame.columns.intersection([*self._stored.factors, "tag"]):
             levels = frame[factor].mask(frame[factor] == "null")
             if levels.notna().any() and levels.dropna().astype(str).str.fullmatch(NUMBER).all():
                 frame[factor] = pd.to_numeric(levels)
