@@ -206,6 +206,17 @@ def test_success_by_two_tags_and_by_the_fewest_steps_of_any_arm(tmp_path):
     assert "no task has the tag 'sight'" in write_report(results, tmp_path).notes[-1]
 
 
+def test_many_arms_and_long_labels_fit_the_figures_by_tag():
+    results, small = swept(["1", "2", "3", "4"]), tagged(["easy", "hard"], and_by="site")
+    results.report, results.task_lists = small.report, small.task_lists
+    results.report.labels = {"depth": "the number of rooms that lie between the start and the goal"}
+    for run in results.runs:
+        run.tasks["test"] = small.runs[0].tasks["test"]
+        run.curve |= {f"validation_success/depth={value}": [0, 1] for value in ("easy", "hard")}
+    assert drawn(results, "two_tags").get_figheight() < 6
+    assert all("algo=" in axis.get_title() for axis in drawn(results, "tag_curves").axes)
+
+
 def test_pass_at_k_starts_from_success():
     results = made_up({"a": [0.2, 0.4]})
     for run in results.runs:

@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator
 
 from turnlab.report import plots
-from turnlab.report.arrangement import Arrangement, joined
+from turnlab.report.arrangement import Arrangement
 from turnlab.report.layout import Look, looks
 from turnlab.report.plots import Axis, Drawing, Line, Stack
 from turnlab.report.view import View, natural
@@ -79,7 +79,8 @@ class _Curves:
         x, stacks = self.options.x, []
         for metric in metrics:
             name = f"{self.view.label(tag)} {metric.removeprefix(f'validation_success/{tag}=')}"
-            stacks += [Stack(joined(name, title), [self._panel(arms, metric, x)]) for title, arms in self.panels]
+            for title, arms in self.panels:
+                stacks.append(Stack(f"{name}\n{title}".strip(), [self._panel(arms, metric, x)]))
         return self._draw(width, stacks, x, [self._axis("validation_success")], self.key)
 
     def judged(self, width: float) -> Figure:

@@ -249,12 +249,21 @@ class Categories(NamedTuple):
 
 
 def heat_maps(
-    width: float, maps: Sequence[tuple[str, pd.DataFrame]], y: Categories, x: Categories, scale: Axis
+    width: float,
+    maps: Sequence[tuple[str, pd.DataFrame]],
+    y: Categories,
+    x: Categories,
+    scale: Axis,
+    least: float = 0.55,
 ) -> Figure:
-    """Draw a heat map for each title and data frame. A row of the frame is a cell, with its `_value` and `_text`."""
+    """Draw a heat map for each title and data frame. A row of the frame is a cell, with its `_value` and `_text`.
+
+    Cells narrow to `least` inches, if the maps would otherwise take more than three rows.
+    """
     room, every = min(1.6, 0.26 * width), pd.concat(frame["_value"] for _, frame in maps)
     low, high = scale.limits or ((every.min(), every.max()) if scale.bounds == UNBOUNDED else (-2, 102))
-    across = min(len(maps), max(1, int((width - room) / (0.55 * len(x.ticks)))))
+    roomy, most = (int((width - room) / (inches * len(x.ticks))) for inches in (0.55, least))
+    across = min(len(maps), max(1, roomy, min(most, math.ceil(len(maps) / 3))))
     cell, rows = (width - room - 0.3) / across / len(x.ticks), [wrapped(row, room) for row in y.ticks.values()]
     row_height, is_narrow = em() * max(3.0, *(1.3 * each.count("\n") + 1.6 for each in rows)), cell < 7 * em()
     height = (10 if is_narrow else 7) * em() + row_height * len(rows)

@@ -122,7 +122,8 @@ def _two_tags(view: View, arranged: Arrangement, tasks: pd.DataFrame) -> Iterato
     )
     if max(len(maps), len(x.ticks), len(y.ticks)) <= MAX_DRAWN:
         caption = f"{view.measure()} by {x.label} and {y.label}, as means over seeds. Brackets count the test tasks."
-        yield Drawing("two_tags", caption, partial(plots.heat_maps, maps=maps, y=y, x=x, scale=arranged.headline()))
+        draw = partial(plots.heat_maps, maps=maps, y=y, x=x, scale=arranged.headline(), least=0.29)
+        yield Drawing("two_tags", caption, draw)
 
 
 def _steps(view: View, arranged: Arrangement, endings: pd.DataFrame) -> Drawing:
