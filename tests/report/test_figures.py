@@ -79,7 +79,7 @@ def varying(factor, levels, **settings):
 
 def test_a_joined_sweep_places_arms_by_their_settings_and_not_by_spelling():
     rates = varying("algo.lr", {"1.0": 0.1, "2.0": 0.2})
-    worlds = varying("world", {"small": 0.3, "large": 0.4}, algo=CONFIG["algo"] | {"lr": 2.0})
+    worlds = varying("world", {"small": 0.3, "large": 0.4}, algo={"lr": 2.0})
     axes = drawn(join({"rates": rates, "worlds": worlds}), "sweep", 6).axes
     assert {axis.get_title(): means(axis) for axis in axes} == {
         "world=unset": [[[1, 10], [2, 20]]],

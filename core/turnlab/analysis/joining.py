@@ -69,7 +69,7 @@ def _level(config: Mapping[str, Any], factor: str) -> str:
     """Return the level that an arm's settings give a factor, or `unset` if the factor is not one of its keys."""
     section, _, key = factor.partition(".")
     value = config.get("settings", {}).get(factor, config.get(section, {}).get(key or "name", "unset"))
-    return value if isinstance(value, str) else json.dumps(value).removesuffix(".0")
+    return f"{value:.12g}" if isinstance(value, float) else value if isinstance(value, str) else json.dumps(value)
 
 
 def _shared_test_sets(studies: Mapping[str, StudyResults]) -> dict[str, str]:
