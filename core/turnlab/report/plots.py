@@ -152,7 +152,7 @@ def curves(
             axis.locator_params(axis="x", nbins=max(2, min(6, int(room / 0.45))))
             if stack.ticks:
                 _name_ticks(axis, stack.ticks, room - 0.1)
-        grid[index, 0].set_title(wrapped(stack.title, room))
+        grid[index, 0].set_title(wrapped(stack.title, room - 0.2, 4))
         grid[index, -1].set_xlabel(wrapped(x, room))
     if any(label.get_rotation() for label in (grid[0, -1].get_xticklabels() if stacks[0].ticks else ())):
         figure.set_figheight(figure.get_figheight() + 0.6 * down)
@@ -285,7 +285,7 @@ def heat_maps(
             ink = "white" if values.iloc[row, column] < (low + high) / 2 else "black"
             axis.text(column + 0.5, row + 0.5, text, ha="center", va="center", color=ink, size=size, in_layout=False)
         axis.set_xticks(np.arange(len(columns)) + 0.5, columns, **slant)
-        axis.set(title=wrapped(title, cell * len(columns)), xlabel=wrapped(x.label, cell * len(columns)))
+        axis.set(title=wrapped(title, cell * len(columns), 5), xlabel=wrapped(x.label, cell * len(columns)))
         axis.grid(visible=False)
     axes[0].set_yticks(np.arange(len(rows)) + 0.5, rows)
     axes[0].set(ylim=(len(rows), 0), ylabel=wrapped(y.label, row_height * len(rows) + 0.5))
