@@ -14,7 +14,7 @@ from torch.utils._pytree import tree_leaves
 
 from support import learner_of
 from turnlab.policies.language import LanguagePolicy
-from turnlab.policies.model import attention
+from turnlab.policies.model import attention, layout
 from turnlab.policies.model.network import computing
 from turnlab.policies.model.weights import TINY
 from turnlab.runtime.world import ALONE
@@ -77,8 +77,8 @@ def faked(processes):
             world, mesh = FakeWorld(processes), init_device_mesh("cpu", (processes,))
             stack.enter_context(patch("turnlab.training.distributed.init_device_mesh", lambda *_: mesh))
             stack.enter_context(patch.object(ShardingPropagator, "_propagate_tensor_meta_non_cached", uncounted))
-        stack.enter_context(patch("turnlab.policies.model.forward.causal", attention._by_kernel))
-        stack.enter_context(patch("turnlab.policies.language.enable_fast_paths", attention.accept_layouts))
+        stack.enter_context(patch.object(attention, "is_gpu", lambda tensor: True))
+        stack.enter_context(patch("turnlab.policies.language.enable_fast_paths", layout.accept_layouts))
         stack.enter_context(patch("turnlab.policies.language.ends_with_head", lambda model: True))
         stack.enter_context(FakeTensorMode(allow_non_fake_inputs=True))
         yield stack.enter_context(live), world

@@ -9,10 +9,10 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from support import actions_of, by_the_book, configured, gap, gradient, policy_of, rollouts, tiny
 from turnlab.policies.model import attention, forward, llama, network
-from turnlab.policies.model.forward import PrefixTree
 from turnlab.policies.model.llama import is_small_llama, trains_fused
+from turnlab.policies.model.prefix_tree import PrefixTree
+from turnlab.policies.samplers.cached import CachedSampler
 from turnlab.policies.samplers.fast_paths import enable_fast_paths
-from turnlab.policies.samplers.kv_cache import CachedSampler
 from turnlab.policies.samplers.plain import PlainSampler, Replies
 from turnlab.types import Action, rng_for
 
@@ -55,13 +55,16 @@ def assert_plain(policy, actions):
     assert gap(ours, gradient(policy.model)) < 1e-4
 
 
-@pytest.mark.parametrize("attend", [attention.causal, attention._by_kernel])
+@pytest.mark.parametrize("window", [None, 4, 200])
+@pytest.mark.parametrize("as_on_gpu", [False, True])
 @pytest.mark.parametrize(("count", "width"), [(1, 1), (1, 9), (5, 9), (128, 128), (129, 256), (300, 700)])
-def test_attention_for_the_last_tokens_is_that_of_the_whole(attend, count, width):
+def test_attention_for_the_last_tokens_is_that_of_the_whole(monkeypatch, as_on_gpu, window, count, width):
+    monkeypatch.setattr(attention, "is_gpu", lambda _: as_on_gpu)
+    visible = torch.ones(width, width).tril().triu(1 - (window or width)).bool()
     torch.manual_seed(0)
     query, key, value = (torch.randn(1, heads, width, 8, requires_grad=True) for heads in (4, 2, 2))
-    whole = scaled_dot_product_attention(query, key, value, is_causal=True, scale=0.5, enable_gqa=True)[:, :, -count:]
-    ours = attend(query[:, :, -count:], key, value, 0.5)
+    whole = scaled_dot_product_attention(query, key, value, visible, scale=0.5, enable_gqa=True)[:, :, -count:]
+    ours = attention.causal(query[:, :, -count:], key, value, attention.Rule(0.5, window))
     assert gap(ours.detach(), whole.detach()) < 1e-4
     slopes = (torch.autograd.grad(each.square().sum(), (query, key, value)) for each in (ours, whole))
     assert gap(*(torch.cat([part.flatten() for part in each]) for each in slopes)) < 1e-4
@@ -166,9 +169,11 @@ def test_each_batch_is_sampled_from_the_weights_of_its_time(tasks, rank):
         torch.optim.Adam(policy.model.parameters(), 1e-3).step()
 
 
-@pytest.mark.parametrize("architecture", ["nemotron", "doge"])  # one drops the layout, and one has a mask of its own
+@pytest.mark.parametrize("architecture", ["nemotron", "doge", "phimoe"])
 def test_a_model_that_ignores_the_layout_falls_back_even_in_bf16(architecture):
-    model = policy_of(architecture, intermediate_size=32, num_key_value_heads=2).model.bfloat16()
+    """The first drops the layout, the second has a mask of its own, and the third has its window only in its mask."""
+    extra = {"sliding_window": 64, "num_local_experts": 2} if architecture == "phimoe" else {}
+    model = policy_of(architecture, intermediate_size=32, num_key_value_heads=2, **extra).model.bfloat16()
     model.computes_in = torch.bfloat16
     assert not enable_fast_paths(model)
 

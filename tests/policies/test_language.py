@@ -30,11 +30,11 @@ ARCHITECTURES = {  # and whether the fast paths hold for each
     "granite": ({"intermediate_size": 32, "logits_scaling": 0.2}, True),
     "mixtral": ({"intermediate_size": 32, "num_key_value_heads": 2}, True),
     "opt": ({"ffn_dim": 32, "word_embed_proj_dim": 32}, True),
-    "mistral": ({"intermediate_size": 32, "num_key_value_heads": 2, "sliding_window": 16}, False),
+    "mistral": ({"intermediate_size": 32, "num_key_value_heads": 2, "sliding_window": 16}, True),
     "bloom": ({}, False),
     "mamba": ({}, False),
 }
-QUICK = ("gpt2", "granite", "mixtral", "mistral")
+QUICK = ("gpt2", "granite", "mixtral", "bloom")
 
 
 @torch.no_grad()

@@ -15,12 +15,12 @@ from torch import Tensor, nn
 from turnlab.policies.chat.layout import ChatFormat
 from turnlab.policies.config import ContextConfig, PolicyConfig, SamplerConfig
 from turnlab.policies.model import loading, network
-from turnlab.policies.model.attention import accept_layouts
 from turnlab.policies.model.critics import HeadCritic, ModelCritic
 from turnlab.policies.model.forward import at_targets, context_limit, ends_with_head
+from turnlab.policies.model.layout import accept_layouts
 from turnlab.policies.model.weights import is_adapter
+from turnlab.policies.samplers.cached import CachedSampler
 from turnlab.policies.samplers.fast_paths import enable_fast_paths
-from turnlab.policies.samplers.kv_cache import CachedSampler
 from turnlab.policies.samplers.plain import PlainSampler, Replies, Sampler, require_same_policy
 from turnlab.policies.samplers.vllm_sampler import VLLMSampler
 from turnlab.policies.sequences import TokenSequence, merge

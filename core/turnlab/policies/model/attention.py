@@ -1,102 +1,107 @@
-"""Lets a model read many sequences as one row with no padding. A `Layout` says which tokens each token attends to.
+"""Computes attention, with the sliding window, soft cap or sinks that a layer may have."""
 
-Everything but attention treats each token alone, so the model's code runs unchanged.
-"""
-
-from abc import ABC, abstractmethod
-from collections.abc import Sequence
 from functools import lru_cache
-from typing import Any
+from typing import NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.attention.bias import causal_lower_right
 from torch.nn.functional import scaled_dot_product_attention
-from transformers import AttentionInterface, AttentionMaskInterface, DynamicCache, DynamicLayer
 
-IMPLEMENTATION = "turnlab_sdpa"
-QUERY_CHUNK = 128  # the most queries in one call, on a CPU
+CPU_CHUNK, GPU_CHUNK = 128, 1024  # the most queries in a call that needs a mask
 
 
-def indices(numbers: Sequence[int] | Sequence[Sequence[int]], device: torch.device) -> Tensor:
-    """Turn lists of integers into a tensor, through NumPy, which reads them several times as fast as torch."""
-    return torch.as_tensor(np.array(numbers, dtype=np.int64), device=device)
+class Rule(NamedTuple):
+    """How one layer attends."""
+
+    scale: float | None = None
+    window: int | None = None  # how many tokens a token sees, itself included
+    softcap: float | None = None  # Gemma 2's bound on a score
+    sinks: Tensor | None = None  # gpt-oss's extra score for each head, whose share of the attention reads nothing
+
+    @property
+    def has_kernel(self) -> bool:
+        return self.softcap is None and self.sinks is None
+
+    def first_seen(self, position: int) -> int:
+        """Return the position of the earliest token that the token at this position attends to."""
+        return max(0, position + 1 - self.window) if self.window else 0
 
 
-class Layout(ABC):
-    """The tokens of one forward pass, packed into a single row, with the attention among them."""
-
-    ids: list[int]
-    positions: list[int]
-    wanted: list[int]  # the places in `ids` whose output will be read, in order
-    calls = 0  # how many of the model's layers have called `attend`
-
-    @abstractmethod
-    def attend(self, query: Tensor, key: Tensor, value: Tensor, scale: float | None) -> Tensor:
-        """Return one layer's attention. Tensors are [tokens, heads, size]; `query` may hold only `wanted` tokens."""
-
-    def inputs(self, device: torch.device) -> dict[str, Any]:
-        return {
-            "input_ids": indices([self.ids], device),
-            "position_ids": indices([self.positions], device),
-            "attention_mask": torch.ones(1, 1, 1, 1, dtype=torch.bool, device=device),  # or the model builds one
-            "use_cache": False,
-            "token_layout": self,
-        }
+def is_gpu(tensor: Tensor) -> bool:
+    """Return whether a tensor is on a device where a call costs more than some padding does."""
+    return not tensor.is_cpu
 
 
-def accept_layouts(model: Any) -> bool:
-    """Switch a model to turnlab's attention if no layer has a limited context. Return whether it was switched."""
-    windowed = getattr(model.config, "window_size", None)
-    if windowed or any(type(layer) is not DynamicLayer for layer in DynamicCache(config=model.config).layers):
-        return False
-    if model.config._attn_implementation == "sdpa" and model.is_backend_compatible():
-        model.set_attn_implementation(IMPLEMENTATION)
-    return bool(model.config._attn_implementation == IMPLEMENTATION)
+def mask_of(positions: Tensor, first: int, end: int, window: int | None, dtype: torch.dtype) -> Tensor:
+    """Return the additive mask, [*positions.shape, keys], of these queries for the keys from `first` up to `end`."""
+    keys, queries = torch.arange(first, end, device=positions.device), positions[..., None]
+    hidden = (keys > queries) | (keys <= queries - window) if window else keys > queries
+    return torch.where(hidden, -torch.inf, 0.0).to(dtype)
 
 
-def _attention(module: Any, *tensors: Tensor, token_layout: Layout | None = None, **options: Any) -> Any:
-    if token_layout is None:
-        return AttentionInterface()["sdpa"](module, *tensors, **options)
-    masked = tensors[3] is not None and tensors[3].numel() > 1
-    if masked or any(options.get(name) is not None for name in ("sliding_window", "softcap", "position_bias", "s_aux")):
-        raise NotImplementedError("this model's attention is not standard causal attention")
-    token_layout.calls += 1
-    query, key, value = (tensor.squeeze(0).transpose(0, 1) for tensor in tensors[:3])
-    return token_layout.attend(query, key, value, options.get("scaling"))[None], None
+def masked(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, rule: Rule) -> Tensor:
+    """Compute attention under a mask, [queries, keys] or [rows, 1, queries, keys].
+
+    The other tensors are [rows, heads, tokens, size]. Several heads of `query` may share one of `key` and `value`.
+    """
+    if not rule.has_kernel:
+        return _by_hand(query, key, value, mask, rule)
+    rows, heads, count, size = query.shape
+    if heads > key.shape[1] and torch.is_inference_mode_enabled():  # heads that share keys act as more queries
+        mask = mask.tile(heads // key.shape[1], 1) if mask is not None and count > 1 else mask
+        folded = query.reshape(rows, key.shape[1], -1, size)
+        return scaled_dot_product_attention(folded, key, value, mask, scale=rule.scale).reshape(rows, heads, count, -1)
+    if is_gpu(query):
+        return scaled_dot_product_attention(*_for_gpu_kernels(query, key, value), mask, scale=rule.scale)
+    return scaled_dot_product_attention(query, key, value, mask, scale=rule.scale, enable_gqa=True)
 
 
-AttentionInterface.register(IMPLEMENTATION, _attention)
-AttentionMaskInterface.register(IMPLEMENTATION, AttentionMaskInterface()["sdpa"])
-
-
-def causal(query: Tensor, key: Tensor, value: Tensor, scale: float | None) -> Tensor:
-    """Compute causal attention for the last tokens of one sequence. All are [1, heads, tokens, size]."""
-    count, width = query.shape[2], key.shape[2]
-    if not query.is_cpu:
-        return _by_kernel(query, key, value, scale)
-    if count > QUERY_CHUNK:  # in pieces, which skips most of the hidden half and needs no mask of tokens × tokens
+def causal(query: Tensor, key: Tensor, value: Tensor, rule: Rule) -> Tensor:
+    """Compute causal attention for the last tokens of rows of equal length. All are [rows, heads, tokens, size]."""
+    count, on_gpu = query.shape[2], is_gpu(query)
+    if first := rule.first_seen(key.shape[2] - count):
+        key, value = key[:, :, first:], value[:, :, first:]
+    width, chunk = key.shape[2], GPU_CHUNK if on_gpu else CPU_CHUNK
+    if count == 1:
+        return masked(query, key, value, None, rule)
+    if on_gpu and rule.has_kernel and not rule.first_seen(width - 1):  # its kernels then need no mask in memory
+        bias, tensors = causal_lower_right(count, width) if count < width else None, _for_gpu_kernels(query, key, value)
+        return scaled_dot_product_attention(*tensors, bias, is_causal=count == width, scale=rule.scale)
+    if count > chunk:  # in pieces, which skips most of what is hidden and needs no mask of tokens × tokens
         pieces, end = [], width - count
-        for piece in query.split(QUERY_CHUNK, 2):
+        for piece in query.split(chunk, 2):
             end += piece.shape[2]
-            pieces.append(causal(piece, key[:, :, :end], value[:, :, :end], scale))
+            pieces.append(causal(piece, key[:, :, :end], value[:, :, :end], rule))
         return torch.cat(pieces, 2)
-    mask = _causal_mask(1 << width.bit_length(), value.dtype)[-count:, -width:] if count > 1 else None
-    return scaled_dot_product_attention(query, key, value, mask, scale=scale, enable_gqa=True)
+    mask = _causal_mask(chunk, 1 << width.bit_length(), rule.window, value.dtype, value.device)[-count:, -width:]
+    return masked(query, key, value, mask.clone() if on_gpu else mask, rule)  # a GPU's kernels need it aligned
 
 
-def _by_kernel(query: Tensor, key: Tensor, value: Tensor, scale: float | None) -> Tensor:
-    """Compute `causal` with GPU kernels, which need no mask, but want one dtype and a key head for each query head."""
-    repeats = query.shape[1] // key.shape[1]
-    key, value = (part.to(value.dtype).repeat_interleave(repeats, 1) for part in (key, value))
-    count, width = query.shape[2], key.shape[2]
-    mask = causal_lower_right(count, width) if 1 < count < width else None
-    return scaled_dot_product_attention(query.to(value.dtype), key, value, mask, is_causal=count == width, scale=scale)
+def _by_hand(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, rule: Rule) -> Tensor:
+    """Compute `masked` with a soft cap or sinks, which SDPA lacks."""
+    rows, heads, count, size = query.shape
+    scaled = (query * (rule.scale or size**-0.5)).reshape(rows, key.shape[1], -1, size)
+    scores = (scaled @ key.mT).view(rows, heads, count, -1).float()
+    if rule.softcap is not None:
+        scores = rule.softcap * (scores / rule.softcap).tanh()
+    if mask is not None:
+        scores = scores + mask
+    if rule.sinks is not None:
+        scores = torch.cat([scores, rule.sinks.float().view(heads, 1, 1).expand(rows, -1, count, -1)], -1)
+    shares = scores.softmax(-1)[..., : key.shape[2]].to(value.dtype)
+    return (shares.reshape(*scaled.shape[:3], -1) @ value).view(rows, heads, count, -1)
+
+
+def _for_gpu_kernels(query: Tensor, key: Tensor, value: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Give the three tensors one dtype, and each head of `query` its own keys and values."""
+    if (repeats := query.shape[1] // key.shape[1]) > 1:
+        key, value = key.to(value.dtype).repeat_interleave(repeats, 1), value.repeat_interleave(repeats, 1)
+    return query.to(value.dtype), key.to(value.dtype), value
 
 
 @lru_cache
 @torch.inference_mode(False)  # the cached mask is also saved for backward passes
-def _causal_mask(width: int, dtype: torch.dtype) -> Tensor:
+def _causal_mask(count: int, width: int, window: int | None, dtype: torch.dtype, device: torch.device) -> Tensor:
     """Return a matrix whose lower right corner, of any size, is a causal mask."""
-    return torch.full((QUERY_CHUNK, width), -torch.inf, dtype=dtype).triu(width - QUERY_CHUNK + 1)
+    return mask_of(torch.arange(width - count, width, device=device), 0, width, window, dtype)

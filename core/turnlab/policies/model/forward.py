@@ -1,20 +1,18 @@
 """Runs a causal model over sequences, and returns its output at the action tokens only."""
 
-from bisect import bisect_left
 from collections.abc import Callable, Iterator, Sequence
-from itertools import accumulate, pairwise
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn.functional import scaled_dot_product_attention
 from torch.utils.checkpoint import checkpoint
 
 from turnlab.policies.chat.images import image_inputs
-from turnlab.policies.model.attention import Layout, causal, indices
+from turnlab.policies.model.layout import indices
 from turnlab.policies.model.llama import FusedLlama, trains_fused
 from turnlab.policies.model.network import computing
-from turnlab.policies.sequences import TokenSequence, common_length
+from turnlab.policies.model.prefix_tree import PrefixTree, similar_lengths
+from turnlab.policies.sequences import TokenSequence
 
 Score = Callable[[Tensor, Tensor], Tensor]  # from logits and the tokens that they predict, to a row for each
 LOGITS_AT_ONCE = 2**22
@@ -104,65 +102,11 @@ def _in_rows(model: Any, sequences: Sequence[TokenSequence]) -> _Calls:
     """Yield a padded forward pass for each group of sequences of similar length."""
     sharded = hasattr(model, "unshard")  # by FSDP, whose processes must all call the model equally often
     lengths = [len(sequence.ids) for sequence in sequences]
-    for bucket in [list(range(len(sequences)))] if sharded else _similar_lengths(lengths):
+    for bucket in [list(range(len(sequences)))] if sharded else similar_lengths(lengths):
         ids = padded([sequences[index].ids[:-1] for index in bucket], model.device)
         places = [row * ids.shape[1] + at - 1 for row, index in enumerate(bucket) for at in sequences[index].targets]
         images = image_inputs(model, ids, [sequences[index].images for index in bucket])
         yield bucket, places, {"input_ids": ids, "use_cache": False, **images}
-
-
-def _similar_lengths(lengths: list[int], waste: int = 200) -> Iterator[list[int]]:
-    """Group indices into batches with at most `waste` tokens of padding, about the cost of one more forward pass."""
-    bucket: list[int] = []
-    for index in sorted(range(len(lengths)), key=lengths.__getitem__):
-        if sum(lengths[index] - lengths[other] for other in bucket) > waste:
-            yield bucket
-            bucket = []
-        bucket.append(index)
-    yield bucket
-
-
-class PrefixTree(Layout):
-    """A layout that holds each prefix of the texts once. Gradients reach a prefix from all its continuations."""
-
-    def __init__(self, texts: Sequence[list[int]], device: torch.device) -> None:
-        self.ids, self.positions = [], []
-        self.paths: list[list[int]] = [[] for _ in texts]  # where in `ids` each text's tokens are
-        self._added, branches = list[int](), list[list[int]]()  # for each text that adds tokens: how many, its path
-        last, path = list[int](), list[int]()
-        for index in sorted(range(len(texts)), key=texts.__getitem__):  # sorted neighbours share the longest prefix
-            known, last = common_length(last, texts[index]), texts[index]
-            self.paths[index] = path = [*path[:known], *range(len(self.ids), len(self.ids) + len(last) - known)]
-            self.ids += last[known:]
-            self.positions += range(known, len(last))
-            if known < len(last):
-                self._added.append(len(last) - known)
-                branches.append(path)
-        self._widths = [len(path) for path in branches]
-        self._seen = indices([place for path in branches for place in path], device)
-
-    def attend(self, query: Tensor, key: Tensor, value: Tensor, scale: float | None) -> Tensor:
-        keys, values = (part.index_select(0, self._seen)[None].split(self._widths, 1) for part in (key, value))
-        if len(query) < len(self.ids):
-            return self._attend_wanted(query, keys, values, scale)
-        branches = zip(query[None].split(self._added, 1), keys, values, strict=True)
-        read = [causal(q.transpose(1, 2), k.transpose(1, 2), v.transpose(1, 2), scale) for q, k, v in branches]
-        return torch.cat([part.squeeze(0).transpose(0, 1) for part in read])
-
-    def _attend_wanted(
-        self, query: Tensor, keys: Sequence[Tensor], values: Sequence[Tensor], scale: float | None
-    ) -> Tensor:
-        """Attend for the `wanted` tokens only. They are scattered through a branch, so they need an explicit mask."""
-        edges = [bisect_left(self.wanted, edge) for edge in accumulate(self._added, initial=0)]
-        counts = [end - start for start, end in pairwise(edges)]
-        positions = indices([self.positions[place] for place in self.wanted], query.device)
-        every, read = torch.arange(max(self._widths), device=query.device), []
-        for at, q, k, v in zip(positions.split(counts), query[None].split(counts, 1), keys, values, strict=True):
-            if len(at):
-                visible = every[: k.shape[1]] <= at[:, None]
-                q, k, v = (part.transpose(1, 2) for part in (q, k, v))
-                read.append(scaled_dot_product_attention(q, k, v, visible, scale=scale, enable_gqa=True))
-        return torch.cat([part.squeeze(0).transpose(0, 1) for part in read])
 
 
 def context_limit(model: Any) -> int:

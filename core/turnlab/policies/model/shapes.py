@@ -11,6 +11,9 @@ from typing import Any
 from turnlab.policies.config import POLICIES
 from turnlab.policies.model.weights import SHIPPED
 
+# The kinds of layer that the fast paths handle, as `layer_types` names them.
+FULL, SLIDING, RECURRENT = "full_attention", "sliding_attention", ("linear_attention", "conv")
+
 
 @dataclass(frozen=True)
 class Shape:
@@ -26,6 +29,7 @@ class Shape:
     stored_intermediate: int = 0  # the total width of a mixture's experts
     vision_parameters: int = 0
     experts: int = 0
+    unusual_layers: str = ""  # the kinds that keep it from the fast paths
 
     @property
     def attention_width(self) -> int:
@@ -82,6 +86,18 @@ def shape_of(name: str, revision: str | None = None) -> Shape | None:
         return None
 
 
+def layer_kinds(config: dict[str, Any]) -> list[str]:
+    """Return the kind of each layer. In an older config they are all alike, and other keys say which that is."""
+    implied = {"sliding_window": SLIDING, "attention_chunk_size": "chunked_attention", "window_size": "local_attention"}
+    kind = next((kind for key, kind in implied.items() if config.get(key)), FULL)
+    return config.get("layer_types") or [kind] * config.get("num_hidden_layers", 1)
+
+
+def unusual_layers(config: dict[str, Any]) -> str:
+    """Name the kinds of layer in a model that the fast paths do not handle."""
+    return ", ".join(sorted(set(layer_kinds(config)) - {FULL, SLIDING, *RECURRENT}))
+
+
 def _config_from_hub(name: str, revision: str | None) -> Path:
     from huggingface_hub import hf_hub_download, try_to_load_from_cache
 
@@ -112,5 +128,6 @@ def _read(file: dict[str, Any]) -> Shape:
         tied=bool(config.get("tie_word_embeddings", True)),
         stored_intermediate=(expert or intermediate) * experts,
         experts=experts,
+        unusual_layers=unusual_layers(config),
         vision_parameters=12 * vision_layers * given("hidden_size", among=vision) ** 2,
     )

@@ -4,24 +4,45 @@ from typing import Any
 from unittest.mock import patch
 
 import torch
+from torch import Tensor
 
 from turnlab.log import warn
-from turnlab.policies.model.attention import accept_layouts
-from turnlab.policies.model.forward import PrefixTree, at_targets
+from turnlab.policies.model.attention import Rule
+from turnlab.policies.model.forward import at_targets
+from turnlab.policies.model.layout import Recurrence, accept_layouts, reaches
 from turnlab.policies.model.network import computing, is_half
-from turnlab.policies.samplers.kv_cache import CachedSampler
+from turnlab.policies.model.prefix_tree import PrefixTree
+from turnlab.policies.samplers.cached import CachedSampler
 from turnlab.policies.samplers.plain import Replies
 from turnlab.policies.sequences import merge
 from turnlab.types import Action, rng_for
 
 
+class _Recorder(PrefixTree):
+    """A short text's layout, which notes how far back each layer that uses it looks."""
+
+    def __init__(self, device: torch.device) -> None:
+        super().__init__([[1, 2, 3]], device)
+        self.reaches: list[int | str | None] = []
+
+    def attend(self, query: Tensor, key: Tensor, value: Tensor, rule: Rule) -> Tensor:
+        self.reaches.append(rule.window)
+        return super().attend(query, key, value, rule)
+
+    def recur(self, run: Recurrence, hidden: Tensor, layer: int) -> Tensor:
+        self.reaches.append("recurrent")
+        return super().recur(run, hidden, layer)
+
+
 def enable_fast_paths(model: Any) -> bool:
     """Switch a model to turnlab's attention, and return whether it then gives the same results as before."""
+    own = model.config._attn_implementation
     try:
         obstacle = _obstacle(model)
     except Exception as error:  # models refuse an unusual input in many ways
         obstacle = f"they raised {type(error).__name__}: {error}"
     if obstacle:
+        model.set_attn_implementation(own)
         warn(f"{type(model).__name__} runs more slowly, without turnlab's fast paths, since {obstacle}.")
     return not obstacle
 
@@ -30,15 +51,18 @@ def enable_fast_paths(model: Any) -> bool:
 def _obstacle(model: Any) -> str | None:
     """Return the reason why a model cannot use the fast paths, if there is one."""
     if not accept_layouts(model):
-        return "they need SDPA attention over the full context in every layer"
-    tree = PrefixTree([[1, 2, 3]], model.device)
+        return "some of its layers are of a kind that they do not handle"
+    tree = _Recorder(model.device)
     with computing(model):
         model(**tree.inputs(model.device))
     # A layer that never got the layout would see later tokens, and rounding in bf16 could hide that.
-    if tree.calls != model.config.get_text_config().num_hidden_layers:
+    # One whose window is only in its mask would see too far back, and no short text would show that.
+    if tree.reaches != reaches(model):
         return "some of its layers bypass them"
     agrees = _agree(model)
-    if agrees and is_half(model) and model.dtype == torch.float32:  # such weights allow the stricter check too
+    # Weights in fp32 allow the stricter check too, but a recurrent layer's GPU kernels are for bf16.
+    allows_fp32 = model.dtype == torch.float32 and (model.device.type == "cpu" or "recurrent" not in tree.reaches)
+    if agrees and is_half(model) and allows_fp32:
         with patch.object(model, "computes_in", torch.float32):
             agrees = _agree(model)
     return None if agrees else "they failed their check against the plain ones"

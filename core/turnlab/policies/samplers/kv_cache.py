@@ -1,31 +1,37 @@
-"""A sampler that keeps a KV cache across turns, and puts only new, distinct tokens through the model."""
+"""The cache of what each episode has read, and the layout of a forward pass that extends it."""
 
-from collections.abc import Hashable, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import pad, scaled_dot_product_attention
+from transformers import DynamicCache
 
-from turnlab.policies.model.attention import Layout, causal, indices
-from turnlab.policies.model.forward import logits_at
-from turnlab.policies.model.llama import FusedLlama, is_small_llama
-from turnlab.policies.samplers.plain import Replies, Sampler
-from turnlab.policies.sequences import common_length
+from turnlab.policies.model import attention
+from turnlab.policies.model.attention import Rule, causal, mask_of, masked
+from turnlab.policies.model.layout import Layout, Recurrence, indices
 
-Piece = tuple[list[int], int, list[int]]  # tokens, the position of the first, and the slots whose text they continue
 LONG_PIECE = 48  # tokens
-GROWTH = 1.5  # the factor by which the cache grows when it is full
+CPU_CALL, GPU_CALL = 2**18, 2**29  # as many multiplications in attention take about as long as making a call
+KEY_COST = 4  # reading a key from memory takes about as long as scoring it for this many queries
+
+
+class Piece(NamedTuple):
+    """Tokens that continue the text in some slots, which all hold the same text."""
+
+    tokens: list[int]
+    start: int  # the position of the first token
+    slots: list[int]
 
 
 class SlotKVCache:
-    """A KV cache with a slot for each episode, in which a token's index is its position."""
+    """A cache with a slot for each episode. It has keys and values by position, and recurrent layers' last states."""
 
-    def __init__(self, slots: int, width: int) -> None:
-        self.slots, self.width = slots, width
-        self.stored: list[Tensor] = []  # each layer's keys, then its values: [slots, heads, width, size]
+    def __init__(self, model: Any, slots: int, width: int) -> None:
+        self.model, self.slots, self.width = model, slots, width
+        self.stored: list[Tensor] = []  # each attention layer's keys, then its values: [slots, heads, width, size]
+        self.states: dict[int, list[Tensor]] = {}  # by recurrent layer: each of its states, [slots, ...]
 
     def part(self, index: int, like: Tensor) -> Tensor:
         if index == len(self.stored):
@@ -35,8 +41,45 @@ class SlotKVCache:
     def resize(self, kept: list[int], slots: int, width: int) -> None:
         """Change the number of slots and their width. The slots in `kept` keep their contents, and come first."""
         for index, old in enumerate(self.stored):
-            self.stored[index] = pad(old[kept], (0, 0, 0, width - self.width, 0, 0, 0, slots - len(kept)))
+            self.stored[index] = new = old.new_zeros(slots, old.shape[1], width, old.shape[3])
+            new[: len(kept), :, : self.width] = old[kept]
+        for states in self.states.values():
+            states[:] = [state[kept + kept[:1] * (slots - len(kept))] for state in states]
         self.slots, self.width = slots, width
+
+    def advance(self, run: Recurrence, layer: int, hidden: Tensor, slots: Tensor, begins: Tensor) -> Tensor:
+        """Run a recurrent layer on a row of tokens for each slot. The rows in `begins` start from zeros."""
+        own = self._transformers_cache.layers[layer]
+        if layer not in self.states:  # this call makes transformers create the layer's states
+            run(hidden[:1, :1], self._transformers_cache)
+            self.states[layer] = [held[key].new_zeros(self.slots, *held[key].shape[1:]) for held, key in _states(own)]
+        for (held, key), state in zip(_states(own), self.states[layer], strict=True):
+            held[key] = state.index_select(0, slots).index_fill_(0, begins, 0)
+        output = run(hidden, self._transformers_cache)
+        for (held, key), state in zip(_states(own), self.states[layer], strict=True):
+            state.index_copy_(0, slots, held[key])
+            held[key] = held[key][:0].clone()  # frees the copy
+        return output
+
+    @cached_property
+    def _transformers_cache(self) -> Any:
+        return DynamicCache(config=self.model.config)
+
+
+def _states(layer: Any) -> list[tuple[dict[int, Tensor], int]]:
+    """Return the dictionary and the key of each state that a recurrent layer of transformers' cache holds."""
+    kinds = (layer.conv_states, layer.recurrent_states)
+    return [(held, key) for held in kinds for key, state in held.items() if state is not None]
+
+
+class _Calls(NamedTuple):
+    """A layer's calls of attention: a padded one over all slots for the short pieces, and one for each long piece."""
+
+    sources: Tensor  # the query at each place of the padded call, flattened from [slots, queries]
+    mask: Tensor | None  # [slots, 1, queries, keys], or None if no piece is short
+    keys: slice  # the positions that the mask covers
+    long: list[tuple[int, int, int, int]]  # each one's first query, count of queries, slot and end
+    outputs: Tensor  # the place of each query in the joined outputs of all the calls
 
 
 class DecodeBatch(Layout):
@@ -49,130 +92,110 @@ class DecodeBatch(Layout):
             self.ids += tokens
             self.positions += range(start, start + len(tokens))
             self.wanted.append(len(self.ids) - 1)
-        # Long pieces, such as a prompt that a group shares, are quicker to copy as blocks than token by token.
+        self._calls: dict[tuple[int, int | None], _Calls] = {}  # by the number of queries, and the window
+        self._rows: dict[int, Tensor] = {}  # by the number of heads: the flattened cache's row for each token and head
+        # On a CPU long pieces, such as a prompt that a group shares, are quicker to copy as blocks.
         copies = [len(tokens) for tokens, _, slots in pieces for _ in slots]
         self._in_blocks = sum(copies) > LONG_PIECE * len(copies)
 
-    def attend(self, query: Tensor, key: Tensor, value: Tensor, scale: float | None) -> Tensor:
+    def attend(self, query: Tensor, key: Tensor, value: Tensor, rule: Rule) -> Tensor:
         keys, values = self._write(key.to(value.dtype)), self._write(value)
-        if len(query) == len(self.wanted) and (not query.is_cpu or 3 * len(query) > self.cache.slots):
-            return self._all_slots(query, keys, values, scale)
-        counts = [1 if len(query) == len(self.wanted) else len(tokens) for tokens, _, _ in self.pieces]
-        read = []
-        for queries, (tokens, start, slots) in zip(
-            query.transpose(0, 1)[None].split(counts, 2), self.pieces, strict=True
-        ):
-            end = start + len(tokens)
-            read.append(causal(queries, _slot(keys, slots[0], end), _slot(values, slots[0], end), scale))
-        return torch.cat(read, 2)[0].transpose(0, 1)
+        query, read = query.to(value.dtype), []
+        if (kind := (query.shape[0], rule.window)) not in self._calls:
+            self._calls[kind] = self._divide(query, rule)
+        calls = self._calls[kind]
+        if calls.mask is not None:
+            padded = query.index_select(0, calls.sources).unflatten(0, (self.cache.slots, -1)).transpose(1, 2)
+            short = masked(padded, keys[:, :, calls.keys], values[:, :, calls.keys], calls.mask, rule)
+            read.append(short.transpose(1, 2).flatten(0, 1))
+        by_head = query.transpose(0, 1)[None] if calls.long else query
+        for first, count, slot, end in calls.long:
+            long = causal(by_head.narrow(2, first, count), _slot(keys, slot, end), _slot(values, slot, end), rule)
+            read.append(long.squeeze(0).transpose(0, 1))
+        return (torch.cat(read) if calls.long else read[0]).index_select(0, calls.outputs)
+
+    def _divide(self, query: Tensor, rule: Rule) -> _Calls:
+        """Choose the length up to which pieces share the padded call, as the one with the least estimated time."""
+        slots, ends = self.cache.slots, [start + len(tokens) for tokens, start, _ in self.pieces]
+        counts = [1] * len(ends) if query.shape[0] == len(ends) else [len(piece.tokens) for piece in self.pieces]
+        keys = slice(rule.first_seen(min(map(int.__sub__, ends, counts))), max(ends))
+        call = (GPU_CALL if attention.is_gpu(query) else CPU_CALL) / (query.shape[1] * query.shape[2])
+        saved, best, depth = -call, 0.0, 0
+        for count, end in sorted(zip(counts, ends, strict=True)):
+            saved += call + (count + KEY_COST) * (end - rule.first_seen(end - count))
+            if (gain := saved - slots * (count + KEY_COST) * (keys.stop - keys.start)) > best:
+                best, depth = gain, count
+
+        sources, positions = [0] * (slots * depth), [keys.start] * (slots * depth)
+        long, outputs, joined = [], list[int](), slots * depth
+        for piece, count, end in zip(self.pieces, counts, ends, strict=True):
+            if count <= depth:
+                place = piece.slots[0] * depth
+                sources[place : place + count] = range(len(outputs), len(outputs) + count)
+                positions[place : place + count] = range(end - count, end)
+            else:
+                place, joined = joined, joined + count
+                long.append((len(outputs), count, piece.slots[0], end))
+            outputs += range(place, place + count)
+        at, mask = indices([sources, positions], query.device), None
+        if depth:
+            mask = mask_of(at[1].view(slots, 1, depth), keys.start, keys.stop, rule.window, query.dtype)
+        return _Calls(at[0], mask, keys, long, indices(outputs, query.device))
 
     def _write(self, new: Tensor) -> Tensor:
         stored = self.cache.part(self.parts_done, new)
         self.parts_done += 1
-        if self._in_blocks:
+        if self._in_blocks and not attention.is_gpu(new):
             blocks = new.transpose(0, 1).split([len(tokens) for tokens, _, _ in self.pieces], 1)
             for block, (tokens, start, slots) in zip(blocks, self.pieces, strict=True):
                 for slot in slots:
                     stored[slot, :, start : start + len(tokens)] = block
             return stored
-        sources, rows = self._writes
-        copies = new if len(sources) == len(new) else new.index_select(0, sources)
-        stored.view(-1, new.shape[2]).index_copy_(0, rows, copies.flatten(0, 1))
+        (sources, slots, positions), (tokens, heads, size) = self._copies, new.shape
+        if heads not in self._rows:
+            rows = (slots[:, None] * heads + np.arange(heads)) * self.cache.width + positions[:, None]
+            self._rows[heads] = indices(rows.ravel(), new.device)
+        copies = new if len(sources) == tokens else new.index_select(0, indices(sources, new.device))
+        stored.view(-1, size).index_copy_(0, self._rows[heads], copies.flatten(0, 1))
         return stored
 
-    def _all_slots(self, query: Tensor, keys: Tensor, values: Tensor, scale: float | None) -> Tensor:
-        """Attend for one token in each slot, in one call. With few idle slots, that beats a call for each slot."""
-        slots, visible = self._decoding
-        spread = query.new_zeros(len(keys), *query.shape[1:]).index_copy_(0, slots, query)
-        by_key_head = spread.unflatten(1, (keys.shape[1], -1))  # heads that share keys act as several queries
-        width = visible.shape[-1]
-        read = scaled_dot_product_attention(by_key_head, keys[:, :, :width], values[:, :, :width], visible, scale=scale)
-        return read.flatten(1, 2).index_select(0, slots)
-
     @cached_property
-    def _writes(self) -> tuple[Tensor, Tensor]:
-        """Return the indices in `ids` of the tokens to cache, and the flattened cache's row for each token and head."""
-        sources, targets = list[int](), list[int]()
-        for end, (tokens, _, slots) in zip(self.wanted, self.pieces, strict=True):
+    def _copies(self) -> np.ndarray:
+        """Return the place in `ids`, the slot and the position of each token to cache: [3, tokens]."""
+        sources, targets, positions = list[int](), list[int](), list[int]()
+        for last, (tokens, start, slots) in zip(self.wanted, self.pieces, strict=True):
             for slot in slots:
-                sources += range(end + 1 - len(tokens), end + 1)
+                sources += range(last + 1 - len(tokens), last + 1)
                 targets += [slot] * len(tokens)
-        (_, heads, width, _), device = self.cache.stored[0].shape, self.cache.stored[0].device
-        rows = (np.array(targets)[:, None] * heads + np.arange(heads)) * width + np.array(self.positions)[sources, None]
-        return indices(sources, device), torch.as_tensor(rows.ravel(), device=device)
+                positions += range(start, start + len(tokens))
+        return np.array([sources, targets, positions])
+
+    def recur(self, run: Recurrence, hidden: Tensor, layer: int) -> Tensor:
+        """Read the pieces in parts whose lengths are powers of two, since padding would enter a layer's state."""
+        output = torch.empty_like(hidden)
+        for places, slots, begins in self._parts:
+            output[places] = self.cache.advance(run, layer, hidden[places], slots, begins).to(hidden.dtype)
+        if followers := [(piece.slots[0], slot) for piece in self.pieces for slot in piece.slots[1:]]:
+            sources, targets = indices(followers, hidden.device).unbind(1)
+            for state in self.cache.states[layer]:
+                state[targets] = state[sources]
+        return output
 
     @cached_property
-    def _decoding(self) -> tuple[Tensor, Tensor]:
-        """Return the slots that have a new token, and a mask of the positions that each slot may attend to."""
-        device = self.cache.stored[0].device
-        last = {slots[0]: start + len(tokens) - 1 for tokens, start, slots in self.pieces}
-        limits = indices([last.get(slot, 0) for slot in range(self.cache.slots)], device)
-        visible = torch.arange(max(last.values()) + 1, device=device) <= limits[:, None, None, None]
-        return indices(list(last), device), visible
+    def _parts(self) -> list[list[Tensor]]:
+        """Return for each length of a part: its tokens' places in `ids`, its slots, and the rows that begin a text."""
+        counts, starts, slots = np.array([(len(tokens), start, slots[0]) for tokens, start, slots in self.pieces]).T
+        firsts, done, parts, device = np.array(self.wanted) + 1 - counts, 0 * counts, [], self.cache.model.device
+        for size in (1 << power for power in reversed(range(int(counts.max()).bit_length()))):
+            if (rows := counts & size > 0).any():
+                places = (firsts + done)[rows, None] + np.arange(size)
+                begins = np.flatnonzero((starts + done)[rows] == 0)
+                parts.append([indices(each, device) for each in (places, slots[rows], begins)])
+                done[rows] += size
+        return parts
 
 
 def _slot(stored: Tensor, slot: int, end: int) -> Tensor:
     """Return `stored[slot : slot + 1, :, :end]`, in a third of the time that indexing takes."""
     (_, heads, _, size), strides = stored.shape, stored.stride()
     return stored.as_strided((1, heads, end, size), strides, slot * strides[0])
-
-
-class CachedSampler(Sampler):
-    def __init__(self, model: Any) -> None:
-        self.model = model
-        self.release()
-
-    def release(self) -> None:
-        self._cache = SlotKVCache(0, 0)
-        self._fused: FusedLlama | None = None
-        self._slot: dict[Hashable, int] = {}  # each episode's slot in the cache
-        self._read: dict[Hashable, list[int]] = {}  # the ids that each episode's slot holds
-
-    @torch.inference_mode()
-    def sample(self, keys: Sequence[Hashable], contexts: list[list[int]], replies: Replies) -> None:
-        assert not any(replies.images), "a vision-language model needs the plain sampler"
-        self._make_room(keys, max(map(len, contexts)) + max(replies.limits))
-        identical: dict[Hashable, list[int]] = {}  # rows with the same text so far, which is then read once
-        for row, context in enumerate(contexts):
-            identical.setdefault(tuple(context), []).append(row)
-        known = [common_length(self._read[key], context[:-1]) for key, context in zip(keys, contexts, strict=True)]
-        unread = [(rows, min(known[row] for row in rows)) for rows in identical.values()]
-        texts = [list(context) for context in contexts]
-
-        while unread:
-            pieces = [(texts[rows[0]][at:], at, [self._slot[keys[row]] for row in rows]) for rows, at in unread]
-            logits = self._logits(DecodeBatch(self._cache, pieces))
-            piece = {row: number for number, (rows, _) in enumerate(unread) for row in rows}
-            drawn, identical = replies.draw(logits[indices([piece[row] for row in replies.open], logits.device)]), {}
-            for row in replies.open:
-                texts[row].append(drawn[row])
-                identical.setdefault((piece[row], drawn[row]), []).append(row)
-            unread = [(rows, len(texts[rows[0]]) - 1) for rows in identical.values()]
-        self._read.update(zip(keys, texts, strict=True))
-
-    def _logits(self, batch: DecodeBatch) -> torch.Tensor:
-        if self._fused:
-            return self._fused.head(self._fused.last_hidden(batch))
-        return logits_at(self.model, batch.wanted, batch.inputs(self.model.device))
-
-    def _make_room(self, keys: Sequence[Hashable], width: int) -> None:
-        """Give each key a slot that is wide enough for this turn, and shrink the cache once half of it is unused.
-
-        Without lockstep, an episode may still be running and yet not be among `keys`.
-        """
-        sampling = set(keys)
-        staying = [key for key in self._slot if key in sampling or getattr(key, "in_play", False)]
-        new = [key for key in keys if key not in self._slot]
-        needed, slots = len(staying) + len(new), self._cache.slots
-        if not staying:
-            self._fused = FusedLlama(self.model) if is_small_llama(self.model) else None
-            self._cache = SlotKVCache(needed, int(width * GROWTH))
-        elif width > self._cache.width or not slots // 2 < needed <= slots:
-            wider = int(width * GROWTH) if width > self._cache.width else self._cache.width
-            more = max(needed, int(slots * GROWTH)) if needed > slots else needed
-            self._cache.resize([self._slot[key] for key in staying], more, wider)
-            self._slot = {key: slot for slot, key in enumerate(staying)}
-        self._slot = {key: self._slot[key] for key in staying}
-        free = sorted(set(range(self._cache.slots)) - set(self._slot.values()))
-        self._slot.update(zip(new, free, strict=False))
-        self._read = {key: self._read.get(key, []) for key in self._slot}
