@@ -64,7 +64,7 @@ def _checks(
 
     from turnlab.policies.config import PolicyConfig
     from turnlab.policies.model import network
-    from turnlab.tools.doctor import learning, parity, speed
+    from turnlab.tools.doctor import learning, models, parity, speed
 
     logging.disable_progress_bar()
     device = network.device(PolicyConfig(device=asked))
@@ -72,6 +72,9 @@ def _checks(
     for dtype in ("float32", "bfloat16"):
         yield f"fast paths in {dtype}", partial(parity.fast_paths, work, device, dtype, None)
         yield f"fast paths in {dtype}, LoRA", partial(parity.fast_paths, work, device, dtype, 8)
+    for kind in (kind for kind in models.KINDS if kind != models.USUAL):
+        dtype = "bfloat16" if device == "cuda" and "recurrent" in kind else "float32"  # as its GPU kernels are
+        yield f"fast paths with {kind}", partial(parity.fast_paths, work, device, dtype, None, kind)
     if device == "cpu":
         yield "fast paths of tiny", partial(parity.fast_paths, None, device, "float32", None)
     yield "vLLM", partial(parity.vllm, work, device)

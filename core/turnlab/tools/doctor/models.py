@@ -1,22 +1,40 @@
-"""Makes random models with Qwen2's architecture and tiny's tokenizer, and samples episodes from them."""
+"""Makes random models with tiny's tokenizer, and samples episodes from them."""
 
 from pathlib import Path
 from typing import Any
 
 import torch
-from transformers import AutoModelForCausalLM, Qwen2Config
+from transformers import AutoConfig, AutoModelForCausalLM
 
 from turnlab.policies.language import LanguagePolicy
 from turnlab.policies.model.loading import read_tokenizer
-from turnlab.policies.model.shapes import Shape
+from turnlab.policies.model.shapes import FULL, RECURRENT, SLIDING, Shape
 from turnlab.policies.model.weights import TINY
 from turnlab.policies.samplers.plain import Replies
 from turnlab.types import Action, rng_for
 
+WINDOWED = {"layer_types": [SLIDING, FULL], "sliding_window": 32}
+# An architecture with each kind of layer that has a fast path, and its settings for a model of two layers.
+KINDS: dict[str, tuple[str, dict[str, Any]]] = {
+    "full attention": ("qwen2", {}),
+    "a sliding window": ("gemma3_text", WINDOWED),
+    "a soft cap": ("gemma2", WINDOWED | {"attn_logit_softcapping": 1.0, "query_pre_attn_scalar": 32}),
+    "attention sinks": ("gpt_oss", WINDOWED | {"num_local_experts": 2, "num_experts_per_tok": 2}),
+    "a recurrent layer": (
+        "qwen3_5_text",
+        {"layer_types": [RECURRENT[0], FULL], "linear_num_key_heads": 1, "linear_num_value_heads": 2},
+    ),
+}
+USUAL = "full attention"
 
-def random_model(shape: Shape, dtype: torch.dtype = torch.float32, std: float = 0.02) -> Any:
+
+def random_model(shape: Shape, dtype: torch.dtype = torch.float32, std: float = 0.02, kind: str = USUAL) -> Any:
     """Build a model whose weights are random, with the standard deviation `std`."""
-    config = Qwen2Config(
+    architecture, settings = KINDS[kind]
+    config = AutoConfig.for_model(
+        architecture,
+        **settings,
+        head_dim=shape.head_size,
         num_hidden_layers=shape.layers,
         hidden_size=shape.hidden,
         intermediate_size=shape.intermediate,
@@ -33,11 +51,11 @@ def random_model(shape: Shape, dtype: torch.dtype = torch.float32, std: float = 
     return AutoModelForCausalLM.from_config(config, dtype=dtype)
 
 
-def saved_model(work: Path, shape: Shape, std: float = 0.02) -> Path:
+def saved_model(work: Path, shape: Shape, std: float = 0.02, kind: str = USUAL) -> Path:
     """Return the folder of a random model, which is saved there on the first call."""
-    folder = work / f"model-{shape.parameters}-{std:g}"
+    folder = work / f"{KINDS[kind][0]}-{shape.parameters}-{std:g}"
     if not folder.exists():
-        random_model(shape, std=std).save_pretrained(folder)
+        random_model(shape, std=std, kind=kind).save_pretrained(folder)
         read_tokenizer(TINY).save_pretrained(folder)
     return folder
 

@@ -20,13 +20,13 @@ from turnlab.policies.samplers.vllm_process import VLLMProcess
 from turnlab.runtime.stopwatch import Stopwatch
 from turnlab.runtime.world import ALONE
 from turnlab.tools.doctor import Result
-from turnlab.tools.doctor.models import sample_episodes, saved_model
+from turnlab.tools.doctor.models import USUAL, sample_episodes, saved_model
 from turnlab.training.weight_sync import WeightSync
 from turnlab.types import Action
 
 # Large enough that activations are recomputed and logits come in chunks, and with grouped-query attention.
 SHAPE = Shape(2, 512, 512, 8, 2, 64, vocabulary=16_384, context=1024, tied=True)
-NARROW = Shape(2, 64, 128, 2, 1, 32, vocabulary=1600, context=1024, tied=True)  # for bf16, in which many CPUs are slow
+NARROW = Shape(2, 64, 128, 2, 1, 32, vocabulary=1600, context=1024, tied=True)  # quicker, as for bf16 on a CPU
 WEIGHT_STD = 0.05  # with smaller weights, a wrong context would hardly change a score
 # The episodes share beginnings, end at different turns, and outgrow the sampler's first cache.
 OBSERVATIONS = [[40, 9, 150], [40, 3], [40], [40, 17, 30], [140, 5], [140], [140], [140]]
@@ -34,10 +34,10 @@ REPLY_TOKENS = 20
 LIMITS = {"float32": (1e-3, 1e-3), "bfloat16": (0.05, 0.1)}  # for log-probabilities, and for the gradient
 
 
-def fast_paths(work: Path | None, device: str, dtype: str, rank: int | None) -> Result:
+def fast_paths(work: Path | None, device: str, dtype: str, rank: int | None, kind: str = USUAL) -> Result:
     """Check the in-process sampler and the trainer on a random model or, if `work` is None, on tiny."""
-    shape = NARROW if (device, dtype) == ("cpu", "bfloat16") else SHAPE
-    folder = saved_model(work, shape, WEIGHT_STD * (SHAPE.hidden / shape.hidden) ** 0.5) if work else TINY
+    shape = NARROW if (device, dtype) == ("cpu", "bfloat16") or kind != USUAL else SHAPE
+    folder = saved_model(work, shape, WEIGHT_STD * (SHAPE.hidden / shape.hidden) ** 0.5, kind) if work else TINY
     config = PolicyConfig(device=device, dtype=dtype, lora_rank=rank, gradient_checkpointing=bool(rank))
     policy = LanguagePolicy.load(folder, config, ContextConfig())
     if not policy.fast:
