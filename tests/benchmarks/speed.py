@@ -24,7 +24,7 @@ TURNLAB = Path(sys.executable).with_name("turnlab")
 WORK = {"algo": "grpo", "algo.group_size": 8, "algo.lr": 1e-6, "reward.density": "dense"}
 WORK |= {"policy.device": "cpu", "train.checkpoint_seconds": 10**6}  # TRL saves none either
 LAP = {"click-button": 64, "login-user": 32}  # episodes
-COLUMNS = ("seconds", "episodes", "turns", "sampled", "trained", "forward", "backward", "unequal", "peak_mb")
+COLUMNS = ("seconds", "episodes", "turns", "sampled", "trained", "forward", "backward", "unequal", "won", "peak_mb")
 
 
 def variables(threads):
@@ -154,6 +154,20 @@ def grpo_135m(scratch):
     )
 
 
+def race_as_tiny(name, architecture, scratch):
+    subprocess.run(python("small_models", architecture, scratch), env=variables(cores()), check=True)
+    settings = {"train.batch_size": 64, "policy.batch_tokens": 4096}
+    return compared(name, race(scratch, settings, {"per_device_train_batch_size": 8}, 7, 1, ["turnlab", "trl"]))
+
+
+def grpo_sliding(scratch):
+    return race_as_tiny("grpo_sliding", "gemma3_text", scratch)
+
+
+def grpo_hybrid(scratch):
+    return race_as_tiny("grpo_hybrid", "qwen3_5_text", scratch)
+
+
 def grpo_gpu(scratch):
     """A random model of Qwen2.5-1.5B's shape. The card cannot hold both trainers, so one follows the other."""
     if not gpus():
@@ -255,7 +269,7 @@ def browser_memory(scratch):
 
 
 def main():
-    races = (grpo_tiny, grpo_one_turn, grpo_135m, grpo_gpu)
+    races = (grpo_tiny, grpo_one_turn, grpo_135m, grpo_sliding, grpo_hybrid, grpo_gpu)
     in_a_browser = (miniwob, browser_memory)
     parts = {part.__name__: part for part in (*races, stragglers, growth, study_overhead, commands, *in_a_browser)}
     if unknown := set(sys.argv[1:]) - set(parts):

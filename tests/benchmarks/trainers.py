@@ -49,6 +49,7 @@ class Meter:
             sampled=sum(len(each.targets) for each in sequences),
             trained=sum(len(each.ids) for each in sequences),
             attended=sum(len(each.ids) ** 2 // 2 for each in sequences),
+            won=fmean(episode.success for episode in episodes),
             unequal=fmean(len({round(episode.reward, 9) for episode in group}) > 1 for group in groups),
         )
 
