@@ -3,7 +3,7 @@ BIN := .venv/bin
 READY := .venv/.installed
 STUDIES ?= $(filter-out %.search,$(basename $(notdir $(wildcard results/reference/*.json))))
 
-.PHONY: golden keys study test test-cluster test-exhaustive test-gpu bench bench-store lint setup browser reference reference-search
+.PHONY: golden keys study test test-cluster test-exhaustive bench bench-store lint setup browser reference reference-search
 
 study: $(READY)
 	$(BIN)/python studies/run.py study=reward_sparsity
@@ -18,9 +18,6 @@ test-cluster: $(READY) browser
 # Every case of what the others sample, such as all of ALFWorld's games. It needs the same set-up.
 test-exhaustive: $(READY) browser
 	$(BIN)/pytest --numprocesses=2 --dist=worksteal -m exhaustive
-
-test-gpu: $(READY)
-	TURNLAB_TEST_GPU=1 $(BIN)/pytest tests/gpu
 
 # Against TRL and Selenium, on an idle machine; see docs/performance.md.
 bench: $(READY)

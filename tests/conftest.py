@@ -16,8 +16,7 @@ from turnlab.launch.config import LauncherConfig
 for name, value in LauncherConfig().variables().items():
     if name.endswith(("_THREADS", "_THRESHOLD_", "_PARALLELISM")):
         os.environ.setdefault(name, value)
-if not os.environ.get("TURNLAB_TEST_GPU"):  # most tests compare with tensors and bits of the CPU's
-    os.environ["CUDA_VISIBLE_DEVICES"] = ""
+os.environ["CUDA_VISIBLE_DEVICES"] = ""  # tests compare with tensors and bits of the CPU's
 gc.set_threshold(50_000)  # at Python's 700, looking for cycles takes a tenth of the time
 settings.register_profile("quick", max_examples=60, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
@@ -36,9 +35,9 @@ def pytest_collection_finish():
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item):
-    """In CI every component but a GPU and a container engine is installed, so a skip is a failure."""
+    """In CI every component but a container engine is installed, so a skip is a failure."""
     report = yield
-    if report.skipped and os.environ.get("CI") and not any(map(item.get_closest_marker, ("gpu", "container_engine"))):
+    if report.skipped and os.environ.get("CI") and not item.get_closest_marker("container_engine"):
         report.outcome = "failed"
     return report
 
