@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 from dataclasses import replace
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from turnlab.errors import InputError
 from turnlab.launch.config import launcher_config
 from turnlab.launch.resources import Needs, host_memory_gb, sbatch_options
 from turnlab.policies.model.shapes import PUBLISHED, shape_of
+from turnlab.policies.model.weights import TINY
 from turnlab.runtime.stopwatch import GB, PARTS
 from turnlab.store.files import read_lines
 from turnlab.study.options import STUDY_OPTIONS
@@ -200,3 +202,13 @@ def test_another_batch_tokens_trains_no_finished_run_again(turnlab):
     specs = {run.name: json.loads((run / "job.json").read_text()) for run in Path().glob("results/runs/rl-*")}
     used = {name == finished: spec["config"]["policy"]["batch_tokens"] for name, spec in specs.items()}
     assert used == {True: 4000, False: 1000}
+
+
+@pytest.mark.parametrize(("kind", "is_plain"), [("sliding_attention", False), ("chunked_attention", True)])
+def test_plan_says_what_a_model_without_the_fast_paths_costs(turnlab, kind, is_plain):
+    config = shutil.copytree(TINY, Path("model")) / "config.json"
+    config.write_text(json.dumps(json.loads(config.read_text()) | {"layer_types": [kind] * 3, "sliding_window": 8}))
+    Path("s.yaml").write_text("question: Q?\nbase: {policy: model, env.max_steps: 5}\nfactors: {algo: [grpo, rloo]}")
+    status, output = turnlab("plan study=s.yaml")
+    assert status == 0 and output.count("cannot take the fast paths") == is_plain
+    assert ("about 3 times the tokens in 5 turns" in output) == is_plain

@@ -15,7 +15,7 @@ from turnlab.study.preflight import require_extras, require_programs
 from turnlab.study.request import Request
 from turnlab.study.sizing.memory_checks import WILL_FAIL, heaviest, memory_warnings, unsized
 from turnlab.study.sizing.pilot import measured_by_kind
-from turnlab.study.sizing.totals import size_of, slurm_requests
+from turnlab.study.sizing.totals import cost_of_plain_path, size_of, slurm_requests
 from turnlab.study.study import Study, studies_of
 
 MAX_LISTED = 60  # arms, and comparisons
@@ -110,6 +110,8 @@ def _show_size(study: Study, left: list[Stage]) -> None:
         host = max(each.host_gb() for each in loads if each.kind == load.kind)
         processes = f", for each of {load.peak.processes} processes" if load.peak.processes > 1 else ""
         print(f"  {load.kind}: {card}{host:.1f} GB on the host{processes}")
+    for line in dict.fromkeys(filter(None, (cost_of_plain_path(load.config) for load in loads))):
+        print(line)
 
 
 def _show_pilot(study: Study) -> None:

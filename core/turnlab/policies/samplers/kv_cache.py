@@ -151,11 +151,11 @@ class DecodeBatch(Layout):
                 for slot in slots:
                     stored[slot, :, start : start + len(tokens)] = block
             return stored
-        (sources, slots, positions), (tokens, heads, size) = self._copies, new.shape
+        (sources, targets, positions), (count, heads, size) = self._copies, new.shape
         if heads not in self._rows:
-            rows = (slots[:, None] * heads + np.arange(heads)) * self.cache.width + positions[:, None]
+            rows = (targets[:, None] * heads + np.arange(heads)) * self.cache.width + positions[:, None]
             self._rows[heads] = indices(rows.ravel(), new.device)
-        copies = new if len(sources) == tokens else new.index_select(0, indices(sources, new.device))
+        copies = new if len(sources) == count else new.index_select(0, indices(sources, new.device))
         stored.view(-1, size).index_copy_(0, self._rows[heads], copies.flatten(0, 1))
         return stored
 

@@ -55,6 +55,20 @@ def size_of(stages: Collection[Stage], plan: Plan, keep: str) -> Size:
     return size
 
 
+def cost_of_plain_path(config: RunConfig) -> str | None:
+    """Say what a run loses if its model's config already shows that it cannot take the fast paths."""
+    shape, turns = trained_shape("rl", config), config.env.max_steps or 1
+    if not shape or not (reason := "images" if config.policy.vision else shape.unusual_layers):
+        return None
+    costs = [f"training reads a prompt for each of a group's {config.algo.group_size} episodes"] * config.trains
+    if config.sampler.name != "vllm" and turns > 1:
+        costs.insert(
+            0, f"sampling reads every context again, about {(turns + 1) / 2:g} times the tokens in {turns} turns"
+        )
+    said = f"{config.policy.name} cannot take the fast paths, which do not handle {reason}: {'; '.join(costs)}."
+    return said if costs else None
+
+
 def copies_kept(config: RunConfig, keep: str) -> int:
     """Return how many times the size of its trained weights a finished RL stage leaves on disk."""
     if keep == "none":
