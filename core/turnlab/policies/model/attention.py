@@ -37,7 +37,7 @@ def mask_of(positions: Tensor, first: int, end: int, window: int | None, dtype: 
     """Return the additive mask, [*positions.shape, keys], of these queries for the keys from `first` up to `end`."""
     keys, queries = torch.arange(first, end, device=positions.device), positions[..., None]
     hidden = (keys > queries) | (keys <= queries - window) if window else keys > queries
-    return torch.where(hidden, -torch.inf, 0.0).to(dtype)
+    return torch.zeros_like(hidden, dtype=dtype).masked_fill_(hidden, -torch.inf)
 
 
 def masked(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, rule: Rule) -> Tensor:

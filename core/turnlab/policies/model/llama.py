@@ -54,7 +54,7 @@ class FusedLlama:
 
     def __init__(self, model: Any) -> None:
         self.body, config = model.model, model.config
-        self.size, self.epsilon = config.head_dim, config.rms_norm_eps
+        self.size, self.epsilon = config.head_dim, torch.tensor(config.rms_norm_eps)
         self.layers = [self._fused(layer) for layer in self.body.layers]
         self.head = _product(model.lm_head.weight)  # for sampling; training calls the model's, which may be a critic's
         self.rotations = torch.zeros(0)  # RoPE at each position: [positions, 1, size / 2], complex
@@ -80,36 +80,40 @@ class FusedLlama:
     def last_hidden(self, layout: Layout) -> Tensor:
         """Return the last hidden state at the layout's `wanted` tokens: [wanted, width]."""
         ids, positions = indices([layout.ids, layout.positions], CPU)
-        hidden, rotations = self.body.embed_tokens(ids), self._rotations(positions)
+        hidden = self.body.embed_tokens(ids)
+        rotations = self._rotations(max(layout.positions)).index_select(0, positions)
         for layer in self.layers:
             normed = self._rms_norm(hidden)
-            key, value = (
-                self._rotated(layer.key(normed), rotations),
-                layer.value(normed).view(len(hidden), -1, self.size),
-            )
-            if layer is self.layers[-1] and len(layout.wanted) < len(hidden):  # no later layer looks at the others
+            key = self._rotated(layer.key(normed), rotations)
+            value = layer.value(normed).view(key.shape)
+            if layer is self.layers[-1] and len(layout.wanted) < len(layout.ids):  # no later layer sees the others
                 wanted = indices(layout.wanted, CPU)
                 hidden, normed, rotations = (each.index_select(0, wanted) for each in (hidden, normed, rotations))
             query = self._rotated(layer.query(normed), rotations)
             hidden = layer.output(layout.attend(query, key, value, Rule()).flatten(1)).add_(hidden)
             normed = self._rms_norm(hidden)
-            hidden = layer.down(silu(layer.gate(normed)) * layer.up(normed)).add_(hidden)
+            hidden = layer.down(_gated(layer.gate(normed), layer.up(normed))).add_(hidden)
         scaled: Tensor = self._rms_norm(hidden) * self.body.norm.weight
         return scaled
 
-    def _rotations(self, positions: Tensor) -> Tensor:
-        if len(self.rotations) <= (last := int(positions.max())):
+    def _rotations(self, last: int) -> Tensor:
+        if self.rotations.shape[0] <= last:
             cos, sin = self.body.rotary_emb(self.body.norm.weight, torch.arange(2 * last + 1)[None])
             self.rotations = torch.complex(cos, sin)[0, :, None, : self.size // 2]
-        return self.rotations.index_select(0, positions)
+        return self.rotations
 
     def _rotated(self, features: Tensor, rotations: Tensor) -> Tensor:
         """Apply RoPE, and reshape [tokens, heads × size] to [tokens, heads, size]."""
-        pairs = torch.view_as_complex(features.view(len(features), -1, self.size // 2, 2))
+        pairs = torch.view_as_complex(features.view(features.shape[0], -1, self.size // 2, 2))
         return torch.view_as_real(pairs * rotations).flatten(2)
 
     def _rms_norm(self, hidden: Tensor) -> Tensor:
-        return hidden * (hidden * hidden).sum(1, keepdim=True).div_(hidden.shape[1]).add_(self.epsilon).rsqrt_()
+        length = torch.linalg.vector_norm(hidden, dim=1, keepdim=True)
+        return hidden * torch.addcmul(self.epsilon, length, length, value=1 / hidden.shape[1]).rsqrt_()
+
+
+def _gated(gate: Tensor, up: Tensor) -> Tensor:
+    return silu(gate) * up if gate.requires_grad else silu(gate, inplace=True).mul_(up)
 
 
 def _product(weights: Tensor) -> Product:

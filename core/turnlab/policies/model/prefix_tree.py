@@ -54,10 +54,10 @@ class PrefixTree(Layout):
 
         if attention.is_gpu(query):
             return self._in_rows(attend_rows, query, key, value)
-        keys, values = (part.index_select(0, self._seen)[None].split(self._widths, 1) for part in (key, value))
+        keys, values = (_by_head(part.index_select(0, self._seen), self._widths) for part in (key, value))
         if len(query) < len(self.ids):
             return self._attend_wanted(query, keys, values, rule)
-        return torch.cat(list(map(attend_rows, query[None].split(self._added, 1), keys, values)), 1).squeeze(0)
+        return _by_token([causal(*each, rule) for each in zip(_by_head(query, self._added), keys, values, strict=True)])
 
     def recur(self, run: Recurrence, hidden: Tensor, layer: int) -> Tensor:
         return self._in_rows(lambda rows: run(rows, None), hidden)
@@ -86,10 +86,15 @@ class PrefixTree(Layout):
         edges = [bisect_left(self.wanted, edge) for edge in accumulate(self._added, initial=0)]
         counts = [end - start for start, end in pairwise(edges)]
         positions = indices([self.positions[place] for place in self.wanted], query.device)
-        branches = zip(positions.split(counts), query[None].split(counts, 1), keys, values, strict=True)
-        read = [
-            masked(q.transpose(1, 2), k.transpose(1, 2), v.transpose(1, 2), mask, rule).transpose(1, 2)
-            for at, q, k, v in branches
-            if (mask := mask_of(at, 0, k.shape[1], rule.window, v.dtype)).numel()
-        ]
-        return torch.cat(read, 1).squeeze(0)
+        masks = mask_of(positions, 0, max(self._widths), rule.window, query.dtype).split(counts)
+        branches = zip(_by_head(query, counts), keys, values, masks, strict=True)
+        return _by_token([masked(q, k, v, mask[:, : k.shape[2]], rule) for q, k, v, mask in branches if q.shape[2]])
+
+
+def _by_head(tensor: Tensor, lengths: list[int]) -> Sequence[Tensor]:
+    """Split [tokens, heads, size] into pieces of [1, heads, length, size]."""
+    return tensor.transpose(0, 1)[None].split_with_sizes(lengths, 2)
+
+
+def _by_token(pieces: list[Tensor]) -> Tensor:
+    return torch.cat(pieces, 2).squeeze(0).transpose(0, 1)
