@@ -12,7 +12,7 @@ from torch.utils._pytree import tree_leaves
 from support import SMALL, configured, gap, gradient, learn, learner_of, prepared, rewarded, tiny
 from turnlab.launch.config import LauncherConfig
 from turnlab.launch.schedule import Workspace
-from turnlab.policies.model import forward
+from turnlab.policies.model import prefix_tree
 from turnlab.policies.samplers.plain import choose
 from turnlab.runtime.world import ALONE
 from turnlab.training.microbatches import microbatches
@@ -69,7 +69,7 @@ def test_a_stored_run_with_no_kl_is_pointed_out_when_that_is_asked_for(turnlab):
 
 
 def test_a_fast_path_that_fails_its_check_says_so(monkeypatch, caplog):
-    monkeypatch.setattr(forward, "causal", lambda query, *_: query)
+    monkeypatch.setattr(prefix_tree, "causal", lambda query, *_: query)
     with caplog.at_level(logging.WARNING):
         assert not tiny().fast
     assert "failed their check against the plain ones" in caplog.text
