@@ -89,7 +89,7 @@ class Presentation:
     patterns: dict[str, str] = setting({}, "Named regular expressions to count in reasoning; empty for built-in ones.")
     limits: list[float] | None = setting(None, "The two ends of the headline's axis; null fits it to the data.")
     x: str = setting("episodes", "What the x axis of learning curves counts.", choices=X_AXES)
-    smooth: int = setting(1, "The number of points in a learning curve's moving average; 1 for none.", min=1)
+    smooth: int = setting(1, "The odd number of points in a learning curve's moving average; 1 for none.", min=1)
     seed_lines: bool = setting(True, "Whether learning curves have a thin line for each seed.")
     log_x: bool = setting(False, "Whether learning curves have a logarithmic x axis.")
     colours: dict[str, str] = setting({}, "The colours, such as #0173b2, of extra arms and of levels of `colour_by`.")
