@@ -208,7 +208,7 @@ def test_another_batch_tokens_trains_no_finished_run_again(turnlab):
 def test_plan_says_what_a_model_without_the_fast_paths_costs(turnlab, kind, is_plain):
     config = shutil.copytree(TINY, Path("model")) / "config.json"
     config.write_text(json.dumps(json.loads(config.read_text()) | {"layer_types": [kind] * 3, "sliding_window": 8}))
-    Path("s.yaml").write_text("question: Q?\nbase: {policy: model, env.max_steps: 5}\nfactors: {algo: [grpo, rloo]}")
+    Path("s.yaml").write_text("question: Q?\nbase: {policy: model}\nfactors: {algo: [grpo, rloo]}")
     status, output = turnlab("plan study=s.yaml")
     assert status == 0 and output.count("cannot take the fast paths") == is_plain
-    assert ("about 3 times the tokens in 5 turns" in output) == is_plain
+    assert ("the whole context at every turn" in output) == is_plain

@@ -56,17 +56,15 @@ def size_of(stages: Collection[Stage], plan: Plan, keep: str) -> Size:
 
 
 def cost_of_plain_path(config: RunConfig) -> str | None:
-    """Say what a run loses if its model's config already shows that it cannot take the fast paths."""
-    shape, turns = trained_shape("rl", config), config.env.max_steps or 1
-    if not shape or not (reason := "images" if config.policy.vision else shape.unusual_layers):
+    """Say what a run loses if its settings or its model's config show that it cannot take the fast paths."""
+    shape = trained_shape("rl", config)
+    if not shape or not (config.policy.vision or shape.unusual_layers):
         return None
-    costs = [f"training reads a prompt for each of a group's {config.algo.group_size} episodes"] * config.trains
-    if config.sampler.name != "vllm" and turns > 1:
-        costs.insert(
-            0, f"sampling reads every context again, about {(turns + 1) / 2:g} times the tokens in {turns} turns"
-        )
-    said = f"{config.policy.name} cannot take the fast paths, which do not handle {reason}: {'; '.join(costs)}."
-    return said if costs else None
+    reason = "it is shown images" if config.policy.vision else f"it has layers of the type {shape.unusual_layers}"
+    cost = "Training reads a group's prompt once for each episode"
+    if config.sampler.name != "vllm":
+        cost += ", and sampling reads the whole context at every turn: up to (turns + 1) / 2 times the usual tokens"
+    return f"{config.policy.name} cannot take the fast paths of docs/performance.md, since {reason}. {cost}."
 
 
 def copies_kept(config: RunConfig, keep: str) -> int:
