@@ -64,7 +64,7 @@ def test_attention_for_the_last_tokens_is_that_of_the_whole(monkeypatch, as_on_g
     torch.manual_seed(0)
     query, key, value = (torch.randn(1, heads, width, 8, requires_grad=True) for heads in (4, 2, 2))
     whole = scaled_dot_product_attention(query, key, value, visible, scale=0.5, enable_gqa=True)[:, :, -count:]
-    ours = attention.causal(query[:, :, -count:], key, value, attention.Rule(0.5, window))
+    ours = attention.causal_attention(query[:, :, -count:], key, value, attention.AttentionRule(0.5, window))
     assert gap(ours.detach(), whole.detach()) < 1e-4
     slopes = (torch.autograd.grad(each.square().sum(), (query, key, value)) for each in (ours, whole))
     assert gap(*(torch.cat([part.flatten() for part in each]) for each in slopes)) < 1e-4

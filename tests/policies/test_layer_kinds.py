@@ -123,3 +123,34 @@ def test_a_gpu_makes_one_call_of_attention_for_each_layer_of_a_pass(monkeypatch)
     episodes = sample_episodes(policy, [[40, 3 + 9 * row, 50 - row] for row in range(8)], reply=3)
     at_targets(policy.model, merge(action for episode in episodes for action in episode), True)
     assert calls == {"passes": 3 * 3 + 1, "attention": 2 * (3 * 3 + 1)}
+
+
+@torch.no_grad()
+def test_a_template_that_rewrites_the_end_of_each_turn_makes_the_sampler_start_again_only_once():
+    model, read = small("qwen3_5_text").model, []
+    sampler, history, empty_thought = CachedSampler(model), list(range(10, 50)), [7, 8, 9]
+    for turn in range(5):
+        replies, context = Replies([rng_for(turn)], [2], set(), 1), history + empty_thought
+        read.append(0)
+        count = lambda _, ids: read.append(read.pop() + ids[0].numel())  # noqa: E731
+        with model.get_input_embeddings().register_forward_pre_hook(count):
+            sampler.sample("a", [context], replies)
+        expected = by_the_book(model, [Action("", context, replies.tokens[0])], 1)
+        assert gap(torch.tensor(replies.logprobs[0]), expected) < 1e-4
+        history = [*history, *replies.tokens[0], *range(60, 68)]
+    assert read == [40 + 4, 50 + 4, *[10 + 4] * 3]
+
+
+@torch.no_grad()
+def test_long_prompts_of_equal_length_are_not_scored_all_at_once(monkeypatch):
+    policy, sizes, softmax = small("gpt_oss"), [], torch.Tensor.softmax
+    monkeypatch.setattr(torch.Tensor, "softmax", lambda x, *a, **k: sizes.append(x.numel()) or softmax(x, *a, **k))
+    sample_episodes(policy, [[8, 1200]] * 8, reply=1)
+    assert max(sizes) < 8 * 4 * 1200 * 1200 / 10
+
+
+def test_a_window_that_the_model_does_not_use_is_not_used_in_sampling():
+    policy = policy_of("llama", **SMALL, sliding_window=8)
+    (actions,) = sample_episodes(policy, [[30, 5]], reply=4)
+    sampled = torch.tensor([score for action in actions for score in action.logprobs])
+    assert gap(sampled, by_the_book(policy.model, actions, 1).detach()) < 1e-4

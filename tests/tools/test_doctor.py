@@ -21,17 +21,17 @@ def no_gradient_through_the_gate(mlp, hidden):
     return mlp.down_proj(mlp.act_fn(mlp.gate_proj(hidden)) * mlp.up_proj(hidden.detach()))
 
 
-def short_sighted(query, key, value, rule, causal=prefix_tree.causal):
-    return causal(query, key, value * (torch.arange(value.shape[2]) < 100)[:, None], rule)
+def short_sighted(query, key, value, rule, causal_attention=prefix_tree.causal_attention):
+    return causal_attention(query, key, value * (torch.arange(value.shape[2]) < 100)[:, None], rule)
 
 
 @pytest.mark.parametrize(
     ("target", "fault", "dtype", "named"),
     [
         ((kv_cache.SlotKVCache, "resize"), forget_on_growing, "bfloat16", "sampler against trainer"),
-        slow((prefix_tree, "causal"), short_sighted, "bfloat16", "trainer against plain"),
+        slow((prefix_tree, "causal_attention"), short_sighted, "bfloat16", "trainer against plain"),
         slow((network, "_gated"), no_gradient_through_the_gate, "float32", "gradient against plain"),
-        ((prefix_tree, "causal"), lambda query, *_: query, "float32", "failed their test on loading"),
+        ((prefix_tree, "causal_attention"), lambda query, *_: query, "float32", "failed their test on loading"),
     ],
 )
 def test_a_fault_in_a_fast_path_fails_it(tmp_path, monkeypatch, capsys, target, fault, dtype, named):

@@ -69,7 +69,7 @@ def test_a_stored_run_with_no_kl_is_pointed_out_when_that_is_asked_for(turnlab):
 
 
 def test_a_fast_path_that_fails_its_check_says_so(monkeypatch, caplog):
-    monkeypatch.setattr(prefix_tree, "causal", lambda query, *_: query)
+    monkeypatch.setattr(prefix_tree, "causal_attention", lambda query, *_: query)
     with caplog.at_level(logging.WARNING):
         assert not tiny().fast
     assert "failed their check against the plain ones" in caplog.text

@@ -11,7 +11,7 @@ from torch.nn.functional import scaled_dot_product_attention
 CPU_CHUNK, GPU_CHUNK = 128, 1024  # the most queries in a call that needs a mask
 
 
-class Rule(NamedTuple):
+class AttentionRule(NamedTuple):
     """How one layer attends."""
 
     scale: float | None = None
@@ -21,6 +21,7 @@ class Rule(NamedTuple):
 
     @property
     def has_kernel(self) -> bool:
+        """Return whether SDPA can compute this attention."""
         return self.softcap is None and self.sinks is None
 
     def first_seen(self, position: int) -> int:
@@ -40,13 +41,13 @@ def mask_of(positions: Tensor, first: int, end: int, window: int | None, dtype: 
     return torch.zeros_like(hidden, dtype=dtype).masked_fill_(hidden, -torch.inf)
 
 
-def masked(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, rule: Rule) -> Tensor:
+def masked_attention(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, rule: AttentionRule) -> Tensor:
     """Compute attention under a mask, [queries, keys] or [rows, 1, queries, keys].
 
     The other tensors are [rows, heads, tokens, size]. Several heads of `query` may share one of `key` and `value`.
     """
     if not rule.has_kernel:
-        return _by_hand(query, key, value, mask, rule)
+        return _attention_without_kernel(query, key, value, mask, rule)
     rows, heads, count, size = query.shape
     if heads > key.shape[1] and torch.is_inference_mode_enabled():  # heads that share keys act as more queries
         mask = mask.tile(heads // key.shape[1], 1) if mask is not None and count > 1 else mask
@@ -57,14 +58,14 @@ def masked(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, rule:
     return scaled_dot_product_attention(query, key, value, mask, scale=rule.scale, enable_gqa=True)
 
 
-def causal(query: Tensor, key: Tensor, value: Tensor, rule: Rule) -> Tensor:
+def causal_attention(query: Tensor, key: Tensor, value: Tensor, rule: AttentionRule) -> Tensor:
     """Compute causal attention for the last tokens of rows of equal length. All are [rows, heads, tokens, size]."""
     count, on_gpu = query.shape[2], is_gpu(query)
     if first := rule.first_seen(key.shape[2] - count):
         key, value = key[:, :, first:], value[:, :, first:]
     width, chunk = key.shape[2], GPU_CHUNK if on_gpu else CPU_CHUNK
     if count == 1:
-        return masked(query, key, value, None, rule)
+        return masked_attention(query, key, value, None, rule)
     if on_gpu and rule.has_kernel and not rule.first_seen(width - 1):  # its kernels then need no mask in memory
         bias, tensors = causal_lower_right(count, width) if count < width else None, _for_gpu_kernels(query, key, value)
         return scaled_dot_product_attention(*tensors, bias, is_causal=count == width, scale=rule.scale)
@@ -72,14 +73,18 @@ def causal(query: Tensor, key: Tensor, value: Tensor, rule: Rule) -> Tensor:
         pieces, end = [], width - count
         for piece in query.split(chunk, 2):
             end += piece.shape[2]
-            pieces.append(causal(piece, key[:, :, :end], value[:, :, :end], rule))
+            pieces.append(causal_attention(piece, key[:, :, :end], value[:, :, :end], rule))
         return torch.cat(pieces, 2)
     mask = _causal_mask(chunk, 1 << width.bit_length(), rule.window, value.dtype, value.device)[-count:, -width:]
-    return masked(query, key, value, mask.clone() if on_gpu else mask, rule)  # a GPU's kernels need it aligned
+    return masked_attention(
+        query, key, value, mask.clone() if on_gpu else mask, rule
+    )  # a GPU's kernels need it aligned
 
 
-def _by_hand(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, rule: Rule) -> Tensor:
-    """Compute `masked` with a soft cap or sinks, which SDPA lacks."""
+def _attention_without_kernel(
+    query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, rule: AttentionRule
+) -> Tensor:
+    """Compute `masked_attention` with a soft cap or sinks, which SDPA lacks."""
     rows, heads, count, size = query.shape
     scaled = (query * (rule.scale or size**-0.5)).reshape(rows, key.shape[1], -1, size)
     scores = (scaled @ key.mT).view(rows, heads, count, -1).float()

@@ -16,12 +16,11 @@ from numpy.typing import ArrayLike
 from torch import Tensor, nn
 from transformers import AttentionInterface, AttentionMaskInterface
 
-from turnlab.policies.model.attention import Rule
+from turnlab.policies.model.attention import AttentionRule
 from turnlab.policies.model.network import layers
 from turnlab.policies.model.shapes import RECURRENT, SLIDING, layer_kinds, unusual_layers
 
 IMPLEMENTATIONS = {"sdpa": "turnlab_sdpa", "eager": "turnlab_eager"}  # by what serves a call with no layout
-CACHE_ARGUMENTS = {"cache", "cache_params", "past_key_values"}
 CPU_SCAN_CHUNK = 32  # tokens; the work of a chunk grows as its square, and transformers' 64 suits a GPU
 Recurrence = Callable[[Tensor, Any], Tensor]  # runs a layer on [rows, tokens, width], from a cache's states or None
 
@@ -39,7 +38,7 @@ class Layout(ABC):
     wanted: list[int]  # the places in `ids` whose output will be read, in order
 
     @abstractmethod
-    def attend(self, query: Tensor, key: Tensor, value: Tensor, rule: Rule) -> Tensor:
+    def attend(self, query: Tensor, key: Tensor, value: Tensor, rule: AttentionRule) -> Tensor:
         """Return one layer's attention. Tensors are [tokens, heads, size]; `query` may hold only `wanted` tokens."""
 
     @abstractmethod
@@ -56,7 +55,7 @@ class Layout(ABC):
         }
 
 
-def reaches(model: Any) -> Sequence[int | str | None]:
+def layer_windows(model: Any) -> Sequence[int | str | None]:
     """Return what the config says of each layer: its sliding window, None for the whole context, or `recurrent`."""
     config = model.config.get_text_config()
     kinds = layer_kinds(config.to_dict() | {"num_hidden_layers": config.num_hidden_layers})
@@ -70,11 +69,17 @@ def accept_layouts(model: Any) -> bool:
         if unusual_layers(model.config.get_text_config().to_dict()):
             return False
         model.set_attn_implementation(IMPLEMENTATIONS[own])
-        for number in (number for number, reach in enumerate(reaches(model)) if reach == "recurrent"):
+        for number in (number for number, window in enumerate(layer_windows(model)) if window == "recurrent"):
             for part in layers(model)[number].children():
-                if names := CACHE_ARGUMENTS.intersection(inspect.signature(part.forward).parameters):
-                    part.forward = partial(_recurrent, part, number, min(names))
+                if name := cache_argument(part):
+                    part.forward = partial(_recurrent, part, number, name)
     return model.config._attn_implementation in IMPLEMENTATIONS.values()
+
+
+def cache_argument(module: nn.Module) -> str | None:
+    """Return the name by which a module takes a cache, if it does. That differs between versions of transformers."""
+    parameters = inspect.signature(module.forward).parameters
+    return next((name for name in ("cache", "cache_params", "past_key_values") if name in parameters), None)
 
 
 def _recurrent(part: nn.Module, number: int, cache_name: str, *args: Any, **options: Any) -> Any:
@@ -97,8 +102,8 @@ def _attention(own: str, module: Any, *tensors: Tensor, token_layout: Layout | N
     if (tensors[3] is not None and tensors[3].numel() > 1) or options.get("position_bias") is not None:
         raise NotImplementedError("this model's attention has a mask or a bias of its own")
     query, key, value = (tensor.squeeze(0).transpose(0, 1) for tensor in tensors[:3])
-    rule = Rule(*map(options.get, ("scaling", "sliding_window", "softcap", "s_aux")))
-    return token_layout.attend(query, key, value, rule)[None], None
+    rule = AttentionRule(*map(options.get, ("scaling", "sliding_window", "softcap", "s_aux")))
+    return token_layout.attend(query, key, value, rule).contiguous()[None], None
 
 
 for _own, _name in IMPLEMENTATIONS.items():

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import linear, silu
 
-from turnlab.policies.model.attention import Rule
+from turnlab.policies.model.attention import AttentionRule
 from turnlab.policies.model.layout import Layout, indices
 from turnlab.policies.model.network import WIDE, is_half
 
@@ -90,7 +90,7 @@ class FusedLlama:
                 wanted = indices(layout.wanted, CPU)
                 hidden, normed, rotations = (each.index_select(0, wanted) for each in (hidden, normed, rotations))
             query = self._rotated(layer.query(normed), rotations)
-            hidden = layer.output(layout.attend(query, key, value, Rule()).flatten(1)).add_(hidden)
+            hidden = layer.output(layout.attend(query, key, value, AttentionRule()).flatten(1)).add_(hidden)
             normed = self._rms_norm(hidden)
             hidden = layer.down(_gated(layer.gate(normed), layer.up(normed))).add_(hidden)
         scaled: Tensor = self._rms_norm(hidden) * self.body.norm.weight

@@ -35,6 +35,8 @@ def load_model(folder: Path, config: PolicyConfig, train: bool) -> Any:
     with_vision = hasattr(shape, "vision_config") and (config.vision or type(shape) not in MODEL_FOR_CAUSAL_LM_MAPPING)
     kind = AutoModelForImageTextToText if with_vision else AutoModelForCausalLM
     model = read_model(kind, folder, torch.float32 if train and not config.lora_rank else dtype)
+    if getattr(shape.get_text_config(), "attn_logit_softcapping", None):  # older transformers lets SDPA ignore the cap
+        model.set_attn_implementation("eager")
     model.computes_in = dtype
     if with_vision:
         model.vision = Vision(model, load_processor(folder), config.image_tiles)

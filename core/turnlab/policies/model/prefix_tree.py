@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from turnlab.policies.model import attention
-from turnlab.policies.model.attention import Rule, causal, mask_of, masked
+from turnlab.policies.model.attention import AttentionRule, causal_attention, mask_of, masked_attention
 from turnlab.policies.model.layout import Layout, Recurrence, indices
 from turnlab.policies.sequences import common_length
 
@@ -47,17 +47,19 @@ class PrefixTree(Layout):
         self._widths = [len(path) for path in self._branches]
         self._seen = indices(np.concatenate(self._branches), device)
 
-    def attend(self, query: Tensor, key: Tensor, value: Tensor, rule: Rule) -> Tensor:
+    def attend(self, query: Tensor, key: Tensor, value: Tensor, rule: AttentionRule) -> Tensor:
         def attend_rows(*rows: Tensor) -> Tensor:
             query, key, value = (each.transpose(1, 2) for each in rows)
-            return causal(query, key, value, rule).transpose(1, 2)
+            return causal_attention(query, key, value, rule).transpose(1, 2)
 
         if attention.is_gpu(query):
             return self._in_rows(attend_rows, query, key, value)
         keys, values = (_by_head(part.index_select(0, self._seen), self._widths) for part in (key, value))
         if len(query) < len(self.ids):
             return self._attend_wanted(query, keys, values, rule)
-        return _by_token([causal(*each, rule) for each in zip(_by_head(query, self._added), keys, values, strict=True)])
+        return _by_token(
+            [causal_attention(*each, rule) for each in zip(_by_head(query, self._added), keys, values, strict=True)]
+        )
 
     def recur(self, run: Recurrence, hidden: Tensor, layer: int) -> Tensor:
         return self._in_rows(lambda rows: run(rows, None), hidden)
@@ -81,14 +83,18 @@ class PrefixTree(Layout):
         first_places = np.unique(sources, return_index=True)[1]
         return shapes, indices(sources, self._seen.device), indices(first_places, self._seen.device)
 
-    def _attend_wanted(self, query: Tensor, keys: Sequence[Tensor], values: Sequence[Tensor], rule: Rule) -> Tensor:
+    def _attend_wanted(
+        self, query: Tensor, keys: Sequence[Tensor], values: Sequence[Tensor], rule: AttentionRule
+    ) -> Tensor:
         """Attend for the `wanted` tokens only. They are scattered through a branch, so they need an explicit mask."""
         edges = [bisect_left(self.wanted, edge) for edge in accumulate(self._added, initial=0)]
         counts = [end - start for start, end in pairwise(edges)]
         positions = indices([self.positions[place] for place in self.wanted], query.device)
         masks = mask_of(positions, 0, max(self._widths), rule.window, query.dtype).split(counts)
         branches = zip(_by_head(query, counts), keys, values, masks, strict=True)
-        return _by_token([masked(q, k, v, mask[:, : k.shape[2]], rule) for q, k, v, mask in branches if q.shape[2]])
+        return _by_token(
+            [masked_attention(q, k, v, mask[:, : k.shape[2]], rule) for q, k, v, mask in branches if q.shape[2]]
+        )
 
 
 def _by_head(tensor: Tensor, lengths: list[int]) -> Sequence[Tensor]:

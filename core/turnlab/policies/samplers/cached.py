@@ -1,5 +1,6 @@
 """A sampler that keeps a cache across turns, and puts only new, distinct tokens through the model."""
 
+import copy
 from collections.abc import Hashable, Sequence
 from typing import Any
 
@@ -16,6 +17,12 @@ GROWTH = 1.5  # the factor by which the cache grows when it is full
 
 
 class CachedSampler(Sampler):
+    """A sampler that keeps each episode's keys, values and recurrent states from one turn to the next.
+
+    A recurrent state cannot be wound back, and some chat templates rewrite the end of a turn in the next one. Once that
+    has happened, the state that is kept is the one from just before that end.
+    """
+
     def __init__(self, model: Any) -> None:
         self.model = model
         self.release()
@@ -25,6 +32,8 @@ class CachedSampler(Sampler):
         self._fused: FusedLlama | None = None
         self._slot: dict[Hashable, int] = {}  # each episode's slot in the cache
         self._read: dict[Hashable, list[int]] = {}  # the ids that each episode's slot holds
+        self._lengths: dict[Hashable, int] = {}  # of each episode's last context
+        self._rewritten = 0  # how many tokens at the end of a context may change, for a recurrent model
 
     @torch.inference_mode()
     def sample(self, keys: Sequence[Hashable], contexts: list[list[int]], replies: Replies) -> None:
@@ -38,24 +47,49 @@ class CachedSampler(Sampler):
             rows.sort(key=known.__getitem__)  # the first one's slot is read on from, and copied to the others
         unread = [(rows, known[rows[0]]) for rows in identical.values()]
         texts = [list(context) for context in contexts]
+        self._lengths.update(zip(keys, map(len, contexts), strict=True))
+        if not self._rewritten:
+            self._extend(keys, texts, unread, replies)
+            return self._read.update(zip(keys, texts, strict=True))
 
+        stable = [(rows, at, end) for rows, at in unread if at < (end := len(texts[rows[0]]) - self._rewritten)]
+        if stable:
+            self._logits([Piece(texts[rows[0]][at:end], at, self._slots(keys, rows)) for rows, at, end in stable])
+        for rows, _, end in stable:
+            for row in rows:
+                known[row] = end
+        kept = copy.deepcopy(self._cache.states)
+        self._extend(keys, texts, [(rows, known[rows[0]]) for rows, _ in unread], replies)
+        self._cache.states = kept
+        self._read.update((key, context[:end]) for key, context, end in zip(keys, contexts, known, strict=True))
+
+    def _extend(
+        self, keys: Sequence[Hashable], texts: list[list[int]], unread: list[tuple[list[int], int]], replies: Replies
+    ) -> None:
+        """Draw the replies onto `texts`. `unread` has each set of rows with one text, and how much of it is cached."""
         while unread:
-            pieces = [Piece(texts[rows[0]][at:], at, [self._slot[keys[row]] for row in rows]) for rows, at in unread]
-            logits = self._logits(DecodeBatch(self._cache, pieces))
+            logits = self._logits([Piece(texts[rows[0]][at:], at, self._slots(keys, rows)) for rows, at in unread])
             piece = {row: number for number, (rows, _) in enumerate(unread) for row in rows}
-            drawn, identical = replies.draw(logits[indices([piece[row] for row in replies.open], logits.device)]), {}
+            drawn = replies.draw(logits[indices([piece[row] for row in replies.open], logits.device)])
+            identical: dict[tuple[int, int], list[int]] = {}
             for row in replies.open:
                 texts[row].append(drawn[row])
                 identical.setdefault((piece[row], drawn[row]), []).append(row)
             unread = [(rows, len(texts[rows[0]]) - 1) for rows in identical.values()]
-        self._read.update(zip(keys, texts, strict=True))
+
+    def _slots(self, keys: Sequence[Hashable], rows: list[int]) -> list[int]:
+        return [self._slot[keys[row]] for row in rows]
 
     def _known(self, key: Hashable, context: list[int]) -> int:
-        """Return how many of a context's tokens need not be read again. A recurrent state cannot be wound back."""
+        """Return how many of a context's tokens need not be read again."""
         known = common_length(self._read[key], context[:-1])
-        return 0 if self._cache.states and known < len(self._read[key]) else known
+        if not self._cache.states or known == len(self._read[key]):
+            return known
+        self._rewritten = max(self._rewritten, self._lengths[key] - known, 1)
+        return 0
 
-    def _logits(self, batch: DecodeBatch) -> torch.Tensor:
+    def _logits(self, pieces: list[Piece]) -> torch.Tensor:
+        batch = DecodeBatch(self._cache, pieces)
         if self._fused:
             return self._fused.head(self._fused.last_hidden(batch))
         return logits_at(self.model, batch.wanted, batch.inputs(self.model.device))
@@ -70,6 +104,7 @@ class CachedSampler(Sampler):
         new = [key for key in keys if key not in self._slot]
         needed, slots = len(staying) + len(new), self._cache.slots
         if not staying:
+            self.release()
             self._fused = FusedLlama(self.model) if is_small_llama(self.model) else None
             self._cache = SlotKVCache(self.model, needed, int(width * GROWTH))
         elif width > self._cache.width or not slots // 2 < needed <= slots:

@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 
 from turnlab.log import warn
-from turnlab.policies.model.attention import Rule
+from turnlab.policies.model.attention import AttentionRule
 from turnlab.policies.model.forward import at_targets
-from turnlab.policies.model.layout import Recurrence, accept_layouts, reaches
+from turnlab.policies.model.layout import Recurrence, accept_layouts, layer_windows
 from turnlab.policies.model.network import computing, is_half
 from turnlab.policies.model.prefix_tree import PrefixTree
 from turnlab.policies.samplers.cached import CachedSampler
@@ -23,14 +23,14 @@ class _Recorder(PrefixTree):
 
     def __init__(self, device: torch.device) -> None:
         super().__init__([[1, 2, 3]], device)
-        self.reaches: list[int | str | None] = []
+        self.windows: list[int | str | None] = []
 
-    def attend(self, query: Tensor, key: Tensor, value: Tensor, rule: Rule) -> Tensor:
-        self.reaches.append(rule.window)
+    def attend(self, query: Tensor, key: Tensor, value: Tensor, rule: AttentionRule) -> Tensor:
+        self.windows.append(rule.window)
         return super().attend(query, key, value, rule)
 
     def recur(self, run: Recurrence, hidden: Tensor, layer: int) -> Tensor:
-        self.reaches.append("recurrent")
+        self.windows.append("recurrent")
         return super().recur(run, hidden, layer)
 
 
@@ -57,11 +57,11 @@ def _obstacle(model: Any) -> str | None:
         model(**tree.inputs(model.device))
     # A layer that never got the layout would see later tokens, and rounding in bf16 could hide that.
     # One whose window is only in its mask would see too far back, and no short text would show that.
-    if tree.reaches != reaches(model):
-        return "some of its layers bypass them"
+    if tree.windows != layer_windows(model):
+        return "some of its layers bypass them, or do not have the window that its config gives"
     agrees = _agree(model)
     # Weights in fp32 allow the stricter check too, but a recurrent layer's GPU kernels are for bf16.
-    allows_fp32 = model.dtype == torch.float32 and (model.device.type == "cpu" or "recurrent" not in tree.reaches)
+    allows_fp32 = model.dtype == torch.float32 and (model.device.type == "cpu" or "recurrent" not in tree.windows)
     if agrees and is_half(model) and allows_fp32:
         with patch.object(model, "computes_in", torch.float32):
             agrees = _agree(model)

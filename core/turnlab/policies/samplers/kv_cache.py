@@ -9,11 +9,12 @@ from torch import Tensor
 from transformers import DynamicCache
 
 from turnlab.policies.model import attention
-from turnlab.policies.model.attention import Rule, causal, mask_of, masked
+from turnlab.policies.model.attention import AttentionRule, causal_attention, mask_of, masked_attention
 from turnlab.policies.model.layout import Layout, Recurrence, indices
 
 LONG_PIECE = 48  # tokens
 CPU_CALL, GPU_CALL = 2**18, 2**29  # as many multiplications in attention take about as long as making a call
+CPU_SCORES, GPU_SCORES = 2**23, 2**28  # the most scores in the padded call, which limits its memory
 KEY_COST = 4  # reading a key from memory takes about as long as scoring it for this many queries
 
 
@@ -98,34 +99,31 @@ class DecodeBatch(Layout):
         copies = [len(tokens) for tokens, _, slots in pieces for _ in slots]
         self._in_blocks = sum(copies) > LONG_PIECE * len(copies)
 
-    def attend(self, query: Tensor, key: Tensor, value: Tensor, rule: Rule) -> Tensor:
+    def attend(self, query: Tensor, key: Tensor, value: Tensor, rule: AttentionRule) -> Tensor:
         keys, values = self._write(key.to(value.dtype)), self._write(value)
         query, read = query.to(value.dtype), []
         if (kind := (query.shape[0], rule.window)) not in self._calls:
-            self._calls[kind] = self._divide(query, rule)
+            self._calls[kind] = self._plan_calls(query, rule)
         calls = self._calls[kind]
         if calls.mask is not None:
             padded = query.index_select(0, calls.sources).unflatten(0, (self.cache.slots, -1)).transpose(1, 2)
-            short = masked(padded, keys[:, :, calls.keys], values[:, :, calls.keys], calls.mask, rule)
+            short = masked_attention(padded, keys[:, :, calls.keys], values[:, :, calls.keys], calls.mask, rule)
             read.append(short.transpose(1, 2).flatten(0, 1))
         by_head = query.transpose(0, 1)[None] if calls.long else query
         for first, count, slot, end in calls.long:
-            long = causal(by_head.narrow(2, first, count), _slot(keys, slot, end), _slot(values, slot, end), rule)
+            long = causal_attention(
+                by_head.narrow(2, first, count), _slot(keys, slot, end), _slot(values, slot, end), rule
+            )
             read.append(long.squeeze(0).transpose(0, 1))
         return (torch.cat(read) if calls.long else read[0]).index_select(0, calls.outputs)
 
-    def _divide(self, query: Tensor, rule: Rule) -> _Calls:
-        """Choose the length up to which pieces share the padded call, as the one with the least estimated time."""
+    def _plan_calls(self, query: Tensor, rule: AttentionRule) -> _Calls:
+        """Divide the pieces between the padded call and calls of their own."""
         slots, ends = self.cache.slots, [start + len(tokens) for tokens, start, _ in self.pieces]
         counts = [1] * len(ends) if query.shape[0] == len(ends) else [len(piece.tokens) for piece in self.pieces]
         keys = slice(rule.first_seen(min(map(int.__sub__, ends, counts))), max(ends))
-        call = (GPU_CALL if attention.is_gpu(query) else CPU_CALL) / (query.shape[1] * query.shape[2])
-        saved, best, depth = -call, 0.0, 0
-        for count, end in sorted(zip(counts, ends, strict=True)):
-            saved += call + (count + KEY_COST) * (end - rule.first_seen(end - count))
-            if (gain := saved - slots * (count + KEY_COST) * (keys.stop - keys.start)) > best:
-                best, depth = gain, count
-
+        widths = [end - rule.first_seen(end - count) for count, end in zip(counts, ends, strict=True)]
+        depth = _padded_length(counts, widths, slots * (keys.stop - keys.start), query)
         sources, positions = [0] * (slots * depth), [keys.start] * (slots * depth)
         long, outputs, joined = [], list[int](), slots * depth
         for piece, count, end in zip(self.pieces, counts, ends, strict=True):
@@ -193,6 +191,23 @@ class DecodeBatch(Layout):
                 parts.append([indices(each, device) for each in (places, slots[rows], begins)])
                 done[rows] += size
         return parts
+
+
+def _padded_length(counts: list[int], widths: list[int], padded_keys: int, query: Tensor) -> int:
+    """Return the length up to which pieces should share the padded call, by estimated time; 0 if none should.
+
+    A piece has `count` queries and `width` keys. The padded call has `padded_keys` over all its slots.
+    """
+    call, most_scores = (GPU_CALL, GPU_SCORES) if attention.is_gpu(query) else (CPU_CALL, CPU_SCORES)
+    call_cost = call / (query.shape[1] * query.shape[2])  # like the costs below, in pairs of a query and a key
+    separate_cost, best_saving, length = 0.0, 0.0, 0
+    for count, width in sorted(zip(counts, widths, strict=True)):
+        if count > 1 and count * padded_keys * query.shape[1] > most_scores:
+            break
+        separate_cost += call_cost + (count + KEY_COST) * width
+        if (saving := separate_cost - call_cost - (count + KEY_COST) * padded_keys) > best_saving:
+            best_saving, length = saving, count
+    return length
 
 
 def _slot(stored: Tensor, slot: int, end: int) -> Tensor:

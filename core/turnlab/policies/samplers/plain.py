@@ -8,13 +8,15 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from transformers import GenerationConfig
+from transformers import DynamicCache, GenerationConfig
 
 from turnlab.errors import InputError
 from turnlab.policies.chat.images import image_inputs
 from turnlab.policies.chat.stopping import StopText
 from turnlab.policies.model.forward import padded
+from turnlab.policies.model.layout import cache_argument
 from turnlab.policies.model.network import computing
+from turnlab.policies.model.shapes import SLIDING, layer_kinds
 
 MAX_ROUNDING_GAP = 0.2  # in mean log-probability per token, at a temperature of 1
 
@@ -112,6 +114,9 @@ class PlainSampler(Sampler):
         ids = padded([context[::-1] for context in contexts], self.model.device).flip(1)
         mask = padded([[1] * len(context) for context in contexts], self.model.device).flip(1)
         inputs = {"attention_mask": mask, **image_inputs(self.model, ids, replies.images)}
+        if set(layer_kinds(self.model.config.get_text_config().to_dict())) == {SLIDING}:
+            # The default cache would drop older tokens even if the model ignores that key of its config, as Llama does.
+            inputs[cache_argument(self.model) or "past_key_values"] = DynamicCache()
         published = self.model.generation_config  # its repetition penalty and the like would change the logits
         self.model.generation_config = GenerationConfig(max_new_tokens=max(replies.limits), pad_token_id=0)
         try:
