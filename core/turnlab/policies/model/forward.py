@@ -30,8 +30,7 @@ def logits_at(model: Any, places: Sequence[int], inputs: dict[str, Any]) -> Tens
     head, layout = model.get_output_embeddings(), inputs.get("token_layout")
     where = indices(places, model.device)
     if isinstance(layout, PrefixTree) and trains_fused(model):
-        wanted, rows = where.unique(return_inverse=True)
-        layout.wanted = wanted.tolist()
+        rows = torch.searchsorted(indices(layout.wanted, where.device), where)
         logits: Tensor = head(FusedLlama(model).last_hidden(layout).index_select(0, rows)[None])
         return logits.squeeze(0)
 
@@ -95,6 +94,7 @@ def _as_tree(model: Any, sequences: Sequence[TokenSequence]) -> _Calls:
     """Yield one forward pass, which holds all the sequences as a prefix tree."""
     tree = PrefixTree([sequence.ids[:-1] for sequence in sequences], model.device)
     places = [path[target - 1] for each, path in zip(sequences, tree.paths, strict=True) for target in each.targets]
+    tree.wanted = sorted(set(places))
     yield range(len(sequences)), places, tree.inputs(model.device)
 
 

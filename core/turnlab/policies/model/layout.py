@@ -16,6 +16,7 @@ from numpy.typing import ArrayLike
 from torch import Tensor, nn
 from transformers import AttentionInterface, AttentionMaskInterface
 
+from turnlab.policies.model import attention
 from turnlab.policies.model.attention import AttentionRule
 from turnlab.policies.model.network import layers
 from turnlab.policies.model.shapes import RECURRENT, SLIDING, layer_kinds, unusual_layers
@@ -69,10 +70,13 @@ def accept_layouts(model: Any) -> bool:
         if unusual_layers(model.config.get_text_config().to_dict()):
             return False
         model.set_attn_implementation(IMPLEMENTATIONS[own])
-        for number in (number for number, window in enumerate(layer_windows(model)) if window == "recurrent"):
-            for part in layers(model)[number].children():
+        blocks, windows = layers(model), layer_windows(model)
+        for number in (number for number, window in enumerate(windows) if window == "recurrent"):
+            for part in blocks[number].children():
                 if name := cache_argument(part):
                     part.forward = partial(_recurrent, part, number, name)
+        if len(blocks) == len(windows) and hasattr(blocks[-1], "mlp"):  # a model with fewer blocks repeats them
+            blocks[-1].forward = partial(_last_layer, blocks[-1])
     return model.config._attn_implementation in IMPLEMENTATIONS.values()
 
 
@@ -80,6 +84,32 @@ def cache_argument(module: nn.Module) -> str | None:
     """Return the name by which a module takes a cache, if it does. That differs between versions of transformers."""
     parameters = inspect.signature(module.forward).parameters
     return next((name for name in ("cache", "cache_params", "past_key_values") if name in parameters), None)
+
+
+def _last_layer(layer: Any, *args: Any, **options: Any) -> Any:
+    """Run the last layer's attention and MLP only at the wanted tokens, since no later layer reads the others."""
+    layout, forward = options.get("token_layout"), partial(type(layer).forward, layer)
+    if layout is None or len(layout.wanted) == len(layout.ids):
+        return forward(*args, **options)
+    wanted = indices(layout.wanted, next(layer.parameters()).device)
+
+    def spread_output(_: Any, __: Any, output: Any) -> Any:
+        if isinstance(output, tuple):  # a mixture of experts adds its router's scores
+            return _spread(output[0], wanted, layout), *output[1:]
+        return _spread(output, wanted, layout)
+
+    if not attention.is_gpu(wanted):  # a GPU's padded call has every query anyway
+        options["wanted_tokens"] = wanted
+    with (
+        layer.mlp.register_forward_pre_hook(lambda _, inputs: (inputs[0].index_select(1, wanted), *inputs[1:])),
+        layer.mlp.register_forward_hook(spread_output),
+    ):
+        return forward(*args, **options)
+
+
+def _spread(outputs: Tensor, wanted: Tensor, layout: Layout) -> Tensor:
+    """Turn [1, wanted, ...] into [1, tokens, ...], with zeros at the other tokens."""
+    return outputs.new_zeros(1, len(layout.ids), *outputs.shape[2:]).index_copy_(1, wanted, outputs)
 
 
 def _recurrent(part: nn.Module, number: int, cache_name: str, *args: Any, **options: Any) -> Any:
@@ -103,6 +133,10 @@ def _attention(own: str, module: Any, *tensors: Tensor, token_layout: Layout | N
         raise NotImplementedError("this model's attention has a mask or a bias of its own")
     query, key, value = (tensor.squeeze(0).transpose(0, 1) for tensor in tensors[:3])
     rule = AttentionRule(*map(options.get, ("scaling", "sliding_window", "softcap", "s_aux")))
+    if (wanted := options.get("wanted_tokens")) is not None:
+        return _spread(
+            token_layout.attend(query.index_select(0, wanted), key, value, rule)[None], wanted, token_layout
+        ), None
     return token_layout.attend(query, key, value, rule).contiguous()[None], None
 
 

@@ -44,6 +44,7 @@ class PrefixTree(Layout):
             if known < len(last):
                 self._added.append(len(last) - known)
                 self._branches.append(path)
+        self.wanted = list(range(len(self.ids)))
         self._widths = [len(path) for path in self._branches]
         self._seen = indices(np.concatenate(self._branches), device)
 
