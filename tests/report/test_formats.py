@@ -67,7 +67,7 @@ def check_page(page_file):
         assert page.inner_text("h1") == "Is <b>this</b> text?"
         assert page.inner_text("#answer").endswith(f"'{NASTY}' in steps.")
         assert page.locator("table").nth(1).locator("tr td:first-child").all_inner_texts() == ["reinforce_pp", NASTY]
-        assert page.eval_on_selector_all("img", "all => all.map(each => each.naturalWidth)") == [7 * 144] * 6
+        assert page.eval_on_selector_all("img", "all => all.map(each => each.naturalWidth)") == [7 * 144] * 11
         assert all(
             "over seeds" in text or "of their mean" in text for text in page.locator("figcaption").all_inner_texts()
         )

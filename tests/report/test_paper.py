@@ -67,7 +67,7 @@ def test_maths_and_captions_are_the_author_s_and_other_dollars_stay_text(tmp_pat
     results.report = Presentation(maths=True, labels={"a": r"$\lambda_{1} = 0.95$ & more"}, captions=captions)
     page = write_report(results, tmp_path)
     table, html = (tmp_path / "table.tex").read_text(), (tmp_path / "index.html").read_text()
-    assert r"$\lambda_{1} = 0.95$ \& more" in table and r"b \$x\$" in table and r"\caption{Mine.}" in table
+    assert r"$\lambda_{1} = 0.95$ \& more" in table and r"b \$x\$" in table and r"\caption{Mine. The best" in table
     assert r"\caption{With $\gamma^{t}$, for \$5.}" in (tmp_path / "figures.tex").read_text()
     assert r"$\lambda_{1} = 0.95$ \& more" in (tmp_path / "table.md").read_text()
     assert r'alt="\lambda_{1} = 0.95"' in html
