@@ -48,9 +48,16 @@ class AlgoConfig(ABC):
     group_size: int = setting(8, "How many episodes of each task a batch has.", min=1)
     epochs: int = setting(1, "How many times each batch is trained on.", min=1)
     minibatches: int = setting(1, "The optimiser steps in each epoch; at most one for each group.", min=1)
+    minibatch_turns: int | None = setting(
+        None, "The turns in an optimiser step, on average, in place of algo.minibatches. No episode is split.", min=1
+    )
     clip_low: float | None = setting(0.2, "How far the policy ratio may fall below 1; null for no limit.", min=0, max=1)
     clip_high: float | None = setting(0.2, "How far the policy ratio may rise above 1; null for no limit.", min=0)
     max_grad_norm: float = setting(1.0, "The norm to which gradients are clipped.", above=0)
+    # These say `adam`, since a user's algorithm shares any setting that has the name of one of its parameters.
+    adam_beta1: float = setting(0.9, "The decay of Adam's mean of the gradients.", min=0, max=0.99999)
+    adam_beta2: float = setting(0.999, "The decay of Adam's mean of the squared gradients.", min=0, max=0.99999)
+    adam_weight_decay: float = setting(0.0, "The weight decay of the policy and the critic, as in AdamW.", min=0)
     warmup_updates: int = setting(0, "The first updates, over which the learning rate rises linearly.", min=0)
     lr_schedule: str = setting(
         "constant", "How the learning rate decays after the warm-up.", choices=("constant", "linear", "cosine")
@@ -73,7 +80,9 @@ class AlgoConfig(ABC):
 
     def idle_keys(self, groups: int) -> dict[str, str]:
         """Return the keys that have no effect, each with the reason. `groups` is the number of groups in a batch."""
-        idle = {}
+        idle: dict[str, str] = {}
+        if self.minibatch_turns:
+            return idle
         if self.epochs == 1 and min(self.minibatches, groups) == 1:
             reason = (
                 "a batch has one optimiser step, at which nothing is clipped. Raise algo.epochs or algo.minibatches"
@@ -85,7 +94,19 @@ class AlgoConfig(ABC):
 
     def unread_keys(self) -> dict[str, str]:
         """Return the keys that no part of this algorithm reads, each with the reason."""
-        return {}
+        return {"minibatches": "algo.minibatch_turns takes its place"} if self.minibatch_turns else {}
+
+    def minibatch_count(self, groups: int, episodes: int, turns: int) -> int:
+        """Return the optimiser steps of one epoch, over a batch that has this many groups, episodes and turns."""
+        if self.minibatch_turns:
+            return min(max(round(turns / self.minibatch_turns), 1), episodes)
+        return min(self.minibatches, groups)
+
+    def step_range(self, episodes: int, max_steps: int) -> tuple[int, int]:
+        """Return the fewest and the most optimiser steps of the policy in an update that samples these episodes."""
+        groups = episodes // self.group_size
+        fewest, most = (self.minibatch_count(groups, episodes, episodes * turns) for turns in (1, max_steps))
+        return self.epochs * fewest, self.epochs * most
 
     def warnings(self) -> list[str]:
         """Return the warnings about this algorithm to show before a run."""

@@ -108,7 +108,7 @@ class Composed(AlgoConfig):
             self.episode_tokens = self.episode_tokens or episode_tokens
 
     def unread_keys(self) -> dict[str, str]:
-        return {
+        return super().unread_keys() | {
             key: f"it needs an algorithm that reads it, as with algo.{part}={' or '.join(readers)}"
             for part in PARTS
             for key, readers in _readers_by_key(part).items()

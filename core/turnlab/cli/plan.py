@@ -1,7 +1,7 @@
 """The verbs `plan` and `pilot`, which show what a study would run and what that would cost."""
 
 import shlex
-from collections import Counter
+from collections import Counter, defaultdict
 
 from turnlab.analysis.primaries import name_of
 from turnlab.errors import InputError
@@ -15,7 +15,7 @@ from turnlab.study.preflight import require_extras, require_programs
 from turnlab.study.request import Request
 from turnlab.study.sizing.memory_checks import WILL_FAIL, heaviest, memory_warnings, unsized
 from turnlab.study.sizing.pilot import measured_by_kind
-from turnlab.study.sizing.totals import cost_of_plain_path, size_of, slurm_requests
+from turnlab.study.sizing.totals import cost_of_plain_path, optimiser_steps, size_of, slurm_requests
 from turnlab.study.study import Study, studies_of
 
 MAX_LISTED = 60  # arms, and comparisons
@@ -66,6 +66,8 @@ def show_plan(study: Study) -> None:
     print(f"{study.file.question}\n{len(arms)} arms, {len(runs)} runs, {_work(to_train.total(), to_score.total())}")
     cached = Counter(seeds) - to_train - to_score
     _list([f"{arm}: {_work(to_train[arm], to_score[arm])}, {cached[arm]} cached" for arm in arms])
+    if not study.file.command:
+        _show_optimiser_steps(study)
     _list([_primary(each) for each in study.design.primary])
     _list([f"compares {arm} with {baseline}" for arm, baseline in study.design.comparisons])
     if study.looks:
@@ -83,6 +85,19 @@ def show_plan(study: Study) -> None:
     for options, kinds in slurm_requests(left, launcher).items() if launcher.name == "slurm" else ():
         print(f"SLURM, for {', '.join(kinds)}: {options}")
     print(*study.warnings(), f"The report will be in {study.folder}", sep="\n", flush=True)
+
+
+def _show_optimiser_steps(study: Study) -> None:
+    arms = defaultdict(list)
+    for arm in study.design.arms:
+        if arm.config.trains:
+            arms[optimiser_steps(arm.config)].append(arm.name)
+    lines = []
+    for (fewest, most), names in arms.items():
+        steps = f"{most:,}" if fewest == most else f"{fewest:,} to {most:,}, depending on the episodes"
+        whose = "" if len(names) == len(study.design.arms) else f" of {'; '.join(names[:MAX_LISTED])}"
+        lines.append(f"optimiser steps in each run{whose}: {steps}")
+    _list(lines)
 
 
 def _primary(primary: Primary) -> str:

@@ -25,7 +25,7 @@ COLUMN = re.compile(
     r"|steps_per_reward|diverged|failed|pending|update|episodes|seconds|reward|(paid_)?steps|tokens|kl|entropy|mismatch"
     r"|auc(_ci_(low|high))?|to_threshold|reached|(validation|judged)_success|end_\w+|\w+_share|(critic_)?(loss|grad_norm)"
     r"|pass@.*|env/.*|algo/.*|train/lr|train/stale_gap|update_kl|explained_variance|response_length"
-    r"|validation_success/.*"
+    r"|validation_success/.*|train/optimiser_steps"
 )
 SCORED = ("done", "diverged")  # a diverged run counts, at the score of the weights that it ended with
 FIGURES: tuple[str, ...] = ("scores", "differences", "grid", "matrix", "tags", "curves", "time", "profiles")

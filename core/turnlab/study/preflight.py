@@ -62,7 +62,7 @@ def _training_warnings(config: RunConfig) -> Iterator[str]:
     if updates:
         yield from algo.warnings()
         groups = config.train.batch_size // algo.group_size
-        if 1 < groups < algo.minibatches and not algo.recipe:
+        if 1 < groups < algo.minibatches and not algo.recipe and not algo.minibatch_turns:
             yield f"algo.minibatches={algo.minibatches} acts as {groups}, the number of groups in a batch."
     for key, default in large_model_rates(config).items():
         is_read = {"sft.lr": config.sft.given, "judge.lr": True}.get(key, updates)

@@ -7,9 +7,10 @@ as much of that as one forward and backward pass has memory for, and changes not
 import copy
 import math
 import random
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import accumulate
 from statistics import fmean
 from typing import Any
 
@@ -59,11 +60,11 @@ class Learner:
             world.shard(self.reference.model)
         self.critic: Optimiser | None = None
         if critic := self.algorithm.critic:
-            self.critic = Optimiser(policy.critic(critic.own_model), critic.lr, config.max_grad_norm, world, "critic_")
-        self.actor = Optimiser(policy.model, config.lr, config.max_grad_norm, world)
+            self.critic = Optimiser(policy.critic(critic.own_model), critic.lr, config, world, "critic_")
+        self.actor = Optimiser(policy.model, config.lr, config, world)
 
         # With one optimiser step to a batch, that step's forward pass also gives the old log-probabilities.
-        one_step = config.epochs == config.minibatches == 1
+        one_step = config.epochs == config.minibatches == 1 and not config.minibatch_turns
         self.old_logprobs_from_step = one_step and not self.algorithm.advantages.reads_old_logprobs
 
     def adapt(self) -> None:
@@ -136,17 +137,27 @@ class Learner:
         self, grouped: list[list[Sample]], step: Callable[[list[Sample]], Metrics], rng: random.Random
     ) -> Metrics:
         """Call `step` on each minibatch of each epoch, and return the means of its metrics."""
-        minibatches = min(self.config.minibatches, len(grouped))
-        steps = []
+        steps: list[Metrics] = []
         for _ in range(self.config.epochs):
             rng.shuffle(grouped)  # whole groups, whose shared prompt is then read once
-            for number in range(minibatches):
-                steps.append(step(flattened(grouped[number::minibatches])))
+            steps += map(step, self.minibatches(grouped))
         names = dict.fromkeys(name for each in steps for name in each)
         means = {name: fmean(each[name] for each in steps if name in each) for name in names}
         if "mismatch" in means:  # only before the first step do the sampler and the trainer have the same weights
             means["mismatch"] = steps[0]["mismatch"]
-        return means
+        return means | ({"train/optimiser_steps": len(steps)} if self.config.minibatch_turns else {})
+
+    def minibatches(self, grouped: list[list[Sample]]) -> list[list[Sample]]:
+        """Deal the groups out to the minibatches; or, under `minibatch_turns`, cut the episodes into even runs."""
+        samples = flattened(grouped)
+        *turns_before, turns = accumulate((sum(sample.trained_turns) for sample in samples), initial=0)
+        count = self.config.minibatch_count(len(grouped), len(samples), turns)
+        if not self.config.minibatch_turns:
+            return [flattened(grouped[number::count]) for number in range(count)]
+        runs = defaultdict(list)
+        for sample, before in zip(samples, turns_before, strict=True):
+            runs[before * count // turns].append(sample)
+        return list(runs.values())
 
     def step(self, minibatch: Sequence[Sample]) -> Metrics:
         """Take one optimiser step of the critic, if there is one, and one of the policy."""

@@ -6,16 +6,18 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from turnlab.algorithms.base import AlgoConfig
 from turnlab.runtime.world import World
 
 
 class Optimiser:
-    def __init__(self, module: nn.Module, lr: float, max_grad_norm: float, world: World, prefix: str = "") -> None:
-        self.module, self.max_grad_norm, self.world = module, max_grad_norm, world
+    def __init__(self, module: nn.Module, lr: float, config: AlgoConfig, world: World, prefix: str = "") -> None:
+        self.module, self.max_grad_norm, self.world = module, config.max_grad_norm, world
         self.prefix = prefix  # of its metrics' names
         self.gradient_sync = world.gradient_sync(module)  # first, since sharding replaces the parameters
         self.trained = {name: weights for name, weights in module.named_parameters() if weights.requires_grad}
-        self.adam = torch.optim.Adam(self.trained.values(), lr=lr, fused=True)
+        betas, decay = (config.adam_beta1, config.adam_beta2), config.adam_weight_decay
+        self.adam = torch.optim.AdamW(self.trained.values(), lr=lr, betas=betas, weight_decay=decay, fused=True)
         # Adam would allocate its moments at its first step. By then vLLM has taken all the free GPU memory.
         for weights in self.trained.values():
             moments = {name: torch.zeros_like(weights) for name in ("exp_avg", "exp_avg_sq")}

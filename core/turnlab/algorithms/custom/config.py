@@ -26,7 +26,8 @@ HOOKS: dict[str, type[hooks.Hook]] = {  # by the name of the user's method
 }
 CALLED = (*HOOKS, AFTER_UPDATE)
 # A run is set up from these settings, so a user's class cannot change them later. It may change any other.
-FIXED = {*PARTS, "temperature", "group_size", "epochs", "minibatches", "max_grad_norm", "critic", "critic_lr"}
+FIXED = {*PARTS, "temperature", "group_size", "epochs", "minibatches", "minibatch_turns", "critic", "critic_lr"}
+FIXED |= {"max_grad_norm", "adam_beta1", "adam_beta2", "adam_weight_decay"}
 
 
 class Source(NamedTuple):

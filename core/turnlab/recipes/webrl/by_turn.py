@@ -119,6 +119,11 @@ class PhaseConfig(AlgoConfig):
             idle |= dict.fromkeys(("value_low", "value_high"), "it needs algo.curriculum")
         return idle
 
+    def step_range(self, episodes: int, max_steps: int) -> tuple[int, int]:
+        replayed = 0 if self.replay == "none" else int(self.replay_ratio * episodes * max_steps)
+        most = self.minibatch_count(episodes + replayed, episodes + replayed, episodes * max_steps + replayed)
+        return self.epochs * self.minibatch_count(episodes, episodes, episodes), self.epochs * most
+
     @property
     def makes_tasks(self) -> bool:
         return self.curriculum

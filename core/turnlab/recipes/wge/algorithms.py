@@ -69,6 +69,13 @@ class A2C(AlgoConfig):
     def resolve(self, episode_tokens: int) -> None:
         self.refuse_clipping()
 
+    def step_range(self, episodes: int, max_steps: int) -> tuple[int, int]:
+        cloned = round(episodes * max_steps * self.demo_share / (1 - self.demo_share))  # each is a group of one turn
+        most = self.minibatch_count(
+            episodes // self.group_size + cloned, episodes + cloned, episodes * max_steps + cloned
+        )
+        return super().step_range(episodes, max_steps)[0], self.epochs * most
+
     @property
     def reads_demonstrations(self) -> bool:
         return bool(self.demo_share)
@@ -103,6 +110,10 @@ class WGE(A2C):
     specific_logit: float = setting(1.0, "The first logit of the most specific workflow steps; others have 0.", min=0)
 
     recipe = "wge"
+
+    def step_range(self, episodes: int, max_steps: int) -> tuple[int, int]:
+        fewest, most = super().step_range(episodes, max_steps)
+        return fewest, most + self.replay_steps
 
     def idle_keys(self, groups: int) -> dict[str, str]:
         unused = () if self.replay_steps else ("replay_episodes", "buffer_size")

@@ -55,6 +55,21 @@ def size_of(stages: Collection[Stage], plan: Plan, keep: str) -> Size:
     return size
 
 
+def optimiser_steps(config: RunConfig) -> tuple[int, int]:
+    """Return the fewest and the most optimiser steps of a run's policy in RL, if no batch is short of episodes."""
+    algo, train, limit = config.algo, config.train, config.env.max_steps or 1
+    episodes = train.batch_size // algo.group_size * algo.group_size
+    draws = train.max_draws if train.dynamic_sampling else 1
+
+    def updates(sampled: int, turns: int) -> int:
+        """Return the updates that the budget allows, if each samples this many episodes of this many turns."""
+        budgets = ((train.updates, 1), (train.max_episodes, sampled), (train.max_turns, sampled * turns))
+        return min(math.ceil(budget / each) for budget, each in budgets if budget is not None)
+
+    fewest, most = algo.step_range(episodes, limit)
+    return updates(episodes * draws, limit) * fewest, updates(episodes, 1) * most
+
+
 def cost_of_plain_path(config: RunConfig) -> str | None:
     """Say what a run loses if its settings or its model's config show that it cannot take the fast paths."""
     shape = trained_shape("rl", config)
