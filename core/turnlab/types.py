@@ -236,6 +236,18 @@ class EnvFault(Exception):
     """Raised by an environment that broke down. The episode is then tried again. Any other exception fails the run."""
 
 
+@dataclass(frozen=True)
+class Truncation:
+    """The tokens that may be sampled: the `top_k` likeliest, and of those the fewest that hold `top_p` of the mass."""
+
+    top_k: int | None = None
+    top_p: float | None = None
+
+    def given(self) -> dict[str, float]:
+        """Return the limits that are set, by the names that vLLM and other servers have for them."""
+        return {name: value for name, value in vars(self).items() if value}
+
+
 @dataclass(eq=False)
 class Rollout:
     """An episode in progress, as a policy sees it. It is one object from turn to turn, so a sampler can cache by it."""
@@ -244,6 +256,7 @@ class Rollout:
     env: Env
     rng: random.Random
     observation: Observation = Observation("")
+    truncation: Truncation = Truncation()  # the same for all the rollouts of a batch
 
     def chat(self) -> Chat:
         return [*self.episode.chat(), self.observation._message]
@@ -269,6 +282,7 @@ class TrainablePolicy(Policy, Protocol):
     exact: bool  # its sampler's log-probabilities are those of `logprobs`
     samples_apart: bool  # its sampler has a separate copy of the weights
     fast: bool  # it reads sequences with no padding
+    truncation: Truncation  # what `logprobs` applies, to match the rollouts
 
     def logprobs(
         self, actions: Sequence[Action], temperature: float, entropy_grad: bool = False

@@ -8,12 +8,13 @@ from turnlab.config.mixtures import KEYS_OF_THE_WHOLE, readers_of
 from turnlab.config.run import BUDGETED, RunConfig
 from turnlab.envs.mix import MixConfig
 from turnlab.envs.textworld import TextWorldConfig
-from turnlab.policies.config import EndpointConfig
+from turnlab.policies.config import SCRIPTED_NOISE, EndpointConfig
 from turnlab.recipes.wge import network_in
 from turnlab.types import NOVICE
 
 LANGUAGE_KEYS = {"sampler", "sampler.memory_share", "sampler.ratio_cap", "policy.max_new_tokens", "policy.dtype"}
 LANGUAGE_KEYS |= {"policy.gradient_checkpointing", "policy.image_tiles", "policy.revision", "train.log_kl"}
+TRUNCATION_KEYS = {"train.top_k", "train.top_p", "eval.top_k", "eval.top_p"}
 
 
 def unread(settings: Settings, config: RunConfig) -> dict[str, str]:
@@ -53,6 +54,8 @@ def _unread_keys(config: RunConfig) -> Iterator[tuple[Collection[str], str]]:
         yield [f"algo.{name}"], reason
     if network_in(policy.name):
         yield LANGUAGE_KEYS | section("context"), "it is for language models"
+    if network_in(policy.name) or policy.name in SCRIPTED_NOISE:
+        yield TRUNCATION_KEYS, "it is for language models"
     if policy.name == NOVICE:
         yield ["policy.revision"], "it needs a Hugging Face id as the policy"
     else:
@@ -112,6 +115,8 @@ def idle(settings: Settings, config: RunConfig) -> dict[str, str]:
             reasons["sampler.ratio_cap"] = "the sampler is exact, unless it is vLLM or policy.dtype is bfloat16"
     if not config.train.validation_tasks:
         reasons["train.validate_every"] = reasons["train.validation_temperature"] = "it needs train.validation_tasks"
+    if not config.eval.temperature and not config.train.validation_temperature:
+        reasons["eval.top_k"] = reasons["eval.top_p"] = "eval.temperature=0 always takes the likeliest token"
     if (config.train.save_every or 0) > config.train.updates:
         reasons["train.save_every"] = "the run ends before that update"
     if not config.train.stored_episodes or not config.env.supports("images"):

@@ -144,7 +144,8 @@ class EndpointPolicy:
             return [*replies, *pool.map(lambda rollout: self._reply(rollout, temperature), rollouts[len(replies) :])]
 
     def _reply(self, rollout: Rollout, temperature: float) -> Action:
-        body = {"model": self.config.model, "temperature": temperature} | self._conversation(rollout)
+        body = {"model": self.config.model, "temperature": temperature, **rollout.truncation.given()}
+        body |= self._conversation(rollout)
         try:
             response = self._post(body | {"seed": rollout.rng.getrandbits(31)})
         except requests.RequestException as error:

@@ -21,10 +21,10 @@ from turnlab.policies.model.layout import accept_layouts
 from turnlab.policies.model.weights import is_adapter
 from turnlab.policies.samplers.cached import CachedSampler
 from turnlab.policies.samplers.fast_paths import enable_fast_paths
-from turnlab.policies.samplers.plain import PlainSampler, Replies, Sampler, require_same_policy
+from turnlab.policies.samplers.plain import PlainSampler, Replies, Sampler, require_same_policy, truncated
 from turnlab.policies.samplers.vllm_sampler import VLLMSampler
 from turnlab.policies.sequences import TokenSequence, merge
-from turnlab.types import Action, Chat, End, Rollout
+from turnlab.types import Action, Chat, End, Rollout, Truncation
 
 CHECKED_REPLIES = 8  # how many of vLLM's first replies an evaluation rescores, to check them
 
@@ -40,6 +40,7 @@ class LanguagePolicy:
         self.fast = not self.vision and enable_fast_paths(model)
         model.ends_with_head = ends_with_head(model)
         self.exact = not network.is_half(model)  # bf16 rounds differently in a sampling pass and a training pass
+        self.truncation = Truncation()  # that of training's rollouts, so that `logprobs` are those of their policy
         self.samples_apart = False  # whether the sampler has a separate copy of the weights
         self.concurrency = 0  # how many threads may call `act` at once, where the sampler batches their requests
         self._tokenising = threading.Lock()  # a tokenizer is not thread-safe
@@ -133,18 +134,22 @@ class LanguagePolicy:
         limits = [min(self.config.max_new_tokens, self.limit - len(context)) for context in contexts]
         rngs, stopping = [rollout.rng for rollout in rollouts], self.format.stopping
         images = [self.format.images(rollout.chat()) if self.vision else [] for rollout in rollouts]
-        replies = Replies(rngs, limits, stopping.tokens, temperature, stopping.split_text, images)
+        replies = Replies(
+            rngs, limits, stopping.tokens, temperature, stopping.split_text, images, rollouts[0].truncation
+        )
         self.sampler.sample(rollouts, contexts, replies)
         with self._tokenising:
             actions = list(map(self._action, rollouts, contexts, replies.tokens, replies.logprobs, images))
             if self._check_next_replies:
                 self._check_next_replies = False
-                self._check_sampler(actions[:CHECKED_REPLIES], temperature or 1)
+                self._check_sampler(actions[:CHECKED_REPLIES], replies)
         return dict(zip(rollouts, actions, strict=True))
 
-    def _check_sampler(self, actions: list[Action], temperature: float) -> None:
+    def _check_sampler(self, actions: list[Action], replies: Replies) -> None:
         """Score these replies with `model`, and fail if the sampler's log-probabilities are far from those scores."""
-        scored = torch.cat([self.logprobs([action], temperature)[0].cpu() for action in actions])
+        scorer, temperature = copy.copy(self), replies.temperature or 1
+        scorer.truncation = replies.truncation if replies.temperature else Truncation()
+        scored = torch.cat([scorer.logprobs([action], temperature)[0].cpu() for action in actions])
         sampled = torch.tensor([logprob for action in actions for logprob in action.logprobs])
         require_same_policy(float((scored - sampled).abs().mean()), temperature)
 
@@ -170,7 +175,7 @@ class LanguagePolicy:
         self, sequences: Sequence[TokenSequence], temperature: float, entropy_grad: bool = False
     ) -> tuple[Tensor, Tensor]:
         def score(logits: Tensor, tokens: Tensor) -> Tensor:  # [tokens, vocabulary] and [tokens], to [tokens, 2]
-            logprobs = (logits / temperature).log_softmax(-1)
+            logprobs = (truncated(logits, temperature, self.truncation, tokens) / temperature).log_softmax(-1)
             if entropy_grad:  # the floor keeps a token that the model rules out, at -inf, from making the gradient NaN
                 entropy = -(logprobs.exp() * logprobs.clamp(min=-1e4)).sum(-1, keepdim=True)
             else:

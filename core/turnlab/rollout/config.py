@@ -8,14 +8,23 @@ from turnlab.data.files import DataPath
 from turnlab.errors import InputError
 from turnlab.policies.config import AuxModelConfig
 from turnlab.settings import setting
+from turnlab.types import Truncation
 
 
 @dataclass
 class EvalConfig:
     tasks: int = setting(200, "How many tasks are scored.", min=1, identity=False)  # the tasks themselves go into ids
     temperature: float = setting(0.4, "The sampling temperature in scoring; 0 is greedy.", min=0)
+    top_k: int | None = setting(None, "Scoring samples from only this many likeliest tokens; null for all.", min=1)
+    top_p: float | None = setting(
+        None, "Scoring samples from only the likeliest tokens that hold this mass; null for all.", above=0, max=1
+    )
     attempts: int = setting(1, "How many episodes each scored task gets, for pass@k.", min=1)
     weights: str = setting("last", "Which weights of a run are scored: last, best or the number of an update.")
+
+    @property
+    def truncation(self) -> Truncation:
+        return Truncation(self.top_k, self.top_p)
 
 
 @dataclass

@@ -21,7 +21,20 @@ from turnlab.runtime.event_loop import in_a_thread, stop_if_interrupted, wait
 from turnlab.runtime.stopwatch import Stopwatch
 from turnlab.runtime.world import ALONE, World
 from turnlab.settings import is_number
-from turnlab.types import Action, End, Env, EnvFault, Episode, Observation, Policy, Rollout, Step, Task, Turn
+from turnlab.types import (
+    Action,
+    End,
+    Env,
+    EnvFault,
+    Episode,
+    Observation,
+    Policy,
+    Rollout,
+    Step,
+    Task,
+    Truncation,
+    Turn,
+)
 
 MAX_TRIES = 3  # for an episode with a fault; when a browser dies, every running episode gets a fault
 
@@ -30,7 +43,9 @@ Answer = Callable[[str], Awaitable[Step]]
 Start = tuple[Task, random.Random]  # all that decides an episode, besides the policy
 
 
-async def rollout(act: Act, env: Env, task: Task, rng: random.Random, config: EnvConfig) -> Episode:
+async def rollout(
+    act: Act, env: Env, task: Task, rng: random.Random, config: EnvConfig, truncation: Truncation
+) -> Episode:
     """Run one episode in `env`, asking `act` for each action."""
     episode = Episode(config.task_for_episode(task))  # a copy, since the environment may change the task that it gets
     try:
@@ -44,7 +59,7 @@ async def rollout(act: Act, env: Env, task: Task, rng: random.Random, config: En
     if episode._tools and not getattr(env, "_reads_calls", False):  # browsers and software tasks parse calls themselves
         answer = partial(Toolbox(env, episode._tools, partial(_run, env, config)).step, answer=answer)
 
-    current = Rollout(episode, env, rng, observation)
+    current = Rollout(episode, env, rng, observation, truncation)
     while episode.end is None:
         action = await act(current)  # batching happens behind this call
         try:
@@ -144,6 +159,7 @@ class EnvRunner:
     world: World = ALONE
     stopwatch: Stopwatch = field(default_factory=Stopwatch)
     lockstep: bool = True
+    truncation: Truncation = Truncation()
 
     def run_episodes(self, starts: Sequence[Start]) -> list[Episode]:
         """Return an episode for each start, in order. The processes divide the work, and each gets all the episodes."""
@@ -205,7 +221,7 @@ class EnvRunner:
                 async with free:
                     (config, task), (labelled, rng) = alone[slot], starts[slot]
                     envs[slot] = config.open()
-                    episode = await rollout(partial(batcher.act, slot), envs[slot], task, rng, config)
+                    episode = await rollout(partial(batcher.act, slot), envs[slot], task, rng, config, self.truncation)
                     if config is not self.env:
                         episode.task = replace(episode.task, id=labelled.id, tags=dict(labelled.tags))
                     if not self.lockstep:  # the next episode may need what this one holds

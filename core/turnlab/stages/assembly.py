@@ -34,11 +34,14 @@ def assemble(stage: Inputs, policy: TrainablePolicy, checkpoint: Path) -> Run:
     config, train, world, seed = stage.config, stage.config.train, stage.world, stage.args["seed"]
     ahead = bool(train.max_staleness)
     policy.exact &= not ahead
+    policy.truncation = train.truncation  # before the reference is copied from it
     learner, collector = _learner_and_collector(stage, policy)
     collector.judge = stage.judge()  # only now, when sharding the learner's models has left room for it
     stopwatch = collector.runner.stopwatch
     batches = BatchSource(collector, WeightSync(policy, world, config.policy.dtype, stopwatch, apart=ahead), ahead)
-    validation_runner = replace(collector.runner, temperature=config.eval.temperature)
+    validation_runner = replace(
+        collector.runner, temperature=config.eval.temperature, truncation=config.eval.truncation
+    )
     folder = stage.job.path if world.is_main else None
     log = MetricLog(folder, seed, stopwatch, _trackers(stage))
     saved = {"source": collector.tasks, "updater": learner, "log": log}  # under the keys that stored checkpoints have
@@ -89,7 +92,13 @@ def collector_for(stage: Inputs, policy: Policy) -> Collector:
     algo, train, env, tasks = config.algo, config.train, config.env, stage.training_tasks()
     return Collector(
         runner=EnvRunner(
-            policy, env, algo.temperature, config.policy.batch_episodes, stage.world, lockstep=config.lockstep
+            policy,
+            env,
+            algo.temperature,
+            config.policy.batch_episodes,
+            stage.world,
+            lockstep=config.lockstep,
+            truncation=train.truncation,
         ),
         tasks=MixedTasks(tasks, seed, env.weights()) if isinstance(env, MixConfig) else ShuffledTasks(tasks, seed),
         reward=config.reward,

@@ -48,7 +48,12 @@ def run(stage: Inputs) -> StageResult:
     config = stage.config
     judge = stage.judge()  # first, since vLLM takes what is left of the card
     runner = EnvRunner(
-        _policy(stage), config.env, config.eval.temperature, config.policy.batch_episodes, lockstep=config.lockstep
+        _policy(stage),
+        config.env,
+        config.eval.temperature,
+        config.policy.batch_episodes,
+        lockstep=config.lockstep,
+        truncation=config.eval.truncation,
     )
     started = time.monotonic()  # without the first job's imports, which would spoil a pilot's estimate
     episodes = evaluate(runner, stage.tasks("tasks"), stage.args["seed"], config.eval.attempts, judge)

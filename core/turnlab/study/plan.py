@@ -192,6 +192,8 @@ def _in_words(configs: list[RunConfig], own: Settings) -> str:
         named = ((key, Path(value).name if isinstance(value, DataPath) else value) for key, value in given)
         tasks = " ".join(str(value) if key in ("name", "task") else f"{key}={value}" for key, value in named)
         decoding = f"temperature {temperature:g}" if temperature else "greedy"
+        for name, value in config.eval.truncation.given().items() if temperature else ():
+            decoding += f", {name.replace('_', '-')} {value:g}"
         decoding += f", {config.eval.attempts} attempts each" * (config.eval.attempts > 1)
         decoding += ", model-labelled where a judge decides" * config.env.supports("submissions")
         decoding += {"last": "", "best": ", with the weights that were best on validation"}.get(

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from turnlab.settings import setting
+from turnlab.types import Truncation
 
 
 @dataclass
@@ -42,6 +43,10 @@ class TrainConfig:
     max_draws: int = setting(4, "The most rounds in which dynamic sampling or a curriculum fills a batch.", min=1)
     early_steps: int | None = setting(None, "A lower step limit for the first updates; null for none.", min=1)
     early_updates: int = setting(0, "How many of the first updates use train.early_steps.", min=0)
+    top_k: int | None = setting(None, "Training samples from only this many likeliest tokens; null for all.", min=2)
+    top_p: float | None = setting(
+        None, "Training samples from only the likeliest tokens that hold this mass; null for all.", above=0, max=1
+    )
     checkpoint_seconds: float = setting(30.0, "The least time between checkpoints.", min=0, identity=False)
     processes: int = setting(1, "How many processes, one for each GPU, train one run.", min=1)
     parallel: str = setting("ddp", "Whether each process holds the whole model or a shard.", choices=("ddp", "fsdp"))
@@ -61,6 +66,10 @@ class TrainConfig:
         None, "The sampling temperature in validation; null for eval.temperature.", min=0, identity=False
     )
     wandb: str | None = setting(None, "The Weights & Biases project to log to; null for none.", identity=False)
+
+    @property
+    def truncation(self) -> Truncation:
+        return Truncation(self.top_k, self.top_p)
 
     @property
     def most_kept(self) -> int:

@@ -17,8 +17,28 @@ from turnlab.policies.model.forward import padded
 from turnlab.policies.model.layout import cache_argument
 from turnlab.policies.model.network import computing
 from turnlab.policies.model.shapes import SLIDING, layer_kinds
+from turnlab.types import Truncation
 
 MAX_ROUNDING_GAP = 0.2  # in mean log-probability per token, at a temperature of 1
+
+
+def truncated(logits: Tensor, temperature: float, truncation: Truncation, sampled: Tensor | None = None) -> Tensor:
+    """Return the logits, [rows, vocabulary], with −∞ for each token that top-k and then top-p rule out. Ties stay.
+
+    Each row's `sampled` token stays too. An update may move it out of the set, and its loss must remain finite.
+    """
+    if not temperature or not truncation.given():
+        return logits
+    width = logits.shape[1]
+    likeliest = logits.detach().topk(min(truncation.top_k or width, width)).values
+    least = likeliest[:, -1:]
+    if (top_p := truncation.top_p or 1) < 1:
+        mass = (likeliest / temperature).softmax(-1).cumsum(-1)
+        least = likeliest.gather(1, (mass[:, :-1] < top_p).sum(-1, keepdim=True))
+    is_ruled_out = logits < least
+    if sampled is not None:
+        is_ruled_out.scatter_(1, sampled[:, None], False)
+    return logits.masked_fill(is_ruled_out, -torch.inf)
 
 
 def choose(logits: Tensor, temperature: float, points: Sequence[float]) -> tuple[Tensor, Tensor]:
@@ -49,7 +69,7 @@ def require_same_policy(gap: float, temperature: float) -> None:
 
 @dataclass
 class Replies:
-    """A batch of replies being drawn, each with its random generator. No top-k or top-p biases the PPO ratio."""
+    """A batch of replies being drawn, each with its random generator."""
 
     rngs: Sequence[random.Random]
     limits: list[int]  # the most tokens in each reply
@@ -57,6 +77,7 @@ class Replies:
     temperature: float
     stop_text: StopText | None = None  # one that may take several tokens
     images: Sequence[Sequence[str]] = ()  # those in each reply's context
+    truncation: Truncation = Truncation()
 
     def __post_init__(self) -> None:
         self.tokens: list[list[int]] = [[] for _ in self.rngs]
@@ -66,7 +87,7 @@ class Replies:
     def draw(self, logits: Tensor) -> list[int]:
         """Extend each open reply from its row of `logits`, [open, vocabulary]. Return every reply's last token."""
         points = [self.rngs[row].random() for row in self.open] if self.temperature else []
-        chosen, scores = choose(logits, self.temperature, points)
+        chosen, scores = choose(truncated(logits, self.temperature, self.truncation), self.temperature, points)
         for row, token, score in zip(self.open, chosen.tolist(), scores.tolist(), strict=True):
             self.tokens[row].append(token)
             self.logprobs[row].append(score)

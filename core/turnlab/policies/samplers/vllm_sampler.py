@@ -68,7 +68,8 @@ class VLLMSampler(Sampler):
             for prompt, ids, images in zip(prompts, contexts, replies.images, strict=True):
                 prompt |= {"ids": self.vision.folded(ids, images), "images": images, "banned": self.vision.banned}
         stopping = {"stops": sorted(replies.stops), "stop_text": replies.stop_text and replies.stop_text.text}
-        answers = self.call("sample", prompts=prompts, temperature=replies.temperature, **stopping)
+        sampling = {"temperature": replies.temperature, **replies.truncation.given()}
+        answers = self.call("sample", prompts=prompts, **sampling, **stopping)
         if [answer["read"] for answer in answers] != list(map(len, contexts)):
             raise InputError(
                 "vLLM and the trainer turn an image into different numbers of tokens. Use sampler=transformers."

@@ -34,24 +34,25 @@ class Engine:
     def start(self, options: dict[str, Any]) -> None:
         from vllm import LLM
 
-        # These log-probabilities are those after the temperature, as the trainer's are.
+        # These log-probabilities are those after the temperature, top-k and top-p, as the trainer's are.
         fixed = {"enable_prefix_caching": True, "generation_config": "vllm", "logprobs_mode": "processed_logprobs"}
         self.llm, self.adapter, self.loads = LLM(**fixed | options), None, 0
         self.model = self.llm.apply_model(lambda model: model)[0]  # it is in this process
 
     def sample(
-        self, prompts: list[dict[str, Any]], temperature: float, stops: list[int], stop_text: str | None = None
+        self, prompts: list[dict[str, Any]], stops: list[int], stop_text: str | None = None, **sampling: float
     ) -> list[str]:
         """Queue prompts for decoding, and return their request ids.
 
         A prompt has `ids`, a `seed` and a `limit`; and maybe `banned` ids, and `images` with a marker for each.
+        `sampling` has the `temperature`, and maybe `top_k` and `top_p`.
         """
         from PIL import Image
         from vllm import SamplingParams
 
         self._wake()
         inputs, rules = [], []
-        shared = {"temperature": temperature, "stop_token_ids": stops, "ignore_eos": True, "detokenize": False}
+        shared = {**sampling, "stop_token_ids": stops, "ignore_eos": True, "detokenize": False}
         shared["logprobs"] = 0  # only that of the sampled token
         if stop_text:  # only decoding can find it
             shared |= {"stop": [stop_text], "detokenize": True, "skip_special_tokens": False}

@@ -19,7 +19,7 @@ from turnlab.errors import InputError
 from turnlab.recipes.wge import CONFIG_KEY, network_in
 from turnlab.recipes.wge.models import CNN, DOMNet
 from turnlab.training.config import SFTConfig
-from turnlab.types import Action, Chat, End, Rollout, replies, rng_for
+from turnlab.types import Action, Chat, End, Rollout, Truncation, replies, rng_for
 
 WEIGHTS_FILE = "model.safetensors"
 
@@ -27,7 +27,7 @@ WEIGHTS_FILE = "model.safetensors"
 class NetworkPolicy:
     """A small network as a policy. Its features stand for an action's context, and its choice is one token."""
 
-    exact, samples_apart, fast = True, False, False
+    exact, samples_apart, fast, truncation = True, False, False, Truncation()
 
     def __init__(self, source: str | Path, seed: int, device: str | None = None) -> None:
         """Load a network from a folder, or initialise the one of this name from the seed."""
