@@ -1,5 +1,6 @@
 """An algorithm's three parts, and the settings that every algorithm has."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -11,6 +12,12 @@ from turnlab.errors import InputError
 from turnlab.plugins.memory import Memory
 from turnlab.settings import setting
 from turnlab.types import Sample
+
+LR_DECAYS: dict[str, Callable[[float], float]] = {  # the share of the peak rate, by the share of the decay that is over
+    "constant": lambda passed: 1.0,
+    "linear": lambda passed: 1 - passed,
+    "cosine": lambda passed: (1 + math.cos(math.pi * passed)) / 2,
+}
 
 
 @dataclass(frozen=True)
@@ -59,9 +66,7 @@ class AlgoConfig(ABC):
     adam_beta2: float = setting(0.999, "The decay of Adam's mean of the squared gradients.", min=0, max=0.99999)
     adam_weight_decay: float = setting(0.0, "The weight decay of the policy and the critic, as in AdamW.", min=0)
     warmup_updates: int = setting(0, "The first updates, over which the learning rate rises linearly.", min=0)
-    lr_schedule: str = setting(
-        "constant", "How the learning rate decays after the warm-up.", choices=("constant", "linear", "cosine")
-    )
+    lr_schedule: str = setting("constant", "How the learning rate decays after the warm-up.", choices=tuple(LR_DECAYS))
     entropy_weight: float = setting(0.0, "The coefficient of the entropy bonus in the loss.", min=0)
 
     recipe: ClassVar[str | None] = None  # set if the algorithm has a special learner, in `recipes`

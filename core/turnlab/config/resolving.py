@@ -10,7 +10,7 @@ from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
-from turnlab.config.keys import Settings, build, fields, flatten, layered, require
+from turnlab.config.keys import Settings, build, fields, flatten, keys_in, layered, require
 from turnlab.config.mixtures import build_parts
 from turnlab.config.model_defaults import apply_model_defaults
 from turnlab.config.registry import picked
@@ -75,6 +75,8 @@ def resolve(settings: Settings, only_scored: bool = False, model_defaults: bool 
         config.train.lockstep = None
     if config.plays_aimlessly and not only_scored:
         _resolve_random_rollouts(config, settings)
+    is_read = config.sft.demos and (config.judge.tasks or not only_scored)  # a judge learns from the warm start's play
+    config.sft.envs = [_demonstration_env(config, settings, entry) for entry in config.sft.envs if is_read]
     return config
 
 
@@ -212,20 +214,37 @@ def _default_novice_envs(env: EnvConfig) -> list[Settings]:
 
 def _env_changes(env: EnvConfig, settings: Settings, entry: Any) -> dict[str, Any]:
     """Return the fields that an entry of `novice.envs` changes, with any that follow, such as the step limit."""
+    valid = [key for part in parts_of(env).values() for key in fields("env", part) if key != "env"]
+    before, variant = flat_settings(env), _variant("novice.envs", settings, entry, valid)
+    return {name: value for name, value in flat_settings(variant).items() if value != before[name]}
+
+
+def _demonstration_env(config: RunConfig, settings: Settings, entry: Any) -> dict[str, Any]:
+    """Return all the settings of the environment in an entry of `sft.envs`."""
+    variant = _variant("sft.envs", settings, entry, keys_in("env"))
+    if variant.supports("images") and not config.policy.vision:
+        raise InputError(f"in sft.envs: {variant.name} shows images, so it needs policy.vision=true.")
+    if config.sft.play == "aimless":
+        variant.require("actions")
+    return flat_settings(variant)
+
+
+def _variant(key: str, settings: Settings, entry: Any, valid: list[str]) -> EnvConfig:
+    """Build the run's environment with an entry's changes. An entry that sets `env` itself starts afresh."""
     if not isinstance(entry, dict):
-        raise InputError(f"novice.envs is a list of env settings, such as [{{env.level: 2}}], and has {entry!r}.")
+        raise InputError(f"{key} is a list of env settings, such as [{{env.level: 2}}], and has {entry!r}.")
     try:
         changes = flatten(entry)
-        valid = [key for part in parts_of(env).values() for key in fields("env", part)]
-        require(changes, [key for key in valid if key not in ("env", "env.split", "env.task_seeds")])
+        require(changes, [each for each in valid if each not in ("env.split", "env.task_seeds")])
+        if "env" in changes:
+            settings = {name: value for name, value in settings.items() if name.partition(".")[0] != "env"}
         variant = _build_sections(layered(settings, changes)).env
         variant.resolve()
         if reasons := unread(changes, RunConfig(env=variant)):
             raise InputError(min(reasons.values()))
     except InputError as error:
-        raise InputError(f"in novice.envs: {error} To clear a study's entries, give novice.envs=[].") from error
-    before = flat_settings(env)
-    return {name: value for name, value in flat_settings(variant).items() if value != before[name]}
+        raise InputError(f"in {key}: {error} To clear a study's entries, give {key}=[].") from error
+    return variant
 
 
 def _resolve_aux_models(config: RunConfig) -> None:

@@ -72,8 +72,9 @@ class RunConfig:
 
     @property
     def plays_aimlessly(self) -> bool:
-        """Say whether the policy first learns from episodes of random valid actions."""
-        return self.policy.name == NOVICE or bool(self.trains and self.sft.demos and self.sft.play == "aimless")
+        """Say whether the policy first learns from episodes of random valid actions in `novice.envs`."""
+        sft = self.sft
+        return self.policy.name == NOVICE or bool(self.trains and sft.demos and sft.play == "aimless" and not sft.envs)
 
     @property
     def has_server(self) -> bool:
@@ -88,6 +89,12 @@ class RunConfig:
     def aimless_envs(self) -> list[EnvConfig]:
         """Return the environments in which the episodes of random valid actions are collected."""
         return [changed(self.env, changes) if changes else self.env for changes in self.novice.envs]
+
+    def demonstration_envs(self) -> list[EnvConfig]:
+        """Return the environments in which `sft.demos` are collected."""
+        if self.sft.envs:
+            return [self.from_sections({"env": settings}).env for settings in self.sft.envs]
+        return self.aimless_envs() if self.sft.demos and self.sft.play == "aimless" else [self.env]
 
     def sections(self) -> dict[str, dict[str, Any]]:
         others = {name: dataclasses.asdict(getattr(self, name)) for name in SECTIONS if name != "env"}

@@ -61,18 +61,20 @@ def _unread_keys(config: RunConfig) -> Iterator[tuple[Collection[str], str]]:
     else:
         yield section("novice", "novice.envs"), "it needs policy=novice"
     if not config.plays_aimlessly:
-        yield ["novice.envs"], "it needs policy=novice or sft.play=aimless"
+        yield ["novice.envs"], "it needs policy=novice, or sft.play=aimless with no sft.envs"
     if policy.name != "endpoint":
         yield section("endpoint"), "it needs policy=endpoint"
     if not policy.lora_rank:
         yield ["policy.lora_alpha", "sft.merge_adapter"], "it needs policy.lora_rank"
     if not sft.demos:
-        yield ["sft.play"], "it needs sft.demos"
+        yield ["sft.play", "sft.envs"], "it needs sft.demos"
+    if sft.recordings:
+        yield ["sft.envs"], "sft.recordings are the demonstrations"
     if not sft.given:
         sources = ("sft.demos", "sft.data", "sft.recordings")
         yield section("sft", *sources), "it needs sft.demos, sft.data or sft.recordings"
     if not sft.epochs:
-        yield ["sft.lr", "sft.batch_size"], "it needs sft.epochs of 1 or more"
+        yield ["sft.lr", "sft.batch_size", "sft.warmup_share", "sft.lr_schedule"], "it needs sft.epochs of 1 or more"
     if not hasattr(env, "level") or (isinstance(env, TextWorldConfig) and not env.level):
         yield ["env.level"], "it needs env.task=coin_collector or treasure_hunter, or your own environment's setting"
     if not env.supports("tools") and not sft.data:

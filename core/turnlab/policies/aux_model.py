@@ -39,7 +39,7 @@ class AuxModel:
                 dtype=like.dtype, device=like.device, max_new_tokens=config.max_new_tokens, vision=can_see(folder)
             )
             settings.lora_rank = getattr(config, "lora_rank", None) if train else None
-            settings.gradient_checkpointing = like.gradient_checkpointing
+            settings.gradient_checkpointing, settings.batch_tokens = like.gradient_checkpointing, like.batch_tokens
             # A one-word answer is read where the answer begins, and not where the model would begin to reason.
             context = ContextConfig(thinking=None if config.writes else False)
             self.policy = LanguagePolicy.load(folder, settings, context, train)

@@ -7,7 +7,7 @@ from turnlab.errors import InputError
 from turnlab.policies.config import ContextConfig
 from turnlab.stages.graph import Graph
 from turnlab.stages.inputs import Inputs, StageResult
-from turnlab.stages.tasks import add_aimless_play, add_demos
+from turnlab.stages.tasks import add_demos, add_play
 from turnlab.store.spec import Arguments
 from turnlab.types import NOVICE
 
@@ -23,7 +23,8 @@ def add_base_model(graph: Graph, config: RunConfig) -> list[str]:
         shape = {"pretrain": {name: getattr(novice, name) for name in MODEL_SHAPE}}
         args = Arguments(updates=novice.updates, lr=novice.lr, batch_size=novice.batch_size, seed=novice.seed)
         args |= {"mix": {"aimless": 1.0}, "novice": True}
-        played = add_aimless_play(graph, config, "pretrain", novice.tasks, "novice.tasks", novice.attempts)
+        envs = config.aimless_envs()
+        played = add_play(graph, envs, "pretrain", novice.tasks, "novice.tasks", "aimless", novice.attempts)
         return graph.add("pretrain", shape, args, NOVICE, novice.updates / 10, aimless=played)
 
     return [graph.once_for(config, add_novice)] if config.policy.name == NOVICE else []

@@ -10,7 +10,7 @@ from turnlab.stages.graph import Graph, policy_with
 from turnlab.stages.inputs import Inputs, StageResult
 from turnlab.stages.pretrain import add_base_model
 from turnlab.stages.recordings import add_recordings
-from turnlab.stages.tasks import add_aimless_play, add_demos
+from turnlab.stages.tasks import add_play
 from turnlab.store.jobs import CHECKPOINT
 from turnlab.store.spec import Arguments
 
@@ -36,7 +36,9 @@ def add_warm_start(graph: Graph, config: RunConfig, seed: int) -> list[str]:
 def set_up_training(graph: Graph, stage: str, config: RunConfig, lora_rank: int | None) -> None:
     """Give a stage of supervised training the settings that change no weight, and so are no part of its id."""
     graph.spread(stage, sft_processes(config, lora_rank))
-    graph.stages[stage].spec.config["train"] = {"checkpoint_seconds": config.train.checkpoint_seconds}
+    sections = graph.stages[stage].spec.config
+    sections["train"] = {"checkpoint_seconds": config.train.checkpoint_seconds}
+    sections["policy"] = sections["policy"] | {"batch_tokens": config.policy.batch_tokens}
 
 
 def checkpointing_of(stage: Inputs) -> tuple[Path, float]:
@@ -50,14 +52,12 @@ def sft_processes(config: RunConfig, lora_rank: int | None) -> int:
 
 def add_demonstrations(graph: Graph, config: RunConfig) -> tuple[Arguments, list[str]]:
     """Add the stages that make demonstrations. Return the argument that hashes sft.data, and those stages' keys."""
-    sft, env, args = config.sft, config.env, Arguments()
+    sft, args = config.sft, Arguments()
     if data := sft.data:
         args["data"] = graph.once(("chats", data), lambda: fingerprint(read_chats(Path(data))))
     if sft.recordings:
         return args, [add_recordings(graph, config)]
-    if sft.demos and sft.play == "aimless":
-        return args, add_aimless_play(graph, config, "demos", sft.demos, "sft.demos")
-    return args, add_demos(graph, env, env.seeds("demos", sft.demos))
+    return args, add_play(graph, config.demonstration_envs(), "demos", sft.demos, "sft.demos", sft.play)
 
 
 def run(stage: Inputs) -> StageResult:

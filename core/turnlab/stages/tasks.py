@@ -6,7 +6,6 @@ import json
 from collections.abc import Sequence
 from functools import partial
 
-from turnlab.config.run import RunConfig
 from turnlab.envs.base import EnvConfig
 from turnlab.envs.mix import MixConfig, by_part, labelled
 from turnlab.recipes.tiny.config import RANDOM_ACTION_SHARE
@@ -80,10 +79,12 @@ def add_demos(graph: Graph, env: EnvConfig, seeds: Sequence[int], play: str = "e
     return stages
 
 
-def add_aimless_play(graph: Graph, config: RunConfig, split: str, count: int, key: str, attempts: int = 1) -> list[str]:
-    """Add random episodes on `count` tasks, which are dealt out in turn to the environments of `novice.envs`."""
-    stages, envs = list[str](), config.aimless_envs()
+def add_play(
+    graph: Graph, envs: Sequence[EnvConfig], split: str, count: int, key: str, play: str, attempts: int = 1
+) -> list[str]:
+    """Add scripted episodes on `count` tasks, dealt out in turn to the environments. `key` is the count's setting."""
+    stages: list[str] = []
     for number, env in enumerate(envs):
         seeds = env.seeds(split, count, key=key)[number :: len(envs)]
-        stages += add_demos(graph, env, seeds, "aimless", attempts)
+        stages += add_demos(graph, env, seeds, play, attempts)
     return stages

@@ -43,10 +43,12 @@ def warnings(config: RunConfig, trains: bool = True) -> Iterator[str]:
     if name == "tiny_vision" and not set(str(getattr(config.env, "task", "")).split("+")) <= set(TINY_VISION_TASKS):
         yield f"tiny_vision has only seen {', '.join(TINY_VISION_TASKS)}. Other tasks need a long warm start."
     aimless = {"novice.tasks": config.novice.tasks} if name == NOVICE else {}
-    aimless |= {"sft.demos": config.sft.demos} if config.sft.play == "aimless" else {}
+    aimless |= {"sft.demos": config.sft.demos} if config.sft.play == "aimless" and not config.sft.envs else {}
     for key, count in aimless.items():
         if 0 < count < len(config.novice.envs):
             yield f"{key}={count} reaches only that many of the {len(config.novice.envs)} environments in novice.envs."
+    if 0 < config.sft.demos < len(config.sft.envs):
+        yield f"sft.demos={config.sft.demos} reaches only that many of the environments in sft.envs."
     if config.budget.total and config.budget.sft_share and not config.sft.demos:
         yield "budget.sft_share of budget.total is less than budget.demo_price, so it buys no demonstration."
     if trains:

@@ -1,26 +1,35 @@
 """The settings of the warm start and of the RL loop. Nothing here imports torch."""
 
+import math
 from dataclasses import dataclass
+from typing import Any
 
+from turnlab.algorithms.base import LR_DECAYS
 from turnlab.settings import setting
 from turnlab.types import Truncation
 
 
 @dataclass
 class SFTConfig:
-    # `demos` and `data` are not in ids: a stage's arguments hold the demonstrations, and whether it makes an adapter.
+    # `demos`, `data` and `envs` are not in ids: a stage's arguments and parents hold the demonstrations.
     demos: int = setting(0, "How many tasks the warm start's demonstrations come from.", min=0, identity=False)
     data: str | None = setting(None, "A JSONL file of conversations to imitate; null for none.", identity=False)
     epochs: int = setting(1, "The warm start's epochs; 0 skips it.", min=0)
     lr: float = setting(
         1e-4,
-        "The warm start's first learning rate, which decays linearly. A large model has 1e-5, or 1e-4 with LoRA.",
+        "The warm start's peak learning rate. A large model has 1e-5, or 1e-4 with LoRA.",
         min=0,
     )
+    warmup_share: float = setting(0.0, "The share of the warm start's steps over which its rate rises.", min=0, max=1)
+    lr_schedule: str = setting("linear", "How the warm start's learning rate decays.", choices=tuple(LR_DECAYS))
     batch_size: int = setting(8, "The sequences in each optimiser step of the warm start.", min=1)
     recordings: str | None = setting(None, "MiniWoB recordings for DOMNet to imitate; null for none.", identity=False)
     play: str = setting(
         "expert", "Whether the expert or a random policy makes sft.demos.", choices=("expert", "aimless")
+    )
+    # Once resolved, each entry holds all the settings of one environment.
+    envs: list[Any] = setting(
+        [], "The `env` settings under which sft.demos are collected, in turn; by default the run's.", identity=False
     )
     merge_adapter: bool = setting(True, "Whether a LoRA warm start is merged into the model before RL.", identity=False)
 
@@ -28,6 +37,13 @@ class SFTConfig:
     def given(self) -> bool:
         """Say whether there are any demonstrations."""
         return bool(self.demos or self.data or self.recordings)
+
+    def lr_factor(self, done: int, steps: int) -> float:
+        """Return the share of the peak learning rate for the next step, when `done` of all the `steps` are done."""
+        warmup = math.ceil(round(self.warmup_share * steps, 9))
+        if done < warmup:
+            return (done + 1) / warmup
+        return LR_DECAYS[self.lr_schedule]((done - warmup) / max(steps - warmup, 1))
 
 
 @dataclass

@@ -1,5 +1,6 @@
 """Runs TRL's SFTTrainer on sequences that are already tokenised, in one process or sharded over several."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -10,8 +11,8 @@ import torch
 import trl
 from datasets import Dataset
 from torch import nn
+from torch.optim.lr_scheduler import LambdaLR
 from torch.utils.data import SequentialSampler
-from transformers import get_linear_schedule_with_warmup
 from trl.trainer.sft_trainer import DataCollatorForLanguageModeling
 
 from turnlab.policies.chat.images import image_inputs
@@ -37,10 +38,13 @@ def train(
     tokenizer = policy.format.tokenizer
     tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
     batches = list(_batches(len(sequences), config, seed))
+    at_once = max(1, policy.config.batch_tokens // max(len(sequence.ids) for sequence in sequences))
+    passes = math.ceil(len(batches[0]) / world.size / at_once)  # the microbatches of each process in one step
 
     def rows_from(step: int) -> Dataset:
-        """Return a row for each process's share of each batch. The trainer deals the rows out in turn."""
-        return Dataset.from_dict({"sequences": [share for batch in batches[step:] for share in world.shares(batch)]})
+        """Return a row for each microbatch of each process. The trainer deals the rows out in turn."""
+        rows = [share[n::passes] for batch in batches[step:] for n in range(passes) for share in world.shares(batch)]
+        return Dataset.from_dict({"sequences": rows})
 
     def collate(given: list[dict[str, Any]]) -> dict[str, Any]:
         batch = [sequences[index] for row in given for index in row["sequences"]]
@@ -55,6 +59,7 @@ def train(
         num_train_epochs=1,
         learning_rate=config.lr,
         per_device_train_batch_size=1,
+        gradient_accumulation_steps=passes,
         seed=seed,
         max_length=None,
         dataset_kwargs={"skip_prepare_dataset": True},
@@ -75,7 +80,7 @@ def train(
         data_collator=collate,
     )
     world.shard(policy.model)
-    trainer.lr_scheduler = get_linear_schedule_with_warmup(trainer.create_optimizer(), 0, len(batches))
+    trainer.lr_scheduler = LambdaLR(trainer.create_optimizer(), lambda done: config.lr_factor(done, len(batches)))
     trainer.progress = progress = _Progress(trainer.optimizer, trainer.lr_scheduler, world)
     if checkpointing:
         path, seconds = checkpointing
@@ -117,13 +122,18 @@ class _Trainer(trl.SFTTrainer):
 
     progress: _Progress
     checkpoint: Checkpoint | None = None
+    passes_done = 0
 
     def training_step(self, *arguments: Any, **options: Any) -> torch.Tensor:
-        if self.checkpoint and self.state.global_step:  # the previous step is complete by now
-            self.checkpoint.save_if_due()
-        torch.manual_seed(rng_for(self.args.seed, "dropout", len(self.progress.losses)).getrandbits(63))
+        """Add one microbatch's gradient, and its part of the optimiser step's loss."""
+        if self.passes_done % self.args.gradient_accumulation_steps == 0:
+            if self.checkpoint and self.passes_done:  # the previous step is complete by now
+                self.checkpoint.save_if_due()
+            torch.manual_seed(rng_for(self.args.seed, "dropout", len(self.progress.losses)).getrandbits(63))
+            self.progress.losses.append(0.0)
         loss: torch.Tensor = super().training_step(*arguments, **options)
-        self.progress.losses.append(fmean(self.progress.world.gather([loss.item()])))
+        self.progress.losses[-1] += fmean(self.progress.world.gather([loss.item()]))
+        self.passes_done += 1
         return loss
 
     def _get_train_sampler(self, *_: Any) -> Any:

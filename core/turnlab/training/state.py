@@ -1,11 +1,10 @@
 """How far a run has come: its counts, the budget that ends it, and the learning rate that follows from both."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from turnlab.algorithms.base import AlgoConfig
+from turnlab.algorithms.base import LR_DECAYS, AlgoConfig
 
 MAX_SKIPPED_UPDATES = 3  # in a row, for a non-finite gradient; the run has then diverged
 
@@ -80,5 +79,4 @@ def learning_rate(algo: AlgoConfig, budget: Budget, state: State) -> float:
     # The decay goes by the budget, and not by updates, since episodes or turns may be what ends the run.
     after_warmup = budget.share(state.history[algo.warmup_updates])
     passed = (budget.share(state.spent) - after_warmup) / (1 - after_warmup)
-    factors = {"constant": 1.0, "linear": 1 - passed, "cosine": (1 + math.cos(math.pi * passed)) / 2}
-    return algo.lr * factors[algo.lr_schedule]
+    return algo.lr * LR_DECAYS[algo.lr_schedule](passed)

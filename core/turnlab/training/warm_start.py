@@ -38,7 +38,7 @@ def warm_start(
 
     used_cache = getattr(policy.model.config, "use_cache", True)
     adapter = "policy.lora_rank" if keys == "sft" else f"{keys}.lora_rank"
-    remedy = f"Lower {keys}.batch_size, or set policy.gradient_checkpointing, {adapter} or train.parallel=fsdp"
+    remedy = f"Lower policy.batch_tokens, or set policy.gradient_checkpointing, {adapter} or train.parallel=fsdp"
     with tempfile.TemporaryDirectory() as scratch, short_of_memory("in supervised training", remedy):
         loss = train(policy, sequences, config, seed, world, scratch, checkpointing)
     policy.model.eval().config.use_cache = used_cache  # the trainer turns it off, and it would be saved so

@@ -141,13 +141,13 @@ def demonstrated_actions(policy: NetworkPolicy, chats: Sequence[Chat]) -> list[A
 
 
 def clone(policy: NetworkPolicy, chats: Sequence[Chat], config: SFTConfig, seed: int) -> float:
-    """Train on batches of demonstrated turns, with a linearly falling learning rate, and return the mean loss."""
+    """Train on batches of demonstrated turns, and return the mean loss."""
     actions, size, losses = demonstrated_actions(policy, chats), config.batch_size, []
     orders = [rng_for(seed, "cloning", epoch).sample(actions, len(actions)) for epoch in range(config.epochs)]
     batches = [order[start : start + size] for order in orders for start in range(0, len(order), size)]
     optimiser = torch.optim.Adam(policy.model.parameters(), fused=True)
     for done, batch in enumerate(batches):
-        optimiser.param_groups[0]["lr"] = config.lr * (1 - done / len(batches))
+        optimiser.param_groups[0]["lr"] = config.lr * config.lr_factor(done, len(batches))
         loss = -policy.logprobs(batch, 1.0)[0].mean()
         loss.backward()
         torch.nn.utils.clip_grad_norm_(policy.model.parameters(), 1.0, error_if_nonfinite=True)

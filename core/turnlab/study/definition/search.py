@@ -66,7 +66,7 @@ class Search:
 
 def tunable() -> list[str]:
     """Return the keys that a search may vary. Others would change the budget, the tasks or how they are scored."""
-    fixed = ("algo", "sft.demos", "sft.data", "sft.recordings", "reward.function")
+    fixed = ("algo", "sft.demos", "sft.data", "sft.envs", "sft.recordings", "reward.function")
     keys = [key for key in keys_in("algo", "sft", "context", "reward") if key not in fixed]
     return [*keys, "policy.lora_rank", "policy.lora_alpha"]
 

@@ -140,25 +140,26 @@ def trained_shape(kind: str, config: RunConfig) -> Shape | None:
 
 def peak_of(kind: str, config: RunConfig, card: float) -> Peak | None:
     """Estimate a stage's peak on a GPU of `card` bytes. Return None if it has no model whose config can be read."""
-    policy = trained_shape("rl", config)
+    policy, budget = trained_shape("rl", config), config.policy.batch_tokens
     if kind == "judge" and (judge := _aux_shape(config.judge)):
         network = network_of(config, judge, sft_processes(config, config.judge.lora_rank))
         length = min(judge.context, context_length(config, policy or judge))
-        return _sft_peak(replace(network, lora_rank=config.judge.lora_rank), config.judge.batch_size, length)
+        return _sft_peak(replace(network, lora_rank=config.judge.lora_rank), config.judge.batch_size, length, budget)
     if policy and kind == "sft":
         network = network_of(config, policy, sft_processes(config, config.policy.lora_rank))
-        return _sft_peak(network, config.sft.batch_size, context_length(config, policy))
+        return _sft_peak(network, config.sft.batch_size, context_length(config, policy), budget)
     if policy and kind == "rl":
         return rl_peak(config, policy, card)
     return _eval_peak(config, policy, card) if policy and kind == "eval" else None
 
 
-def _sft_peak(network: Network, batch_size: int, length: int) -> Peak:
+def _sft_peak(network: Network, batch_size: int, length: int, batch_tokens: int) -> Peak:
     rows = math.ceil(batch_size / network.shards)
-    mask = (1 + network.compute) * rows * length**2 if rows > 1 else 0  # for the padding
+    tokens = min(rows * length, max(length, batch_tokens))  # in a microbatch
+    mask = (1 + network.compute) * tokens * min(length, tokens // 2) if rows > 1 else 0  # for the padding
     resident = network.with_adam + network.gradient
     loading = network.loaded + (network.loaded / network.shards if network.shards > 1 else 0)
-    tensors = {"loading": loading, "training": resident + network.backward(rows * length) + mask}
+    tensors = {"loading": loading, "training": resident + network.backward(tokens) + mask}
     saved = FP32 * network.trained if network.shards > 1 else 0
     return Peak(tensors, network.loaded, resident, network.shards, saved)
 
