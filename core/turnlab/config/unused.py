@@ -77,6 +77,8 @@ def _unread_keys(config: RunConfig) -> Iterator[tuple[Collection[str], str]]:
         yield ["sft.lr", "sft.batch_size", "sft.warmup_share", "sft.lr_schedule"], "it needs sft.epochs of 1 or more"
     if not hasattr(env, "level") or (isinstance(env, TextWorldConfig) and not env.level):
         yield ["env.level"], "it needs env.task=coin_collector or treasure_hunter, or your own environment's setting"
+    if isinstance(env, TextWorldConfig) and env.engine != "zmachine":
+        yield ["env.hints"], "it needs env.engine=zmachine"
     if not env.supports("tools") and not sft.data:
         yield ["context.native_tools"], "it needs an environment with tools, or sft.data"
     if env.task_seeds is not None:

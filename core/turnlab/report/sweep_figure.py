@@ -55,7 +55,7 @@ def figures(view: View, what: str) -> Iterator[Drawing]:
                 lines.append(Line(look, seeds.sort_index(), "whiskers" if own[0] in swept else "level"))
             marks = pd.Series({swept.get(arm, places[0]): published[test_set].get(arm) for arm in own}, dtype=float)
             if len(marks := marks.dropna()):
-                lines.append(Line(PUBLISHED | {"color": look["color"]}, 100 * marks.to_frame(), "marks"))
+                lines.append(Line(PUBLISHED | {"color": look["color"]}, view.unit.factor * marks.to_frame(), "marks"))
         stacks.append(Stack(joined(title, panel), [lines], ticks))
 
     key, caption = arranged.key(view.arms), f"{what}, against {view.label(factor)}. {plots.POINTS}"

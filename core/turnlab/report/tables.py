@@ -167,11 +167,18 @@ def _summary(view: View, test_set: str, rows: list[Row]) -> Table:
                 columns[name] = partial(POINTS.of, name=name)
     if DENSITY in view.results.factors and not view.results.program:
         columns["steps/reward"] = lambda row: _ratio(row["steps_per_reward"])
-    if published := view.published(test_set):
-        columns["published"] = lambda row: Unit(100, 0).write(published.get(row["arm"], math.nan))
+    for name, before_rl in (("published start", True), ("published", False)):
+        if published := view.published(test_set, before_rl):
+            columns[name] = partial(_published, {arm: unit.factor * score for arm, score in published.items()})
+    if "published" in columns:
         caption += f" {view.published_note()}"
     table = _by_arm(view, caption, list(columns), _written(columns, rows), _name(view, "summary", test_set))
     return _mark_best(view, table, table.text_columns + list(columns).index("worst seed") - 1, test_set)
+
+
+def _published(scores: dict[str, float], row: Row) -> str:
+    """Write an arm's published score with the digits that its paper gives."""
+    return f"{scores[row['arm']]:g}" if row["arm"] in scores else POINTS.write(math.nan)
 
 
 def _tasks_matter(row: Row, tasks: int) -> bool:

@@ -174,12 +174,13 @@ class View:
         """Say whether arms differ in their `context` settings, and so in the tokens that an episode costs."""
         return len({repr(self.results.arms[arm]["config"].get("context")) for arm in self.results.trained}) > 1
 
-    def published(self, test_set: str) -> dict[str, float]:
-        """Return the published success rates on a test set, by arm."""
-        scores = self.options.published.get("scores", []) if self.metric == "success" else []
-        return {each["arm"]: each["success"] for each in scores if each["test_set"] == test_set}
+    def published(self, test_set: str, before_rl: bool = False) -> dict[str, float]:
+        """Return the published values of the headline metric on a test set, by arm."""
+        rows = (row for row in self.options.published.get("scores", []) if self.metric in row)
+        name = "start" if before_rl else self.metric
+        return {row["arm"]: row[name] for row in rows if row["test_set"] == test_set and name in row}
 
     def published_note(self) -> str:
         source, model = self.options.published["source"], self.options.published["model"]
-        same = set(self.results.settings("policy", "name").values()) - set(UNTRAINABLE) == {model}
+        same = set(self.results.settings("policy", "name").values()) - set(UNTRAINABLE) <= set(model.split(" and "))
         return f"Published figures are for {model}{'' if same else ', another model and scale'}, from {source}."

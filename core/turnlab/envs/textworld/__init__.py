@@ -41,6 +41,7 @@ class TextWorldConfig(EnvConfig):
     objects: int | None = setting(None, "The number of objects; null takes it from env.task.", **_PART_OF_TASK)
     quest_length: int | None = setting(None, "The steps of the quest; null takes them from env.task.", **_PART_OF_TASK)
     engine: str = setting("logic", "Run the game by its rules, or compile it first.", choices=("logic", "zmachine"))
+    hints: bool = setting(True, "Whether the instructions of env.engine=zmachine list the forms of command.")
     level: int | None = setting(None, "The level of coin_collector or treasure_hunter; null means 5.", min=1)
     distractors: int | None = setting(
         None,
@@ -106,7 +107,7 @@ class TextWorldConfig(EnvConfig):
     def open(self) -> Env:
         from turnlab.envs.textworld import logic, zmachine
 
-        return zmachine.ZMachineEnv() if self.engine == "zmachine" else logic.LogicEnv()
+        return zmachine.ZMachineEnv(self.hints) if self.engine == "zmachine" else logic.LogicEnv()
 
     def supports(self, ability: str) -> bool:
         if ability == "varied":

@@ -39,12 +39,15 @@ def _compiled(task: Task) -> Path:
 
 
 class ZMachineEnv:
-    instructions = (
-        "You are playing a text adventure. Reply with one command and nothing else. The commands are: look, "
-        "inventory, go DIRECTION, examine X, open X, close X, take X, take X from Y, drop X, put X on Y, "
-        "insert X into Y, lock X with Y, unlock X with Y, eat X."
-    )
     _game: textworld.Environment | None = None
+
+    def __init__(self, hints: bool = True) -> None:
+        self.instructions = "You are playing a text adventure. Reply with one command and nothing else."
+        if hints:
+            self.instructions += (
+                " The commands are: look, inventory, go DIRECTION, examine X, open X, close X, take X, take X from Y, "
+                "drop X, put X on Y, insert X into Y, lock X with Y, unlock X with Y, eat X."
+            )
 
     def reset(self, task: Task) -> Observation:
         wanted = textworld.EnvInfos(

@@ -66,11 +66,12 @@ PUBLISHED = {
     "Qwen/Qwen2.5-1.5B-Instruct": Shape(28, 1536, 8960, 12, 2, 128, 151_936, 32_768, tied=True),
     "Qwen/Qwen2.5-7B-Instruct": Shape(28, 3584, 18_944, 28, 4, 128, 152_064, 32_768),
     "Qwen/Qwen3-8B": Shape(36, 4096, 12_288, 32, 8, 128, 151_936, 40_960),
-    "Qwen/Qwen3-VL-4B-Instruct": Shape(
+    "Qwen/Qwen3-VL-4B-Thinking": Shape(
         36, 2560, 9728, 32, 8, 128, 151_936, 262_144, tied=True, vision_parameters=415_347_712
     ),
     "meta-llama/Llama-3.1-8B-Instruct": Shape(32, 4096, 14_336, 32, 8, 128, 128_256, 131_072),
 }
+PUBLISHED["Qwen/Qwen3-VL-4B-Instruct"] = PUBLISHED["Qwen/Qwen3-VL-4B-Thinking"]
 
 
 @cache

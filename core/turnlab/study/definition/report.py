@@ -72,7 +72,7 @@ class Report:
     plain: Presentation = field(default_factory=Presentation)
     pairs: list[tuple[Cell, Cell]] = field(default_factory=list)
     panels: dict[str, list[Cell]] = field(default_factory=dict)
-    scores: list[tuple[Cell, str | None, float]] = field(default_factory=list)  # published: the arm, test set, success
+    scores: list[tuple[Cell, str | None, dict[str, float]]] = field(default_factory=list)  # published: arm, test set
     predictions: list[Prediction] = field(default_factory=list)
 
     def compared(self, arms: dict[str, Cell]) -> list[tuple[str, str]]:
@@ -88,8 +88,8 @@ class Report:
         """Return the report's settings, with panels, published scores and predictions resolved to arms' names."""
         panels = {title: [a for cell in cells for a in matching(cell, arms)] for title, cells in self.panels.items()}
         scores = [
-            {"arm": arm, "test_set": test_set or test_sets[0], "success": success}
-            for selector, test_set, success in self.scores
+            {"arm": arm, "test_set": test_set or test_sets[0], **scores}
+            for selector, test_set, scores in self.scores
             for arm in matching(selector, arms)
             if test_set in (None, *test_sets)
         ]
@@ -180,12 +180,15 @@ def _published(entries: dict[str, Any], names: Names, report: Report) -> None:
     report.plain.published = {key: _text(entries.get(key), f"report.published.{key}") for key in ("source", "model")}
     for written in _list(entries.get("scores"), what := "report.published.scores"):
         row = mapping(written, f"an entry of {what}")
-        success, test_set = row.pop("success", None), label(row.pop("test_set")) if "test_set" in row else None
-        if type(success) not in (int, float) or not 0 <= success <= 1:
-            raise InputError(f"each entry of {what} needs a `success` from 0 to 1, not {success!r}.")
-        test_set = test_set and _one_of(test_set, what, "test set", names.test_sets)
+        metric = report.plain.metric if report.plain.metric in row else "success"
+        scores = {metric: row.pop(metric, None)} | ({"start": row.pop("start")} if "start" in row else {})
+        for name, score in scores.items():
+            if type(score) not in (int, float) or (is_rate(metric) and not 0 <= score <= 1):
+                wanted = "from 0 to 1" if is_rate(metric) else "that is a number"
+                raise InputError(f"each entry of {what} needs a `{name}` {wanted}, not {score!r}.")
+        test_set = _one_of(row.pop("test_set"), what, "test set", names.test_sets) if "test_set" in row else None
         selector = names.selector(row.pop(ARM), what) if ARM in row else {}
-        report.scores.append((selector | names.selector(row, what), test_set, success))
+        report.scores.append((selector | names.selector(row, what), test_set, scores))
 
 
 def _one_of(value: Any, what: str, kind: str, valid: Collection[str]) -> str:
