@@ -29,6 +29,8 @@ from turnlab.store.spec import Spec
 from turnlab.study.definition.loading import HOME
 from turnlab.types import Action, End, Episode, Observation, Sample, Step, Task, Turn, rng_for
 
+NO_CPU_SCALE = {"swe_reward", "swe_difficulty", "swe_diversity", "replay_band"}  # and so no reference results
+
 
 def configured(**settings):
     """A run's config, with `__` for the dots in keys."""

@@ -120,7 +120,8 @@ def test_a_sharded_warm_start_and_judge_are_those_of_one_process(turnlab, monkey
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
     line = f"{ONE} train.updates=1 sft.demos=7 sft.epochs=2 sft.batch_size=3 policy.gradient_checkpointing=true"
     line += " reward.density=sparse reward.source=judge judge=tiny judge.tasks=8 judge.epochs=1 judge.batch_size=4"
-    for out, more in {"one": "launcher=inline", "two": "train.processes=2 train.parallel=fsdp"}.items():
+    sharded = "train.processes=2 train.parallel=fsdp policy.batch_tokens=1"  # a sequence in each microbatch
+    for out, more in {"one": "launcher=inline", "two": sharded}.items():
         status, output = turnlab(f"{line} {more} out={out}")
         assert status == 0, output
 

@@ -92,6 +92,10 @@ def test_after_an_update_vllm_samples_from_the_new_weights(tasks, tmp_path, publ
             weight_sync.push()
             (group,) = collect(policy, config, tasks[:1], 0)[1]
             assert gap(policy, group) < 1e-3
+        config.train.top_k, config.train.top_p = 20, 0.9
+        (group,) = collect(policy, config, tasks[:1], 0)[1]
+        untruncated, policy.truncation = gap(policy, group), config.train.truncation
+        assert gap(policy, group) < 1e-3 < untruncated
         prompt = {"ids": list(group[0].turns[0].action.context), "seed": 0, "limit": 1}
         twice = [policy.sampler.call("sample", prompts=[prompt], temperature=1, stops=[])[0] for _ in range(2)]
         assert twice[0]["cached"] == 0 < twice[1]["cached"]  # it has slept, which drops its cache

@@ -2,9 +2,12 @@ from pathlib import Path
 
 import pytest
 
+from support import NO_CPU_SCALE, made_up, without_rendering
 from turnlab.errors import InputError
 from turnlab.launch import sbatch
 from turnlab.launch.config import LauncherConfig
+from turnlab.report.build import write_report
+from turnlab.report.view import View
 from turnlab.study.arms import expand
 from turnlab.study.definition import loading
 from turnlab.study.plan import Plan
@@ -156,6 +159,22 @@ def test_published_figures_stay_only_beside_the_arms_that_they_are_for(design):
     assert not design(text, algo__lr="1").report.published
 
 
+def test_published_scores_may_have_a_start_and_be_of_the_headline_metric(design, tmp_path):
+    entry = "report: {metric: steps, better: lower, published: {source: s, model: m, scores: [{%s}]}}"
+    (score,) = design(STUDY + entry % "arm: rloo, start: 9.25, steps: 4.125").report.published["scores"]
+    results = made_up({"rloo": [0.1, 0.2], "other": [0.3, 0.4]})
+    results.report.published = {"source": "s", "model": "m", "scores": [score | {"test_set": "test"}]}
+    assert View(results).published("test") == {}  # its headline is success
+    results.report.published["scores"] = [{"arm": "rloo", "test_set": "test", "start": 0.04, "success": 0.042}]
+    with without_rendering():
+        write_report(results, tmp_path / "report")
+    table = (tmp_path / "report/table.md").read_text()
+    assert "| published start | published |" in table and "| 4 | 4.2 |" in table
+    assert (score["start"], score["steps"]) == (9.25, 4.125)
+    with pytest.raises(InputError, match="needs a `start` that is a number"):
+        design(STUDY + entry % "arm: rloo, start: x, steps: 4")
+
+
 def test_a_budget_buys_demonstrations_and_tasks(design):
     text = "question: Q\nbase: {budget: {total: 1000, epochs: 2}}\nfactors: {budget.sft_share: [0, 0.6, 1]}"
 
@@ -213,12 +232,12 @@ def test_mistakes_in_a_file_are_named(design, right, wrong, message):
 def test_shipped_studies_plan_at_every_scale(name, scale, monkeypatch):
     monkeypatch.setenv("ALFWORLD_DATA", "nowhere")
     our_own = ("known_answers", "credit_assignment", "context_text", "textarena")  # no paper has these
-    lacking = [("swe_reward", "cpu"), *((each, "paper") for each in our_own)]
+    lacking = [*((each, "cpu") for each in NO_CPU_SCALE), *((each, "paper") for each in our_own)]
     scale = "smoke" if (name, scale) in lacking else scale
     study = loading.load(name, scale)
     plan = Plan(study, expand(study, {}, 1), study.seeds, download=False)
     assert plan.design.comparisons
-    plays_tiny_elsewhere = scale == "smoke" and name in ("swe_reward", "textarena")  # and says that it will not win
+    plays_tiny_elsewhere = scale == "smoke" and name.startswith(("swe_", "textarena"))  # and says that it will not win
     assert plays_tiny_elsewhere or not plan.warnings()
 
 

@@ -63,7 +63,7 @@ def test_a_shape_from_a_config_alone_has_the_model_s_parameters(tmp_path, config
 
 def test_the_shipped_shapes_have_their_published_sizes():
     billions = [round(shape.parameters / 1e9, 2) for shape in PUBLISHED.values()]
-    assert billions == [1.54, 7.62, 8.19, 4.44, 8.03]
+    assert billions == [1.54, 7.62, 8.19, 4.44, 8.03, 4.44]
 
 
 def test_episodes_tokens_and_disk_are_counted(turnlab):

@@ -2,12 +2,14 @@ import json
 from pathlib import Path
 
 import pytest
+import torch
 
-from support import configured, rollouts, slow, tiny
+from support import configured, gap, rollouts, slow, tiny
 from toy_models import CHATML, CHATML_MARKERS, play, policy_saying, tokenizer_of, trl_template
 from turnlab.errors import InputError
 from turnlab.log import warnings_of_a_stage
 from turnlab.policies.scripted import ScriptedPolicy
+from turnlab.store.files import read_lines
 from turnlab.training.checkpoints import Checkpoint
 from turnlab.training.config import SFTConfig
 from turnlab.training.warm_start import warm_start
@@ -28,8 +30,55 @@ def test_trl_trains_on_the_actions_alone(tasks):  # T3
     assert not policy.model.training
 
 
+def test_microbatches_change_no_step(tasks):
+    chats, ends = [episode.chat() for episode in rollouts(ScriptedPolicy(0), configured(), tasks)], []
+    config = SFTConfig(batch_size=len(chats) - 2, epochs=2, warmup_share=0.5, lr_schedule="cosine")
+    for tokens in (10**6, 1):
+        policy, rows = tiny(configured(policy__batch_tokens=tokens)), []
+        start = torch.nn.utils.parameters_to_vector(policy.model.parameters()).detach()
+        policy.model.get_input_embeddings().register_forward_pre_hook(
+            lambda _, ids, rows=rows: rows.append(len(ids[0]))
+        )
+        loss = warm_start(policy, chats, config, 0)
+        ends.append((max(rows), loss, torch.nn.utils.parameters_to_vector(policy.model.parameters()).detach() - start))
+    (most, loss, step), (most_when_split, loss_when_split, step_when_split) = ends
+    assert (most, most_when_split) == (config.batch_size, 1)
+    assert loss_when_split == pytest.approx(loss, rel=1e-4) and gap(step_when_split, step) < 1e-2
+
+
+def test_arms_share_a_warm_start_from_other_environments(turnlab):
+    Path("s.yaml").write_text(
+        "question: Q\nseeds: 1\nfactors: {env.rooms: [2, 3]}\n"
+        "base: {train: {updates: 0, validation_tasks: 0}, eval.tasks: 1, env.max_steps: 1, "
+        "sft: {demos: 4, envs: [{env: {name: corridor, length: 2}}, {env: {rooms: 4, max_steps: 12}}]}}"
+    )
+    status, output = turnlab("study=s.yaml")
+    assert status == 0, output
+    assert len(list(Path("results/runs").glob("sft-*"))) == 1
+    played = [row for path in Path("results/runs").glob("demos-*/*.jsonl.gz") for row in read_lines(path)]
+    assert (
+        sorted(row["task"].split("/")[0] for row in played if row["success"]) == ["corridor-2"] * 2 + ["w4-o3-q4"] * 2
+    )
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        (["sft.envs=[{env.rooms: 3}]"], "it needs sft.demos"),
+        (["sft.demos=2", "sft.envs=[corridor]"], "is a list of env settings"),
+        (["sft.demos=2", "sft.envs=[{env: corridor, env.rooms: 2}]"], "in sft.envs: env.rooms has no effect"),
+        (["sft.demos=2", "sft.envs=[{env.split: test}]"], "in sft.envs: unknown key"),
+        (["sft.demos=2", "sft.envs=[{algo.lr: 1}]"], "in sft.envs: unknown key"),
+    ],
+)
+def test_mistakes_in_the_warm_start_s_environments_are_named(turnlab, words, cause):
+    status, output = turnlab(["train", *words])
+    assert status == 2 and cause in output, output
+
+
 TRAINS = {
-    "sft": "train train.updates=0 train.validation_tasks=0 eval.tasks=1 sft.demos=5 sft.epochs=2 sft.batch_size=2",
+    "sft": "train train.updates=0 train.validation_tasks=0 eval.tasks=1 sft.demos=5 sft.epochs=2 sft.batch_size=2"
+    " policy.batch_tokens=1 sft.warmup_share=0.5",
     "judge": "judge judge=tiny judge.data=labels.jsonl judge.epochs=1 judge.batch_size=4 judge.lora_rank=2",
 }
 

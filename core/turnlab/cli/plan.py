@@ -1,9 +1,10 @@
 """The verbs `plan` and `pilot`, which show what a study would run and what that would cost."""
 
 import shlex
-from collections import Counter, defaultdict
+from collections import Counter
 
 from turnlab.analysis.primaries import name_of
+from turnlab.config.run import RunConfig
 from turnlab.errors import InputError
 from turnlab.log import warn
 from turnlab.runtime.stopwatch import GB, PARTS
@@ -65,9 +66,8 @@ def show_plan(study: Study) -> None:
     to_score = Counter(run.arm for run in runs if run.rl not in ids and ids.intersection(sum(run.tests.values(), ())))
     print(f"{study.file.question}\n{len(arms)} arms, {len(runs)} runs, {_work(to_train.total(), to_score.total())}")
     cached = Counter(seeds) - to_train - to_score
-    _list([f"{arm}: {_work(to_train[arm], to_score[arm])}, {cached[arm]} cached" for arm in arms])
-    if not study.file.command:
-        _show_optimiser_steps(study)
+    steps = {arm.name: _steps(arm.config) for arm in study.design.arms if not study.file.command and arm.config.trains}
+    _list([f"{arm}: {_work(to_train[arm], to_score[arm])}, {cached[arm]} cached{steps.get(arm, '')}" for arm in arms])
     _list([_primary(each) for each in study.design.primary])
     _list([f"compares {arm} with {baseline}" for arm, baseline in study.design.comparisons])
     if study.looks:
@@ -87,17 +87,9 @@ def show_plan(study: Study) -> None:
     print(*study.warnings(), f"The report will be in {study.folder}", sep="\n", flush=True)
 
 
-def _show_optimiser_steps(study: Study) -> None:
-    arms = defaultdict(list)
-    for arm in study.design.arms:
-        if arm.config.trains:
-            arms[optimiser_steps(arm.config)].append(arm.name)
-    lines = []
-    for (fewest, most), names in arms.items():
-        steps = f"{most:,}" if fewest == most else f"{fewest:,} to {most:,}, depending on the episodes"
-        whose = "" if len(names) == len(study.design.arms) else f" of {'; '.join(names[:MAX_LISTED])}"
-        lines.append(f"optimiser steps in each run{whose}: {steps}")
-    _list(lines)
+def _steps(config: RunConfig) -> str:
+    fewest, most = optimiser_steps(config)
+    return f"; {f'{fewest:,} to ' * (fewest < most)}{most:,} optimiser steps in a run"
 
 
 def _primary(primary: Primary) -> str:
