@@ -31,12 +31,13 @@ scales:
 
   paper:  # the model of OpenWebRL, which has no such control
     base:
-      policy: {name: Qwen/Qwen3-VL-4B-Instruct, max_new_tokens: 512, dtype: bfloat16, gradient_checkpointing: true}
+      policy: {name: Qwen/Qwen3-VL-4B-Thinking, max_new_tokens: 1024, dtype: bfloat16, gradient_checkpointing: true}
       sampler: vllm
-      context.max_tokens: 16384
-      algo.lr: 1e-6
+      context.max_tokens: 32768
+      algo: {lr: 1e-6, minibatch_turns: 256, adam_beta2: 0.98, adam_weight_decay: 0.1}
       sft: {demos: 16, lr: 1e-5}
       train: {updates: 90, batch_size: 240, tasks: 2200, processes: 8, parallel: fsdp}
+      eval: {temperature: 0.6, top_p: 0.95, top_k: 20}
 
 report:
   labels: {env.observe: image, env.task: task}

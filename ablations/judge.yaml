@@ -42,16 +42,22 @@ scales:
 
   paper:  # WebRL's model and phases. The weak judge is untrained, as in OpenWebRL
     base:
-      policy: {name: meta-llama/Llama-3.1-8B-Instruct, max_new_tokens: 128, dtype: bfloat16, gradient_checkpointing: true}
+      policy: {name: meta-llama/Llama-3.1-8B-Instruct, max_new_tokens: 512, dtype: bfloat16, gradient_checkpointing: true}
       sampler: vllm
       context: {k: 1, max_tokens: 16384}
       env: {popups: 0.1, slow_loads: 0.1, failed_loads: 0.05, max_steps: 30, pages: 32}
-      judge: {name: meta-llama/Llama-3.1-8B-Instruct, tasks: 6000, epochs: 4, lr: 5e-6}
-      algo: {lr: 1e-6, critic_lr: 1e-6}
-      sft: {demos: 1186, lr: 1e-5}
+      judge: {name: meta-llama/Llama-3.1-8B-Instruct, tasks: 6000, epochs: 4, lr: 5e-6, batch_size: 128}
+      algo: {lr: 1e-6, critic_lr: 1e-6, minibatch_turns: 128}
+      sft: {demos: 1186, lr: 1e-5, batch_size: 128, warmup_share: 0.1, lr_schedule: cosine}
       train: {updates: 8, batch_size: 500, tasks: 4000, validate_every: 1, processes: 8, parallel: fsdp}
     factors:
       paid_by: {truth: {judge: null}, trained: {reward.source: judge}, weak: {reward.source: judge, judge.epochs: 0}}
+    report:
+      published:
+        source: single runs in WebRL (arXiv 2411.02337), which are on WebArena-Lite and not on our shop
+        model: meta-llama/Llama-3.1-8B-Instruct
+        scores:
+          - {paid_by: trained, start: 0.206, success: 0.424}
 
 report:
   by: constraints

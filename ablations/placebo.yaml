@@ -59,8 +59,8 @@ scales:
       context.max_tokens: 8192
       train.processes: 8
       train.parallel: fsdp
-      env: {task: tw-simple, engine: zmachine}
-      algo: {lr: 1e-6, critic_lr: 1e-5}
+      env: {task: tw-simple, engine: zmachine, hints: false}
+      algo: {lr: 1e-6, critic_lr: 1e-5, adam_weight_decay: 0.01}
       train: {updates: 1750, batch_size: 256, tasks: 3000, validation_tasks: 100}  # 150 epochs with PPO
       eval.tasks: 100
     factors:

@@ -4,7 +4,7 @@ base:
   env: shop
   algo: webrl
 factors:
-  recipe:
+  recipe: &recipes
     full: {}
     no_curriculum: {algo.curriculum: false}
     digirl_curriculum: {algo: {name: digirl, curriculum: true}}
@@ -47,15 +47,25 @@ scales:
       by: null
       curves: [validation_success, in_band_share, replayed_share, kl_term_share]
 
-  paper:  # WebRL's model and phases. docs/webrl.md has the keys that put WebArena-Lite in place of the shop
+  paper:  # WebRL's model and phases. docs/methods.md has the keys that put WebArena-Lite in place of the shop
     base:
-      policy: {name: meta-llama/Llama-3.1-8B-Instruct, max_new_tokens: 128, dtype: bfloat16, gradient_checkpointing: true}
+      policy: {name: meta-llama/Llama-3.1-8B-Instruct, max_new_tokens: 512, dtype: bfloat16, gradient_checkpointing: true}
       sampler: vllm
       context: {k: 1, max_tokens: 16384}
       env: {popups: 0.1, slow_loads: 0.1, failed_loads: 0.05, max_steps: 30, pages: 32}
-      algo: {lr: 1e-6, critic_lr: 1e-6}
-      sft: {demos: 1186, lr: 1e-5}
+      algo: {lr: 1e-6, critic_lr: 1e-6, minibatch_turns: 128}
+      sft: {demos: 1186, lr: 1e-5, batch_size: 128, warmup_share: 0.1, lr_schedule: cosine}
       train: {updates: 8, batch_size: 500, tasks: 4000, validate_every: 1, processes: 8, parallel: fsdp}
+    factors:
+      recipe:
+        <<: *recipes
+        neither: {algo: {name: reinforce, curriculum: true}}
+    report:
+      published:
+        source: single runs in WebRL (arXiv 2411.02337), which are on WebArena-Lite and not on our shop
+        model: meta-llama/Llama-3.1-8B-Instruct
+        scores:
+          - {recipe: full, start: 0.206, success: 0.424}
 
 report:
   by: constraints
@@ -67,5 +77,6 @@ report:
     digirl_curriculum: DigiRL with the curriculum
     no_kl: no KL (REINFORCE)
     no_replay: no replay
+    neither: no KL and no replay
     no_filter: no perplexity filter
     failures_kept: failures in the buffer

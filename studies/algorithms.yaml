@@ -57,15 +57,14 @@ scales:
       score: mean
       space:
         algo.lr: [5e-4, 1e-3, 2e-3]
-    report: {published: null}
 
   paper:  # the Guide's rates, until you search and pass tuned=FILE
     base:
-      policy: {name: Qwen/Qwen2.5-1.5B-Instruct, max_new_tokens: 64, dtype: bfloat16, gradient_checkpointing: true}
+      policy: {max_new_tokens: 64, dtype: bfloat16, gradient_checkpointing: true}
       sampler: vllm
       context.max_tokens: 8192
-      env.engine: zmachine
-      algo: {lr: 1e-6, critic_lr: 1e-5, temperature: 0.7}
+      env: {engine: zmachine, hints: false}
+      algo: {lr: 1e-6, critic_lr: 1e-5, temperature: 0.7, adam_weight_decay: 0.01}
       train: {updates: 2930, batch_size: 256, tasks: 5000, validation_tasks: 100, processes: 8, parallel: fsdp}
       eval.tasks: 100
     factors:
@@ -75,23 +74,35 @@ scales:
         rloo: {algo.group_size: 4}  # not published
         mm_grpo: {algo.group_size: 4}  # not in the Guide
         reinforce_pp: {}
+      model:
+        1.5B: {policy: Qwen/Qwen2.5-1.5B-Instruct}
+        7B: {policy: Qwen/Qwen2.5-7B-Instruct}
     search:
-      per: [algo, quest]
+      per: [algo, quest, model]
       space:
         algo.lr: {log: [2e-7, 5e-6]}
         algo.critic_lr: {log: [2e-6, 5e-5]}
+    report:
+      published:
+        source: single runs in A Practitioner's Guide to Multi-turn Agentic RL (arXiv 2510.01132). That its REINFORCE++ is the form used here is not confirmed there
+        model: Qwen/Qwen2.5-1.5B-Instruct and Qwen/Qwen2.5-7B-Instruct
+        scores:
+          - {model: 1.5B, quest: short, algo: ppo, start: 0.15, success: 0.88}
+          - {model: 1.5B, quest: short, algo: rloo, start: 0.15, success: 0.51}
+          - {model: 1.5B, quest: short, algo: grpo, start: 0.15, success: 0.18}
+          - {model: 1.5B, quest: short, algo: reinforce_pp, start: 0.15, success: 0.18}
+          - {model: 1.5B, quest: long, algo: ppo, start: 0.01, success: 0.59}
+          - {model: 1.5B, quest: long, algo: rloo, start: 0.01, success: 0}
+          - {model: 1.5B, quest: long, algo: grpo, start: 0.01, success: 0.02}
+          - {model: 1.5B, quest: long, algo: reinforce_pp, start: 0.01, success: 0}
+          - {model: 7B, quest: short, algo: ppo, start: 0.65, success: 0.98}
+          - {model: 7B, quest: short, algo: rloo, start: 0.65, success: 0.97}
+          - {model: 7B, quest: short, algo: grpo, start: 0.65, success: 0.79}
+          - {model: 7B, quest: short, algo: reinforce_pp, start: 0.65, success: 0.72}
+          - {model: 7B, quest: long, algo: ppo, start: 0.28, success: 0.72}
+          - {model: 7B, quest: long, algo: rloo, start: 0.28, success: 0.47}
+          - {model: 7B, quest: long, algo: grpo, start: 0.28, success: 0.36}
+          - {model: 7B, quest: long, algo: reinforce_pp, start: 0.28, success: 0.33}
 
 report:
   labels: {algo: algorithm, ppo: PPO, grpo: GRPO, rloo: RLOO, mm_grpo: MM-GRPO, reinforce_pp: REINFORCE++, short: short quest, long: long quest}
-  published:
-    source: single runs in A Practitioner's Guide to Multi-turn Agentic RL (arXiv 2510.01132). That its REINFORCE++ is the form used here is not confirmed there
-    model: Qwen/Qwen2.5-1.5B-Instruct
-    scores:
-      - {algo: ppo, quest: short, success: 0.88}
-      - {algo: rloo, quest: short, success: 0.51}
-      - {algo: grpo, quest: short, success: 0.18}
-      - {algo: reinforce_pp, quest: short, success: 0.18}
-      - {algo: ppo, quest: long, success: 0.59}
-      - {algo: rloo, quest: long, success: 0}
-      - {algo: grpo, quest: long, success: 0.02}
-      - {algo: reinforce_pp, quest: long, success: 0}

@@ -40,19 +40,28 @@ scales:
 
   paper:  # OpenWebRL's recipe, on MiniWoB in place of the live web
     base:
-      policy: {name: Qwen/Qwen3-VL-4B-Instruct, max_new_tokens: 512, dtype: bfloat16, gradient_checkpointing: true}
+      policy: {name: Qwen/Qwen3-VL-4B-Thinking, max_new_tokens: 1024, dtype: bfloat16, gradient_checkpointing: true}
       sampler: vllm
-      context.max_tokens: 16384
-      algo.lr: 1e-6
+      context.max_tokens: 32768
+      algo: {lr: 1e-6, minibatch_turns: 256, adam_beta2: 0.98, adam_weight_decay: 0.1}
       env: {task: email-inbox+social-media+click-tab-2+click-dialog+recall-cue-1+recall-cue-3, max_steps: 15, pages: 32}
       reward.format_penalty: 1
-      sft: {demos: 412, epochs: 3, lr: 1e-5}
+      sft: {demos: 412, epochs: 3, lr: 1e-5, batch_size: 128, warmup_share: 0.1, lr_schedule: cosine}
       train: {updates: 90, batch_size: 240, tasks: 2200, dynamic_sampling: true, processes: 8, parallel: fsdp}
+      eval: {temperature: 0.6, top_p: 0.95, top_k: 20}
     test_sets:
       cue_1_back: {env.task: recall-cue-1}
       cue_3_back: {env.task: recall-cue-3}
-      long: {env.task: email-inbox+social-media+click-tab-2}
-    report: {patterns: {}}
+      long: {env.task: email-inbox+social-media+click-tab-2, env.max_steps: 30}
+    report:
+      patterns: {}
+      published:
+        source: single runs in OpenWebRL (arXiv 2606.02031), which are on the live sites of Online-Mind2Web and not on MiniWoB
+        model: Qwen/Qwen3-VL-4B-Thinking
+        scores:
+          - {context.k: 1, history: whole, test_set: long, start: 0.47, success: 0.65}
+          - {context.k: 2, history: whole, test_set: long, success: 0.653}
+          - {context.k: 1, history: no_reasoning, test_set: long, success: 0.413}
 
 report:
   labels:

@@ -66,8 +66,8 @@ scales:
       policy: {name: Qwen/Qwen2.5-1.5B-Instruct, max_new_tokens: 64, dtype: bfloat16, gradient_checkpointing: true}
       sampler: vllm
       context.max_tokens: 8192
-      env.engine: zmachine
-      algo: {group_size: 1, lr: 1e-6, critic_lr: 1e-5}
+      env: {engine: zmachine, hints: false}
+      algo: {group_size: 1, lr: 1e-6, critic_lr: 1e-5, adam_weight_decay: 0.01}
       train: {updates: 2930, batch_size: 256, tasks: 5000, validation_tasks: 100, processes: 8, parallel: fsdp}  # 150 epochs
       eval.tasks: 100
 
@@ -77,18 +77,18 @@ report:
     source: single runs of PPO in A Practitioner's Guide to Multi-turn Agentic RL (arXiv 2510.01132)
     model: Qwen/Qwen2.5-1.5B-Instruct
     scores:
-      - {env.task: w2-o3-q4, test_set: w2-o3-q4, success: 0.88}
-      - {env.task: w8-o3-q4, test_set: w8-o3-q4, success: 0.68}
-      - {env.task: w2-o12-q4, test_set: w2-o12-q4, success: 0.54}
-      - {env.task: w8-o12-q4, test_set: w8-o12-q4, success: 0.51}
-      - {env.task: w4-o6-q8, test_set: w4-o6-q8, success: 0.59}
-      - {env.task: w2-o3-q4, test_set: w2-o12-q4, success: 0.4}
-      - {env.task: w2-o3-q4, test_set: w8-o3-q4, success: 0.51}
-      - {env.task: w2-o3-q4, test_set: w8-o12-q4, success: 0.27}
-      - {env.task: w2-o3-q4, test_set: w4-o6-q8, success: 0.12}
-      - {env.task: w8-o3-q4, test_set: w2-o12-q4, success: 0.5}
-      - {env.task: w8-o3-q4, test_set: w8-o12-q4, success: 0.51}
-      - {env.task: w8-o3-q4, test_set: w4-o6-q8, success: 0.21}
-      - {env.task: w2-o12-q4, test_set: w8-o3-q4, success: 0.27}
-      - {env.task: w2-o12-q4, test_set: w8-o12-q4, success: 0.27}
-      - {env.task: w2-o12-q4, test_set: w4-o6-q8, success: 0.13}
+      - {env.task: w2-o3-q4, test_set: w2-o3-q4, start: 0.17, success: 0.88}
+      - {env.task: w8-o3-q4, test_set: w8-o3-q4, start: 0.07, success: 0.68}
+      - {env.task: w2-o12-q4, test_set: w2-o12-q4, start: 0.08, success: 0.54}
+      - {env.task: w8-o12-q4, test_set: w8-o12-q4, start: 0.03, success: 0.51}
+      - {env.task: w4-o6-q8, test_set: w4-o6-q8, start: 0.01, success: 0.59}
+      - {env.task: w2-o3-q4, test_set: w2-o12-q4, start: 0.08, success: 0.4}
+      - {env.task: w2-o3-q4, test_set: w8-o3-q4, start: 0.07, success: 0.51}
+      - {env.task: w2-o3-q4, test_set: w8-o12-q4, start: 0.03, success: 0.27}
+      - {env.task: w2-o3-q4, test_set: w4-o6-q8, start: 0.01, success: 0.12}
+      - {env.task: w8-o3-q4, test_set: w2-o12-q4, start: 0.08, success: 0.5}
+      - {env.task: w8-o3-q4, test_set: w8-o12-q4, start: 0.03, success: 0.51}
+      - {env.task: w8-o3-q4, test_set: w4-o6-q8, start: 0.01, success: 0.21}
+      - {env.task: w2-o12-q4, test_set: w8-o3-q4, start: 0.07, success: 0.27}
+      - {env.task: w2-o12-q4, test_set: w8-o12-q4, start: 0.03, success: 0.27}
+      - {env.task: w2-o12-q4, test_set: w4-o6-q8, start: 0.01, success: 0.13}

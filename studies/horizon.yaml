@@ -36,8 +36,8 @@ scales:
       policy: {name: Qwen/Qwen2.5-1.5B-Instruct, max_new_tokens: 64, dtype: bfloat16, gradient_checkpointing: true}
       sampler: vllm
       context.max_tokens: 4096
-      env.engine: zmachine
-      algo: {group_size: 1, lr: 1e-6, critic_lr: 1e-5}
+      env: {engine: zmachine, hints: false}
+      algo: {group_size: 1, lr: 1e-6, critic_lr: 1e-5, adam_weight_decay: 0.01}
       train: {updates: 2930, batch_size: 256, tasks: 5000, validation_tasks: 100, processes: 8, parallel: fsdp}  # 150 epochs
       eval.tasks: 100
 
@@ -47,7 +47,7 @@ report:
     source: single runs of PPO in A Practitioner's Guide to Multi-turn Agentic RL (arXiv 2510.01132)
     model: Qwen/Qwen2.5-1.5B-Instruct
     scores:
-      - {env.max_steps: 6, success: 0.55}
-      - {env.max_steps: 8, success: 0.73}
-      - {env.max_steps: 12, success: 0.8}
-      - {env.max_steps: 16, success: 0.88}
+      - {env.max_steps: 6, start: 0.05, success: 0.55}
+      - {env.max_steps: 8, start: 0.09, success: 0.73}
+      - {env.max_steps: 12, start: 0.15, success: 0.8}
+      - {env.max_steps: 16, start: 0.17, success: 0.88}

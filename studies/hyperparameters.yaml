@@ -54,8 +54,8 @@ scales:
       policy: {name: Qwen/Qwen2.5-1.5B-Instruct, max_new_tokens: 64, dtype: bfloat16, gradient_checkpointing: true}
       sampler: vllm
       context.max_tokens: 4096
-      env.engine: zmachine
-      algo: {group_size: 1, lr: 5e-7, critic_lr: 5e-6}
+      env: {engine: zmachine, hints: false}
+      algo: {group_size: 1, lr: 5e-7, critic_lr: 5e-6, adam_weight_decay: 0.01}
       train: {updates: 575, batch_size: 256, tasks: 5000, validation_tasks: 100, processes: 8, parallel: fsdp}  # 30 epochs
       eval.tasks: 100
     arms:
@@ -68,6 +68,9 @@ scales:
       fast: {algo.lr: 1e-6, algo.critic_lr: 1e-5}
       discounted: {algo.gamma: 0.99}
       myopic: {algo.gamma: 0.9}
+      warm: {algo.temperature: 0.8}
+      kl_half: {algo.kl: 0.005}
+      kl_low_hot: {algo.kl: 0.001, algo.temperature: 1}
 
 report:
   labels:
@@ -79,9 +82,12 @@ report:
     fast: twice the rates
     discounted: γ 0.99
     myopic: γ 0.9
+    warm: temperature 0.8
+    kl_half: KL 0.005
+    kl_low_hot: KL 0.001 at temperature 1
   panels:
-    KL (default 0.01): [default, kl_low, kl_high]
-    Temperature (0.7): [default, cool, hot]
+    KL (default 0.01): [default, kl_low, kl_half, kl_high]
+    Temperature (0.7): [default, cool, warm, hot, kl_low_hot]
     Learning rates: [default, slow, fast]
     Discount (1): [default, discounted, myopic]
   published:
@@ -93,3 +99,6 @@ report:
       - {arm: hot, success: 0.71}
       - {arm: fast, success: 0.9}
       - {arm: discounted, success: 0.66}
+      - {arm: warm, success: 0.86}
+      - {arm: kl_half, success: 0.66}
+      - {arm: kl_low_hot, success: 0.57}

@@ -59,8 +59,8 @@ scales:
       context.max_tokens: 8192
       train.processes: 8
       train.parallel: fsdp
-      env: {task: tw-simple, engine: zmachine}
-      algo: {lr: 1e-6, critic_lr: 1e-5, temperature: 0.7}
+      env: {task: tw-simple, engine: zmachine, hints: false}
+      algo: {lr: 1e-6, critic_lr: 1e-5, temperature: 0.7, adam_weight_decay: 0.01}
       train: {updates: 1750, batch_size: 256, tasks: 3000, validation_tasks: 100}  # 150 epochs with PPO
       eval.tasks: 100
     factors:
@@ -72,7 +72,7 @@ scales:
 report:
   labels: {reward.density: density, sparse: sparse, milestones: milestones, dense: dense, algo: algorithm, ppo: PPO, grpo: GRPO, rloo: RLOO}
   published:
-    source: single runs on tw-simple, with its own three densities, in A Practitioner's Guide to Multi-turn Agentic RL (arXiv 2510.01132)
+    source: single runs on tw-simple, with its own three densities and from a start of 29%, in A Practitioner's Guide to Multi-turn Agentic RL (arXiv 2510.01132)
     model: Qwen/Qwen2.5-7B-Instruct
     scores:
       - {algo: ppo, reward.density: sparse, success: 0.41}

@@ -44,10 +44,10 @@ scales:
       policy: {name: Qwen/Qwen2.5-1.5B-Instruct, max_new_tokens: 64, dtype: bfloat16, gradient_checkpointing: true}
       sampler: vllm
       context.max_tokens: 8192
-      env.engine: zmachine
+      env: {engine: zmachine, hints: false}
       budget: {total: 1000, epochs: 100}
       sft.lr: 1e-6
-      algo: {lr: 1e-6, critic_lr: 1e-5}
+      algo: {lr: 1e-6, critic_lr: 1e-5, adam_weight_decay: 0.01}
       train: {batch_size: 256, validation_tasks: 100, processes: 8, parallel: fsdp}
       eval.tasks: 100
 
@@ -57,15 +57,15 @@ report:
     source: single runs of PPO in A Practitioner's Guide to Multi-turn Agentic RL (arXiv 2510.01132), at a budget of 1,000. That it counts distinct tasks is our reading, and not confirmed there
     model: Qwen/Qwen2.5-1.5B-Instruct
     scores:
-      - {budget.sft_share: 0, test_set: in_domain, success: 0.54}
-      - {budget.sft_share: 0.2, test_set: in_domain, success: 0.62}
-      - {budget.sft_share: 0.4, test_set: in_domain, success: 0.72}
-      - {budget.sft_share: 0.6, test_set: in_domain, success: 0.85}
-      - {budget.sft_share: 0.8, test_set: in_domain, success: 0.95}
-      - {budget.sft_share: 1, test_set: in_domain, success: 0.95}
-      - {budget.sft_share: 0, test_set: transfer, success: 0.11}
-      - {budget.sft_share: 0.2, test_set: transfer, success: 0.15}
-      - {budget.sft_share: 0.4, test_set: transfer, success: 0.44}
-      - {budget.sft_share: 0.6, test_set: transfer, success: 0.59}
-      - {budget.sft_share: 0.8, test_set: transfer, success: 0.35}
-      - {budget.sft_share: 1, test_set: transfer, success: 0.55}
+      - {budget.sft_share: 0, test_set: in_domain, start: 0.17, success: 0.54}
+      - {budget.sft_share: 0.2, test_set: in_domain, start: 0.59, success: 0.62}
+      - {budget.sft_share: 0.4, test_set: in_domain, start: 0.75, success: 0.72}
+      - {budget.sft_share: 0.6, test_set: in_domain, start: 0.71, success: 0.85}
+      - {budget.sft_share: 0.8, test_set: in_domain, start: 0.94, success: 0.95}
+      - {budget.sft_share: 1, test_set: in_domain, start: 0.95, success: 0.95}
+      - {budget.sft_share: 0, test_set: transfer, start: 0.01, success: 0.11}
+      - {budget.sft_share: 0.2, test_set: transfer, start: 0.15, success: 0.15}
+      - {budget.sft_share: 0.4, test_set: transfer, start: 0.51, success: 0.44}
+      - {budget.sft_share: 0.6, test_set: transfer, start: 0.53, success: 0.59}
+      - {budget.sft_share: 0.8, test_set: transfer, start: 0.29, success: 0.35}
+      - {budget.sft_share: 1, test_set: transfer, start: 0.55, success: 0.55}

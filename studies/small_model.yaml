@@ -50,10 +50,10 @@ scales:
   paper:  # the model, data split and rates of A Practitioner's Guide to Multi-turn Agentic RL, which has no LoRA
     base:
       policy: {name: Qwen/Qwen2.5-1.5B-Instruct, max_new_tokens: 64, dtype: bfloat16, gradient_checkpointing: true}
-      env: {task: w2-o3-q4, engine: zmachine}
+      env: {task: w2-o3-q4, engine: zmachine, hints: false}
       context.max_tokens: 4096
       reward.density: sparse
-      algo: {name: ppo, group_size: 1, temperature: 0.7}
+      algo: {name: ppo, group_size: 1, temperature: 0.7, adam_weight_decay: 0.01}
       sft.demos: 60
       train: {updates: 150, batch_size: 256, tasks: 400, validation_tasks: 100, processes: 8, parallel: fsdp}
       eval.tasks: 100

@@ -39,8 +39,18 @@ scales:
       sampler: vllm
       context.max_tokens: 32768
       env: {data: SWE-Gym/SWE-Gym, task: moto+pydantic+mypy+pandas+dvc, test_tasks: 25}
-      algo.lr: 1e-6
+      algo: {lr: 1e-6, adam_weight_decay: 0.01}
       train: {updates: 85, batch_size: 64, tasks: 90, validation_tasks: 25, processes: 8, parallel: fsdp}
+    report:
+      published:
+        source: single runs in A Practitioner's Guide to Multi-turn Agentic RL (arXiv 2510.01132), whose judge is CodeRM-8B writing unit tests. With GPT-4.1 as the judge it has 0.093
+        model: Qwen/Qwen3-8B
+        scores:
+          - {paid_by: binary, start: 0.04, env/share: 0.042}
+          - {paid_by: test_share, start: 0.04, env/share: 0.22}
+          - {paid_by: judge, start: 0.04, env/share: 0.072}
+          - {arm: calls_10, start: 0.03, env/share: 0.03}
+          - {arm: calls_25, start: 0.04, env/share: 0.18}
 
 report:
   metric: env/share

@@ -40,14 +40,24 @@ scales:
       sampler: vllm
       context.max_tokens: 8192
       env: {train_split: train, test_split: valid_unseen}
-      sft: {demos: 300, lr: 1e-6}
-      algo: {lr: 5e-7, critic_lr: 5e-6}
+      reward.density: dense  # as in the Guide's released recipe; its paper does not say
+      sft: {demos: 300, lr: 1e-6, envs: [{env.task: all}]}  # one warm start for all the arms
+      algo: {lr: 5e-7, critic_lr: 5e-6, kl: 0.001, adam_weight_decay: 0.01}
       train: {updates: 350, batch_size: 256, tasks: 700, processes: 8, parallel: fsdp}  # the Guide's 1,000 are more than one type has
+    test_sets:
+      test: {env.task: all}
+      place: {env.task: place}
     report:
       published:
         source: single runs of PPO in A Practitioner's Guide to Multi-turn Agentic RL (arXiv 2510.01132), which does not say which of its Qwen models they are of
         model: Qwen/Qwen2.5-7B-Instruct
-        scores: [{types: one, success: 0.59}, {types: four, success: 0.8}, {types: six, success: 0.74}]
+        scores:
+          - {types: one, test_set: test, start: 0.47, success: 0.59}
+          - {types: four, test_set: test, start: 0.47, success: 0.8}
+          - {types: six, test_set: test, start: 0.47, success: 0.74}
+          - {types: one, test_set: place, start: 0.44, success: 0.63}
+          - {types: four, test_set: place, start: 0.44, success: 0.82}
+          - {types: six, test_set: place, start: 0.44, success: 0.76}
 
 report:
   labels: {types: task types, one: 1 type, four: 4 types, six: 6 types}
