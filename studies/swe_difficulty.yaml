@@ -11,7 +11,7 @@ scales:
   smoke:  # the example has only easy bugs
     seeds: 2
     base:
-      env: {data: swe_example/instances.jsonl, test_tasks: 1}
+      env: {data: swe_example/instances.jsonl, test_tasks: 1, max_steps: 3}
       algo.group_size: 2
       train: {updates: 1, batch_size: 2, tasks: 1, validation_tasks: 0}
     factors:

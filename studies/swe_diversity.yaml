@@ -14,7 +14,7 @@ scales:
   smoke:  # the example has one repository, which stands for both
     seeds: 2
     base:
-      env: {data: swe_example/instances.jsonl, test_tasks: 1, parts: {first: swe, second: swe}}
+      env: {data: swe_example/instances.jsonl, test_tasks: 1, max_steps: 3, parts: {first: swe, second: swe}}
       algo.group_size: 2
       train: {updates: 1, batch_size: 2, tasks: 1, validation_tasks: 0}
     factors:
