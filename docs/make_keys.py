@@ -16,7 +16,7 @@ from turnlab.study.definition.report import REPORT_ENTRIES
 from turnlab.study.definition.search import SEARCH_ENTRIES
 
 DOCS = Path(__file__).parent
-NO_REFERENCE = {"keys", "tutorial", "glossary", "measurements", "methods", "performance", "architecture", "studies"}
+NO_REFERENCE = {"keys", "tutorial", "measurements", "performance", "architecture"}
 PAGE = """# All keys
 
 `make keys` writes this page from the code: the [settings](#settings), the [study file's entries](#the-study-file)
@@ -25,7 +25,7 @@ and the [verbs' own keys](#the-verbs-own-keys).
 ## Settings
 
 A setting goes in a study file, or on the command line as `key=value`; the launcher's go on the command line or in a
-[profile](slurm.md). `turnlab list` prints the same meanings. `policy=novice`, [large](models.md) and shipped models and
+[profile](store.md#slurm). `turnlab list` prints the same meanings. `policy=novice`, [large](models.md) and shipped models and
 some algorithms change a few defaults; a report's last tables have its own.
 
 {settings}
@@ -44,7 +44,7 @@ Each item of [`primary`](studies.md#primary-comparisons) has these entries:
 
 {command}
 
-[`search`](tuning.md) has these:
+[`search`](statistics.md#tuning) has these:
 
 {search}
 
@@ -54,7 +54,7 @@ Each item of [`primary`](studies.md#primary-comparisons) has these entries:
 
 ## The verbs' own keys
 
-[Commands](commands.md) describes the verbs, and `turnlab VERB --help` prints these keys for one.
+[Commands](studies.md#commands) describes the verbs, and `turnlab VERB --help` prints these keys for one.
 
 {verbs}
 """
@@ -107,7 +107,7 @@ def pages_on(key: str, texts: dict[str, str]) -> str:
             return ", ".join(f"[{texts[name].splitlines()[0].lstrip('# ')}]({name})" for name in found[:3])
     section, _, name = key.partition(".")
     if section == "launcher":  # a site profile has them without the section
-        return pages_on(name, {"slurm.md": texts["slurm.md"]})
+        return pages_on(name, {"store.md": texts["store.md"]})
     return pages_on(f"endpoint.{name}", texts) if section in ("judge", "writer") else ""  # they have its keys
 
 

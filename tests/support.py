@@ -103,11 +103,15 @@ def by_the_book(model, actions, temperature):
     return torch.cat(scores)
 
 
-def documented(page):
-    """The files that a docs page shows, by the name on their first line; and its commands."""
+def documented(page, *headings):
+    """The files that a docs page, or some of its sections, show, by the name on their first line; and the commands."""
     text = (HOME / "docs" / page).read_text()
+    if headings:
+        sections = dict(section.split("\n", 1) for section in text.split("\n## ")[1:])
+        text = "".join(sections[heading] for heading in headings)
     files = dict(re.findall(r"```(?:python|yaml)\n# (\S+)\n(.*?)```", text, re.DOTALL))
-    return files, re.findall(r"^turnlab (.*)", text, re.MULTILINE)
+    scripts = "".join(re.findall(r"```sh\n(.*?)```", text, re.DOTALL))
+    return files, re.findall(r"^turnlab (.*)", scripts, re.MULTILINE)
 
 
 def rollouts(policy, config, tasks, members=1, temperature=0.7, seed=0):

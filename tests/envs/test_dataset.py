@@ -20,7 +20,7 @@ from turnlab.rollout.rewards import assign_rewards
 from turnlab.store.overlap import fingerprint_of
 from turnlab.types import Action
 
-FILES, COMMANDS = documented("datasets.md")
+FILES, COMMANDS = documented("tools.md", "Data sets")
 SUMS = [{"prompt": f"What is {a} times 4?", "answer": str(4 * a)} for a in range(1, 41)]
 FOR_TRL = """
 def length(completions, answer, **others):

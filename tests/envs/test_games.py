@@ -166,7 +166,7 @@ def test_bad_settings_are_named(turnlab, line, said):
 
 
 def test_the_documented_commands_work(turnlab):
-    for command in (each for each in documented("standards.md")[1] if "openenv" not in each):
+    for command in (each for each in documented("textworld.md", "Other libraries")[1] if "openenv" not in each):
         status, output = turnlab(command)
         assert status == 0, output
 

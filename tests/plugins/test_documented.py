@@ -13,7 +13,7 @@ from turnlab.store.files import read_lines
 from turnlab.study.definition.loading import HOME
 from turnlab.types import Action, rng_for
 
-FILES, COMMANDS = documented("extending.md")
+FILES, COMMANDS = documented("extending.md", "An environment", "Rewards and advantages")
 
 
 @pytest.fixture(autouse=True)

@@ -22,7 +22,7 @@ from turnlab.algorithms.losses import Tokens
 from turnlab.rollout.rewards import assign_rewards, user_reward_config
 from turnlab.store.files import read_lines
 
-FILES, COMMANDS = documented("new-methods.md")
+FILES, COMMANDS = documented("extending.md", "A method of your own", "Methods with a memory")
 MINE = """
 import torch
 

@@ -1,4 +1,4 @@
-"""Methods with a memory: the classes of docs/new-methods.md, and what is refused."""
+"""Methods with a memory: the classes of docs/extending.md, and what is refused."""
 
 import math
 import os
@@ -22,7 +22,7 @@ from turnlab.store.history.corrections import CORRECTIONS, StageFacts
 from turnlab.training.loop import train
 from turnlab.types import Action, Episode, Observation, Step, Task, Turn
 
-FILES, _ = documented("new-methods.md")
+FILES, _ = documented("extending.md", "Methods with a memory")
 ALL_THREE = """
 from my_kl import AdaptiveKL
 from my_normaliser import Normalised

@@ -1,4 +1,4 @@
-"""`policy=novice` and `sft.play=aimless`, with the example of docs/novice.md."""
+"""`policy=novice` and `sft.play=aimless`, with the example of docs/training.md."""
 
 import re
 from pathlib import Path
@@ -13,7 +13,7 @@ from turnlab.stages.pretrain import add_base_model
 from turnlab.store.files import read_lines
 from turnlab.store.jobs import Job
 
-FILES, COMMANDS = documented("novice.md")
+FILES, COMMANDS = documented("training.md", "The novice")
 COINS = {"env__task": "coin_collector", "policy": "novice"}
 
 
