@@ -1,9 +1,11 @@
 import re
 import runpy
 from dataclasses import dataclass
+from pathlib import Path
 
 import pytest
 
+from support import documented
 from turnlab.cli.arguments import VERBS
 from turnlab.cli.list import Key, catalogue
 from turnlab.config.keys import build
@@ -12,7 +14,7 @@ from turnlab.errors import InputError
 from turnlab.settings import meaning_of, setting
 from turnlab.study.definition.loading import HOME
 
-PAGES = [HOME / "README.md", *sorted((HOME / "docs").glob("*.md"))]
+PAGES = [HOME / "README.md", HOME / "CHANGELOG.md", *sorted((HOME / "docs").glob("*.md"))]
 MAKE_KEYS = runpy.run_path(str(HOME / "docs" / "make_keys.py"))
 
 
@@ -54,6 +56,15 @@ def test_an_environment_s_fields_keep_their_meanings_and_limits_and_differences_
     assert Key("size", 3, kinds).default() == "`3`; `9` for LargeMaze; `52` for Deck"
     with pytest.raises(InputError, match=r"env\.size must be at least 2"):
         build({"env": kinds["Maze"]}, {"env.size": 1})
+
+
+def test_the_readme_s_study_of_one_s_own_trainer_is_short_and_plans(turnlab):
+    files, commands = documented("../README.md", "A study of your own trainer")
+    assert len(files["kl.yaml"].splitlines()) + 1 <= 10  # with its command
+    Path("kl.yaml").write_text(files["kl.yaml"])
+    Path("train.py").write_text(documented("own-trainer.md")[0]["train.py"])
+    status, output = turnlab(f"plan {commands[0]}")
+    assert (status, "train.py --beta 0 --seed 0" in output) == (0, True), output
 
 
 def test_every_link_leads_to_a_file_and_a_heading():
