@@ -25,8 +25,8 @@ and the [verbs' own keys](#the-verbs-own-keys).
 ## Settings
 
 A setting goes in a study file, or on the command line as `key=value`; the launcher's go on the command line or in a
-[profile](store.md#slurm). `turnlab list` prints the same meanings. `policy=novice`, [large](models.md) and shipped models and
-some algorithms change a few defaults; a report's last tables have its own.
+[profile](store.md#slurm). `turnlab list` prints the same meanings. `policy=novice`, [large](models.md) and shipped
+models and some algorithms change a few defaults; a report's last tables have its own.
 
 {settings}
 

@@ -64,7 +64,7 @@ def test_the_readme_s_study_of_one_s_own_trainer_is_short_and_plans(turnlab):
     Path("kl.yaml").write_text(files["kl.yaml"])
     Path("train.py").write_text(documented("own-trainer.md")[0]["train.py"])
     status, output = turnlab(f"plan {commands[0]}")
-    assert (status, "train.py --beta 0 --seed 0" in output) == (0, True), output
+    assert (status, "python train.py --beta 0 --seed" in output) == (0, True), output
 
 
 def test_every_link_leads_to_a_file_and_a_heading():

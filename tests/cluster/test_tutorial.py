@@ -37,7 +37,8 @@ def test_the_tutorial_finds_the_gamed_reward_and_its_bundle_repeats_in_a_fresh_i
     assert re.search(r"=== base, seed 0; update 30, group 0, episode 0: ", output)
     assert "Yes: 'win only' beats 'each good move'" in output
 
-    with sync_playwright() as playwright, offline_page(playwright, Path("reports/shaping/cpu/index.html"), 1200) as page:
+    report = Path("reports/shaping/cpu/index.html")
+    with sync_playwright() as playwright, offline_page(playwright, report, 1200) as page:
         page.click("nav >> text=Episodes")
         page.select_option("#viewer-arm", "each good move")  # two more clicks
         assert page.locator(".group h3").first.evaluate("each => each.getBoundingClientRect().top") < 800

@@ -105,7 +105,8 @@ def test_asking_for_validation_tasks_wins_over_the_file_s_test_seeds(design):  #
 def test_the_manual_s_example_plans(design):
     example = (loading.HOME / "docs" / "studies.md").read_text().split("```")[1].removeprefix("yaml")
     assert len(design(example).arms) == 6
-    entry = (loading.HOME / "docs" / "reports.md").read_text().split("```yaml")[1].partition("```")[0]
+    section = (loading.HOME / "docs" / "reports.md").read_text().partition("## The `report` entry")[2]
+    entry = section.split("```yaml")[1].partition("```")[0]
     styled = design(example + entry)
     assert (styled.arms, len(styled.comparisons)) == (design(example).arms, 2)
 
