@@ -22,7 +22,7 @@ from turnlab.store.history.corrections import CORRECTIONS, StageFacts
 from turnlab.training.loop import train
 from turnlab.types import Action, Episode, Observation, Step, Task, Turn
 
-FILES, _ = documented("extending.md", "Methods with a memory")
+FILES, _ = documented("extending.md")
 ALL_THREE = """
 from my_kl import AdaptiveKL
 from my_normaliser import Normalised
