@@ -19,7 +19,7 @@ test-cluster: $(READY) browser
 test-exhaustive: $(READY) browser
 	$(BIN)/pytest --numprocesses=2 --dist=worksteal -m exhaustive
 
-# Against TRL and Selenium, on an idle machine; see docs/performance.md.
+# Against TRL and Selenium, on an idle machine; see docs/measurements.md.
 bench: $(READY)
 	$(BIN)/python tests/benchmarks/speed.py $(PARTS)
 

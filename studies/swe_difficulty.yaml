@@ -22,7 +22,7 @@ scales:
     primary:
       - {arm: {level: tests_easy}, against: {level: patch_easy}}
 
-  paper:  # needs env.images; see docs/swe.md
+  paper:  # needs env.images; see docs/tools.md
     base:
       policy: {name: Qwen/Qwen3-8B, max_new_tokens: 1024, dtype: bfloat16, gradient_checkpointing: true}
       sampler: vllm

@@ -33,7 +33,7 @@ scales:
         test_share: {reward.density: native}
         judge: {reward.source: judge, judge: tiny}
 
-  paper:  # needs env.images; see docs/swe.md
+  paper:  # needs env.images; see docs/tools.md
     base:
       policy: {name: Qwen/Qwen3-8B, max_new_tokens: 1024, dtype: bfloat16, gradient_checkpointing: true}
       sampler: vllm

@@ -1,4 +1,4 @@
-# Needs sft.recordings=PATH; see docs/networks.md.
+# Needs sft.recordings=PATH; see docs/web.md.
 question: What does WGE reach from ten recordings of people?
 
 base:  # chosen on validation tasks, with updates enough to level off

@@ -1,4 +1,4 @@
-"""`make bench`: the figures of docs/performance.md, into reports/bench.json. Arguments name the parts to run."""
+"""`make bench`: the figures of docs/measurements.md, into reports/bench.json. Arguments name the parts to run."""
 
 import itertools
 import json

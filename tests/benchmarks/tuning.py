@@ -1,4 +1,4 @@
-"""`tuning.py [REPEATS]` measures the search on simulated runs, for the tables in docs/tuning.md.
+"""`tuning.py [REPEATS]` measures the search on simulated runs, for the tables in docs/statistics.md.
 
 A method's mean score is a bump over the logarithm of its learning rate, from 0.05 to 0.7, in a range of 100-fold. At
 three times the best rate, it has lost half of its height. A second key, where there is one, has a bump twice as wide.

@@ -99,7 +99,7 @@ def _unread_keys(config: RunConfig) -> Iterator[tuple[Collection[str], str]]:
     if not judge.tasks:
         yield ["judge.attempts"], "it needs judge.tasks"
     if not judge.writes:
-        yield ["judge.max_new_tokens"], "it needs a judge that writes out its verdict; see docs/judges.md"
+        yield ["judge.max_new_tokens"], "it needs a judge that writes out its verdict; see docs/training.md"
     if not judge.learns:
         yield (
             ["judge.lr", "judge.batch_size", "judge.swap_goals", "judge.lora_rank"],

@@ -175,7 +175,7 @@ class GameConfig(ForeignConfig):
     def game_id(self) -> str:
         """Return the id of `task` in the library's registry, after importing any module that it names."""
         if not self.task:
-            raise InputError(f"env={self.name} needs env.task: a game's id. docs/standards.md has examples.")
+            raise InputError(f"env={self.name} needs env.task: a game's id. docs/textworld.md has examples.")
         games = self.registry()
         if self.task in games:
             return self.task

@@ -117,6 +117,6 @@ class MiniWoBConfig(LocalConfig):
         if ability in ("expert", "progress") and self.without_expert():
             raise InputError(
                 f"env.task={self.without_expert()[0]} has no expert and no progress, which rules out "
-                f"{ABILITIES[ability][1]}. docs/browser.md lists the tasks that have them."
+                f"{ABILITIES[ability][1]}. docs/web.md lists the tasks that have them."
             )
         super().require(ability)

@@ -114,7 +114,7 @@ class SWEConfig(TableConfig):
         if absent := [f"\n- {each.id}, of {each.repo}" for each, source in sources.items() if not source]:
             return (
                 "these instances have neither an image in env.images, nor their code in env.repos or beside env.data. "
-                f"docs/swe.md says how to fetch either.{''.join(absent)}"
+                f"docs/tools.md says how to fetch either.{''.join(absent)}"
             )
         if not shutil.which("git"):
             return "patches are applied with git, which is not on the PATH. Install it."

@@ -68,12 +68,12 @@ def _read(data: str, changed: int | None) -> tuple[Instance, ...]:
             "[]",
         }:
             continue
-        with errors_at(f"{data}, {place}", "docs/swe.md has the format."):
+        with errors_at(f"{data}, {place}", "docs/tools.md has the format."):
             instance = _instance(row)
             if instances.setdefault(instance.id, instance) is not instance:
                 raise ValueError(f"the instance_id {instance.id!r} is there twice")
     if not instances:
-        raise InputError(f"{data} holds no instances. docs/swe.md has the format.")
+        raise InputError(f"{data} holds no instances. docs/tools.md has the format.")
     return tuple(instances.values())
 
 

@@ -70,7 +70,7 @@ class NetworkPolicy:
             if not observation.get(self.model.reads):
                 raise InputError(
                     f'policy={self.kind} reads "{self.model.reads}", which a turn of the demonstrations lacks. Make '
-                    "them with the env keys that docs/networks.md gives for that network."
+                    "them with the env keys that docs/web.md gives for that network."
                 )
             if (token := self.model.encode(reply, observation)) is not None:
                 actions.append(replace(self.model.inputs(observation), text=reply, tokens=[token], logprobs=[0.0]))
@@ -136,7 +136,7 @@ class _Critic(nn.Module):
 def demonstrated_actions(policy: NetworkPolicy, chats: Sequence[Chat]) -> list[Action]:
     """Return the demonstrations' turns as the network's actions, and refuse demonstrations that give none."""
     if not (actions := policy.demonstrated(*chats)):
-        raise InputError(f"no turn of the demonstrations is an action of policy={policy.kind}. See docs/networks.md.")
+        raise InputError(f"no turn of the demonstrations is an action of policy={policy.kind}. See docs/web.md.")
     return actions
 
 

@@ -79,7 +79,7 @@ def cost_of_plain_path(config: RunConfig) -> str | None:
     cost = "Training reads a group's prompt once for each episode"
     if config.sampler.name != "vllm":
         cost += ", and sampling reads the whole context at every turn: up to (turns + 1) / 2 times the usual tokens"
-    return f"{config.policy.name} cannot take the fast paths of docs/performance.md, since {reason}. {cost}."
+    return f"{config.policy.name} cannot take the fast paths of docs/measurements.md, since {reason}. {cost}."
 
 
 def copies_kept(config: RunConfig, keep: str) -> int:
