@@ -35,7 +35,7 @@ scales:
       seeds: [1000, 1001]
       score: mean
       space:
-        algo.lr: [3e-4, 7e-4, 1.5e-3, 3e-3]
+        algo.lr: [3e-4, 7e-4, 1.5e-3, 3e-3, 6e-3, 1.2e-2]
     report:
       labels: {novice.heads: attention heads}
 

@@ -52,4 +52,4 @@ scales:
         other: {sft: {demos: 3000, envs: [{env: {name: alfworld, train_split: train, max_steps: 50}}]}}
 
 report:
-  labels: {warm_start: warm start, own: from its own domain, other: from another}
+  labels: {warm_start: warm start, none: no warm start, own: the same domain, other: another domain}
