@@ -16,15 +16,26 @@ from turnlab.training.optimiser import Optimiser
 
 @pytest.mark.parametrize(
     ("size", "expected"),
-    [(6, [[2, 4], [1, 5], [3, 3]]), (9, [[2, 4, 1, 5], [3, 3]]), (100, [[2, 4, 1, 5, 3, 3]]), (1, None)],
+    [
+        (6, [[2, 4], [1, 5], [3, 3]]),
+        (9, [[2, 4, 1, 5], [3, 3]]),
+        (100, [[2, 4, 1, 5, 3, 3]]),
+        (1, [[2], [4], [1], [5], [3], [3]]),
+    ],
 )
 def test_minibatches_in_turns_are_even_and_split_no_episode(size, expected):
     groups = [[2, 4, 1], [5, 3, 3]]
     learner = learner_of(tiny(), configured(algo__minibatch_turns=size))
     made = learner.minibatches([[sample_with([1] * turns, [0] * turns) for turns in group] for group in groups])
     turns = [[len(sample.actions) for sample in minibatch] for minibatch in made]
-    assert sum(turns, []) == sum(groups, [])  # noqa: RUF017
-    assert turns == expected if expected else max(map(len, turns)) <= 2
+    assert turns == expected
+
+
+def test_a_long_episode_costs_no_step():
+    learner = learner_of(tiny(), configured(algo__minibatch_turns=8))
+    for lengths in ([30, 1, 1, 1], [1, 1, 1, 30], [1, 1, 30, 1, 1]):
+        made = learner.minibatches([[sample_with([1] * turns, [0] * turns)] for turns in lengths])
+        assert len(made) == 4 and [len(sample.actions) for each in made for sample in each] == lengths
 
 
 def test_replayed_episodes_count_only_the_turns_that_are_trained_on():
@@ -41,7 +52,7 @@ def test_a_run_takes_the_steps_that_plan_allows(turnlab):
         "base: {algo: {epochs: 2, group_size: 4}, env.max_steps: 3, eval.tasks: 1, "
         "train: {updates: 2, batch_size: 8, tasks: 2, validation_tasks: 0}}"
     )
-    planned = re.findall(r"(\S+): .*; (.+) optimiser steps in a run", turnlab("plan study=s.yaml")[1])
+    planned = re.findall(r"(\S+): .*; (.+) optimiser step\(s\) in a run", turnlab("plan study=s.yaml")[1])
     assert planned == [("algo.minibatch_turns=4", "8 to 24"), ("algo.minibatch_turns=400", "4")]
     assert turnlab("study=s.yaml")[0] == 0
     taken = [row["train/optimiser_steps"] for row in read_csv(Path("reports/s/cpu/curves.csv"))]

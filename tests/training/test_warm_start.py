@@ -61,6 +61,25 @@ def test_arms_share_a_warm_start_from_other_environments(turnlab):
     )
 
 
+def test_a_file_of_the_warm_start_s_environment_is_found_beside_the_study_and_named_in_its_report(turnlab):
+    Path("lab").mkdir()
+    Path("lab/goal.txt").write_text("Find the coin.")
+    Path("lab/filed.py").write_text(
+        "from dataclasses import dataclass\nfrom turnlab.envs.corridor import Corridor\n"
+        "@dataclass\nclass Filed(Corridor):\n    data: str = ''\n"
+    )
+    Path("lab/s.yaml").write_text(
+        "question: Q\nseeds: 1\nbase: {train: {updates: 0, validation_tasks: 0}, eval.tasks: 1, env.max_steps: 1, "
+        "sft: {demos: 2, envs: [{env: {name: 'filed:Filed', data: goal.txt}}]}}"
+    )
+    status, output = turnlab("study=lab/s.yaml")
+    assert status == 0, output
+    report = Path("reports/s/cpu")
+    assert json.loads((report / "results.json").read_text())["sources"]["files"] == ["filed.py", "goal.txt"]
+    appendix = (report / "hyperparameters.tex").read_text()
+    assert "goal.txt" in appendix and "lab/" not in appendix
+
+
 @pytest.mark.parametrize(
     ("words", "cause"),
     [

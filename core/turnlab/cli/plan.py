@@ -89,7 +89,7 @@ def show_plan(study: Study) -> None:
 
 def _steps(config: RunConfig) -> str:
     fewest, most = optimiser_steps(config)
-    return f"; {f'{fewest:,} to ' * (fewest < most)}{most:,} optimiser steps in a run"
+    return f"; {f'{fewest:,} to ' * (fewest < most)}{most:,} optimiser step(s) in a run"
 
 
 def _primary(primary: Primary) -> str:

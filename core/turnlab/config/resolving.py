@@ -10,7 +10,7 @@ from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
-from turnlab.config.keys import Settings, build, fields, flatten, keys_in, layered, require
+from turnlab.config.keys import Settings, build, fields, flatten, import_named, keys_in, layered, require
 from turnlab.config.mixtures import build_parts
 from turnlab.config.model_defaults import apply_model_defaults
 from turnlab.config.registry import picked
@@ -221,6 +221,7 @@ def _env_changes(env: EnvConfig, settings: Settings, entry: Any) -> dict[str, An
 
 def _demonstration_env(config: RunConfig, settings: Settings, entry: Any) -> dict[str, Any]:
     """Return all the settings of the environment in an entry of `sft.envs`."""
+    import_named(entry)  # on the command line, the list was still text when the user's code was imported
     variant = _variant("sft.envs", settings, entry, keys_in("env"))
     if variant.supports("images") and not config.policy.vision:
         raise InputError(f"in sft.envs: {variant.name} shows images, so it needs policy.vision=true.")

@@ -151,6 +151,9 @@ def is_users(path: str) -> bool:
 def _others_folders() -> tuple[str, ...]:
     folders = [
         sysconfig.get_path("stdlib"),
+        str(
+            Path(sysconfig.get_path("stdlib")).with_name(f"python{sys.version_info.major}{sys.version_info.minor}.zip")
+        ),
         str(Path(__file__).parents[1]),
         "/proc",
         "/sys",

@@ -23,6 +23,10 @@ def _written(value: Any) -> str:
     """Write a setting's value. An absolute path is cut to its last part, since it could name the author."""
     if isinstance(value, str) and re.fullmatch(r"/[^\n]*/[^/\n]+|/\S+", value):
         return Path(value).name
+    if isinstance(value, list):
+        return f"[{', '.join(map(_written, value))}]"
+    if isinstance(value, dict):
+        return f"{{{', '.join(f'{name}: {_written(each)}' for name, each in value.items() if each is not None)}}}"
     return f"{value:.4g}" if isinstance(value, float) else str(value).lower() if isinstance(value, bool) else str(value)
 
 

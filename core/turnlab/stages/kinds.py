@@ -48,7 +48,9 @@ def _watched(job: Job) -> AbstractContextManager[None]:
 def run(job: Job, world: World = ALONE) -> StageResult:
     reset_gpu_peak()
     with fresh_user_code(is_stage=True), _watched(job), ExitStack() as cleanup, warnings_of_a_stage() as warnings:
-        result = KINDS[job.kind](inputs := Inputs(job, world, cleanup))
+        inputs = Inputs(job, world, cleanup)
+        inputs.note_origin()  # now too, since a stage that is stopped may leave a checkpoint
+        result = KINDS[job.kind](inputs)
         inputs.note_origin()
     result["provenance"] = provenance(job.origin() or Origin())
     if job.kind == "command":  # the program may have libraries of its own

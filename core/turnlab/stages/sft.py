@@ -76,6 +76,7 @@ def run(stage: Inputs) -> StageResult:
             policy.merge_adapter()  # RL's reference is this model, and its adapter a new one
     result: StageResult = {"loss": loss, "demonstrations": len(chats), "seconds": time.monotonic() - started}
     if config.play == "expert" and (won := len(stage.chats("demos", wins_only=True))) < config.demos:
-        message = f"the expert won only {won} of the {config.demos} demonstrations. Raise env.max_steps."
+        message = f"the expert won only {won} of the {config.demos} demonstrations. Raise env.max_steps"
+        message += " in sft.envs." if config.envs else "."
         warn_in_report("few_demonstrations", message)
     return result | stage.save(policy)

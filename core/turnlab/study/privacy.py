@@ -40,10 +40,15 @@ def settings_of(design: Design) -> list[tuple[str, Any]]:
             named = [*config.settings.items(), *flags, *(word.lstrip("-").partition("=")[::2] for word in config.words)]
             settings |= {(f"command.{name}", value): value for name, value in named}
             continue
-        # The keys of a mixture's parts are listed as those of an environment alone.
-        for name, section in [*vars(config).items(), *(("env", part) for part in parts_of(config.env).values())]:
+        # The keys of a mixture's parts, and of sft.envs, are listed as those of an environment alone.
+        envs = [config.env, *(config.demonstration_envs() if config.sft.envs else ())]
+        for name, section in [
+            *vars(config).items(),
+            *(("env", part) for env in envs for part in parts_of(env).values()),
+        ]:
             for field, value in vars(section).items():
-                if isinstance(value, str | int | list) and field in section.__dataclass_fields__:
+                is_listed = (name, field) == ("sft", "envs")
+                if isinstance(value, str | int | list) and field in section.__dataclass_fields__ and not is_listed:
                     settings[f"{name}.{field}", str(value)] = value
     return [(canonical(key), value) for (key, _), value in settings.items()]
 

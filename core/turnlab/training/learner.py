@@ -7,7 +7,7 @@ as much of that as one forward and backward pass has memory for, and changes not
 import copy
 import math
 import random
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import accumulate
@@ -154,10 +154,13 @@ class Learner:
         count = self.config.minibatch_count(len(grouped), len(samples), turns)
         if not self.config.minibatch_turns:
             return [flattened(grouped[number::count]) for number in range(count)]
-        runs = defaultdict(list)
-        for sample, before in zip(samples, turns_before, strict=True):
-            runs[before * count // turns].append(sample)
-        return list(runs.values())
+        runs: list[list[Sample]] = []
+        for number, (sample, before) in enumerate(zip(samples, turns_before, strict=True)):
+            # A run ends when it has its share of the turns, or when each run that is left needs an episode.
+            if before * count >= len(runs) * turns or len(samples) - number == count - len(runs):
+                runs.append([])
+            runs[-1].append(sample)
+        return runs
 
     def step(self, minibatch: Sequence[Sample]) -> Metrics:
         """Take one optimiser step of the critic, if there is one, and one of the policy."""

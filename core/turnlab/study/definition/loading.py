@@ -222,7 +222,14 @@ def _read_settings(
         require(settings, valid or study_keys())
     except InputError as error:
         raise InputError(f"in {what}: {error}") from error
+    return _with_paths_beside(study, settings)
+
+
+def _with_paths_beside(study: Path, settings: Settings) -> Settings:
+    """Replace each name of a file by its path, where that file is beside the study's."""
     for key, name in settings.items():
+        if key == "sft.envs" and isinstance(name, list) and all(isinstance(entry, dict) for entry in name):
+            settings[key] = [_with_paths_beside(study, flatten(entry)) for entry in name]
         if outside_mixture(key) in PATHS and name and str(name) not in POLICIES and _beside(study, str(name)).exists():
             settings[key] = str(_beside(study, str(name)))
     return settings

@@ -180,11 +180,14 @@ def _published(entries: dict[str, Any], names: Names, report: Report) -> None:
     report.plain.published = {key: _text(entries.get(key), f"report.published.{key}") for key in ("source", "model")}
     for written in _list(entries.get("scores"), what := "report.published.scores"):
         row = mapping(written, f"an entry of {what}")
-        metric = report.plain.metric if report.plain.metric in row else "success"
-        scores = {metric: row.pop(metric, None)} | ({"start": row.pop("start")} if "start" in row else {})
+        metric = report.plain.metric
+        scores = {name: row.pop(name) for name in (metric, "success", "start") if name in row}
+        if "success" not in scores:
+            scores.setdefault(metric, None)
         for name, score in scores.items():
-            if type(score) not in (int, float) or (is_rate(metric) and not 0 <= score <= 1):
-                wanted = "from 0 to 1" if is_rate(metric) else "that is a number"
+            of_rates = name == "success" or is_rate(metric)
+            if type(score) not in (int, float) or (of_rates and not 0 <= score <= 1):
+                wanted = "from 0 to 1" if of_rates else "that is a number"
                 raise InputError(f"each entry of {what} needs a `{name}` {wanted}, not {score!r}.")
         test_set = _one_of(row.pop("test_set"), what, "test set", names.test_sets) if "test_set" in row else None
         selector = names.selector(row.pop(ARM), what) if ARM in row else {}
