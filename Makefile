@@ -68,6 +68,9 @@ reference-search: $(READY)
 	$(BIN)/turnlab search study=algorithms trials=3 parallel=1
 	cp reports/algorithms/search/search.json results/reference/algorithms.search.json
 	cp reports/algorithms/search/best.yaml studies/tuned/algorithms_novice.yaml
+	$(BIN)/turnlab search study=model_size trials=6
+	cp reports/model_size/search/search.json results/reference/model_size.search.json
+	cp reports/model_size/search/best.yaml studies/tuned/model_size.yaml
 	$(BIN)/turnlab search study=web_methods trials=3 parallel=1
 	cp reports/web_methods/search/search.json results/reference/web_methods.search.json
 	cp reports/web_methods/search/best.yaml studies/tuned/web_methods.yaml
