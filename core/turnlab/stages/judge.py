@@ -56,7 +56,7 @@ def _add_on_labels(graph: Graph, kind: str, config: RunConfig, size: float, **pa
     if judge.tasks and env.supports("submissions"):
         raise InputError(f"{env.name} cannot label episodes for judge.tasks. Give a file of them as judge.data.")
     if judge.tasks:
-        playing = dataclasses.replace(config, eval=EvalConfig(1, 1.0, judge.attempts))
+        playing = dataclasses.replace(config, eval=EvalConfig(tasks=1, temperature=1.0, attempts=judge.attempts))
         seeds = env.seeds("demos", judge.tasks, config.sft.demos, "judge.tasks")
         start = add_warm_start(graph, config, 0)
         for first in range(0, len(seeds), 5 * SHARD):
