@@ -18,6 +18,7 @@ PLAIN = "sampler=transformers train.processes=1"  # vLLM takes minutes to start,
 SEEING = f"policy=tiny_vision sft.demos=2 {PLAIN}"
 SHOPPING = f"policy=tiny_shop sft.demos=0 {PLAIN}"
 OF_NO_PAPER = ("known_answers", "credit_assignment", "textarena", "context_text")
+NEED_SWE_GYM = ("swe_difficulty", "swe_diversity")  # their test sets name its repositories and levels
 ONE_ARM = {
     "reward_sparsity": "algo=ppo reward.density=dense train.processes=2",
     "small_model": "weights=lora sft.demos=2 policy.dtype=bfloat16 sampler=transformers train.processes=2",
@@ -28,7 +29,6 @@ ONE_ARM = {
     "model_size": f"model=7B env.task=w2-o3-q4 {PLAIN}",
     "mixed_worlds": f"world=mixed {PLAIN}",
     "warm_start_domain": f"warm_start=own sft.demos=1 {PLAIN}",
-    "swe_difficulty": f"level=patch_easy env.data={SWE_EXAMPLE} env.task=repo env.test_tasks=1 {PLAIN}",
     "replay_beta": f"algo.beta=1 algo.replay=successes {SHOPPING}",
     "replay_band": f"perplexity=low {SHOPPING}",
     "hyperparameters": PLAIN,
@@ -65,7 +65,7 @@ def test_every_study_runs_at_the_smoke_scale(turnlab, figures):
     "names",
     [
         ["reward_sparsity", "task_diversity", "mm_grpo"],
-        exhaustive([name for name in shipped() if name not in OF_NO_PAPER]),
+        exhaustive([name for name in shipped() if name not in (*OF_NO_PAPER, *NEED_SWE_GYM)]),
     ],
     ids=["some", "all"],
 )
