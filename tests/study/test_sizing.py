@@ -99,7 +99,7 @@ def test_a_job_with_no_gpu_little_memory_and_a_huge_pass_is_warned_of_and_refuse
         ("policy.batch_tokens=100000", 24, ["policy.batch_tokens"]),
         slow("policy.gradient_checkpointing=false context.max_tokens=16384", 24, ["policy.gradient_checkpointing"]),
         slow("policy=Qwen/Qwen2.5-7B-Instruct policy.lora_rank=null", 80, ["policy.lora_rank"]),
-        slow("sft.demos=64 sft.batch_size=64", 24, ["sft.batch_size"]),
+        slow("sft.demos=64 sft.batch_size=64 policy.batch_tokens=100000", 24, ["policy.batch_tokens"]),
         slow("sampler=transformers", 24, ["policy.batch_episodes"]),
         ("sampler.memory_share=0.9", 24, ["sampler.memory_share"]),
     ],

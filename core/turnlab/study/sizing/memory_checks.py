@@ -199,8 +199,6 @@ def _savings(loads: list[Load]) -> tuple[list[list[Settings]], list[list[Setting
         halved("policy.batch_episodes", (policy.batch_episodes for policy in policies), 1),
         [{"policy.gradient_checkpointing": True}],
         [{"policy.dtype": "bfloat16"}],
-        halved("sft.batch_size", (config.sft.batch_size for config in configs), 1),
-        halved("judge.batch_size", (config.judge.batch_size for config in configs), 1),
         [] if all(config.judge.lora_rank for config in configs) else [{"judge.lora_rank": 32}],
         [] if all(policy.lora_rank for policy in policies) else [{"policy.lora_rank": 32}],
     ]
