@@ -54,7 +54,7 @@ class Game:
         for entity, info in self.infos.items():
             info.name, info.definite, info.indefinite = self.names[entity], "the", "a"
         self.positions: dict[frozenset[Fact], Position] = {}
-        self.start = Position(self, frozenset(), ())
+        self.start = Position(self, frozenset(), (), self.enter(()))
 
     def command(self, action: str) -> str:
         """Return the command that a player types for a ground action, such as "go to drawer 2"."""
@@ -102,9 +102,9 @@ def _negated(fact: Fact) -> Fact:
 class Position:
     """A game state: `changes` are the facts added or negated since the start, and `path` is one way to reach it."""
 
-    def __init__(self, game: Game, changes: frozenset[Fact], path: tuple[int, ...]) -> None:
+    def __init__(self, game: Game, changes: frozenset[Fact], path: tuple[int, ...], engine: Any) -> None:
+        """Read the state from `engine`, which must have just followed `path`."""
         self.game, self.changes, self.path = game, changes, path
-        engine = game.enter(path)
         self.won = bool(engine.check_goal())
         operators = (fast_downward.Operator * engine.get_applicable_operators_count())()
         engine.get_applicable_operators(operators)
@@ -121,12 +121,12 @@ class Position:
             return self._after[command]
         game, changes = self.game, self.changes
         action, operator, count = self.moves[command]
-        effects = (Atom * count)()
-        game.enter(self.path).apply_operator(operator, effects)
+        effects, engine = (Atom * count)(), game.enter(self.path)
+        engine.apply_operator(operator, effects)
         for effect in (effect.get_fact(game.types) for effect in effects):
             fact = (effect.name, *effect.names)
             changes = changes - {_negated(fact)} | {fact}
-        position = game.positions.get(changes) or Position(game, changes, (*self.path, operator))
+        position = game.positions.get(changes) or Position(game, changes, (*self.path, operator), engine)
         reply = game.describe(game.logic.actions[action.split()[0]].feedback_rule, changes, action)
         if len(game.positions) < CACHED_POSITIONS:
             game.positions[changes], self._after[command] = position, (position, reply)
