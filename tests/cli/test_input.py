@@ -50,6 +50,8 @@ STUDY = "study=reward_sparsity"
         (f"{STUDY} context.k=0", "at least 1"),
         (f"{STUDY} seeds=1,2", "list such as [3,4,5]"),
         (f"{STUDY} max_seeds=9", "needs seeds=auto"),
+        (f"{STUDY} first_seed=9", "needs seeds=auto"),
+        (f"{STUDY} seeds=auto first_seed=-1", "whole number from 0"),
         (f"{STUDY} seeds=auto max_seeds=1", "from 2 to"),
         (f"{STUDY} seeds=auto launcher=slurm detach=true", "needs its driver"),
         (f"{STUDY} seeds=auto algo=ppo reward.density=dense", "this study has none"),

@@ -59,12 +59,13 @@ def answers(*names, folder="reports/s/cpu*"):
 @pytest.mark.slow
 def test_seeds_go_only_to_the_arms_of_open_primaries(turnlab):
     write(CLEAR, CLOSE)
-    keys = "study=s.yaml seeds=auto max_seeds=7"
+    keys = "study=s.yaml seeds=auto max_seeds=7 first_seed=20"
     assert "These figures are for 5" in turnlab(f"plan {keys}")[1]
     status, output = turnlab(keys)
     assert (status, Counter(column(".", "coin"))) == (0, {"poor": 5, "fair": 7, "alike": 7}), output
     assert answers("n", "verdict", "chosen_afterwards") == [("5", "better", "False"), ("7", "undecided", "False")]
     assert "a look at 5, 7 seeds" in output
+    assert set(column(".", "seed")) == set(map(str, range(20, 27)))
     assert "19 runs: 19 done" in turnlab(f"status {keys}")[1]
 
 

@@ -177,7 +177,7 @@ def _from_reference(request: Request) -> int:
     """Redraw the reports of the results that turnlab ships."""
     top = request.out / "reports" / "reference"
     folders = reference_folders(request.study, top)
-    changes = {"seeds", "max_seeds", "tuned", "accept"} & request.options.keys()
+    changes = {"seeds", "max_seeds", "first_seed", "tuned", "accept"} & request.options.keys()
     if request.overrides or changes or request.options.get("scale", "cpu") != "cpu":
         raise InputError("from=reference redraws results as they were measured, so it takes only study and out.")
     from turnlab.report.formats import contents

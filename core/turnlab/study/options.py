@@ -5,6 +5,7 @@ STUDY_OPTIONS = {
     "scale": "Which of the study's scales to use, such as smoke, cpu or paper. By default cpu, or its only one.",
     "seeds": "A count such as 5, a list such as [3,4,5], or auto to add seeds until the primaries are decided.",
     "max_seeds": "The most seeds that seeds=auto may use.",
+    "first_seed": "The seed from which seeds=auto counts, by default 0. A higher one gives fresh seeds.",
     "tuned": "The best.yaml of a search, whose settings the arms take.",
     "accept": "With accept=memory, a study starts even if it is estimated not to fit in memory.",
     "verbose": "If true, every stage, table and warning is printed.",

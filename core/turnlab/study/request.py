@@ -97,9 +97,11 @@ class Request:
         if auto:
             if options.get("detach") == "true":
                 raise InputError("seeds=auto needs its driver to keep running and add seeds, so drop detach=true.")
-            return list(range(seed_cap(options.get("max_seeds", file.max_seeds)))), True
-        if "max_seeds" in options:
-            raise InputError("max_seeds needs seeds=auto.")
+            if not re.fullmatch(r"[0-9]{1,8}", first := options.get("first_seed", "0")):
+                raise InputError(f"first_seed takes a whole number from 0 to 99999999, not {first!r}.")
+            return list(range(int(first), int(first) + seed_cap(options.get("max_seeds", file.max_seeds)))), True
+        if given := sorted({"max_seeds", "first_seed"} & options.keys()):
+            raise InputError(f"{given[0]} needs seeds=auto.")
         return run_seeds(options["seeds"]) if "seeds" in options else file.seeds, False
 
     @property

@@ -105,6 +105,8 @@ class Study:
         changes = [] if as_written else self.request.written()
         if (self.seeds, auto) != (file.seeds, file.auto):
             changes += ["seeds=auto", f"max_seeds={len(self.seeds)}"] if auto else [f"seeds={options['seeds']}"]
+        if auto and self.seeds[0]:
+            changes.append(f"first_seed={self.seeds[0]}")
         if "tuned" in options:
             changes.append(f"tuned={options['tuned']}")
         return changes
