@@ -113,13 +113,12 @@ def _difference(results: StudyResults, scores: pd.DataFrame, primary: Primary) -
 def _judge_in_batches(results: StudyResults, family: list[Outcome]) -> None:
     """Follow the rule of seeds=auto on the stored runs. A batch is looked at only once all its runs are scored."""
     scored = {arm: {run.seed for run in runs if run.status in SCORED} for arm, runs in results.runs_by_arm().items()}
+    first = min((run.seed for run in results.runs), default=0)
     differences = []  # for each primary, at each look that it has reached
     for each in family:
         shared_seeds = set.intersection(*(scored[arm] for arm in each.primary.arms))
-        reached = [seeds for seeds in results.looks if shared_seeds.issuperset(range(seeds))]
-        differences.append(
-            [_difference(results, each.scores[each.scores.index < seeds], each.primary) for seeds in reached]
-        )
+        ends = [first + count for count in results.looks if shared_seeds.issuperset(range(first, first + count))]
+        differences.append([_difference(results, each.scores[each.scores.index < end], each.primary) for end in ends])
     padded = [looks or [Estimate.of_mean([])] for looks in differences]
     judged = sequential.judge_in_batches(padded, [each.margin for each in family], results.looks)
     for each, looks, (difference, decision) in zip(family, differences, judged, strict=True):
