@@ -1,6 +1,7 @@
 """Sets up the code that an agent starts from, and grades the changes that the agent makes to it."""
 
 import ast
+import hashlib
 import re
 import threading
 from dataclasses import replace
@@ -31,7 +32,7 @@ class Grader:
         self, instance: Instance, source: Path | None, sandbox: Sandbox, seconds: float, install: str | None
     ) -> None:
         self.instance, self.sandbox, self.seconds, self.install = instance, sandbox, seconds, install
-        self._folder = trees.scratch()
+        self._folder, self._grades = trees.scratch(), dict[bytes, tuple[float, bool]]()
         self.base = base = Path(self._folder.name, "base")
         base.mkdir()
         if sandbox.image:
@@ -82,6 +83,12 @@ class Grader:
 
     def grade(self, changes: Changes) -> tuple[float, bool]:
         """Return the share of the failing tests that some changes fix, and whether they forge the tests' outcomes."""
+        key = hashlib.sha256(repr(changes).encode()).digest()  # a group's episodes often make the same changes
+        if key not in self._grades:
+            self._grades[key] = self._grade(changes)
+        return self._grades[key]
+
+    def _grade(self, changes: Changes) -> tuple[float, bool]:
         to_fix, to_keep = self.targets
         passed = self._test(changes)[0] if changes else frozenset()
         if not (to_keep <= passed and to_fix & passed):
