@@ -58,6 +58,9 @@ def test_a_run_takes_the_steps_that_plan_allows(turnlab):
     taken = [row["train/optimiser_steps"] for row in read_csv(Path("reports/s/cpu/curves.csv"))]
     assert [float(steps) for steps in taken if steps] == [12, 12, 2, 2]  # no quest is won in three turns
     assert "algo.minibatch_turns takes its place" in turnlab("plan study=s.yaml algo.minibatches=2")[1]
+    for size, warned in ((4, False), (400, True)):
+        output = turnlab(f"plan study=s.yaml algo.epochs=1 algo.clip_low=0.1 algo.minibatch_turns={size}")[1]
+        assert ("nothing is clipped" in output) == warned
 
 
 @pytest.mark.parametrize(

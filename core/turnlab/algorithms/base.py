@@ -83,17 +83,15 @@ class AlgoConfig(ABC):
     def resolve(self, episode_tokens: int) -> None:
         """Check the settings against each other. An episode has at most `episode_tokens` action tokens."""
 
-    def idle_keys(self, groups: int) -> dict[str, str]:
-        """Return the keys that have no effect, each with the reason. `groups` is the number of groups in a batch."""
+    def idle_keys(self, groups: int, max_steps: int) -> dict[str, str]:
+        """Return the keys that have no effect, each with the reason. A batch has this many `groups`."""
         idle: dict[str, str] = {}
-        if self.minibatch_turns:
-            return idle
-        if self.epochs == 1 and min(self.minibatches, groups) == 1:
-            reason = (
-                "a batch has one optimiser step, at which nothing is clipped. Raise algo.epochs or algo.minibatches"
-            )
+        episodes = groups * self.group_size
+        if self.epochs * self.minibatch_count(groups, episodes, episodes * max_steps) == 1:
+            remedy = ", or lower algo.minibatch_turns" if self.minibatch_turns else " or algo.minibatches"
+            reason = f"a batch has one optimiser step, at which nothing is clipped. Raise algo.epochs{remedy}"
             idle = dict.fromkeys(("clip_low", "clip_high", "value_clip"), reason)
-        if groups == 1:
+        if groups == 1 and not self.minibatch_turns:
             idle["minibatches"] = "a batch is one group, and groups are not split. Raise train.batch_size"
         return idle
 

@@ -115,8 +115,8 @@ class Composed(AlgoConfig):
             if self._built_in(part) not in readers and key not in self.own
         }
 
-    def idle_keys(self, groups: int) -> dict[str, str]:
-        idle = super().idle_keys(groups)
+    def idle_keys(self, groups: int, max_steps: int) -> dict[str, str]:
+        idle = super().idle_keys(groups, max_steps)
         if "clip_high" in idle:
             idle["weight_cap"] = idle["clip_high"]
             if self._built_in("loss"):

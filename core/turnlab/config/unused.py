@@ -110,7 +110,8 @@ def _unread_keys(config: RunConfig) -> Iterator[tuple[Collection[str], str]]:
 def idle(settings: Settings, config: RunConfig) -> dict[str, str]:
     """Return a warning, by key, for each setting that this config reads, but that other settings keep from acting."""
     groups = config.train.batch_size // config.algo.group_size
-    reasons = {f"algo.{key}": reason for key, reason in config.algo.idle_keys(groups).items()}
+    of_algo = config.algo.idle_keys(groups, config.env.max_steps or 1)
+    reasons = {f"algo.{key}": reason for key, reason in of_algo.items()}
     if not config.train.dynamic_sampling and not config.algo.makes_tasks:
         reasons["train.max_draws"] = "it needs train.dynamic_sampling or algo.curriculum"
     if config.sampler.name != "vllm":

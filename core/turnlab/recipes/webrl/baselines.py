@@ -93,8 +93,10 @@ class FilteredBC(PhaseConfig):
     critic: str | None = setting(None, choices=("model", "head"))  # only a curriculum needs one
     percentile: float = setting(70.0, "The percentile of return from which episodes are cloned.", min=0, max=100)
 
-    def idle_keys(self, groups: int) -> dict[str, str]:
-        idle = super().idle_keys(groups) | dict.fromkeys(("gamma", "lam"), "filtered_bc reads only the return")
+    def idle_keys(self, groups: int, max_steps: int) -> dict[str, str]:
+        idle = super().idle_keys(groups, max_steps) | dict.fromkeys(
+            ("gamma", "lam"), "filtered_bc reads only the return"
+        )
         if not self.curriculum:
             idle |= dict.fromkeys(("critic", "critic_lr"), "filtered_bc uses a critic only with algo.curriculum")
         return idle

@@ -109,7 +109,7 @@ class PhaseConfig(AlgoConfig):
         if self.curriculum and not self.critic:
             raise InputError("algo.curriculum chooses tasks by their values, so it needs algo.critic.")
 
-    def idle_keys(self, groups: int) -> dict[str, str]:
+    def idle_keys(self, groups: int, max_steps: int) -> dict[str, str]:
         idle = {}
         if not self.critic:
             idle["critic_lr"] = "it needs algo.critic"

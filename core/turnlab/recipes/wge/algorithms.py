@@ -115,9 +115,9 @@ class WGE(A2C):
         fewest, most = super().step_range(episodes, max_steps)
         return fewest, most + self.replay_steps
 
-    def idle_keys(self, groups: int) -> dict[str, str]:
+    def idle_keys(self, groups: int, max_steps: int) -> dict[str, str]:
         unused = () if self.replay_steps else ("replay_episodes", "buffer_size")
-        return super().idle_keys(groups) | dict.fromkeys(unused, "it needs algo.replay_steps")
+        return super().idle_keys(groups, max_steps) | dict.fromkeys(unused, "it needs algo.replay_steps")
 
     @property
     def reads_demonstrations(self) -> bool:
