@@ -47,12 +47,9 @@ browser: $(READY)
 	@$(BIN)/python -c 'from turnlab.envs.browser import chromium_on_path as found; exit(not found())' \
 		|| $(BIN)/playwright install chromium
 
-# Measures the studies, and replaces the committed results and reports. task_diversity needs ALFWORLD_DATA.
+# Measures the studies, and replaces the committed results and reports. Those of ALFWorld need ALFWORLD_DATA.
 reference: $(READY)
-	for study in $(STUDIES); do \
-		$(BIN)/turnlab study=$$study || exit 1; \
-		$(BIN)/python tests/benchmarks/keep.py reports/$$study/cpu/results.json results/reference/$$study.json; \
-	done
+	for study in $(STUDIES); do $(BIN)/python tests/benchmarks/reference.py $$study || exit 1; done
 	$(BIN)/turnlab report study=all from=reference
 
 # Tunes the novice again; `make reference` must follow.
