@@ -22,6 +22,7 @@ scales:
       eval.tasks: 2
 
   cpu:  # chosen on validation tasks; see docs/measurements.md
+    max_seeds: 5
     base:
       policy: tiny_vision
       env: {pages: 8, remember: true}

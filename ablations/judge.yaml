@@ -1,4 +1,4 @@
-question: How much true success does WebRL lose when a judge pays it, and how much more when that judge is weak?
+question: How much true success does WebRL lose when a judge gives its rewards, and how much more when that judge is weak?
 
 base:
   env: shop
@@ -62,4 +62,4 @@ scales:
 report:
   by: constraints
   curves: [success, judge_agreement_share]
-  labels: {paid_by: paid by, truth: the truth, trained: a trained judge, weak: a weak judge}
+  labels: {paid_by: reward from, truth: the truth, trained: a trained judge, weak: a weak judge}

@@ -31,6 +31,7 @@ scales:
       eval.tasks: 2
 
   cpu:  # chosen on validation tasks; see docs/measurements.md
+    max_seeds: 5
     base:
       policy: tiny_vision
       env: {task: click-dialog+recall-cue-1+recall-cue-3, max_steps: 4, pages: 8, remember: true}

@@ -36,6 +36,7 @@ scales:
       env.task: {social-media: {env.max_steps: 4}}
 
   cpu:  # chosen on validation tasks
+    max_seeds: 10
     base:
       env: {pages: 8, remember: true}
       algo: {workflow_episodes: 16, specific_logit: 5}

@@ -22,6 +22,7 @@ scales:
       eval.tasks: 4
 
   cpu:  # chosen on validation games
+    max_seeds: 30
     base:
       policy: novice
       env: {task: coin_collector, level: 4}

@@ -30,6 +30,7 @@ scales:
 
   cpu:  # chosen on validation games
     seeds: 10
+    max_seeds: 40
     base:
       policy: novice
       env: {task: coin_collector, level: 6}

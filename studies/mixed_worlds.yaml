@@ -31,6 +31,7 @@ scales:
         mixed: {train.tasks: 1}  # of each part, so that every arm has as many
 
   cpu:  # the set-up of env_complexity. The extra rooms are dead ends
+    max_seeds: 40
     base:
       policy: novice
       env.parts:

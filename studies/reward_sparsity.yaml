@@ -1,4 +1,4 @@
-question: Does paying for progress (dense reward), and not only for a win (sparse reward), help a multi-turn agent learn?
+question: Does a multi-turn agent learn better from dense reward than from sparse reward?
 
 factors:
   reward.density: [sparse, milestones, dense]

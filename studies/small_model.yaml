@@ -28,6 +28,7 @@ scales:
 
   cpu:  # chosen on validation games; see docs/measurements.md
     seeds: 3
+    max_seeds: 3
     base:
       policy: {name: HuggingFaceTB/SmolLM2-135M-Instruct, max_new_tokens: 8, batch_tokens: 2048}
       env: {task: coin_collector, level: 2}

@@ -26,6 +26,7 @@ scales:
       eval.tasks: 2
 
   cpu:  # chosen on validation games; see docs/measurements.md
+    max_seeds: 5
     base:
       policy: tiny_errands
       env: {expert: searching, max_steps: 50}

@@ -1,4 +1,4 @@
-question: In TextArena's FrozenLake, does the game's partial credit for getting far teach more than pay for a win alone?
+question: In TextArena's FrozenLake, does the game's partial credit teach more than sparse reward?
 
 base:
   env: {name: textarena, task: FrozenLake-v0, actions: ["[up]", "[down]", "[left]", "[right]"]}
@@ -32,4 +32,4 @@ scales:
       four_holes: {env.options: [num_holes=4]}  # there are few lakes with three, so test games repeat training's
 
 report:
-  labels: {reward.density: paid for, sparse: a win, native: getting far, four_holes: four holes}
+  labels: {reward.density: reward, sparse: sparse reward, native: partial credit, four_holes: four holes}

@@ -21,6 +21,7 @@ scales:
         other: {sft: {demos: 2, envs: [{env: corridor}]}}
 
   cpu:  # the mazes and the warm start of sft_rl_ratio
+    max_seeds: 40
     base:
       policy: novice
       env: {task: coin_collector, level: 104}

@@ -32,6 +32,7 @@ scales:
       eval.tasks: 4
 
   cpu:  # chosen on validation tasks. All take equal optimiser steps
+    max_seeds: 30
     tuned: tuned/web_methods.yaml
     base:
       policy: novice
