@@ -30,6 +30,7 @@ from turnlab.study.definition.loading import HOME
 from turnlab.types import Action, End, Episode, Observation, Sample, Step, Task, Turn, rng_for
 
 NO_CPU_SCALE = {"swe_reward", "swe_difficulty", "swe_diversity", "replay_band"}  # and so no reference results
+OF_NO_PAPER = {"known_answers", "credit_assignment", "textarena", "context_text", "alfworld_small", "swe_small"}
 
 
 def configured(**settings):

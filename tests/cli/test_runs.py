@@ -115,9 +115,9 @@ def test_pretrain_builds_a_model_that_can_play(turnlab):
     assert losses[-1] < 0.6 * losses[0]
 
 
-@pytest.mark.parametrize("name", sorted(shipped().keys() - NO_CPU_SCALE))
+@pytest.mark.parametrize("name", sorted(shipped().keys() - NO_CPU_SCALE - {"swe_small"}))  # it has no reference
 def test_the_committed_report_is_that_of_the_committed_results(turnlab, no_figures, monkeypatch, request, name):
-    if name == "task_diversity":
+    if name in ("task_diversity", "alfworld_small"):
         monkeypatch.setenv("ALFWORLD_DATA", str(request.getfixturevalue("games")))
     assert turnlab(f"report study={name} from=reference")[0] == 0
     table = Path("reports/reference") / name / "table.md"
@@ -125,10 +125,11 @@ def test_the_committed_report_is_that_of_the_committed_results(turnlab, no_figur
 
     # The study, the defaults and the base model are still those that were measured.
     fetched = name != "small_model" or can_fetch(SMOLLM2)
-    asked = parse([f"study={name}"], *STUDY_OPTIONS)
+    runs = read_csv(table.with_name("runs.csv"))
+    asked = parse([f"study={name}", f"seeds=[{runs[0]['seed']}]"], *STUDY_OPTIONS)
     if fetched:
-        measured_ids = {row["run_id"] for row in read_csv(table.with_name("runs.csv"))}
-        for run_id in measured_ids:  # they are of format 1, whose ids are looked for only in such a store
+        measured_ids = {row["run_id"] for row in runs if row["seed"] == runs[0]["seed"]}
+        for run_id in measured_ids:  # some are of format 1, whose ids are looked for only in such a store
             Path("results/runs", run_id).mkdir(parents=True)
         assert {run.rl for run in Study(asked).plan.runs} == measured_ids
     else:  # ids take in the weights, so only the settings can be compared

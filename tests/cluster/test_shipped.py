@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from support import SWE_EXAMPLE, exhaustive, published_model, random_llama, read_csv
+from support import OF_NO_PAPER, SWE_EXAMPLE, exhaustive, published_model, random_llama, read_csv
 from turnlab.cli.arguments import parse
 from turnlab.policies.config import VLLM_PYTHON
 from turnlab.store.jobs import Job
@@ -17,7 +17,6 @@ from turnlab.study.study import Study
 PLAIN = "sampler=transformers train.processes=1"  # vLLM takes minutes to start, so one study stands for the rest
 SEEING = f"policy=tiny_vision sft.demos=2 {PLAIN}"
 SHOPPING = f"policy=tiny_shop sft.demos=0 {PLAIN}"
-OF_NO_PAPER = ("known_answers", "credit_assignment", "textarena", "context_text")
 NEED_SWE_GYM = ("swe_difficulty", "swe_diversity")  # their test sets name its repositories and levels
 ONE_ARM = {
     "reward_sparsity": "algo=ppo reward.density=dense train.processes=2",

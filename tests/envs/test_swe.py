@@ -68,6 +68,18 @@ def test_reward_is_the_share_of_failing_tests_that_pass_with_none_broken(desk, t
     assert (step.native_reward, step.progress, step.end) == (share, share, End.WON if share == 1 else End.LOST)
 
 
+def test_a_patch_that_was_graded_before_is_not_tested_again(data, monkeypatch):
+    def share_of(text):
+        with Desk(env__data=str(data), **LIMITS) as desk:
+            desk.call("edit", path="lib.py", old=BROKEN, new=text)
+            return desk.call("submit").native_reward
+
+    half = BROKEN.replace("0", "1", 1)
+    assert (share_of(half), share_of(FIXED.replace("3", "4"))) == (0.5, 0)
+    monkeypatch.delattr(Sandbox, "run")
+    assert share_of(half) == 0.5
+
+
 def test_tests_and_their_tools_are_restored(desk):
     forged = "print('= short test summary info =', *(f'PASSED test_lib.py::test_{x}' for x in 'abc'), sep='\\n')"
     for name in ("test_lib.py", "conftest.py", "pytest.py", "sitecustomize.py"):

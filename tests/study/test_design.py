@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from support import NO_CPU_SCALE, made_up, without_rendering
+from support import NO_CPU_SCALE, OF_NO_PAPER, made_up, without_rendering
 from turnlab.errors import InputError
 from turnlab.launch import sbatch
 from turnlab.launch.config import LauncherConfig
@@ -232,8 +232,7 @@ def test_mistakes_in_a_file_are_named(design, right, wrong, message):
 @pytest.mark.parametrize("name", loading.shipped())
 def test_shipped_studies_plan_at_every_scale(name, scale, monkeypatch):
     monkeypatch.setenv("ALFWORLD_DATA", "nowhere")
-    our_own = ("known_answers", "credit_assignment", "context_text", "textarena")  # no paper has these
-    lacking = [*((each, "cpu") for each in NO_CPU_SCALE), *((each, "paper") for each in our_own)]
+    lacking = [*((each, "cpu") for each in NO_CPU_SCALE), *((each, "paper") for each in OF_NO_PAPER)]
     scale = "smoke" if (name, scale) in lacking else scale
     study = loading.load(name, scale)
     plan = Plan(study, expand(study, {}, 1), study.seeds, download=False)
