@@ -1,4 +1,4 @@
-"""`reference.py NAME [key=value ...]` measures a shipped study, and replaces its committed results.
+"""`reference.py NAME` measures a shipped study, and replaces its committed results.
 
 Only the first seed keeps its test episodes, and only the first arm those with screenshots. No run keeps its training
 episodes, and no data its path.
@@ -13,8 +13,7 @@ from turnlab.store.results import StudyResults
 FIRST_SEED = 20  # the lower ones had been seen when the primaries were written
 
 if __name__ == "__main__":
-    name, *keys = sys.argv[1:]
-    keys = {"seeds": "auto", "first_seed": FIRST_SEED} | dict(key.split("=", 1) for key in keys)
+    name, keys = sys.argv[1], {"seeds": "auto", "first_seed": FIRST_SEED}
     results = StudyResults.load(turnlab.run(name, keys).folder / "results.json")
     for section in (arm["config"][part] for arm in results.arms.values() for part in ("env", "sft")):
         section |= {"data": Path(section["data"]).name} if section.get("data") else {}
