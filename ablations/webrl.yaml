@@ -4,12 +4,13 @@ base:
   env: shop
   algo: webrl
 factors:
-  recipe: &recipes
+  recipe:
     full: {}
     no_curriculum: {algo.curriculum: false}
     digirl_curriculum: {algo: {name: digirl, curriculum: true}}
     no_kl: {algo: {name: reinforce, replay: successes, curriculum: true}}
     no_replay: {algo.replay: none}
+    neither: {algo: {name: reinforce, curriculum: true}}
     no_filter: {algo: {perplexity_low: null, perplexity_high: null}}
     failures_kept: {algo.replay: all}
 baseline: {recipe: full}
@@ -56,10 +57,6 @@ scales:
       algo: {lr: 1e-6, critic_lr: 1e-6, minibatch_turns: 128}
       sft: {demos: 1186, lr: 1e-5, batch_size: 128, warmup_share: 0.1, lr_schedule: cosine}
       train: {updates: 8, batch_size: 500, tasks: 4000, validate_every: 1, processes: 8, parallel: fsdp}
-    factors:
-      recipe:
-        <<: *recipes
-        neither: {algo: {name: reinforce, curriculum: true}}
     report:
       published:
         source: single runs in WebRL (arXiv 2411.02337), which are on WebArena-Lite and not on our shop
