@@ -58,17 +58,17 @@ reference-search: $(READY)
 	cp reports/reward_sparsity/search/search.json results/reference/reward_sparsity.search.json
 	cp reports/reward_sparsity/search/best.yaml studies/tuned/reward_sparsity.yaml
 	$(BIN)/turnlab search study=placebo trials=6
-	cp reports/placebo/search/best.yaml studies/tuned/novice.yaml
+	cp reports/placebo/search/best.yaml studies/tuned/placebo.yaml
 	$(BIN)/turnlab search study=credit_assignment trials=4 parallel=1
 	cp reports/credit_assignment/search/search.json results/reference/credit_assignment.search.json
 	cp reports/credit_assignment/search/best.yaml studies/tuned/credit_assignment.yaml
-	$(BIN)/turnlab search study=algorithms trials=3 parallel=1
+	$(BIN)/turnlab search study=algorithms trials=4 parallel=1
 	cp reports/algorithms/search/search.json results/reference/algorithms.search.json
 	cp reports/algorithms/search/best.yaml studies/tuned/algorithms_novice.yaml
 	$(BIN)/turnlab search study=model_size trials=6
 	cp reports/model_size/search/search.json results/reference/model_size.search.json
 	cp reports/model_size/search/best.yaml studies/tuned/model_size.yaml
-	$(BIN)/turnlab search study=web_methods trials=3 parallel=1
+	$(BIN)/turnlab search study=web_methods trials=4 parallel=1
 	cp reports/web_methods/search/search.json results/reference/web_methods.search.json
 	cp reports/web_methods/search/best.yaml studies/tuned/web_methods.yaml
 

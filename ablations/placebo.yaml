@@ -23,7 +23,7 @@ scales:
       eval.tasks: 16
 
   cpu:  # the set-up of reward_sparsity
-    tuned: ../studies/tuned/novice.yaml
+    tuned: ../studies/tuned/placebo.yaml
     base:
       policy: novice
       env: {task: coin_collector, level: 5}

@@ -56,7 +56,7 @@ scales:
       seeds: [1000, 1001]
       score: mean
       space:
-        algo.lr: [5e-4, 1e-3, 2e-3]
+        algo.lr: [5e-4, 1e-3, 2e-3, 4e-3]
 
   paper:  # the Guide's rates, until you search and pass tuned=FILE
     base:

@@ -65,7 +65,7 @@ scales:
       seeds: [1000]
       score: mean
       space:
-        algo.lr: [1e-4, 3e-4, 1e-3]
+        algo.lr: [1e-4, 3e-4, 1e-3, 3e-3]
     report: {by: null, curves: [validation_success]}
 
   paper:  # WebRL's model and phases. docs/methods.md has the keys that put WebArena-Lite in place of the shop
