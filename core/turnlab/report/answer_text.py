@@ -59,8 +59,8 @@ def _predictions(predicted: pd.DataFrame) -> str:
     reply = "No" if counts[FAILS] else "Not yet" if counts[NOT_MEASURED] else "Yes"
     text = f"{reply}: {counts[HOLDS]} of {len(predicted) - counts[DOES_NOT_APPLY]} predictions hold"
     text += f", and {counts[FAILS]} FAIL." if counts[FAILS] else "."
-    others = {NOT_MEASURED: "are not measured", DOES_NOT_APPLY: "more do not apply to these settings"}
-    return text + "".join(f" {counts[verdict]} {words}." for verdict, words in others.items() if counts[verdict])
+    others = {NOT_MEASURED: " No run measures {} of them.", DOES_NOT_APPLY: " These settings leave out {} more."}
+    return text + "".join(words.format(counts[verdict]) for verdict, words in others.items() if counts[verdict])
 
 
 def _sides(view: View, primary: Primary) -> tuple[str, str]:
