@@ -147,7 +147,11 @@ def test_a_results_file_with_no_primaries_is_drawn_with_the_default_ones(tmp_pat
     found = Report(StudyResults.load(tmp_path / "results.json")).data["answer"]
     assert found.arm.tolist() == ["reward.density=milestones", "reward.density=dense"]
     assert (set(found.against), set(found.chosen_afterwards)) == ({"reward.density=sparse"}, {True})
-    assert found["diff"][1] == pytest.approx(0.278, abs=1e-3)
+
+    def mean(density):
+        return np.mean([run["scores"]["test"]["success"] for run in stored["runs"] if density in run["arm"]])
+
+    assert found["diff"][1] == pytest.approx(mean("=dense") - mean("=sparse"))
 
 
 def test_the_levels_of_the_looks_are_close_to_the_published_ones():
