@@ -64,12 +64,28 @@ def test_a_primary_is_averaged_within_each_seed_and_tested_apart_from_the_explor
     assert [table.caption.startswith("Exploratory") for table in with_verdicts] == [True, True]
 
 
+@pytest.mark.parametrize(
+    ("pairs", "sentence"),
+    [
+        ("Aa Ab Ac Ad", "Yes: 'A' beats 'a', 'b', 'c' and 'd' in success."),
+        ("Aa Ba", "Yes: 'A' and 'B' beat 'a' in success."),
+        ("aA bA Bc", "Yes: 'B' beats 'c' in success. No: 'a' and 'b' are worse than 'A' in success."),
+        ("Aa Bb", "Yes: 'A' beats 'a' in success; 'B' beats 'b' in success."),
+        ("Aa Ab Bc Bd", "Yes for 4 of the 4 comparisons."),
+    ],
+)
+def test_comparisons_that_share_a_side_make_one_claim(pairs, sentence):
+    scores = {name: [0.9, 0.91, 0.89, 0.9] if name.isupper() else [0.1] * 4 for name in "ABabcd"}
+    results = study(scores, *(primary(*pair) for pair in pairs.split()))
+    assert Report(results).page().answer.sentence == sentence
+
+
 def test_no_and_not_yet_say_what_they_leave_open():
     base = [0.5, 0.6, 0.7, 0.8, 0.6]
     scores = {"a": base, "same": [0.51, 0.59, 0.71, 0.8, 0.6], "maybe": [0.6, 0.9, 0.75, 0.95, 0.65]}
     results = study(scores, primary("same", "a"), primary("maybe", "a"), margin=0.05)
     page = Report(results).page()
-    assert page.answer.sentence.startswith("No: 'same' and 'a' are equivalent in success. Not yet: ")
+    assert page.answer.sentence.startswith("No: 'same' is equivalent to 'a' in success. Not yet: ")
     assert "5 seeds can miss a failure that strikes up to 45% of runs" in page.answer.reasons[0]
     assert "That interval leaves out 0, but allowing for the other comparisons, p = 0.097" in page.answer.reasons[1]
     # An effect of 1.25 standard deviations takes 9 seeds at a level of 0.025, and a run took a second.

@@ -21,13 +21,14 @@ from turnlab.store.metrics import is_speed, split_of
 from turnlab.store.results import SCORED, Primary, StudyResults
 
 WORDING = {  # by verdict: the reply, what the reason adds to it, and the claim about the two sides
-    "better": ("Yes", "", "{} beats {}"),
-    "worse": ("No", ", it is worse", "{} is worse than {}"),
-    "equivalent": ("No", ", they are equivalent", "{} and {} are equivalent"),
-    UNDECIDED: ("Not yet", "", "the seeds do not tell {} from {}"),
+    "better": ("Yes", "", "{arm} {beats} {against}"),
+    "worse": ("No", ", it is worse", "{arm} {is} worse than {against}"),
+    "equivalent": ("No", ", they are equivalent", "{arm} {is} equivalent to {against}"),
+    UNDECIDED: ("Not yet", "", "the seeds do not tell {arm} from {against}"),
 }
 AFFORDABLE_SEEDS = 50  # the suggested command settles what it can with these, or else the cheapest comparison
 MAX_CLAIMS = 3  # after one yes, no or not yet; any more are only counted
+MAX_NAMED = 9  # the sides that one claim may list
 
 
 def in_words(view: View, outcomes: Sequence[Outcome], predicted: pd.DataFrame) -> Answer:
@@ -69,21 +70,35 @@ def _sides(view: View, primary: Primary) -> tuple[str, str]:
 
 def _verdicts(view: View, outcomes: Sequence[Outcome]) -> str:
     """Write the answer's first line, which has a sentence for each of yes, no and not yet that occurs."""
-    by_reply: dict[str, dict[str, list[str]]] = {reply: {} for reply, _, _ in WORDING.values()}
+    by_reply: dict[str, list[Outcome]] = {reply: [] for reply, _, _ in WORDING.values()}
     for each in outcomes:
-        reply, _, claim = WORDING[each.verdict]
-        claim = claim.format(*_sides(view, each.primary)) if each.difference.seeds else "no run has a score"
-        by_reply[reply].setdefault(claim, []).append(f"in {view.primary_measure(each.primary)}")
+        by_reply[WORDING[each.verdict][0]].append(each)
     sentences = []
     if outcomes[0].primary.stands_in:
         sentences.append("These keys leave that question unanswered. Of the arms that are left:")
-    for reply, claims in by_reply.items():
-        if len(claims) > MAX_CLAIMS:
-            sentences.append(f"{reply} for {sum(map(len, claims.values()))} of the {len(outcomes)} comparisons.")
+    for reply, found in by_reply.items():
+        if len(claims := list(dict.fromkeys(_claims(view, found)))) > MAX_CLAIMS:
+            sentences.append(f"{reply} for {len(found)} of the {len(outcomes)} comparisons.")
         elif claims:
-            listed = "; ".join(f"{claim} {with_and(measures)}" for claim, measures in claims.items())
-            sentences.append(f"{reply}: {listed}.")
+            sentences.append(f"{reply}: {'; '.join(claims)}.")
     return " ".join(sentences)
+
+
+def _claims(view: View, outcomes: Sequence[Outcome]) -> Iterator[str]:
+    """Word the outcomes. Those that differ only in their measure, or only in one side, make one claim."""
+    measures: dict[tuple[str, str, str], list[str]] = {}
+    for each in outcomes:
+        claim = WORDING[each.verdict][2] if each.difference.seeds else "no run has a score"
+        measures.setdefault((claim, *_sides(view, each.primary)), []).append(f"in {view.primary_measure(each.primary)}")
+    alike: dict[tuple[str, str], list[tuple[str, str]]] = {}
+    for (claim, arm, against), names in measures.items():
+        alike.setdefault((claim, with_and(names)), []).append((arm, against))
+    for (claim, measured), pairs in alike.items():
+        share_a_side = len(pairs) <= MAX_NAMED and any(len(set(side)) == 1 for side in zip(*pairs, strict=True))
+        for joined in [pairs] if share_a_side else [[pair] for pair in pairs]:
+            arms, others = (list(dict.fromkeys(side)) for side in zip(*joined, strict=True))
+            verbs = {"beats": "beat", "is": "are"} if len(arms) > 1 else {"beats": "beats", "is": "is"}
+            yield f"{claim.format(arm=with_and(arms), against=with_and(others), **verbs)} {measured}"
 
 
 def _reason(view: View, outcome: Outcome) -> str:
