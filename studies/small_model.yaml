@@ -46,6 +46,7 @@ scales:
     primary:
       - {arm: real, against: shuffled}
     report:
+      labels: {real: real rewards, shuffled: shuffled rewards}
       curves: [success]
 
   paper:  # the model, data split and rates of A Practitioner's Guide to Multi-turn Agentic RL, which has no LoRA
