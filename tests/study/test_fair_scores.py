@@ -121,6 +121,10 @@ def test_training_and_demonstrations_skip_the_tasks_of_validation_and_tests(turn
     results, output = run(turnlab, keys)
     assert results.runs.success.tolist() == pytest.approx([1 / 2, 1 / 3])
     assert "2 of the 5 tasks of the test set 'more' repeat a training task, and are left out" in output
+    assert results.endings.query("test_set == 'more' and when == 'after'").episodes.sum() == 3
+    (table,) = Path("reports").glob("s/*/table.md")
+    captions = [line for line in table.read_text().splitlines() if "less those that repeat a training task" in line]
+    assert captions and all("(more), less those" in line for line in captions)
     assert len(list(Path("results/runs").glob("rl-*"))) == 1 and "[other_held_out]" in output
     results, output = run(turnlab, f"{keys} redo=stale")
     assert (results.runs.success.tolist(), "held out" in output) == (pytest.approx([1 / 2, 2 / 5]), False)

@@ -84,8 +84,11 @@ class EpisodeReader:
                 columns[column] = [short(value) for value in values]
         wins = ([each["steps"] for each in (*start[task], *final[task]) if each["success"]] for task in tags)
         run.tasks[test_set] = columns | {"fewest_steps": [min(steps, default=None) for steps in wins]}
-        run.endings[test_set] = endings.counted({"before": start, "after": final})
-        run.ends[test_set] = dict(Counter(episode["end"] for episodes in final.values() for episode in episodes))
+        new = [task for index, task in enumerate(tags) if index not in left_out.seen]
+        run.endings[test_set] = endings.counted(
+            {"before": {task: start[task] for task in new}, "after": {task: final[task] for task in new}}
+        )
+        run.ends[test_set] = dict(Counter(episode["end"] for task in new for episode in final[task]))
         self._add_samples(run, test_set, start, final)
 
     def _add_samples(self, run: RunResult, test_set: str, start: ByTask, final: ByTask) -> None:

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from turnlab.analysis.manifest import PlannedRun
 
 ON_TRAINING_TASKS = "task_overlap"  # the code of the warning that a score includes training tasks
+LEFT_OUT = "left_out"  # and that of the warning that it was taken without them
 # A test set's name, or None for validation; the fingerprints of its tasks, or of one part's; and that part's name.
 Tasks = tuple[str | None, tuple[str, ...], str]
 
@@ -84,7 +85,8 @@ class FairScores:
             seen, count = len(self._seen[tasks]), len(fingerprints)
             message = f"{seen} of the {count} tasks of {_describe(name, part)} repeat a training task"
             if not self._are_kept(tasks):
-                found.append(Warning("left_out", f"{message}, and are left out for every arm that has them."))
+                message += ", and are left out for every arm that has them."
+                found.append(Warning(LEFT_OUT, message, test_set=name))
                 continue
             message += ", so its score is one on training tasks. Make more distinct tasks."
             if len(set(fingerprints)) == 1 < len(fingerprints):

@@ -8,7 +8,7 @@ import pandas as pd
 
 from turnlab.analysis import answer, frames
 from turnlab.analysis.effects import Term
-from turnlab.analysis.fair_scores import on_training_tasks
+from turnlab.analysis.fair_scores import LEFT_OUT, on_training_tasks
 from turnlab.analysis.primaries import ARM, Cell, grid_of
 from turnlab.report import maths
 from turnlab.report.units import POINTS, Unit
@@ -124,6 +124,9 @@ class View:
             text = f"each arm's own tasks ({label})"
         elif text != stored and f" {label}," not in f"{text},":
             text += f" ({label})"
+        reduced = {each.test_set for each in self.results.warnings if each.code == LEFT_OUT}
+        if test_set in reduced and not split_of(metric):
+            text += ", less those that repeat a training task"
         return f"training tasks, which recur in {text}" if self.is_on_training_tasks(metric, test_set, arms) else text
 
     def unit_of(self, metric: str) -> Unit:
