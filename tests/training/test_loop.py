@@ -1,4 +1,5 @@
 import copy
+import time
 from pathlib import Path
 
 import pytest
@@ -110,6 +111,22 @@ def test_a_stale_batch_is_played_by_the_weights_of_one_update_before_and_is_corr
     logged = [row["train/stale_gap"] for row in run.log.rows[1:]]
     assert logged == pytest.approx(list(map(gap, versions, batches)), abs=1e-4)
     assert min(logged[1:]) > 0.01 and "truncated_share" in run.log.rows[-1] and "mismatch" not in run.log.rows[-1]
+
+
+def test_a_batch_played_ahead_is_stale_even_if_the_update_ends_before_its_first_reply(tmp_path, tasks):
+    config = configured(reward__density="dense", algo__lr=3e-3, train__max_staleness=1, **SHORT | {"train__updates": 2})
+    run = assembled(policy := tiny(config), config, tasks, folder=tmp_path)
+    sample_batch, batches = run.collector.sample_batch, []
+
+    def after_the_update(update):  # as on a GPU, or with an environment that is slow to start
+        while batches and not policy.version:
+            time.sleep(0.01)
+        batches.append(sample_batch(update))
+        return batches[-1]
+
+    run.collector.sample_batch = after_the_update
+    train(run)
+    assert {turn.action.version for group in batches[1].groups for each in group for turn in each.turns} == {0}
 
 
 def test_metrics_reach_jsonl_and_tensorboard(tmp_path, tasks):

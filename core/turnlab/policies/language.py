@@ -42,6 +42,7 @@ class LanguagePolicy:
         self.exact = not network.is_half(model)  # bf16 rounds differently in a sampling pass and a training pass
         self.truncation = Truncation()  # that of training's rollouts, so that `logprobs` are those of their policy
         self.samples_apart = False  # whether the sampler has a separate copy of the weights
+        self._copy_version = 0  # that copy's, which stays as it is while another thread trains the model
         self.concurrency = 0  # how many threads may call `act` at once, where the sampler batches their requests
         self._tokenising = threading.Lock()  # a tokenizer is not thread-safe
         self._check_next_replies = False  # whether to score them with `model`, as a check on vLLM
@@ -91,6 +92,7 @@ class LanguagePolicy:
 
     def sample_from(self, folder: Path) -> None:
         """Make the sampler use the weights in `folder`, or its adapter on the initial weights, instead of `model`."""
+        self._copy_version = self.version
         if isinstance(self.sampler, VLLMSampler):
             return self.sampler.load(folder)
         del self.sampler  # frees the last copy first
@@ -160,7 +162,8 @@ class LanguagePolicy:
         if math.isnan(sum(logprobs)):  # training has diverged
             end = End.UNPARSEABLE
         reply = self.format.read(tuple(tokens), rollout.episode._tools)
-        return Action(reply.action, context, tokens, logprobs, self.version, end, reply.reasoning, images)
+        version = self._copy_version if self.samples_apart else self.version
+        return Action(reply.action, context, tokens, logprobs, version, end, reply.reasoning, images)
 
     def release(self) -> None:
         self.sampler.release()
