@@ -12,6 +12,7 @@ from turnlab.policies.language import LanguagePolicy
 from turnlab.policies.model.loading import read_tokenizer
 from turnlab.policies.model.shapes import PUBLISHED, Shape
 from turnlab.policies.model.weights import TINY
+from turnlab.policies.samplers.plain import require_same_policy
 from turnlab.runtime.stopwatch import GB, peak_gb, reset_gpu_peak
 from turnlab.study.sizing.memory import rl_peak
 from turnlab.tools.doctor import Result
@@ -31,9 +32,9 @@ def measure(device: str, rank: int | None) -> Result:
     on_gpu = device == "cuda"
     shape, count, seen, reply = (PUBLISHED[QWEN], 64, 224, 32) if on_gpu else (SMALL, 8, 28, 4)
     settings = {"policy.dtype": "bfloat16", "policy.lora_rank": rank, "policy.gradient_checkpointing": True}
-    settings |= {"algo": "grpo", "algo.group_size": 4, "train.batch_size": count, "policy.device": device}
+    settings |= {"algo": "grpo", "algo.group_size": 4, "algo.temperature": 1, "train.batch_size": count}
     settings |= {"env": "corridor", "env.max_steps": TURNS, "context.max_tokens": TURNS * (seen + reply)}
-    config = resolve(settings)
+    config = resolve(settings | {"policy.device": device})
     estimate = rl_peak(config, shape, 0)
     if on_gpu:
         gc.collect()
@@ -58,6 +59,7 @@ def measure(device: str, rank: int | None) -> Result:
     update(sample_episodes(policy, [[seen] * TURNS] * 4, 2))  # the first call of a kernel loads it
     episodes, sampling = _timed(lambda: sample_episodes(policy, [[seen] * TURNS] * count, reply), device)
     metrics, training = _timed(lambda: update(episodes), device)
+    require_same_policy(metrics["mismatch"], config.algo.temperature)
     tokens, sampled = count * TURNS * (seen + reply), count * TURNS * reply
     peak = peak_gb()["gpu" if on_gpu else "host"]
     read = tokens - (count - count // 4) * seen  # a group's first observation is read once
