@@ -17,6 +17,9 @@ from turnlab.stages.graph import Graph
 from turnlab.stages.tasks import add_demos
 from turnlab.store.jobs import Job
 from turnlab.study.launching import launch as launch_stages
+from turnlab.study.launching import open_launcher
+from turnlab.study.options import STUDY_OPTIONS
+from turnlab.study.study import Study
 
 
 @pytest.mark.parametrize(
@@ -36,6 +39,19 @@ def test_workers_are_bounded_by_cores_memory_and_gpus(monkeypatch, memory, gpus,
     made = slots(LauncherConfig(**settings))
     assert len(made) == expected
     assert [slot["CUDA_VISIBLE_DEVICES"] for slot in made if "CUDA_VISIBLE_DEVICES" in slot] == gpus
+
+
+@pytest.mark.parametrize(
+    ("keys", "workers"),
+    [("", 8), ("policy.device=cuda", 1), ("policy.device=null", 1), ("launcher.gpus=1", 1), ("sampler=vllm", 1)],
+)
+def test_a_gpu_limits_the_workers_only_of_a_study_that_uses_it(monkeypatch, tmp_path, keys, workers):
+    for name, value in {"cores": 8, "memory_gb": 64, "gpus": ["a"]}.items():
+        monkeypatch.setattr(machine, name, lambda value=value: value)
+    monkeypatch.setattr("turnlab.study.launching.check_launcher", lambda *_: None)
+    request = parse(f"study=reward_sparsity seeds=1 algo=grpo out={tmp_path} {keys}".split(), *STUDY_OPTIONS)
+    with open_launcher(request, tmp_path / "notes", Study(request).stages) as launcher:
+        assert len(launcher.workers) == workers
 
 
 def workers_of(process):

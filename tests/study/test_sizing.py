@@ -168,6 +168,15 @@ def test_plan_shows_each_request_to_slurm(turnlab):
     assert {"--gpus-per-node=h100:4", "--mem=131072M", "--ntasks-per-node=4"} < set(requests["rl"].split())
 
 
+def test_a_small_model_runs_on_the_cpu_and_plan_warns_of_a_gpu_that_it_would_leave_idle(turnlab):
+    assert configured().policy.device == "cpu"
+    assert configured(policy="Qwen/Qwen2.5-1.5B-Instruct").policy.device is None
+    assert configured(judge="Qwen/Qwen2.5-1.5B-Instruct").policy.device is None
+    line = f"plan study=reward_sparsity scale=smoke algo=grpo {SITE}"
+    assert "every model runs on the CPU" in turnlab(line)[1]
+    assert "every model runs on the CPU" not in turnlab(f"{line} policy.device=cuda")[1]
+
+
 def test_a_site_s_own_way_of_asking_for_memory_and_gpus_is_kept():
     own = {"mem_per_gpu": "40G", "gres": "gpu:a100:1", "constraint": "a100", "comment": "mine"}
     config = launcher_config({"launcher": "slurm", **{f"launcher.sbatch.{name}": value for name, value in own.items()}})

@@ -1,4 +1,4 @@
-"""The defaults that depend on the model: its learning rates, and the length of its replies.
+"""The defaults that depend on the model: its learning rates, the length of its replies, and its device.
 
 The defaults of the config classes suit the shipped tiny models. A pretrained model needs far lower rates, and writes
 far longer replies.
@@ -46,6 +46,10 @@ def apply_model_defaults(config: RunConfig, settings: Settings) -> None:
     # In an unseen environment, replies are cut off at any limit, so a low score is real. A limit of 1 is still wrong.
     if is_in_unseen_env(config) and not config.sft.given and config.policy.max_new_tokens > 1:
         defaults["env.max_cut_off"] = 1.0
+    # A small model leaves a GPU idle between its many short calls, and CPUs run many stages at once, bit for bit.
+    models = (config.policy.name, config.judge.name, config.writer.name)
+    if config.sampler.name != "vllm" and not any(map(is_large, models)):
+        defaults["policy.device"] = "cpu"
     # Merging an adapter into bf16 would round much of it away. On a GPU, vLLM always holds its weights in bf16.
     if config.policy.dtype == "bfloat16" or (config.sampler.name == "vllm" and config.policy.device != "cpu"):
         defaults["sft.merge_adapter"] = not config.policy.lora_rank

@@ -10,7 +10,6 @@ from contextlib import suppress
 from turnlab.launch.base import OnThisMachine
 from turnlab.launch.config import LauncherConfig
 from turnlab.launch.execute import LESS_MEMORY
-from turnlab.launch.machine import slots
 from turnlab.launch.progress import Progress
 from turnlab.launch.schedule import Workspace
 from turnlab.stages.graph import Stage
@@ -60,9 +59,11 @@ class _Worker:
 
 
 class LocalLauncher(OnThisMachine):
-    def __init__(self, workspace: Workspace, config: LauncherConfig, processes: int = 1, verbose: bool = False) -> None:
+    def __init__(
+        self, workspace: Workspace, config: LauncherConfig, slots: list[dict[str, str]], verbose: bool
+    ) -> None:
         shared = config.variables() | workspace.job_variables()
-        self.workers = [_Worker(shared | own) for own in slots(config, processes)]
+        self.workers = [_Worker(shared | own) for own in slots]
         self.running: dict[_Worker, Stage] = {}
         super().__init__(workspace, Progress(len(self.workers), workspace.root, verbose))
 

@@ -11,12 +11,14 @@ from turnlab.errors import InputError
 from turnlab.launch.config import LauncherConfig
 
 
-def slots(config: LauncherConfig, processes: int = 1) -> list[dict[str, str]]:
+def slots(config: LauncherConfig, processes: int = 1, on_gpu: bool = True) -> list[dict[str, str]]:
     """Return the environment variables of each local worker. There are as many as cores, memory and GPUs allow."""
     devices, each = gpus(), config.gpus or 1
     if config.gpus > len(devices):
         raise InputError(f"launcher.gpus is {config.gpus}, and this machine has {len(devices)}. Use launcher=slurm.")
-    fitting = min(cores() // config.threads, int(memory_gb() // config.memory_gb), len(devices) // each or cores())
+    fitting = min(cores() // config.threads, int(memory_gb() // config.memory_gb))
+    if devices and (on_gpu or config.gpus):
+        fitting = min(fitting, len(devices) // each)
     width = min(processes * each, len(devices))
     return [
         {"CUDA_VISIBLE_DEVICES": ",".join(devices[(index * width + place) % len(devices)] for place in range(width))}

@@ -24,6 +24,12 @@ def needs_of(spec: Spec) -> Needs:
     return Needs(max(spec.processes, spec.config.get("train", {}).get("processes", 1)), not (scripted or at_endpoint))
 
 
+def may_use_gpu(spec: Spec) -> bool:
+    """Return whether a stage would use a GPU that it could see. A user's own command may."""
+    device = spec.config["policy"]["device"] if "policy" in spec.config else "cpu"
+    return spec.kind == "command" or (needs_of(spec).model and device != "cpu")
+
+
 def sbatch_options(config: LauncherConfig, needs: Needs | None) -> dict[str, Any]:
     """Return the sbatch options of a job with these needs. A steward or a driver has none, and gets a small job."""
     usual: dict[str, Any] = {"account": config.account, "qos": config.qos, "requeue": True}

@@ -43,7 +43,10 @@ class PolicyConfig:
     batch_episodes: int = setting(128, "The most episodes that are sampled at once.", min=1)
     dtype: str = setting("float32", "The precision that the model computes in.", choices=("float32", "bfloat16"))
     device: str | None = setting(
-        None, "The device that runs the model; null takes a GPU if any.", choices=("cpu", "cuda", "mps"), identity=False
+        None,
+        "The device that runs the model; null takes a GPU if any. A model under 100 MB has `cpu`.",
+        choices=("cpu", "cuda", "mps"),
+        identity=False,
     )
     lora_rank: int | None = setting(None, "The rank of a LoRA adapter; null trains all the weights.", min=1, max=512)
     lora_alpha: float | None = setting(None, "Scales the adapter by alpha / rank; null is twice the rank.", above=0)

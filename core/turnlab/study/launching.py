@@ -11,7 +11,8 @@ from turnlab.launch.base import Launcher
 from turnlab.launch.drivers import PLANNED, driving, under_way
 from turnlab.launch.inline import InlineLauncher
 from turnlab.launch.local import LocalLauncher
-from turnlab.launch.resources import needs_of
+from turnlab.launch.machine import slots
+from turnlab.launch.resources import may_use_gpu, needs_of
 from turnlab.launch.schedule import needed
 from turnlab.launch.slurm import SlurmLauncher
 from turnlab.launch.submission import Submission
@@ -42,15 +43,14 @@ def check_launcher(request: Request, stages: Collection[Stage]) -> None:
 def open_launcher(request: Request, folder: Path, stages: Collection[Stage]) -> Iterator[Launcher]:
     """Start a launcher that suits these stages. `folder` gets the files by which `status` and `cancel` find it."""
     check_launcher(request, stages)
-    widest = max((needs_of(stage.spec).processes for stage in stages), default=1)
     request.workspace()  # a refusal should leave nothing behind
     if folder not in under_way(request.store):
         (folder / PLANNED).unlink(missing_ok=True)
-    with driving(folder), closing(_launcher(request, folder, widest)) as launcher:
+    with driving(folder), closing(_launcher(request, folder, stages)) as launcher:
         yield launcher
 
 
-def _launcher(request: Request, folder: Path, processes: int) -> Launcher:
+def _launcher(request: Request, folder: Path, stages: Collection[Stage]) -> Launcher:
     workspace, config = request.workspace(), request.launcher
     if (code := submitted_code(request, folder)) and code != workspace.code:
         notify(f"the study goes on with the code that it was submitted with, {code.name}.")
@@ -59,7 +59,9 @@ def _launcher(request: Request, folder: Path, processes: int) -> Launcher:
         return SlurmLauncher(workspace, config, folder, request.verbose)
     if config.name == "inline":
         return InlineLauncher(workspace, config, request.verbose)
-    return LocalLauncher(workspace, config, processes, request.verbose)
+    widest = max((needs_of(stage.spec).processes for stage in stages), default=1)
+    on_gpu = any(may_use_gpu(stage.spec) for stage in stages)
+    return LocalLauncher(workspace, config, slots(config, widest, on_gpu), request.verbose)
 
 
 def submitted_code(request: Request, folder: Path) -> Path | None:

@@ -104,6 +104,9 @@ def _gpu_count(loads: Collection[Load]) -> Iterator[Warning]:
             yield Warning(WILL_FAIL, f"{need}, and their jobs ask for none. Set launcher.gpus=1, or policy.device=cpu.")
         else:
             yield Warning(MAY_FAIL, f"{need}, and this machine has none from NVIDIA. Use one that has, or SLURM.")
+    if any(load.launcher.asks_for_gpus for load in loads) and not any(load.on_card for load in loads):
+        cause = "the launcher asks for GPUs, and every model runs on the CPU, as small ones do by default"
+        yield Warning("idle_gpu", f"{cause}. Ask for none, or set policy.device=cuda.")
     loads = [load for load in loads if load.on_card and load.has_gpu]
     if not loads:
         return
