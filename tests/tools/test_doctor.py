@@ -54,3 +54,10 @@ def test_a_lock_that_keeps_nobody_out_fails_it(tmp_path, monkeypatch):
 def test_it_refuses_keys_that_it_would_not_use(capsys):
     assert main(["doctor", "policy=tiny"]) == main(["doctor", "policy.device=tpu"]) == 2
     assert "tpu" in capsys.readouterr().err
+
+
+def test_doctor_is_left_to_find_a_gpu_unless_a_device_is_named(monkeypatch, tmp_path):
+    asked = []
+    monkeypatch.setattr(checks, "_checks", lambda out, scratch, work, device: asked.append(device) or [])
+    assert main(["doctor", f"out={tmp_path}"]) == main(["doctor", f"out={tmp_path}", "policy.device=cpu"]) == 0
+    assert asked == [None, "cpu"]

@@ -64,7 +64,7 @@ def _check_alone(config: RunConfig, title: str) -> int:
 
 def doctor(request: Request) -> int:
     require(request.given, ["out", "scratch", "policy.device"])
-    device = resolve(request.pinned()).policy.device
+    device = resolve(request.pinned(), model_defaults=False).policy.device  # a small model's default is the CPU
     for key, folder in {"out": request.out, "scratch": request.scratch}.items():
         if folder:
             writable(key, str(folder)).mkdir(parents=True, exist_ok=True)
