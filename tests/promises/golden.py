@@ -152,10 +152,14 @@ def summarise_evaluation(path):
 
 def defaults():
     """Return the default of every setting, as resolved under some common choices, and as each environment declares."""
-    usual = resolve({}).sections()
+
+    def resolved(settings):  # the device says where a run is made, and is no part of its id
+        return resolve(settings | {"policy.device": None}).sections()
+
+    usual = resolved({})
     cases = {"defaults": usual}
     for name, settings in DEFAULTS_UNDER.items():
-        sections = resolve(settings).sections()
+        sections = resolved(settings)
         cases[f"defaults under {name}"] = {section: own for section, own in sections.items() if own != usual[section]}
     for name, kind in ENVS.items():
         if ":" not in name:
