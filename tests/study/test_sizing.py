@@ -172,7 +172,8 @@ def test_a_small_model_runs_on_the_cpu_and_plan_warns_of_a_gpu_that_it_would_lea
     assert configured().policy.device == "cpu"
     assert configured(policy="Qwen/Qwen2.5-1.5B-Instruct").policy.device is None
     assert configured(judge="Qwen/Qwen2.5-1.5B-Instruct").policy.device is None
-    line = f"plan study=reward_sparsity scale=smoke algo=grpo {SITE}"
+    assert configured(train__processes=2).policy.device is None
+    line = f"plan study=pixel_a2c scale=smoke {SITE}"
     assert "every model runs on the CPU" in turnlab(line)[1]
     assert "every model runs on the CPU" not in turnlab(f"{line} policy.device=cuda")[1]
 

@@ -14,7 +14,7 @@ from turnlab.store.results import Primary
 from turnlab.study.launching import find_outputs
 from turnlab.study.preflight import require_extras, require_programs
 from turnlab.study.request import Request
-from turnlab.study.sizing.memory_checks import WILL_FAIL, heaviest, memory_warnings, unsized
+from turnlab.study.sizing.memory_checks import WILL_FAIL, heaviest, memory_warnings, unsized, warn_of_idle_gpus
 from turnlab.study.sizing.pilot import measured_by_kind
 from turnlab.study.sizing.totals import cost_of_plain_path, optimiser_steps, size_of, slurm_requests
 from turnlab.study.study import Study, studies_of
@@ -35,6 +35,7 @@ def plan(request: Request) -> int:
         for warning in memory_warnings(study.loads(study.left())):
             is_refused = warning.code == WILL_FAIL and not request.accepts("memory")
             warn(f"{warning.message} `run` refuses it, without accept=memory." if is_refused else warning.message)
+        warn_of_idle_gpus(study.stages, request.launcher)
         for name in unsized(study.left(), study.design.arms):
             warn(
                 f"the memory that {name} needs cannot be estimated, since its config.json cannot be read. Check "

@@ -48,7 +48,7 @@ def apply_model_defaults(config: RunConfig, settings: Settings) -> None:
         defaults["env.max_cut_off"] = 1.0
     # A small model leaves a GPU idle between its many short calls, and CPUs run many stages at once, bit for bit.
     models = (config.policy.name, config.judge.name, config.writer.name)
-    if config.sampler.name != "vllm" and not any(map(is_large, models)):
+    if config.sampler.name != "vllm" and config.train.processes == 1 and not any(map(is_large, models)):
         defaults["policy.device"] = "cpu"
     # Merging an adapter into bf16 would round much of it away. On a GPU, vLLM always holds its weights in bf16.
     if config.policy.dtype == "bfloat16" or (config.sampler.name == "vllm" and config.policy.device != "cpu"):

@@ -44,7 +44,7 @@ class PolicyConfig:
     dtype: str = setting("float32", "The precision that the model computes in.", choices=("float32", "bfloat16"))
     device: str | None = setting(
         None,
-        "The device that runs the model; null takes a GPU if any. A model under 100 MB has `cpu`.",
+        "The device that runs the model; null takes a GPU if any. For a built-in or small local model it is `cpu`.",
         choices=("cpu", "cuda", "mps"),
         identity=False,
     )

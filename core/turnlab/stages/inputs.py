@@ -40,6 +40,8 @@ class Inputs:
     def __init__(self, job: Job, world: World, cleanup: ExitStack) -> None:
         self.job, self.world, self.cleanup, self.spec = job, world, cleanup, job.spec()
         self.config, self.args = RunConfig.from_sections(self.spec.config), self.spec.args
+        if "policy" not in self.spec.config:  # pretraining and merging have no such settings, and need no GPU
+            self.config.policy = dataclasses.replace(self.config.policy, device="cpu")
         cleanup.callback(self.config.env.shutdown)
         for env in parts_of(self.config.env).values() if "env" in self.spec.config else ():
             watching.note_packages(env.packages)

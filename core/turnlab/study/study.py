@@ -34,7 +34,7 @@ from turnlab.study.plan import Plan
 from turnlab.study.preflight import retrained_for_temperature
 from turnlab.study.privacy import for_a_report
 from turnlab.study.request import Request, tag, writable
-from turnlab.study.sizing.memory_checks import Load, loads_of, require_fit
+from turnlab.study.sizing.memory_checks import Load, loads_of, require_fit, warn_of_idle_gpus
 from turnlab.study.sizing.pilot import Cost, estimate, pilot_of
 from turnlab.study.tensorboard_links import linked_for_tensorboard
 
@@ -227,6 +227,7 @@ class Study:
 
     def check_fit(self) -> None:
         """Refuse a study that would not fit in memory, before anything is queued."""
+        warn_of_idle_gpus(self.stages, self.request.launcher)
         require_fit(self.loads(self.left()), self.request.accepts("memory"))
 
     def run(self) -> bool:

@@ -12,7 +12,7 @@ from turnlab.config.run import RunConfig
 from turnlab.errors import InputError
 from turnlab.launch.config import LauncherConfig
 from turnlab.launch.machine import gpus
-from turnlab.launch.resources import Needs, gpus_a_process, host_memory_gb
+from turnlab.launch.resources import Needs, gpus_a_process, host_memory_gb, may_use_gpu
 from turnlab.log import Warning, warn
 from turnlab.policies.config import POLICIES
 from turnlab.policies.model.shapes import shape_of
@@ -95,6 +95,12 @@ def require_fit(loads: Collection[Load], accepted: bool) -> None:
         raise InputError(f"{' And '.join(refusals)} Nothing was started; accept=memory starts it all the same.")
 
 
+def warn_of_idle_gpus(stages: Iterable[Stage], launcher: LauncherConfig) -> None:
+    if launcher.asks_for_gpus and not any(may_use_gpu(stage.spec) for stage in stages):
+        cause = "the launcher asks for GPUs, and every model runs on the CPU, as small ones do by default"
+        warn(f"{cause}. Ask for none, or set policy.device=cuda.")
+
+
 def _gpu_count(loads: Collection[Load]) -> Iterator[Warning]:
     """Check that each process that needs a GPU gets exactly one."""
     lacking = next((load for load in loads if load.wants_gpu and not load.has_gpu), None)
@@ -104,9 +110,6 @@ def _gpu_count(loads: Collection[Load]) -> Iterator[Warning]:
             yield Warning(WILL_FAIL, f"{need}, and their jobs ask for none. Set launcher.gpus=1, or policy.device=cpu.")
         else:
             yield Warning(MAY_FAIL, f"{need}, and this machine has none from NVIDIA. Use one that has, or SLURM.")
-    if any(load.launcher.asks_for_gpus for load in loads) and not any(load.on_card for load in loads):
-        cause = "the launcher asks for GPUs, and every model runs on the CPU, as small ones do by default"
-        yield Warning("idle_gpu", f"{cause}. Ask for none, or set policy.device=cuda.")
     loads = [load for load in loads if load.on_card and load.has_gpu]
     if not loads:
         return
