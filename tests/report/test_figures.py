@@ -166,6 +166,12 @@ def test_failures_and_steps_are_means_over_seeds_and_a_scored_arm_has_no_start()
     assert outline.get_xydata().tolist() == [[0, 0], [1, 25], [2, 62.5], [3, 12.5], [4, 0]]
 
 
+def test_the_legend_of_the_curves_leaves_out_an_arm_that_has_none():
+    results = made_up({"a": [0.5], "b": [0.7], "without_rl": [0.25]})
+    results.runs[2].curve = {"update": [0], "episodes": [0], "seconds": [0], "success": [None]}
+    assert texts(drawn(results, "curves").legends[0].texts) == ["reward.density=a", "reward.density=b"]
+
+
 def tagged(values, **settings):
     """Make a study of 20 tasks. `a` wins the first 5 before RL and 15 after it, and `b` the first 10 in fewer steps."""
     results = made_up({"a": [0.75], "b": [0.5]})

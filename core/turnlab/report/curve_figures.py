@@ -67,12 +67,12 @@ class _Curves:
         totals = logs.reindex(columns=["steps", "tokens"]).fillna(0).groupby([logs.arm, logs.seed]).cumsum() / 1000
         logs = logs.join(logs.assign(updates=logs["update"], **totals).filter(X_LABELS).add_prefix("x/"))
         self.logs = {str(arm): own.set_index(["update", "seed"]) for arm, own in logs.groupby("arm")}
-        self.panels, self.key = arranged.panels_with(self.logs), arranged.key(self.logs)
+        self.panels = arranged.panels_with(self.logs)
 
     def by_arm(self, metrics: Sequence[str], x: str, width: float) -> Figure:
         """Draw a row of the arms' panels for each metric."""
         stacks = [Stack(title, [self._panel(arms, metric, x) for metric in metrics]) for title, arms in self.panels]
-        return self._draw(width, stacks, x, list(map(self._axis, metrics)), self.key)
+        return self._draw(width, stacks, x, list(map(self._axis, metrics)), self._key(metrics))
 
     def by_tag(self, tag: str, metrics: Sequence[str], width: float) -> Figure:
         """Draw the arms' panels for each value of a tag."""
@@ -81,7 +81,7 @@ class _Curves:
             name = f"{self.view.label(tag)} {metric.removeprefix(f'validation_success/{tag}=')}"
             for title, arms in self.panels:
                 stacks.append(Stack(f"{name}\n{title}".strip(), [self._panel(arms, metric, x)]))
-        return self._draw(width, stacks, x, [self._axis("validation_success")], self.key)
+        return self._draw(width, stacks, x, [self._axis("validation_success")], self._key(metrics))
 
     def judged(self, width: float) -> Figure:
         """Draw true and judged success, in a panel for each arm that has a judge."""
@@ -93,6 +93,10 @@ class _Curves:
         ]
         key = list(zip(("true", "judged"), by_metric.values(), strict=True))
         return self._draw(width, stacks, x, [Axis(TRAINING_LABELS["success"], (0, 100))], key)
+
+    def _key(self, metrics: Sequence[str]) -> list[tuple[str, Look]]:
+        """Return the legend of the arms that have a curve. One without RL has no metric of training."""
+        return self.arranged.key([arm for arm, logs in self.logs.items() if logs[list(metrics)].count().any()])
 
     def _panel(self, arms: Sequence[str], metric: str, x: str) -> list[Line]:
         lines = (self._line(self.arranged.looks[arm], arm, metric, x) for arm in arms)
