@@ -38,7 +38,7 @@ scales:
       eval.tasks: 2
 
   cpu:  # chosen on validation tasks; see docs/measurements.md
-    max_seeds: 15
+    max_seeds: 30
     base:
       policy: tiny_vision
       env: {task: click-dialog+recall-cue-1, max_steps: 3, pages: 8, remember: true}

@@ -31,7 +31,7 @@ scales:
         both: {sft: {demos: 2, epochs: 1}, algo.demo_share: 0.25}
 
   cpu:  # chosen on validation tasks
-    max_seeds: 10
+    max_seeds: 20
     base:
       env: {pages: 8, remember: true}
       algo: {lr: 1e-3, entropy_weight: 0.08, warmup_updates: 5}  # with less entropy, it settles on one click for all screens
