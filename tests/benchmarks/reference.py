@@ -1,7 +1,7 @@
 """`reference.py NAME` measures a shipped study, and replaces its committed results.
 
 Only the first seed keeps its test episodes, and only the first arm those with screenshots. No run keeps its training
-episodes, and no data its path.
+episodes, and no data its path. Runs that another study stored with other tasks held out are trained again.
 """
 
 import sys
@@ -13,7 +13,7 @@ from turnlab.store.results import StudyResults
 FIRST_SEED = 20  # the lower ones had been seen when the primaries were written
 
 if __name__ == "__main__":
-    name, keys = sys.argv[1], {"seeds": "auto", "first_seed": FIRST_SEED}
+    name, keys = sys.argv[1], {"seeds": "auto", "first_seed": FIRST_SEED, "redo": "stale"}
     results = StudyResults.load(turnlab.run(name, keys).folder / "results.json")
     for section in (arm["config"][part] for arm in results.arms.values() for part in ("env", "sft")):
         section |= {"data": Path(section["data"]).name} if section.get("data") else {}
