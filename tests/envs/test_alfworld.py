@@ -86,8 +86,9 @@ def test_bad_input_names_its_cause(turnlab, games, monkeypatch):
     for line, cause in causes.items():
         status, output = turnlab(line)
         assert (status, cause in output) == (2, True), output
-    status, output = turnlab("plan study=task_diversity scale=paper")
-    assert (status, "alfworld-download" in output) == (0, True), output
+    monkeypatch.setenv("TURNLAB_VLLM_PYTHON", "no-such-python")
+    status, output = turnlab("plan study=task_diversity scale=paper")  # it names all that is missing
+    assert (status, "alfworld-download" in output, "no-such-python" in output) == (0, True, True), output
 
 
 def test_the_searching_expert_takes_only_what_it_has_been_shown_and_wins(games):

@@ -94,6 +94,8 @@ def test_no_and_not_yet_say_what_they_leave_open():
     table = page.reading_order()[0]
     assert float(table.rows[0][-2]) < 0.05 < float(table.rows[1][-2])  # each row has the p of its own verdict
     assert "it can leave out 0" in table.caption and "two one-sided tests" in table.caption
+    results.scale = "smoke"
+    assert not Report(results).page().answer.next_step
 
 
 def test_the_command_for_more_seeds_keeps_those_there_are_and_skips_those_of_the_tuning():

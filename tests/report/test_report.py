@@ -76,8 +76,7 @@ def test_a_diverged_run_stays_in_the_curve_and_its_area():  # S5
 def test_unequal_budgets_and_tuning_are_pointed_out(tmp_path):  # S7
     results = made_up({"a": [0.1, 0.2], "b": [0.4, 0.6]})
     assert not Report(results).warnings
-    for run in results.runs[2:]:
-        run.episodes = 3000
+    results.runs[2].episodes = 3000  # the arm's other seed is like the baseline's
     results.tuning = {"space": {"algo.lr": "1, 2"}, "seeds": [9], "trials": {"a": 2, "b": 30}}
     assert write_report(results, tmp_path).warnings == [
         "Compared arms trained on unequal numbers of RL episodes, from 1,000 to 3,000. [unequal_budgets]",

@@ -126,7 +126,7 @@ def _show_pilot(study: Study) -> None:
     if (cost := study.cost()).measured:
         print(f"From the pilot: about {cost.hours:.3g} worker hours, and {cost.bytes / 1e6:,.0f} MB kept.")
     else:
-        print("Hours and peaks are not measured yet: run `pilot` with these keys.")
+        print("The hours are not measured yet: run `pilot` with these keys.")
     for kind, measured in measured_by_kind(study.stored_pilot, study.request.store).items():
         peaks = ", ".join(f"{gb:.1f} GB on the {PLACES[where]}" for where, gb in sorted(measured.peak_gb.items()))
         print(f"  {kind}: measured peak of {peaks}")

@@ -27,7 +27,7 @@ SPLITS = {
 DEFAULT_MAX_STEPS = 12  # for an environment that has no step limit itself
 VALIDATION_SHARE, MAX_VALIDATION_TASKS = 0.1, 64  # of the training tasks in a file
 ABILITIES = {  # for each ability: how an environment provides it, and the settings that need it
-    "expert": ("expert() method", "policy=expert, pretrain, and sft.demos unless sft.play=aimless"),
+    "expert": ("expert() method", "policy=expert, `turnlab pretrain`, and sft.demos unless sft.play=aimless"),
     "actions": ("actions() method", "policy=random, policy=novice and sft.play=aimless"),
     "progress": ("`has_progress = True`", "reward.density=milestones and dense"),
     "native_reward": ("`has_native_reward = True`", "reward.density=native"),

@@ -176,7 +176,7 @@ def _basis(view: View, outcomes: Sequence[Outcome]) -> Iterator[str]:
     if primaries[0].default:
         yield "No `primary` entry applies, so yes means that an arm beats the baseline."
     if looks:
-        yield f"seeds=auto allows for a look at {', '.join(map(str, looks))} seeds."
+        yield f"seeds=auto allows for a look at {', '.join(map(str, looks))} seeds, and gives their smallest p."
         if any(each.verdict in ("better", "worse") and each.difference.seeds < looks[-1] for each in outcomes):
             yield "Stopping at an early one tends to overstate a difference."
 
@@ -220,6 +220,8 @@ def _how_to_settle(results: StudyResults, undecided: Sequence[Outcome]) -> tuple
         return "seeds=auto calls for more seeds. To run them:", []
     if not any(each.difference.seeds for each in undecided):
         return "More seeds would not help. Check that the runs give that metric.", None
+    if results.scale == "smoke":  # its scores mean nothing, so neither would a count of seeds
+        return "", None
     have = sorted({run.seed for run in results.runs})
     needs = [each.seeds_needed for each in undecided if math.isfinite(each.seeds_needed)]
     if len(have) < 2:

@@ -84,9 +84,10 @@ def _only_some_seeds_learned(view: View) -> Iterator[Warning]:
 
 def _unequal_budgets(results: StudyResults) -> Iterator[Warning]:
     trained = results.trained
-    episodes = {run.arm: run.episodes or 0 for run in results.runs if run.status == "done" and run.arm in trained}
+    done = [run for run in results.runs if run.status == "done" and run.arm in trained]
+    episodes = {arm: {run.episodes or 0 for run in done if run.arm == arm} for arm in {run.arm for run in done}}
     pairs = [(episodes[a], episodes[b]) for a, b in results.comparisons if a in episodes and b in episodes]
-    unequal = [count for pair in pairs if pair[0] != pair[1] for count in pair]
+    unequal = [count for a, b in pairs if a != b for count in a | b]
     if results.program:  # its seeds may end at different steps too
         ends = [run.episodes or 0 for run in results.runs if run.status == "done"] or [0]
         if min(ends) < (1 - BUDGET_TOLERANCE) * max(ends):

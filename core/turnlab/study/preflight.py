@@ -74,6 +74,11 @@ def _training_warnings(config: RunConfig) -> Iterator[str]:
 
 def require_extras(stages: Collection[Stage], store: Path) -> None:
     """Refuse to start if the stages that are left to run need a package, program or data set that is missing."""
+    if missing := dict.fromkeys(_missing_extras(stages, store)):
+        raise InputError("\n".join(missing))
+
+
+def _missing_extras(stages: Collection[Stage], store: Path) -> Iterator[str]:
     left = needed(stages, store)
     seeds_of = {stage.id: stage.spec.args["seeds"] for stage in stages if stage.kind == "tasks"}
     envs: dict[str, tuple[Any, set[int]]] = {}  # each environment's settings once, with the seeds of its tasks
@@ -82,16 +87,19 @@ def require_extras(stages: Collection[Stage], store: Path) -> None:
             _, seeds = envs.setdefault(repr(settings), (settings, set()))
             seeds.update(*(seeds_of.get(parent, ()) for parent in stage.parents))
     for settings, seeds in envs.values():
-        require_env(RunConfig.from_sections({"env": settings}).env, seeds)
+        try:
+            require_env(RunConfig.from_sections({"env": settings}).env, seeds)
+        except InputError as error:
+            yield str(error)
     configs = [stage.spec.config for stage in left]
     if any(config.get("train", {}).get("wandb") for config in configs) and not importlib.util.find_spec("wandb"):
-        raise InputError(f"train.wandb {needs_extra('wandb')}")
+        yield f"train.wandb {needs_extra('wandb')}"
     if any(config.get("sampler", {}).get("name") == "vllm" for config in configs):
         python = os.environ.get(VLLM_PYTHON)
         if python and not shutil.which(python):
-            raise InputError(f"{VLLM_PYTHON} is {python}, which is not a program.")
+            yield f"{VLLM_PYTHON} is {python}, which is not a program."
         if not python and not importlib.util.find_spec("vllm"):
-            raise InputError(
+            yield (
                 f"sampler=vllm {needs_extra('vllm')} Or set {VLLM_PYTHON} to the Python of an "
                 "environment that has vLLM, or use sampler=transformers."
             )
