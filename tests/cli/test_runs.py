@@ -115,7 +115,7 @@ def test_pretrain_builds_a_model_that_can_play(turnlab):
     assert losses[-1] < 0.6 * losses[0]
 
 
-@pytest.mark.parametrize("name", sorted(shipped().keys() - NO_CPU_SCALE - {"swe_small"}))  # it has no reference
+@pytest.mark.parametrize("name", sorted(shipped().keys() - NO_CPU_SCALE))
 def test_the_committed_report_is_that_of_the_committed_results(turnlab, no_figures, monkeypatch, request, name):
     if name in ("task_diversity", "alfworld_small"):
         monkeypatch.setenv("ALFWORLD_DATA", str(request.getfixturevalue("games")))
@@ -124,7 +124,7 @@ def test_the_committed_report_is_that_of_the_committed_results(turnlab, no_figur
     assert table.read_text() == (HOME / table).read_text()
 
     # The study, the defaults and the base model are still those that were measured.
-    fetched = name != "small_model" or can_fetch(SMOLLM2)
+    fetched = name not in ("small_model", "swe_small") or can_fetch(SMOLLM2)
     runs = read_csv(table.with_name("runs.csv"))
     asked = parse([f"study={name}", f"seeds=[{runs[0]['seed']}]"], *STUDY_OPTIONS)
     if fetched:

@@ -175,7 +175,7 @@ def _basis(view: View, outcomes: Sequence[Outcome]) -> Iterator[str]:
         yield "The seeds were changed after some had been scored, so a false finding is likelier than 5%."
     if primaries[0].default:
         yield "No `primary` entry applies, so yes means that an arm beats the baseline."
-    if looks:
+    if len(looks) > 1:
         yield f"seeds=auto allows for a look at {', '.join(map(str, looks))} seeds, and gives their smallest p."
         if any(each.verdict in ("better", "worse") and each.difference.seeds < looks[-1] for each in outcomes):
             yield "Stopping at an early one tends to overstate a difference."
