@@ -130,6 +130,39 @@ def test_training_and_demonstrations_skip_the_tasks_of_validation_and_tests(turn
     assert (results.runs.success.tolist(), "held out" in output) == (pytest.approx([1 / 2, 2 / 5]), False)
 
 
+def trained_on(results):
+    """Return the lowest task that each run trained on, which is the first that it did not skip."""
+    turns = (results.turns(run).query("split == 'train'") for run in results.runs.run_id)
+    return [min(int(text[5:-1]) for text in each.observation) for each in turns]
+
+
+def test_a_stored_run_is_not_compared_with_new_ones_that_skip_other_tasks(turnlab, monkeypatch):
+    keys = f"{TRAINING} env.distinct=100 sft.demos=20"
+    assert trained_on(run(turnlab, f"{keys} eval.tasks=8")[0]) == [9]
+    both = f"{keys} eval.tasks=4 algo=grpo,rloo"
+    assert "they are trained again" in turnlab(f"plan study=s.yaml {both}")[1]
+    results, output = run(turnlab, both)
+    assert trained_on(results) == [5, 5]
+    assert "Changed since they ran: the validation and test tasks" in output and "other_held_out" not in output
+    for again, first in ((f"{keys} eval.tasks=8", [9]), (both, [5, 5])):  # each study finds its own runs
+        results, output = run(turnlab, again)
+        assert (trained_on(results), "out of date" in output) == (first, False)
+
+    monkeypatch.setattr("turnlab.study.cache.REDONE_UNASKED", 0)
+    more = f"{keys} eval.tasks=6 algo=grpo,ppo"
+    status, output = turnlab(f"study=s.yaml {more}")
+    assert (status, "Nothing was started" in output) == (2, True), output
+    assert turnlab(f"accept study=s.yaml {more}")[0] == 0
+    results, output = run(turnlab, more)
+    assert (trained_on(results), "[other_held_out]" in output) == ([5, 7], True)
+
+
+def test_a_longer_run_does_not_carry_on_from_one_that_skipped_other_tasks(turnlab):
+    keys = f"{TRAINING} env.distinct=100 sft.demos=20 keep=resumable"
+    run(turnlab, f"{keys} eval.tasks=8")
+    assert trained_on(run(turnlab, f"{keys.replace('updates=1', 'updates=2')} eval.tasks=4")[0]) == [5]
+
+
 def test_only_the_arms_that_repeat_their_tasks_are_titled(turnlab):
     results, _ = run(turnlab, f"{TRAINING} env.distinct=1000000,4")
     assert results.summary.on_training_tasks.tolist() == [False, True]

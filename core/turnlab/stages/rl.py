@@ -17,7 +17,8 @@ from turnlab.stages.tasks import add_tasks, env_section
 from turnlab.store import snapshots
 from turnlab.store.files import replacing
 from turnlab.store.jobs import CHECKPOINT, KEPT, ROLLOUTS, SKIPPED, STOP, Job
-from turnlab.store.spec import Arguments
+from turnlab.store.overlap import Overlap
+from turnlab.store.spec import HELD_OUT, Arguments
 from turnlab.training.config import TrainConfig
 
 IN_THE_LOG = (
@@ -137,9 +138,12 @@ def run(stage: Inputs) -> StageResult:
 
 def _carry_on_a_shorter_run(job: Job) -> None:
     """Resume from the checkpoint of a run that differs only in having fewer updates, if the same code made one."""
+    overlap = Overlap(job.path.parent)
     for shorter in (Job(job.path.with_name(name)) for name in job.spec().shorter_runs):
         present, origin = snapshots.present(job.path.parents[2]), shorter.origin()
-        if origin and not origin.changes(present) and (shorter.files / CHECKPOINT).exists():
+        if not origin or origin.changes(present) or not (shorter.files / CHECKPOINT).exists():
+            continue
+        if not overlap.skipped_others(shorter, overlap.tasks_of(job, HELD_OUT)):
             job.note_origin(origin)
             return _take_over(shorter, job)
 

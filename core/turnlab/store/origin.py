@@ -20,6 +20,7 @@ class Origin:
     # By dependency: the version that the stage saw, and any that `accept` added. Empty if the stage saw two versions.
     versions: Mapping[Dependency, frozenset[str]] = field(default_factory=dict)
     used: float = 0.0  # when a command last chose this version of the stage
+    held_out: tuple[str, ...] = ()  # the stages of validation and test tasks that the user has accepted it for
 
     @classmethod
     def of(cls, versions: Mapping[Dependency, str], behaviour: int = BEHAVIOUR) -> Origin:
@@ -48,7 +49,8 @@ class Origin:
 
     def as_json(self) -> dict[str, Any]:
         entries = [each._asdict() | {"versions": sorted(valid)} for each, valid in sorted(self.versions.items())]
-        return {"behaviour": self.behaviour, "accepted": self.accepted, "used": self.used, "dependencies": entries}
+        facts = {"behaviour": self.behaviour, "accepted": self.accepted, "used": self.used, "dependencies": entries}
+        return facts | ({"held_out": self.held_out} if self.held_out else {})
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> Origin:
@@ -56,7 +58,7 @@ class Origin:
             Dependency(*(entry[name] for name in Dependency._fields)): frozenset(entry["versions"])
             for entry in data["dependencies"]
         }
-        return cls(data["behaviour"], data["accepted"], versions, data["used"])
+        return cls(data["behaviour"], data["accepted"], versions, data["used"], tuple(data.get("held_out", ())))
 
 
 def outdated(origins: Mapping[str, Origin], out: Path) -> dict[str, Dependency]:

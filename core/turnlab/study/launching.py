@@ -3,6 +3,7 @@
 import dataclasses
 from collections.abc import Collection, Iterator
 from contextlib import closing, contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 from turnlab.errors import InputError
@@ -107,6 +108,13 @@ def launch(stages: Collection[Stage], request: Request, folder: Path, wanted: Co
         if spent >= cap:
             notify(f"stopped after {spent:.3g} hours, by max_hours={cap:g}.")
     return not left
+
+
+def make_tasks_here(tasks: Collection[Stage], request: Request, folder: Path) -> bool:
+    """Run some stages of tasks on this machine, even if the launcher is SLURM."""
+    if request.launcher.name == "slurm":
+        request = replace(request, launcher=replace(request.launcher, name="local"))
+    return launch(tasks, request, folder, [stage.id for stage in tasks])
 
 
 def hours_spent(stages: Collection[Stage], store: Path) -> float:

@@ -18,7 +18,7 @@ from turnlab.store.files import replacing
 from turnlab.store.jobs import KEPT, MODEL, Job
 from turnlab.study.cache import Placement
 from turnlab.study.definition.loading import SMOKE
-from turnlab.study.launching import check_launcher, launch
+from turnlab.study.launching import check_launcher, launch, make_tasks_here
 from turnlab.study.request import Request
 
 SMOKE_SIZES = {"train.updates": 2, "train.tasks": 8, "train.batch_size": 16, "train.validation_tasks": 8}
@@ -51,7 +51,12 @@ def config_of(request: Request, defaults: Settings) -> RunConfig:
 
 def make(graph: Graph, key: str, request: Request) -> dict[str, str]:
     """Run the graph until the stage `key` has its output, and return the folder of each stage by its key."""
-    placement = Placement(graph, request.store, snapshots.present(request.out), request.redo)
+    present, notes = snapshots.present(request.out), request.store / "single" / key
+    placement = Placement(graph, request.store, present, request.redo)
+    if tasks := placement.tasks_to_make_first():
+        if not make_tasks_here(tasks, request, notes):
+            raise StageFailed
+        placement = Placement(graph, request.store, present, request.redo)
     earlier = {version.job.path.name: version.spec for version in placement.to_accept()}
     last = earlier.keys() - {parent for spec in earlier.values() for parent in spec.made_from()}
     where = [f"out={request.options['out']}"] if "out" in request.options else []
@@ -61,7 +66,7 @@ def make(graph: Graph, key: str, request: Request) -> dict[str, str]:
     request.workspace()
     placement.claim(verdict)
     warn(*placement.lacking())
-    if not launch(graph.stages.values(), request, request.store / "single" / key, [folders[key]]):
+    if not launch(graph.stages.values(), request, notes, [folders[key]]):
         raise StageFailed
     return folders
 

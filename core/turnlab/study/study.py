@@ -3,7 +3,6 @@
 import shlex
 from collections.abc import Collection, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from functools import cached_property
 from itertools import compress
 from pathlib import Path
@@ -28,7 +27,7 @@ from turnlab.study.clean import drop_weights
 from turnlab.study.definition import loading
 from turnlab.study.definition.loading import StudyFile
 from turnlab.study.definition.tuned import read_tuned
-from turnlab.study.launching import check_launcher, detached, hours_spent, launch, submitted_code
+from turnlab.study.launching import check_launcher, detached, hours_spent, launch, make_tasks_here, submitted_code
 from turnlab.study.options import STUDY_OPTIONS
 from turnlab.study.plan import Plan
 from turnlab.study.preflight import retrained_for_temperature
@@ -91,7 +90,7 @@ class Study:
         self.present = present_for(file, request.out, submitted_code(request, self.notes))
 
         self.counts = {arm.name: self.looks[0] if auto else len(self.seeds) for arm in self.design.arms}  # of seeds
-        self._plan_seeds()
+        self.plan_seeds()
         self._add_seeds()
         warn(*self.plan.warnings())
 
@@ -111,7 +110,7 @@ class Study:
             changes.append(f"tuned={options['tuned']}")
         return changes
 
-    def _plan_seeds(self) -> None:
+    def plan_seeds(self) -> None:
         tuning: dict[str, Any] = {}
         if self.tuned:
             tuning = self.tuned.described() | {"arms": {arm.name: arm.tuning for arm in self.design.arms}}
@@ -147,7 +146,7 @@ class Study:
         before = len(self.plan.runs)
         while wanted := self._seeds_wanted():
             self.counts |= wanted
-            self._plan_seeds()
+            self.plan_seeds()
         return len(self.plan.runs) > before
 
     def _seeds_wanted(self) -> dict[str, int]:
@@ -198,6 +197,11 @@ class Study:
             said += filter(None, [self.placement.verdict(self.accept_command)])
         except InputError as error:
             said.append(f"`run` would stop: {error}")
+        if self.placement.tasks_to_make_first():
+            said.append(
+                "some stored runs had other validation or test tasks. If they skipped other training tasks than new "
+                "runs would, they are trained again. `turnlab prepare` makes the tasks, and `plan` can then tell."
+            )
         runs = (version for version in self.placement.chosen.values() if version.job.kind == "rl" and version.is_done)
         if lost := [loss for run in runs if run.spec.keep != "none" and (loss := run.job.loss())]:
             said.append(
@@ -232,6 +236,7 @@ class Study:
 
     def run(self) -> bool:
         """Run the stages that the store lacks, and return whether all are done. A failure stops only its dependants."""
+        self.compare_held_out()
         self.check_fit()
         check_launcher(self.request, self.stages)
         self._check_max_hours()
@@ -246,6 +251,12 @@ class Study:
         if self.file.command and any(self.manifest.read(run).cause for run in self.plan.runs):  # as it is read now
             return False
         return complete and not outdated(self.manifest.origins(), self.request.out)
+
+    def compare_held_out(self) -> None:
+        """Make the held-out tasks that show whether stored runs skipped what new ones would, and plan again."""
+        if tasks := self.placement.tasks_to_make_first():
+            make_tasks_here(tasks, self.request, self.notes)  # if that fails, so will all that needs them
+            self.plan_seeds()
 
     def settle(self) -> None:
         """Check for stale stages, and record what is about to run. If the study is refused, nothing is written."""
@@ -278,11 +289,7 @@ class Study:
 
     def prepare(self) -> bool:
         """Make the study's tasks on this machine, which is the one with a network."""
-        request = self.request
-        if request.launcher.name == "slurm":
-            request = replace(request, launcher=replace(request.launcher, name="local"))
-        tasks = [stage for stage in self.stages if stage.kind == "tasks"]
-        return launch(tasks, request, self.notes, [stage.id for stage in tasks])
+        return make_tasks_here([stage for stage in self.stages if stage.kind == "tasks"], self.request, self.notes)
 
     def models(self) -> list[str]:
         """List the folders outside the store that the study's jobs read."""
@@ -320,6 +327,7 @@ def studies_of(request: Request, to_run: bool = False) -> tuple[list[Study], boo
         try:
             study = Study(request, name, download=to_run)
             if to_run:
+                study.compare_held_out()
                 study.check_fit()
                 check_launcher(request, study.stages)
                 study.placement.verdict(study.accept_command)
@@ -343,3 +351,5 @@ def run_on_shared_workers(studies: Sequence[Study], request: Request) -> None:
         for study in studies:
             study.settle()
         launch(stages.values(), request, request.store / "studies" / "all")
+        for study in studies:  # two that share a stage may hold out other tasks, and it was run for only one
+            study.plan_seeds()

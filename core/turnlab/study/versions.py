@@ -34,21 +34,31 @@ class Version:
     changes: set[str] = field(default_factory=set)  # to what it, or a stage that it was made from, depended on
     lacks: set[Correction] = field(default_factory=set)  # likewise, whether or not the user has accepted that
     is_outdated: bool = False  # it lacks a correction, and the user has not accepted that
+    held_out: tuple[str, ...] = ()  # the plan's held-out tasks, if they would have made it skip other training tasks
 
     def accept(self, present: Present) -> None:
-        self.job.save_origin(self.origin.accepting(present))
+        origin = self.origin.accepting(present)
+        self.job.save_origin(replace(origin, held_out=self.held_out or origin.held_out))
+
+
+def _key_of(folder: str) -> str:
+    return "-".join(folder.split("-")[:2])
 
 
 class StoredVersions:
     """Reads every stored version of a graph's stages."""
 
-    def __init__(self, graph: Graph, root: Path, present: Present, redo: bool, former: Collection[str]) -> None:
-        """Read the versions. `former` are keys with old defaults. With `redo`, new held-out tasks are a change."""
+    def __init__(
+        self, graph: Graph, root: Path, present: Present, redo: bool, former: Collection[str], any_held_out: bool
+    ) -> None:
+        """Read the versions. `former` are keys with old defaults. `any_held_out` lets a stage have skipped others."""
         self.graph, self.root, self.present, self.redo, self.former = graph, root, present, redo, former
+        self.any_held_out = any_held_out
+        self.unmade: set[str] = set()  # held-out tasks that must be made before a stored stage can be judged
         self.stages, self.overlap = dict(graph.stages), Overlap(root)
         self.stored: dict[str, list[str]] = defaultdict(list)  # the folders of each key
         for name in stage_ids(root):
-            self.stored["-".join(name.split("-")[:2])].append(name)
+            self.stored[_key_of(name)].append(name)
         self.has_format_1 = migration.has_format_1(root)
         self.format_1_ids: dict[str, list[str]] = {}
         self.by_key: dict[str, list[Version]] = {}  # the least changed first, and of those the most recently used
@@ -111,8 +121,8 @@ class StoredVersions:
                 return None
             version.lacks.add(Correction(BEHAVIOUR, f"another default for {listed(defaults)}", lambda stage: True))
         version.is_outdated = any(each.behaviour > origin.accepted for each in version.lacks)
-        if self.redo and is_done and HELD_OUT in stage.spec.parents and self._learnt_other_tasks(stage, version):
-            version.changes.add("the validation and test tasks")
+        if (is_done or saved.exists()) and not self.any_held_out and (self.redo or not is_of_format_1):
+            self._compare_held_out(stage, version)
 
         for parent in spec.made_from() if not version.is_blank else ():
             if made_from := self.by_folder.get(parent):
@@ -122,6 +132,18 @@ class StoredVersions:
             elif parent not in self.stages and (self.root / parent).exists():
                 return None
         return version
+
+    def _compare_held_out(self, stage: Stage, version: Version) -> None:
+        """Mark a stored stage as changed, if the plan would make it skip other training tasks than it did."""
+        keys = tuple(stage.spec.parents.get(HELD_OUT, ()))
+        stored_with = tuple(map(_key_of, version.spec.parents.get(HELD_OUT, ())))
+        if version.changes or not keys or (keys in (stored_with, version.origin.held_out) and not self.redo):
+            return
+        if unmade := {key for key in keys if not any(each.is_done and not each.changes for each in self.by_key[key])}:
+            self.unmade |= unmade
+        elif self._learnt_other_tasks(stage, version):
+            version.changes.add("the validation and test tasks, which training skips")
+            version.held_out = keys
 
     def _changed_defaults(self, stage: Stage, stored: Spec) -> list[str]:
         return [
