@@ -128,15 +128,12 @@ def test_the_committed_report_is_that_of_the_committed_results(turnlab, no_figur
     runs = read_csv(table.with_name("runs.csv"))
     asked = parse([f"study={name}", f"seeds=[{runs[0]['seed']}]"], *STUDY_OPTIONS)
     if fetched:
-        measured_ids = {row["run_id"] for row in runs if row["seed"] == runs[0]["seed"]}
-        for run_id in measured_ids:  # some are of format 1, whose ids are looked for only in such a store
-            Path("results/runs", run_id).mkdir(parents=True)
+        # A second version of a stage has a suffix.
+        measured_ids = {row["run_id"].removesuffix("-2") for row in runs if row["seed"] == runs[0]["seed"]}
         assert {run.rl for run in Study(asked).plan.runs} == measured_ids
     else:  # ids take in the weights, so only the settings can be compared
         measured = json.loads((HOME / "results/reference" / f"{name}.json").read_text())
         planned = json.loads(json.dumps(Study(asked).manifest.header["arms"]))
-        for name, arm in planned.items():
-            for section, known in measured["arms"][name]["config"].items():  # which lacks the keys added since
-                known.pop("memory_share", None)  # it changes no weight
-                arm["config"][section] = {key: arm["config"][section][key] for key in known}
+        for section in (arm["config"][part] for arm in planned.values() for part in ("env", "sft")):
+            section |= {"data": Path(section["data"]).name} if section.get("data") else {}  # as in a reference
         assert planned == measured["arms"]
