@@ -1,5 +1,6 @@
 """Scores that faults, repeated tasks or cut-off replies could make wrong."""
 
+import shutil
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -7,7 +8,10 @@ import pytest
 
 import turnlab as library
 from support import Custom, configured, played_by, read_csv
+from turnlab.cli.arguments import parse
 from turnlab.store.files import read_lines, write_lines
+from turnlab.study.options import STUDY_OPTIONS
+from turnlab.study.study import Study
 from turnlab.types import Action, EnvFault, Observation, Step
 
 pytestmark = pytest.mark.usefixtures("no_figures")
@@ -116,8 +120,13 @@ def test_training_and_demonstrations_skip_the_tasks_of_validation_and_tests(turn
     assert '"demonstrations": 7' in warm_start.read_text()  # the even ones, which the expert wins
     assert "training task" not in output
 
-    # A test set that is added later trains nothing again. What it repeats is left out of its score.
+    Path("s.yaml").write_text(STUDY + "test_sets: {test: {}, new: {env.task_seeds: [50, 51]}}")
+    assert "out of date" not in run(turnlab, keys)[1]
+
+    # If a new test set repeats training tasks and the run is accepted, they are left out. It is remade as it was.
     Path("s.yaml").write_text(STUDY + "test_sets: {test: {}, more: {env.task_seeds: [19, 20, 21, 22, 23]}}")
+    assert turnlab(f"accept study=s.yaml {keys}")[0] == 0
+    shutil.rmtree(*Path("results/runs").glob("rl-*/model"))
     results, output = run(turnlab, keys)
     assert results.runs.success.tolist() == pytest.approx([1 / 2, 1 / 3])
     assert "2 of the 5 tasks of the test set 'more' repeat a training task, and are left out" in output
@@ -157,6 +166,15 @@ def test_a_stored_run_is_not_compared_with_new_ones_that_skip_other_tasks(turnla
     assert (trained_on(results), "[other_held_out]" in output) == ([5, 7], True)
 
 
+def test_a_run_that_another_command_stores_meanwhile_is_trained_again(turnlab):
+    keys = f"{TRAINING} env.distinct=100 sft.demos=20"
+    planned = Study(parse(f"study=s.yaml {keys} eval.tasks=4 launcher=inline".split(), *STUDY_OPTIONS))
+    run(turnlab, f"{keys} eval.tasks=8")
+    assert planned.run()
+    results, output = run(turnlab, f"{keys} eval.tasks=4")
+    assert (trained_on(results), "nothing to run" in output) == ([5], True)
+
+
 def test_a_longer_run_does_not_carry_on_from_one_that_skipped_other_tasks(turnlab):
     keys = f"{TRAINING} env.distinct=100 sft.demos=20 keep=resumable"
     run(turnlab, f"{keys} eval.tasks=8")
@@ -192,9 +210,10 @@ def test_a_warm_start_skips_the_test_questions_of_a_data_set(turnlab):
     write_lines(Path("q.jsonl"), rows)
     write_lines(Path("sft.jsonl"), ({"messages": chat} for chat in chats))
     keys = "env=dataset env.data=q.jsonl env.test_tasks=4 sft.data=sft.jsonl train.updates=0 train.validation_tasks=0"
-    status, output = turnlab(f"train {keys} env.max_cut_off=1")
-    (warm_start,) = Path("results/runs").glob("sft-*/done.json")
-    assert (status, '"demonstrations": 6' in warm_start.read_text()) == (0, True), output
+    for tested, folder in ((2, "sft-*"), (4, "sft-*-2")):  # the first learnt two of the second's test questions
+        status, output = turnlab(f"train {keys} env.max_cut_off=1 eval.tasks={tested}")
+        (warm_start,) = Path("results/runs").glob(f"{folder}/done.json")
+        assert (status, f'"demonstrations": {10 - tested}' in warm_start.read_text()) == (0, True), output
 
 
 def test_with_too_few_tasks_the_score_is_titled_as_one_on_training_tasks(turnlab):

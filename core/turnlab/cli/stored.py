@@ -75,6 +75,8 @@ def accept(request: Request) -> int:
     if "run" in request.options:
         return _accept_stages(request)
     studies = [] if "trials" in request.options else studies_of(request)[0]
+    for study in studies:
+        study.compare_held_out()
     found = [(study.placement.to_accept(), study.placement.present) for study in studies]
     if request.study != "all" and (search_notes(request, load_file(request)) / "journal.log").exists():
         tuning = Tuning(request)

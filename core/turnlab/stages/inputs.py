@@ -25,7 +25,7 @@ from turnlab.store import snapshots
 from turnlab.store.files import read_lines, write_json
 from turnlab.store.jobs import CHECKPOINT, SKIPPED, VERDICTS, Job
 from turnlab.store.origin import Origin
-from turnlab.store.overlap import Overlap, fingerprint_of, skipped_by
+from turnlab.store.overlap import Overlap, asks, fingerprint_of, questions_of, skipped_by
 from turnlab.store.spec import HELD_OUT
 from turnlab.types import Chat, Task, TrainablePolicy
 
@@ -57,8 +57,8 @@ class Inputs:
 
     @cached_property
     def _skipped(self) -> set[str]:
-        """Return the fingerprints of the tasks to keep out of training. A resumed run reuses the set it began with."""
-        if (self.job.files / CHECKPOINT).exists():
+        """Return the fingerprints of the tasks to keep out of training. A resumed or remade run keeps its own."""
+        if self.job.done or (self.job.files / CHECKPOINT).exists():
             return skipped_by(self.job)
         skipped = Overlap(self.job.path.parent).to_skip(self.job)
         if self.world.is_main:
@@ -96,9 +96,8 @@ class Inputs:
 
     def _without_test_questions(self, chats: list[Chat]) -> list[Chat]:
         """Drop the user's demonstrations that ask a validation or test question of a data set."""
-        held_out = {tuple(task.goal.split()) for task in self.tasks(HELD_OUT) if "_row" in task.data}
-        asked = ({tuple(each["content"].split()) for each in chat if each["role"] == "user"} for chat in chats)
-        kept = [chat for chat, own in zip(chats, asked, strict=True) if own.isdisjoint(held_out)] if held_out else chats
+        held_out = questions_of(self.job.parents(HELD_OUT))
+        kept = [chat for chat in chats if not asks(chat, held_out)] if held_out else chats
         if not kept:
             raise InputError(
                 "every conversation in sft.data asks a validation or test question. Give other conversations."

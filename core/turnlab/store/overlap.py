@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -11,6 +11,7 @@ from typing import Any
 from turnlab.store.files import Damaged, read_json, read_lines
 from turnlab.store.jobs import SKIPPED, SPEC, Job
 from turnlab.store.spec import HELD_OUT
+from turnlab.types import Chat
 
 
 def fingerprint_of(task: dict[str, Any]) -> str:
@@ -77,6 +78,16 @@ class Overlap:
 def skipped_by(learner: Job) -> set[str]:
     path = learner.path / SKIPPED
     return set(read_json(path)["fingerprints"].split()) if path.exists() else set()
+
+
+def questions_of(stages: Iterable[Job]) -> set[tuple[str, ...]]:
+    """Return the words of each question of a data set among these stages' tasks."""
+    tasks = (task for job in stages if job.output.exists() for task in read_lines(job.output))
+    return {tuple(task["goal"].split()) for task in tasks if "_row" in task["data"]}
+
+
+def asks(chat: Chat, questions: Collection[tuple[str, ...]]) -> bool:
+    return any(tuple(each["content"].split()) in questions for each in chat if each["role"] == "user")
 
 
 def places_among(tasks: Sequence[str], others: Collection[str]) -> set[int]:

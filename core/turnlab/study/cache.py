@@ -8,7 +8,6 @@ which corrections they lack.
 from __future__ import annotations
 
 import time
-from collections import defaultdict
 from collections.abc import Collection, Iterable
 from dataclasses import replace
 from pathlib import Path
@@ -39,34 +38,19 @@ class Placement:
     ) -> None:
         """Choose stored versions; with `redo`, only fully corrected ones. `former` are keys with old defaults."""
         self.stages, self.root, self.present, self.redo = dict(graph.stages), root, present, redo
-        self._choose_from(StoredVersions(graph, root, present, redo, former, any_held_out=False))
-        if not redo and (self.versions.unmade or any(version.held_out for version in self.stale.values())):
-            # A new test set trains nothing again, as long as no run is added that would skip other tasks than these.
-            exact = self.versions
-            self._choose_from(StoredVersions(graph, root, present, redo, former, any_held_out=True))
-            if not self._are_trained_alike():
-                self._choose_from(exact)
-
-    def _choose_from(self, versions: StoredVersions) -> None:
-        self.versions = versions
+        self.versions = StoredVersions(graph, root, present, redo, former)
         self.chosen = self._choose(keep_outdated=False)
-        if not self.redo and any(not version.changes for version in self._passed_over().values()):
+        if not redo and any(not version.changes for version in self._passed_over().values()):
             self.chosen = self._choose(keep_outdated=True)
         self.stale = self._passed_over()
-
-    def _are_trained_alike(self) -> bool:
-        """Say whether all training is done, and stages that share held-out tasks now also shared them then."""
-        stored_with = defaultdict[tuple[str, ...], set[tuple[str, ...]]](set)
-        for key, stage in self.stages.items():
-            if held_out := stage.spec.parents.get(HELD_OUT):
-                if key not in self.chosen or not self.chosen[key].is_done:
-                    return False
-                stored_with[tuple(held_out)].add(tuple(self.chosen[key].spec.parents.get(HELD_OUT, ())))
-        return all(len(each) == 1 for each in stored_with.values())
 
     def tasks_to_make_first(self) -> list[Stage]:
         """List the held-out tasks without which it is unknown whether some stored training can be used."""
         return [replace(self.stages[key], id=self._folder(key, self.chosen)) for key in sorted(self.versions.unmade)]
+
+    def has_other_held_out(self) -> bool:
+        """Say whether a stage is stale because it skipped other training tasks than this plan would."""
+        return any(version.held_out for version in self.stale.values())
 
     def _choose(self, keep_outdated: bool, keep_changed: bool = False) -> dict[str, Version]:
         """Pick the stored work that each key can use, where it has any."""
@@ -195,10 +179,8 @@ def redo_verdict(stale: Collection[Version], is_asked_for: bool, accept: str) ->
     seconds = sum(version.job.seconds() for version in stale)
     said = f"{len(stale)} stage(s) are out of date, and took {duration(seconds)}. {changes_in_words(stale)}"
     if seconds >= REDONE_UNASKED and not is_asked_for:
-        raise InputError(
-            f"{said} Nothing was started. Add redo=stale to run them again; or, if no result can have changed, say so "
-            f"once with `{accept}`."
-        )
+        other_way = f"; or, if no result can have changed, say so once with `{accept}`" if accept else ""
+        raise InputError(f"{said} Nothing was started. Add redo=stale to run them again{other_way}.")
     return f"{said} So they are run again. The earlier results stay in the store, until `turnlab clean`."
 
 

@@ -60,7 +60,8 @@ def make(graph: Graph, key: str, request: Request) -> dict[str, str]:
     earlier = {version.job.path.name: version.spec for version in placement.to_accept()}
     last = earlier.keys() - {parent for spec in earlier.values() for parent in spec.made_from()}
     where = [f"out={request.options['out']}"] if "out" in request.options else []
-    verdict = placement.verdict(shlex.join(["turnlab", "accept", f"run={','.join(sorted(last))}", *where]))
+    accept = shlex.join(["turnlab", "accept", f"run={','.join(sorted(last))}", *where])
+    verdict = placement.verdict("" if placement.has_other_held_out() else accept)  # which knows no held-out tasks
     graph.place(folders := placement.folders())
     check_launcher(request, graph.stages.values())  # a refusal leaves nothing behind
     request.workspace()

@@ -19,8 +19,10 @@ from turnlab.plugins.dependencies import Present
 from turnlab.report.page import Page
 from turnlab.stages.graph import Stage
 from turnlab.store import snapshots
+from turnlab.store.files import Damaged
 from turnlab.store.migration import set_report_aside
 from turnlab.store.origin import outdated
+from turnlab.store.spec import HELD_OUT
 from turnlab.study.arms import Design, expand
 from turnlab.study.cache import Placement, resolve_as_format_1
 from turnlab.study.clean import drop_weights
@@ -90,7 +92,7 @@ class Study:
         self.present = present_for(file, request.out, submitted_code(request, self.notes))
 
         self.counts = {arm.name: self.looks[0] if auto else len(self.seeds) for arm in self.design.arms}  # of seeds
-        self.plan_seeds()
+        self._plan_seeds()
         self._add_seeds()
         warn(*self.plan.warnings())
 
@@ -110,7 +112,7 @@ class Study:
             changes.append(f"tuned={options['tuned']}")
         return changes
 
-    def plan_seeds(self) -> None:
+    def _plan_seeds(self) -> None:
         tuning: dict[str, Any] = {}
         if self.tuned:
             tuning = self.tuned.described() | {"arms": {arm.name: arm.tuning for arm in self.design.arms}}
@@ -146,7 +148,7 @@ class Study:
         before = len(self.plan.runs)
         while wanted := self._seeds_wanted():
             self.counts |= wanted
-            self.plan_seeds()
+            self._plan_seeds()
         return len(self.plan.runs) > before
 
     def _seeds_wanted(self) -> dict[str, int]:
@@ -199,8 +201,8 @@ class Study:
             said.append(f"`run` would stop: {error}")
         if self.placement.tasks_to_make_first():
             said.append(
-                "some stored runs had other validation or test tasks. If they skipped other training tasks than new "
-                "runs would, they are trained again. `turnlab prepare` makes the tasks, and `plan` can then tell."
+                "some stored runs had other validation or test tasks. If they skipped other training tasks than this "
+                "study would, they are trained again. `turnlab prepare` makes the tasks, and `plan` can then tell."
             )
         runs = (version for version in self.placement.chosen.values() if version.job.kind == "rl" and version.is_done)
         if lost := [loss for run in runs if run.spec.keep != "none" and (loss := run.job.loss())]:
@@ -241,7 +243,7 @@ class Study:
         check_launcher(self.request, self.stages)
         self._check_max_hours()
         warn(*retrained_for_temperature(self.left(), self.request.store))
-        while (complete := self._launch()) and self._add_seeds():
+        while (complete := self._launch_until_own()) and self._add_seeds():
             arms = sum(count == len(self.plan.seeds) for count in self.counts.values())
             notify(f"the answer is still open: going on to {len(self.plan.seeds)} seeds in {arms} arm(s).")
         if complete and self.request.keep == "none":
@@ -256,7 +258,7 @@ class Study:
         """Make the held-out tasks that show whether stored runs skipped what new ones would, and plan again."""
         if tasks := self.placement.tasks_to_make_first():
             make_tasks_here(tasks, self.request, self.notes)  # if that fails, so will all that needs them
-            self.plan_seeds()
+            self._plan_seeds()
 
     def settle(self) -> None:
         """Check for stale stages, and record what is about to run. If the study is refused, nothing is written."""
@@ -266,6 +268,20 @@ class Study:
         for run in self.plan.runs if self.request.redo and self.placement.versions.has_format_1 else ():
             self.manifest.job(run.rl).path.mkdir(exist_ok=True)  # so that the study keeps to today's defaults
         Register(self.manifest).record()
+
+    def _launch_until_own(self) -> bool:
+        """Launch the stages, and again any that another study ran meanwhile with other training tasks skipped."""
+        while (complete := self._launch()) and any(map(self._was_run_for_others, self.stages)):
+            self._plan_seeds()
+            if not self.placement.has_other_held_out():
+                break
+        return complete
+
+    def _was_run_for_others(self, stage: Stage) -> bool:
+        held_out = stage.spec.parents.get(HELD_OUT)
+        with suppress(Damaged):  # the report names the damage
+            return bool(held_out) and self.manifest.job(stage.id).spec().parents.get(HELD_OUT) != held_out
+        return False
 
     def _launch(self) -> bool:
         self.settle()
@@ -351,5 +367,3 @@ def run_on_shared_workers(studies: Sequence[Study], request: Request) -> None:
         for study in studies:
             study.settle()
         launch(stages.values(), request, request.store / "studies" / "all")
-        for study in studies:  # two that share a stage may hold out other tasks, and it was run for only one
-            study.plan_seeds()

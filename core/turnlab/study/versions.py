@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
 
+from turnlab.data.demonstrations import read_chats
 from turnlab.errors import listed
 from turnlab.plugins.dependencies import Present
 from turnlab.stages.graph import Graph, Stage
@@ -18,7 +19,7 @@ from turnlab.store.history import format_1
 from turnlab.store.history.corrections import CORRECTIONS, Correction, StageFacts
 from turnlab.store.jobs import CHECKPOINT, METRICS, OUTPUTS, Job, stage_ids
 from turnlab.store.origin import Origin
-from turnlab.store.overlap import Overlap
+from turnlab.store.overlap import Overlap, asks, questions_of
 from turnlab.store.spec import HELD_OUT, Spec
 
 
@@ -48,12 +49,9 @@ def _key_of(folder: str) -> str:
 class StoredVersions:
     """Reads every stored version of a graph's stages."""
 
-    def __init__(
-        self, graph: Graph, root: Path, present: Present, redo: bool, former: Collection[str], any_held_out: bool
-    ) -> None:
-        """Read the versions. `former` are keys with old defaults. `any_held_out` lets a stage have skipped others."""
+    def __init__(self, graph: Graph, root: Path, present: Present, redo: bool, former: Collection[str]) -> None:
+        """Read the versions. `former` are keys with old defaults. `redo` overrules accepted held-out tasks."""
         self.graph, self.root, self.present, self.redo, self.former = graph, root, present, redo, former
-        self.any_held_out = any_held_out
         self.unmade: set[str] = set()  # held-out tasks that must be made before a stored stage can be judged
         self.stages, self.overlap = dict(graph.stages), Overlap(root)
         self.stored: dict[str, list[str]] = defaultdict(list)  # the folders of each key
@@ -121,7 +119,7 @@ class StoredVersions:
                 return None
             version.lacks.add(Correction(BEHAVIOUR, f"another default for {listed(defaults)}", lambda stage: True))
         version.is_outdated = any(each.behaviour > origin.accepted for each in version.lacks)
-        if (is_done or saved.exists()) and not self.any_held_out and (self.redo or not is_of_format_1):
+        if not version.is_blank and (self.redo or not is_of_format_1):
             self._compare_held_out(stage, version)
 
         for parent in spec.made_from() if not version.is_blank else ():
@@ -137,11 +135,12 @@ class StoredVersions:
         """Mark a stored stage as changed, if the plan would make it skip other training tasks than it did."""
         keys = tuple(stage.spec.parents.get(HELD_OUT, ()))
         stored_with = tuple(map(_key_of, version.spec.parents.get(HELD_OUT, ())))
-        if version.changes or not keys or (keys in (stored_with, version.origin.held_out) and not self.redo):
+        is_settled = not self.redo if keys == version.origin.held_out else keys == stored_with
+        if version.changes or not keys or is_settled:
             return
         if unmade := {key for key in keys if not any(each.is_done and not each.changes for each in self.by_key[key])}:
             self.unmade |= unmade
-        elif self._learnt_other_tasks(stage, version):
+        elif self._learnt_other_tasks(stage, version) or self._learnt_other_questions(stage, version):
             version.changes.add("the validation and test tasks, which training skips")
             version.held_out = keys
 
@@ -173,12 +172,25 @@ class StoredVersions:
 
     def _learnt_other_tasks(self, stage: Stage, stored: Version) -> bool:
         """Say whether a stored training stage would skip other tasks now, given the held-out tasks made so far."""
-        versions = (self.by_key[key] for key in stage.spec.parents.get(HELD_OUT, []))
-        held_out = tuple(done[0] for own in versions if (done := [each.job for each in own if each.is_done]))
+        held_out = self._held_out_tasks(stage)
         alike = tuple(name for role in ("tasks", "demos", HELD_OUT) for name in stored.spec.parents.get(role, []))
         return bool(held_out and alike) and self._learnt_held_out(
             self.graph.once(("learner", alike), lambda: stored.job), held_out
         )
+
+    def _learnt_other_questions(self, stage: Stage, stored: Version) -> bool:
+        """Say whether a warm start would now drop other conversations of sft.data, as they ask held-out questions."""
+        if stage.kind != "sft" or "data" not in stage.spec.args:
+            return False
+        then = (Job(self.root / name) for name in stored.spec.parents.get(HELD_OUT, []))
+        differing = questions_of(then) ^ questions_of(self._held_out_tasks(stage))
+        data = Path(stage.spec.config["sft"]["data"])
+        chats = self.graph.once(data, lambda: read_chats(data)) if differing else []
+        return any(asks(chat, differing) for chat in chats)
+
+    def _held_out_tasks(self, stage: Stage) -> tuple[Job, ...]:
+        versions = (self.by_key[key] for key in stage.spec.parents.get(HELD_OUT, []))
+        return tuple(done[0] for own in versions if (done := [each.job for each in own if each.is_done]))
 
     def _learnt_held_out_once(self, learner: Job, held_out: tuple[Job, ...]) -> bool:
         with suppress(Damaged):
