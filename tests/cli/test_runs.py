@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from support import NO_CPU_SCALE, SMOLLM2, can_fetch, column, read_csv
+from support import NO_CPU_SCALE, SMOLLM2, can_fetch, column, read_csv, slow
 from turnlab.cli.arguments import parse
 from turnlab.store.files import read_lines
 from turnlab.store.results import COLUMN
@@ -115,7 +115,9 @@ def test_pretrain_builds_a_model_that_can_play(turnlab):
     assert losses[-1] < 0.6 * losses[0]
 
 
-@pytest.mark.parametrize("name", sorted(shipped().keys() - NO_CPU_SCALE))
+@pytest.mark.parametrize(
+    "name", ["reward_sparsity", *map(slow, sorted(shipped().keys() - {"reward_sparsity", *NO_CPU_SCALE}))]
+)
 def test_the_committed_report_is_that_of_the_committed_results(turnlab, no_figures, monkeypatch, request, name):
     if name in ("task_diversity", "alfworld_small"):
         monkeypatch.setenv("ALFWORLD_DATA", str(request.getfixturevalue("games")))

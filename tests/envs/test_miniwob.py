@@ -145,6 +145,7 @@ def test_only_the_first_screen_tells_the_cue():
     assert all(x % 50 == y % 50 == 25 for turn in turns[3] for x, y in turn.step.points)
 
 
+@pytest.mark.slow
 def test_remembered_turns_are_those_of_the_browser(monkeypatch):
     live, remembering = (
         miniwob(

@@ -93,6 +93,7 @@ def test_a_part_gets_the_very_prompts_and_episodes_that_it_gets_alone(turnlab):
     assert [bool(row["messages"][0].get("tools")) for row in mixed] == [False] * 9 + [True] * 3
 
 
+@pytest.mark.slow
 def test_a_part_with_all_the_weight_is_trained_as_it_is_alone_and_a_longer_run_carries_on(tmp_path):
     small = {"train.batch_size": 8, "algo.group_size": 4, "train.checkpoint_seconds": 0, "reward.density": "dense"}
     mixture = {"env": "mix", "env.parts.games": "textworld", "env.parts.other": "corridor", "env.parts.other.weight": 0}

@@ -42,6 +42,7 @@ def holder(folder, address, start=""):
     return subprocess.Popen([sys.executable, "-c", HOLDER, address, start], cwd=folder, **pipes)
 
 
+@pytest.mark.slow
 def test_each_run_gets_a_site_of_its_own(tmp_path):
     first, second = (started(tmp_path, reset="echo reset {port} >> log") for _ in range(2))
     with first.cleanup, second.cleanup:

@@ -100,7 +100,8 @@ def test_other_architectures_are_exact_or_fall_back(tasks, architecture):
     assert policy.critic()(actions_of(episodes)).tolist() == [0] * sum(len(a.tokens) for a in actions_of(episodes))
 
 
-@pytest.mark.parametrize(("name", "stop"), [slow(SMOLLM2, "<|im_end|>"), ("distilbert/distilgpt2", "\n")])
+@pytest.mark.parametrize(("name", "stop"), [(SMOLLM2, "<|im_end|>"), ("distilbert/distilgpt2", "\n")])
+@pytest.mark.slow
 def test_published_models(tasks, name, stop):
     if name == SMOLLM2 and not can_fetch(name):  # the nearest that every mirror has
         name, stop = "openai-community/gpt2", "\n"

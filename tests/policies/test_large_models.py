@@ -218,6 +218,7 @@ def test_a_lora_warm_start_in_bf16_is_kept_whole_and_is_the_reference_of_rl(turn
     assert not torch.equal(kept, policy.model.get_parameter(f"{layer}.lora_B.default.weight"))
 
 
+@pytest.mark.slow
 def test_a_lora_run_keeps_an_adapter_and_exports_a_whole_model(turnlab):
     line = "train scale=smoke policy.lora_rank=4 sft.demos=4 algo.lr=1e-2 reward.density=dense"
     status, output = turnlab(f"{line} train.updates=1 train.validation_tasks=0 eval.tasks=1")

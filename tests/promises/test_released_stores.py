@@ -77,6 +77,7 @@ def test_the_study_the_search_and_the_killed_run_open_whole(turnlab, finished):
     assert "Every stage is needed" in turnlab("clean")[1]
 
 
+@pytest.mark.slow
 def test_a_stored_search_keeps_its_winner_and_can_be_extended(turnlab, finished):
     def winner():
         (arm,) = read_tuned(Path("reports/study/search/best.yaml")).arms
@@ -122,6 +123,7 @@ def test_a_store_is_not_migrated_under_a_running_job(turnlab, finished):
 
 
 @pytest.mark.parametrize("is_migrated", [False, True])
+@pytest.mark.slow
 def test_its_stages_follow_the_rule_of_the_cache(turnlab, finished, is_migrated):
     if is_migrated:
         turnlab("study=study.yaml")

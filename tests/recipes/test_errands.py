@@ -41,6 +41,7 @@ def test_the_expert_wins_even_after_careless_steps(games, noise):
     assert all(episode.success for episode in rollouts(ScriptedPolicy(noise), config, tasks))
 
 
+@pytest.mark.slow
 def test_the_shipped_model_wins_errands_that_it_has_not_seen(turnlab, games):
     status, output = turnlab(f"eval env={ERRANDS} env.data={games} env.max_steps=15 policy=tiny_errands eval.tasks=30")
     assert status == 0 and float(re.search(r"(\S+)% of 30 tasks", output)[1]) > 35, output

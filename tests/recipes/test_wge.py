@@ -37,6 +37,7 @@ def test_a2c_by_hand():
 
 
 @pytest.mark.parametrize(("network", "task"), [("cnn", "enter-text"), ("domnet", "login-user+click-checkboxes")])
+@pytest.mark.slow
 def test_a_network_has_the_expert_s_actions_and_scores_as_it_sampled(network, task, tmp_path):  # T4, T6
     config, tasks, wins = setup(network, task)
     policy = NetworkPolicy(network, 0)

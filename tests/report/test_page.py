@@ -19,6 +19,8 @@ from turnlab.report.build import Report, write_report
 from turnlab.store.files import read_lines
 from turnlab.store.results import StudyResults
 
+pytestmark = pytest.mark.slow
+
 MARKUP = '"></script><img src=x onerror=alert(1)><b>&amp;#'
 LABEL, TAG, OUTCOME = f"=label{MARKUP}", f"tag{MARKUP}", f"outcome{MARKUP}"
 ENV = f"""

@@ -61,6 +61,7 @@ def test_clean_leaves_what_a_running_job_or_command_needs(turnlab, orphans):
     assert run in stages() and run in turnlab("clean")[1]
 
 
+@pytest.mark.slow
 def test_two_stores_do_not_share_a_scratch_folder(turnlab, orphans):
     assert turnlab("study=s.yaml scratch=scratch out=other")[0] == 0
     shutil.rmtree("other/reports")
@@ -68,18 +69,21 @@ def test_two_stores_do_not_share_a_scratch_folder(turnlab, orphans):
     assert all(Job(STORE / name).available for name in stages())
 
 
+@pytest.mark.slow
 def test_a_copy_of_the_project_deletes_none_of_the_originals_scratch(turnlab, orphans):
     shutil.copytree("results", "copy/results", symlinks=True)
     assert "Deleted 8 stage(s) and 1 snapshot(s)" in turnlab("clean out=copy yes=true")[1]
     assert all(Job(STORE / name).available for name in stages())
 
 
+@pytest.mark.slow
 def test_a_report_behind_a_link_is_seen(turnlab, orphans):
     Path("reports/s").rename("paper")
     Path("reports/s").symlink_to("../paper")
     assert "these 2 stage(s) and 0 snapshot(s)" in turnlab("clean")[1]
 
 
+@pytest.mark.slow
 def test_keep_none_deletes_the_weights_of_a_finished_study_unless_another_report_has_them(turnlab, orphans):
     (run,) = stages("rl") - orphans
     shutil.copytree("reports/s", "reports/other")

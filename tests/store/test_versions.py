@@ -122,6 +122,7 @@ def test_an_edit_is_neither_served_nor_pooled_and_undoing_it_brings_the_results_
     assert (scores(), list(load(REPORT).runs.run_id)) == (before, list(first.runs.run_id))
 
 
+@pytest.mark.slow
 def test_a_long_redo_needs_the_users_word_and_accept_is_said_once(turnlab):
     assert turnlab(ONE)[0] == 0
     took_long()
@@ -253,6 +254,7 @@ def with_luck(luck):
 
 
 @pytest.mark.parametrize("way", WAYS)
+@pytest.mark.slow
 def test_each_way_of_depending_on_a_file_is_seen(turnlab, way):
     luck, change, name = WAYS[way]
     with_luck(luck)

@@ -93,6 +93,7 @@ def test_naming_another_score_runs_nothing_again(turnlab):
     assert [row["score"] for row in read_csv(next(REPORT.parent.glob("cpu-*")) / "runs.csv")] == ["-185"]
 
 
+@pytest.mark.slow
 def test_a_changed_script_module_or_input_is_a_change_of_code(turnlab):
     Path("data").mkdir()
     Path("extra.cfg").write_text("a")
@@ -117,6 +118,7 @@ def test_a_changed_script_module_or_input_is_a_change_of_code(turnlab):
 @pytest.mark.parametrize(
     "run", ["[tools/bin/go.sh, 'd{seed}', '{out}']", "[sh, -c, 'true && sh tools/bin/go.sh d{seed} {out}']"]
 )
+@pytest.mark.slow
 def test_a_script_counts_wherever_it_is_named_and_so_do_a_seed_s_file_and_a_variable(turnlab, monkeypatch, run):
     (script := Path("tools/bin/go.sh")).parent.mkdir(parents=True)
     script.write_text('#!/bin/sh\necho "score\n$(cat $1)$X" > $2/log.csv\n')
@@ -131,6 +133,7 @@ def test_a_script_counts_wherever_it_is_named_and_so_do_a_seed_s_file_and_a_vari
         assert turnlab("study=s.yaml")[0] == 0 and list(load(REPORT).runs.score) == [score]
 
 
+@pytest.mark.slow
 def test_a_purged_log_is_made_again_only_for_another_score(turnlab):
     assert turnlab(f"{ONE} scratch=scr")[0] == 0
     edit("s.yaml", "score: loss", "score: los")
@@ -165,6 +168,7 @@ def test_a_study_in_another_folder_does_not_get_these_results(turnlab):
         ("helper.SHIFT = float('nan')", "NaN"),
     ],
 )
+@pytest.mark.slow
 def test_a_failure_has_the_end_of_the_output_and_a_retry_gets_the_same_folder(turnlab, fault, cause):
     edit(
         "train.py", "# MORE", f"if not (out / 'seen').exists():\n  (out / 'seen').touch(); print('last words'); {fault}"
@@ -228,12 +232,14 @@ def test_a_log_of_episodes_is_averaged_and_its_curve_is_thinned(tmp_path):
     assert (score, len(curve), curve[-1]) == (949.5, 500, {"update": 2000, "episodes": 2000, "score": 998.5})
 
 
+@pytest.mark.slow
 def test_seeds_are_added_until_the_answer_is_decided(turnlab):
     status, output = turnlab("study=s.yaml seeds=auto max_seeds=20")
     assert status == 0 and "Yes:" in output and len(calls()) == 10
 
 
 @pytest.mark.parametrize("score", ["final", "mean"])
+@pytest.mark.slow
 def test_a_search_finds_the_lowest_loss_and_the_answer_survives_it(turnlab, score):
     edit("train.py", "helper.SHIFT", "30 * (float(given['x']) - 0.7) ** 2")
     edit("s.yaml", '"{settings}"', '"beta={beta}", "x={x}"')

@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from support import NO_CPU_SCALE, OF_NO_PAPER, made_up, without_rendering
+from support import NO_CPU_SCALE, OF_NO_PAPER, made_up, slow, without_rendering
 from turnlab.errors import InputError
 from turnlab.launch import sbatch
 from turnlab.launch.config import LauncherConfig
@@ -228,7 +228,7 @@ def test_mistakes_in_a_file_are_named(design, right, wrong, message):
         design(STUDY.replace(right, wrong))
 
 
-@pytest.mark.parametrize("scale", ["smoke", "cpu", "paper"])
+@pytest.mark.parametrize("scale", [slow("smoke"), "cpu", slow("paper")])
 @pytest.mark.parametrize("name", loading.shipped())
 def test_shipped_studies_plan_at_every_scale(name, scale, monkeypatch):
     monkeypatch.setenv("ALFWORLD_DATA", "nowhere")

@@ -145,6 +145,7 @@ def trained_on(results):
     return [min(int(text[5:-1]) for text in each.observation) for each in turns]
 
 
+@pytest.mark.slow
 def test_a_stored_run_is_not_compared_with_new_ones_that_skip_other_tasks(turnlab, monkeypatch):
     keys = f"{TRAINING} env.distinct=100 sft.demos=20"
     assert trained_on(run(turnlab, f"{keys} eval.tasks=8")[0]) == [9]
@@ -166,6 +167,7 @@ def test_a_stored_run_is_not_compared_with_new_ones_that_skip_other_tasks(turnla
     assert (trained_on(results), "[other_held_out]" in output) == ([5, 7], True)
 
 
+@pytest.mark.slow
 def test_a_run_that_another_command_stores_meanwhile_is_trained_again(turnlab):
     keys = f"{TRAINING} env.distinct=100 sft.demos=20"
     planned = Study(parse(f"study=s.yaml {keys} eval.tasks=4 launcher=inline".split(), *STUDY_OPTIONS))
@@ -175,6 +177,7 @@ def test_a_run_that_another_command_stores_meanwhile_is_trained_again(turnlab):
     assert (trained_on(results), "nothing to run" in output) == ([5], True)
 
 
+@pytest.mark.slow
 def test_a_longer_run_does_not_carry_on_from_one_that_skipped_other_tasks(turnlab):
     keys = f"{TRAINING} env.distinct=100 sft.demos=20 keep=resumable"
     run(turnlab, f"{keys} eval.tasks=8")

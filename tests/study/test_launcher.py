@@ -58,6 +58,7 @@ def workers_of(process):
     return [child for child in process.children() if child.is_running() and "turnlab.launch.worker" in child.cmdline()]
 
 
+@pytest.mark.slow
 def test_a_killed_worker_fails_one_stage_and_only_that_is_retried(tmp_path):  # L1, L6
     graph, env = Graph(), configured().env
     for first in (1, 11, 21):

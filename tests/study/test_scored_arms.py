@@ -40,6 +40,7 @@ def test_scored_arms_stand_beside_a_trained_one(turnlab):
     assert turnlab("pilot study=s.yaml")[0] == 0
 
 
+@pytest.mark.slow
 def test_an_endpoint_is_asked_once_for_each_model(turnlab):
     with chat_server() as server:
         asked = f"{{policy: endpoint, endpoint: {{url: '{server.url}', model: m}}}}"

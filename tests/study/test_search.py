@@ -103,6 +103,7 @@ def test_the_driver_fills_its_slots_prunes_and_gives_each_arm_the_same_trials(tm
     assert max(trial["score"] for trial in trials) > 0.8
 
 
+@pytest.mark.slow
 def test_four_trials_reach_every_quarter_of_every_range_for_any_seed_and_alike_for_all_arms(tmp_path):
     text, first = EVERY_ARM.replace("{int: [1, 2]}", "{int: [1, 4]}"), set()
     for seed in (*range(12), 2**32 - 1):
@@ -122,6 +123,7 @@ def test_four_trials_reach_every_quarter_of_every_range_for_any_seed_and_alike_f
     assert [len(set(column)) for column in zip(*first, strict=True)] == [13, 13]
 
 
+@pytest.mark.slow
 def test_the_best_settings_get_fresh_seeds_within_the_budget_whatever_the_timing(tmp_path):  # S4, S7
     text, found = ONE_KEY.replace("seeds: 2", "seeds: [0, 10]"), []
     for at_once in (1, 7):

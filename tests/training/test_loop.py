@@ -139,6 +139,7 @@ def test_metrics_reach_jsonl_and_tensorboard(tmp_path, tasks):
         assert [event.value for event in board.Scalars(name)] == pytest.approx([row[name] for row in rows[1:]])
 
 
+@pytest.mark.slow
 def test_a_resumed_run_is_the_same_run_in_weights_and_biases(turnlab, monkeypatch):
     import wandb
 

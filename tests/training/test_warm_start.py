@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from support import configured, gap, rollouts, slow, tiny
+from support import configured, gap, rollouts, tiny
 from toy_models import CHATML, CHATML_MARKERS, play, policy_saying, tokenizer_of, trl_template
 from turnlab.errors import InputError
 from turnlab.log import warnings_of_a_stage
@@ -46,6 +46,7 @@ def test_microbatches_change_no_step(tasks):
     assert loss_when_split == pytest.approx(loss, rel=1e-4) and gap(step_when_split, step) < 1e-2
 
 
+@pytest.mark.slow
 def test_arms_share_a_warm_start_from_other_environments(turnlab):
     Path("s.yaml").write_text(
         "question: Q\nseeds: 1\nfactors: {env.rooms: [2, 3]}\n"
@@ -102,7 +103,8 @@ TRAINS = {
 }
 
 
-@pytest.mark.parametrize("kind", ["sft", slow("judge")])
+@pytest.mark.parametrize("kind", ["sft", "judge"])
+@pytest.mark.slow
 def test_supervised_training_that_is_stopped_resumes_and_gives_the_same_weights(turnlab, monkeypatch, kind):  # T11
     rows = ({"goal": f"Go {number}", "success": number % 2 == 0, "messages": CHAT} for number in range(30))
     Path("labels.jsonl").write_text("".join(f"{json.dumps(row)}\n" for row in rows))
