@@ -153,7 +153,7 @@ def test_a_stored_run_is_not_compared_with_new_ones_that_skip_other_tasks(turnla
     assert "they are trained again" in turnlab(f"plan study=s.yaml {both}")[1]
     results, output = run(turnlab, both)
     assert trained_on(results) == [5, 5]
-    assert "Changed since they ran: the validation and test tasks" in output and "other_held_out" not in output
+    assert "Changed since they ran: the held-out tasks" in output and "other_held_out" not in output
     for again, first in ((f"{keys} eval.tasks=8", [9]), (both, [5, 5])):  # each study finds its own runs
         results, output = run(turnlab, again)
         assert (trained_on(results), "out of date" in output) == (first, False)
@@ -165,6 +165,27 @@ def test_a_stored_run_is_not_compared_with_new_ones_that_skip_other_tasks(turnla
     assert turnlab(f"accept study=s.yaml {more}")[0] == 0
     results, output = run(turnlab, more)
     assert (trained_on(results), "[other_held_out]" in output) == ([5, 7], True)
+    assert turnlab(f"accept study=s.yaml {keys} eval.tasks=2 algo=grpo")[0] == 0
+    assert "nothing to run" in run(turnlab, more)[1]  # one study's word does not undo another's
+
+
+@pytest.mark.slow
+def test_accept_covers_an_edit_and_new_test_tasks_at_once_and_every_seed(turnlab):
+    keys = f"{TRAINING} env.distinct=100 algo=grpo,rloo"
+    run(turnlab, f"{keys} eval.tasks=4 seeds=6")
+    Path("game.py").write_text(GAME + "UNUSED = 1")
+    output = turnlab(f"accept study=s.yaml {keys} eval.tasks=6 seeds=auto max_seeds=6")[1]
+    assert "game.py" in output and "with other tasks held out" in output
+    assert trained_on(run(turnlab, f"{keys} eval.tasks=6 seeds=6")[0]) == [5] * 12
+
+
+@pytest.mark.slow
+def test_an_edit_that_makes_a_test_set_repeat_training_tasks_trains_again(turnlab):
+    far = "from game import Game\nclass Far(Game):\n    def make_task(self, seed): return super().make_task(seed + {})"
+    Path("s.yaml").write_text(STUDY + "test_sets: {test: {}, far: {env: 'far:Far', env.distinct: 100, eval.tasks: 4}}")
+    for shift, first in ((50, 5), (2, 7)):
+        Path("far.py").write_text(far.format(shift))
+        assert trained_on(run(turnlab, f"{TRAINING} env.distinct=100 eval.tasks=4")[0]) == [first] * 2
 
 
 @pytest.mark.slow

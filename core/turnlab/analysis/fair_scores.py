@@ -59,7 +59,12 @@ class FairScores:
                     self._seen[tasks] |= seen
                     self._arms[tasks][run.arm] = None
         held_out = [each for parts in sets.values() for fingerprints in parts.values() for each in fingerprints]
-        if any(self.overlap.skipped_others(learner, held_out) for learner in self.overlap.learners(stages)):
+        task_stages = Job(root / run.rl).parents("validation")
+        task_stages += [each for _, after in run.tests.values() for each in Job(root / after).parents("tasks")]
+        if any(
+            self.overlap.skipped_others(learner, held_out) or self.overlap.dropped_others(learner, task_stages)
+            for learner in self.overlap.learners(stages)
+        ):
             self._out_of_date.append(run)
 
     def add_faults(self, run: PlannedRun, test_set: str, evaluation: Job) -> None:

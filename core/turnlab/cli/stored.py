@@ -17,6 +17,7 @@ from turnlab.study.clean import delete, size_of, unneeded, unneeded_snapshots
 from turnlab.study.request import Request
 from turnlab.study.search.tuning import Tuning, search_notes
 from turnlab.study.study import Study, load_file, studies_of
+from turnlab.study.versions import OTHER_HELD_OUT, Version
 from turnlab.tools.bundle import write_bundle
 from turnlab.tools.show import Chosen, chosen_episodes
 
@@ -74,27 +75,48 @@ def accept(request: Request) -> int:
         raise InputError("accept keeps the stored results, so it takes no redo=stale.")
     if "run" in request.options:
         return _accept_stages(request)
+    accepted = _accept_studies(request, make_tasks=False)
+    # New held-out tasks are made only now, since to make them with edited code would be to run that code again.
+    accepted += _accept_studies(request, make_tasks=True)
+    if not accepted:
+        print("Nothing has changed since the stored stages ran, so there is nothing to accept.")
+        return 0
+    edited = [version for version in accepted if version.changes - {OTHER_HELD_OUT} or version.is_outdated]
+    changes = {change for version in edited for change in version.changes} - {OTHER_HELD_OUT}
+    if any(version.is_outdated for version in edited):
+        changes.add("the upgrade of turnlab")
+    if count := len({version.job for version in edited}):
+        print(f"Recorded that these change no result of {count} stage(s): {listed(sorted(changes), 20)}.")
+    if count := len({version.job for version in accepted if version.held_out}):
+        print(f"{count} stage(s) are kept, although they were trained with other tasks held out. Reports say so.")
+    if left := sum(len(study.placement.stale) for study in _with_every_seed(request)):
+        print(f"{left} stage(s) ran with even older code, and have since been run again. They stay out of date.")
+    return 0
+
+
+def _with_every_seed(request: Request) -> list[Study]:
     studies = [] if "trials" in request.options else studies_of(request)[0]
     for study in studies:
-        study.compare_held_out()
+        study.plan_every_seed()
+    return studies
+
+
+def _accept_studies(request: Request, make_tasks: bool) -> list[Version]:
+    """Accept the stale stages of the studies and their search, and return those."""
+    studies = _with_every_seed(request)
+    for study in studies:
+        if make_tasks and not study.placement.stale:
+            study.compare_held_out()
     found = [(study.placement.to_accept(), study.placement.present) for study in studies]
     if request.study != "all" and (search_notes(request, load_file(request)) / "journal.log").exists():
         tuning = Tuning(request)
         found.append((tuning.to_accept(), tuning.present))
-    if not (versions := {version.job: version for changed, _ in found for version in changed}):
-        print("Nothing has changed since the stored stages ran, so there is nothing to accept.")
-        return 0
-    request.open_store()
     for changed, present in found:
+        if changed:
+            request.open_store()
         for version in changed:
             version.accept(present)
-    changes = {change for version in versions.values() for change in version.changes}
-    if any(version.is_outdated for version in versions.values()):
-        changes.add("the upgrade of turnlab")
-    print(f"Recorded that these change no result of {len(versions)} stage(s): {listed(sorted(changes), 20)}.")
-    if left := sum(len(Study(request, study.name).placement.stale) for study in studies):
-        print(f"{left} stage(s) ran with even older code, and have since been run again. They stay out of date.")
-    return 0
+    return [version for changed, _ in found for version in changed]
 
 
 def _accept_stages(request: Request) -> int:

@@ -111,7 +111,7 @@ class Graph:
             return key
         spec = Spec(kind, {name: section.stored for name, section in sections.items()}, args, parents)
         if kind in ("sft", "rl") and self.held_out and (parents.keys() & {"tasks", "demos"} or "data" in args):
-            # Held-out tasks are not in the key, so a new test set retrains nothing. Reports leave out any overlap.
+            # Held-out tasks are not in the key, so that a new test set retrains only what would skip other tasks.
             spec.parents = parents | {HELD_OUT: self.held_out}
         # A longer run can carry on from a shorter one, unless the rate decays towards the end, which makes their
         # first updates differ too; or the shorter one has not played the batch after its last.

@@ -20,7 +20,7 @@ class Origin:
     # By dependency: the version that the stage saw, and any that `accept` added. Empty if the stage saw two versions.
     versions: Mapping[Dependency, frozenset[str]] = field(default_factory=dict)
     used: float = 0.0  # when a command last chose this version of the stage
-    held_out: tuple[str, ...] = ()  # the stages of validation and test tasks that the user has accepted it for
+    held_out: frozenset[tuple[str, ...]] = frozenset()  # each list of held-out task stages that it was accepted for
 
     @classmethod
     def of(cls, versions: Mapping[Dependency, str], behaviour: int = BEHAVIOUR) -> Origin:
@@ -50,7 +50,7 @@ class Origin:
     def as_json(self) -> dict[str, Any]:
         entries = [each._asdict() | {"versions": sorted(valid)} for each, valid in sorted(self.versions.items())]
         facts = {"behaviour": self.behaviour, "accepted": self.accepted, "used": self.used, "dependencies": entries}
-        return facts | ({"held_out": self.held_out} if self.held_out else {})
+        return facts | ({"held_out": sorted(self.held_out)} if self.held_out else {})
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> Origin:
@@ -58,7 +58,8 @@ class Origin:
             Dependency(*(entry[name] for name in Dependency._fields)): frozenset(entry["versions"])
             for entry in data["dependencies"]
         }
-        return cls(data["behaviour"], data["accepted"], versions, data["used"], tuple(data.get("held_out", ())))
+        held_out = frozenset(map(tuple, data.get("held_out", ())))
+        return cls(data["behaviour"], data["accepted"], versions, data["used"], held_out)
 
 
 def outdated(origins: Mapping[str, Origin], out: Path) -> dict[str, Dependency]:

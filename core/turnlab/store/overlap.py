@@ -8,6 +8,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from turnlab.data.demonstrations import read_chats
 from turnlab.store.files import Damaged, read_json, read_lines
 from turnlab.store.jobs import SKIPPED, SPEC, Job
 from turnlab.store.spec import HELD_OUT
@@ -33,6 +34,7 @@ class Overlap:
     def __init__(self, root: Path) -> None:
         self.root = root
         self.fingerprints = cache(self._fingerprints_once)
+        self._chats = cache(read_chats)
         self._part = cache(lambda tasks: tasks.result().get("part", ""))
 
     def tasks_of(self, job: Job, role: str = "tasks") -> list[str]:
@@ -57,6 +59,15 @@ class Overlap:
     def skipped_others(self, learner: Job, held_out: Collection[str]) -> bool:
         """Say whether a stored stage skipped different training tasks from those that `held_out` would make it skip."""
         return not (skipped_by(learner) ^ self.to_skip(learner, held_out)).isdisjoint(self._offered(learner))
+
+    def dropped_others(self, learner: Job, held_out: Sequence[Job]) -> bool:
+        """Say whether a warm start dropped other conversations of sft.data than those that ask these tasks."""
+        if learner.kind != "sft" or "data" not in (spec := learner.spec()).args:
+            return False
+        if set(earlier := learner.parents(HELD_OUT)) == set(held_out):
+            return False
+        differing, data = questions_of(earlier) ^ questions_of(held_out), Path(spec.config["sft"]["data"])
+        return bool(differing) and (not data.exists() or any(asks(chat, differing) for chat in self._chats(data)))
 
     def learners(self, stages: Sequence[str]) -> list[Job]:
         return [Job(self.root / stage) for stage in stages if stage.startswith(("rl-", "sft-"))]

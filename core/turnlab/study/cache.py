@@ -106,7 +106,7 @@ class Placement:
         if self.stale:
             raise InputError(
                 f"the stored results are out of date. {changes_in_words(self.stale.values())} Run the study again, or "
-                f"undo that. If it changes no result, say so once with `{accept}`. `turnlab report "
+                f"undo that; {_offer(accept, self.stale.values())}. `turnlab report "
                 "from=FOLDER/results.json` redraws the earlier report."
             )
         if self._mixes_behaviours(once_run=False):
@@ -172,6 +172,12 @@ def lacking_in_words(versions: Iterable[Version]) -> list[str]:
     ]
 
 
+def _offer(accept: str, stale: Iterable[Version]) -> str:
+    if any(version.held_out for version in stale):
+        return f"or keep the runs as they were trained with `{accept}`"
+    return f"or, if no result can have changed, say so once with `{accept}`"
+
+
 def redo_verdict(stale: Collection[Version], is_asked_for: bool, accept: str) -> str | None:
     """Say that stale stages are run again, or stop if that would take long and has not been asked for."""
     if not stale:
@@ -179,7 +185,7 @@ def redo_verdict(stale: Collection[Version], is_asked_for: bool, accept: str) ->
     seconds = sum(version.job.seconds() for version in stale)
     said = f"{len(stale)} stage(s) are out of date, and took {duration(seconds)}. {changes_in_words(stale)}"
     if seconds >= REDONE_UNASKED and not is_asked_for:
-        other_way = f"; or, if no result can have changed, say so once with `{accept}`" if accept else ""
+        other_way = f"; {_offer(accept, stale)}" if accept else ""
         raise InputError(f"{said} Nothing was started. Add redo=stale to run them again{other_way}.")
     return f"{said} So they are run again. The earlier results stay in the store, until `turnlab clean`."
 

@@ -53,15 +53,12 @@ def make(graph: Graph, key: str, request: Request) -> dict[str, str]:
     """Run the graph until the stage `key` has its output, and return the folder of each stage by its key."""
     present, notes = snapshots.present(request.out), request.store / "single" / key
     placement = Placement(graph, request.store, present, request.redo)
+    verdict = _verdict(placement, request)
     if tasks := placement.tasks_to_make_first():
         if not make_tasks_here(tasks, request, notes):
             raise StageFailed
         placement = Placement(graph, request.store, present, request.redo)
-    earlier = {version.job.path.name: version.spec for version in placement.to_accept()}
-    last = earlier.keys() - {parent for spec in earlier.values() for parent in spec.made_from()}
-    where = [f"out={request.options['out']}"] if "out" in request.options else []
-    accept = shlex.join(["turnlab", "accept", f"run={','.join(sorted(last))}", *where])
-    verdict = placement.verdict("" if placement.has_other_held_out() else accept)  # which knows no held-out tasks
+        verdict = _verdict(placement, request)
     graph.place(folders := placement.folders())
     check_launcher(request, graph.stages.values())  # a refusal leaves nothing behind
     request.workspace()
@@ -70,6 +67,15 @@ def make(graph: Graph, key: str, request: Request) -> dict[str, str]:
     if not launch(graph.stages.values(), request, notes, [folders[key]]):
         raise StageFailed
     return folders
+
+
+def _verdict(placement: Placement, request: Request) -> str | None:
+    if placement.has_other_held_out():  # `accept run=` is not told which tasks are held out, and so is not offered
+        return placement.verdict("")
+    earlier = {version.job.path.name: version.spec for version in placement.to_accept()}
+    last = earlier.keys() - {parent for spec in earlier.values() for parent in spec.made_from()}
+    where = [f"out={request.options['out']}"] if "out" in request.options else []
+    return placement.verdict(shlex.join(["turnlab", "accept", f"run={','.join(sorted(last))}", *where]))
 
 
 def make_job(graph: Graph, key: str, request: Request) -> Job:

@@ -143,6 +143,12 @@ class Study:
                     return former, found
         return plan, placement
 
+    def plan_every_seed(self) -> None:
+        """Under seeds=auto, plan all the seeds that the study may use, whatever their results."""
+        if self.looks:
+            self.counts = dict.fromkeys(self.counts, len(self.seeds))
+            self._plan_seeds()
+
     def _add_seeds(self) -> bool:
         """Under seeds=auto, plan the batches that the stored results call for. Return whether there were any."""
         before = len(self.plan.runs)
@@ -257,6 +263,7 @@ class Study:
     def compare_held_out(self) -> None:
         """Make the held-out tasks that show whether stored runs skipped what new ones would, and plan again."""
         if tasks := self.placement.tasks_to_make_first():
+            self.placement.verdict(self.accept_command)  # an edit that needs the user's word comes first
             make_tasks_here(tasks, self.request, self.notes)  # if that fails, so will all that needs them
             self._plan_seeds()
 

@@ -9,7 +9,6 @@ from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
 
-from turnlab.data.demonstrations import read_chats
 from turnlab.errors import listed
 from turnlab.plugins.dependencies import Present
 from turnlab.stages.graph import Graph, Stage
@@ -19,8 +18,10 @@ from turnlab.store.history import format_1
 from turnlab.store.history.corrections import CORRECTIONS, Correction, StageFacts
 from turnlab.store.jobs import CHECKPOINT, METRICS, OUTPUTS, Job, stage_ids
 from turnlab.store.origin import Origin
-from turnlab.store.overlap import Overlap, asks, questions_of
+from turnlab.store.overlap import Overlap, skipped_by
 from turnlab.store.spec import HELD_OUT, Spec
+
+OTHER_HELD_OUT = "the held-out tasks"  # one of a version's changes
 
 
 @dataclass(eq=False)
@@ -38,12 +39,8 @@ class Version:
     held_out: tuple[str, ...] = ()  # the plan's held-out tasks, if they would have made it skip other training tasks
 
     def accept(self, present: Present) -> None:
-        origin = self.origin.accepting(present)
-        self.job.save_origin(replace(origin, held_out=self.held_out or origin.held_out))
-
-
-def _key_of(folder: str) -> str:
-    return "-".join(folder.split("-")[:2])
+        held_out = self.origin.held_out | {self.held_out} if self.held_out else self.origin.held_out
+        self.job.save_origin(replace(self.origin.accepting(present), held_out=held_out))
 
 
 class StoredVersions:
@@ -56,7 +53,7 @@ class StoredVersions:
         self.stages, self.overlap = dict(graph.stages), Overlap(root)
         self.stored: dict[str, list[str]] = defaultdict(list)  # the folders of each key
         for name in stage_ids(root):
-            self.stored[_key_of(name)].append(name)
+            self.stored["-".join(name.split("-")[:2])].append(name)
         self.has_format_1 = migration.has_format_1(root)
         self.format_1_ids: dict[str, list[str]] = {}
         self.by_key: dict[str, list[Version]] = {}  # the least changed first, and of those the most recently used
@@ -133,16 +130,23 @@ class StoredVersions:
 
     def _compare_held_out(self, stage: Stage, version: Version) -> None:
         """Mark a stored stage as changed, if the plan would make it skip other training tasks than it did."""
-        keys = tuple(stage.spec.parents.get(HELD_OUT, ()))
-        stored_with = tuple(map(_key_of, version.spec.parents.get(HELD_OUT, ())))
-        is_settled = not self.redo if keys == version.origin.held_out else keys == stored_with
-        if version.changes or not keys or is_settled:
+        keys = stage.spec.parents.get(HELD_OUT, [])
+        if version.changes or not keys:
             return
         if unmade := {key for key in keys if not any(each.is_done and not each.changes for each in self.by_key[key])}:
             self.unmade |= unmade
-        elif self._learnt_other_tasks(stage, version) or self._learnt_other_questions(stage, version):
-            version.changes.add("the validation and test tasks, which training skips")
-            version.held_out = keys
+            return
+        tasks = self._held_out_tasks(stage)
+        names = tuple(job.path.name for job in tasks)
+        if names in version.origin.held_out:
+            if not self.redo:
+                return
+        elif list(names) == version.spec.parents.get(HELD_OUT):
+            return
+        with suppress(Damaged, FileNotFoundError):
+            if self._learnt_other_tasks(stage, version) or self.overlap.dropped_others(version.job, tasks):
+                version.changes.add(OTHER_HELD_OUT)
+                version.held_out = names
 
     def _changed_defaults(self, stage: Stage, stored: Spec) -> list[str]:
         return [
@@ -173,28 +177,17 @@ class StoredVersions:
     def _learnt_other_tasks(self, stage: Stage, stored: Version) -> bool:
         """Say whether a stored training stage would skip other tasks now, given the held-out tasks made so far."""
         held_out = self._held_out_tasks(stage)
-        alike = tuple(name for role in ("tasks", "demos", HELD_OUT) for name in stored.spec.parents.get(role, []))
-        return bool(held_out and alike) and self._learnt_held_out(
-            self.graph.once(("learner", alike), lambda: stored.job), held_out
-        )
-
-    def _learnt_other_questions(self, stage: Stage, stored: Version) -> bool:
-        """Say whether a warm start would now drop other conversations of sft.data, as they ask held-out questions."""
-        if stage.kind != "sft" or "data" not in stage.spec.args:
-            return False
-        then = (Job(self.root / name) for name in stored.spec.parents.get(HELD_OUT, []))
-        differing = questions_of(then) ^ questions_of(self._held_out_tasks(stage))
-        data = Path(stage.spec.config["sft"]["data"])
-        chats = self.graph.once(data, lambda: read_chats(data)) if differing else []
-        return any(asks(chat, differing) for chat in chats)
+        offered = tuple(name for role in ("tasks", "demos") for name in stored.spec.parents.get(role, []))
+        with suppress(Damaged):
+            if held_out and offered:
+                alike = (offered, frozenset(skipped_by(stored.job)))
+                return self._learnt_held_out(self.graph.once(("learner", alike), lambda: stored.job), held_out)
+        return False
 
     def _held_out_tasks(self, stage: Stage) -> tuple[Job, ...]:
         versions = (self.by_key[key] for key in stage.spec.parents.get(HELD_OUT, []))
         return tuple(done[0] for own in versions if (done := [each.job for each in own if each.is_done]))
 
     def _learnt_held_out_once(self, learner: Job, held_out: tuple[Job, ...]) -> bool:
-        with suppress(Damaged):
-            return self.overlap.skipped_others(
-                learner, [each for job in held_out for each in self.overlap.fingerprints(job)]
-            )
-        return False
+        fingerprints = [each for job in held_out for each in self.overlap.fingerprints(job)]
+        return self.overlap.skipped_others(learner, fingerprints)
