@@ -121,6 +121,7 @@ CASES = {
 }
 
 
+@pytest.mark.slow
 def test_each_tool_acts_through_real_events_and_says_what_changed(site):
     for episode, (turn, (said, shown)) in zip(
         played(site, *([turn] for turn in CASES), pages=4), CASES.items(), strict=True

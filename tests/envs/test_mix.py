@@ -63,6 +63,7 @@ def write_questions(path, count):
     )
 
 
+@pytest.mark.slow
 def test_a_part_gets_the_very_prompts_and_episodes_that_it_gets_alone(turnlab):
     Path("sums.py").write_text(TOOLS)
     write_questions("rows.jsonl", 3)

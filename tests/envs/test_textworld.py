@@ -55,6 +55,7 @@ def test_both_engines_give_the_same_progress_and_outcome(size, seeds):
 
 
 @pytest.mark.parametrize("engine", ["logic", "zmachine"])
+@pytest.mark.slow
 def test_both_engines_mark_the_commands_that_they_refuse(engine):
     config = configured(env__task="coin_collector", env__level=3, env__engine=engine)
     script = Saying("xyzzy plugh", "take coin", "look")

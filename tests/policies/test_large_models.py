@@ -160,6 +160,7 @@ def test_a_gross_mismatch_with_a_sampler_of_its_own_fails_the_update(tasks):
 
 
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
+@pytest.mark.slow
 def test_a_lora_update_reaches_every_linear_layer_and_expert_of_the_language_model(tmp_path, architecture):
     config, folder = configured(policy__lora_rank=4, algo__lr=1e-2), random_model(architecture, tmp_path / "base")
 

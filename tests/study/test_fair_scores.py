@@ -205,6 +205,7 @@ def test_a_longer_run_does_not_carry_on_from_one_that_skipped_other_tasks(turnla
     assert trained_on(run(turnlab, f"{keys.replace('updates=1', 'updates=2')} eval.tasks=4")[0]) == [5]
 
 
+@pytest.mark.slow
 def test_only_the_arms_that_repeat_their_tasks_are_titled(turnlab):
     results, _ = run(turnlab, f"{TRAINING} env.distinct=1000000,4")
     assert results.summary.on_training_tasks.tolist() == [False, True]
@@ -240,6 +241,7 @@ def test_a_warm_start_skips_the_test_questions_of_a_data_set(turnlab):
         assert (status, f'"demonstrations": {10 - tested}' in warm_start.read_text()) == (0, True), output
 
 
+@pytest.mark.slow
 def test_with_too_few_tasks_the_score_is_titled_as_one_on_training_tasks(turnlab):
     results, output = run(turnlab, f"{TRAINING} env.distinct=4 algo=grpo,rloo")
     assert "Success (%) on training tasks" in output and "in success on training tasks" in output

@@ -89,6 +89,7 @@ def test_a_killed_worker_fails_one_stage_and_only_that_is_retried(tmp_path):  # 
 
 
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
+@pytest.mark.slow
 def test_no_worker_outlives_the_launcher(tmp_path, how):
     start = "import signal, sys, turnlab.cli as cli; signal.signal(2, signal.default_int_handler); sys.exit(cli.main())"
     driver = subprocess.Popen([sys.executable, "-c", start, "eval", "eval.tasks=2000"], cwd=tmp_path)
@@ -126,6 +127,7 @@ class Stops(Corridor):
 """
 
 
+@pytest.mark.slow
 def test_inline_stops_at_a_breakpoint_and_quitting_ends_the_command(tmp_path):
     (tmp_path / "mine.py").write_text(STOPS)
 

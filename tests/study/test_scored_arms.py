@@ -25,6 +25,7 @@ seeds: 2
 """
 
 
+@pytest.mark.slow
 def test_scored_arms_stand_beside_a_trained_one(turnlab):
     Path("s.yaml").write_text(STUDY)
     status, output = turnlab("study=s.yaml")

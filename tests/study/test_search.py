@@ -86,6 +86,7 @@ def searched_bowl(tmp_path, text, trials, at_once):
     return driver.results(), bowl
 
 
+@pytest.mark.slow
 def test_the_driver_fills_its_slots_prunes_and_gives_each_arm_the_same_trials(tmp_path):  # L8, S7
     results, launcher = searched_bowl(tmp_path, STUDY, trials=36, at_once=3)
     trials = results.trials

@@ -156,6 +156,7 @@ def test_a_password_may_be_an_arm_s_name_too(turnlab, shop):
     assert column(".", "arm") == ["SECRET", "guest"]
 
 
+@pytest.mark.slow
 def test_a_bundle_has_files_and_episodes_only_when_asked(turnlab, shop):
     def packed(keys=""):
         assert turnlab(f"bundle {shop} {keys}")[0] == 0
