@@ -10,6 +10,9 @@ import turnlab as library
 from support import Custom, configured, played_by, read_csv
 from turnlab.cli.arguments import parse
 from turnlab.store.files import read_lines, write_lines
+from turnlab.store.jobs import Job
+from turnlab.store.overlap import skipped_by
+from turnlab.study import lone_runs
 from turnlab.study.options import STUDY_OPTIONS
 from turnlab.study.study import Study
 from turnlab.types import Action, EnvFault, Observation, Step
@@ -248,6 +251,22 @@ def test_with_too_few_tasks_the_score_is_titled_as_one_on_training_tasks(turnlab
     assert "on training tasks" in (results.folder / "headline.tex").read_text().partition("caption")[2]
     assert {row["on_training_tasks"] for row in read_csv(results.folder / "summary.csv")} == {"True"}
     assert "Success on training tasks: " in turnlab("train env=game:Game env.distinct=4 scale=smoke")[1]
+
+
+@pytest.mark.slow
+def test_train_does_not_take_a_run_that_another_command_stores_meanwhile(turnlab, monkeypatch):
+    line = f"train env=game:Game env.distinct=100 env.max_cut_off=1 train.validation_tasks=0 {TRAINING}"
+    launch = lone_runs.launch
+
+    def overtaken(*arguments):
+        monkeypatch.setattr(lone_runs, "launch", launch)
+        assert turnlab(f"{line} eval.tasks=8")[0] == 0
+        return launch(*arguments)
+
+    monkeypatch.setattr(lone_runs, "launch", overtaken)
+    status, output = turnlab(f"{line} eval.tasks=4")
+    assert (status, "other tasks held out" in output) == (0, False), output
+    assert sorted(len(skipped_by(Job(run))) for run in Path("results/runs").glob("rl-*")) == [4, 8]
 
 
 def test_no_demonstrations_are_written_of_test_tasks(turnlab):

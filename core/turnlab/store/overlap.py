@@ -66,7 +66,8 @@ class Overlap:
             return False
         if set(earlier := learner.parents(HELD_OUT)) == set(held_out):
             return False
-        differing, data = questions_of(earlier) ^ questions_of(held_out), Path(spec.config["sft"]["data"])
+        then, now = (questions_of(job for job in jobs if job.output.exists()) for jobs in (earlier, held_out))
+        differing, data = then ^ now, Path(spec.config["sft"]["data"])
         return bool(differing) and (not data.exists() or any(asks(chat, differing) for chat in self._chats(data)))
 
     def learners(self, stages: Sequence[str]) -> list[Job]:
@@ -93,7 +94,7 @@ def skipped_by(learner: Job) -> set[str]:
 
 def questions_of(stages: Iterable[Job]) -> set[tuple[str, ...]]:
     """Return the words of each question of a data set among these stages' tasks."""
-    tasks = (task for job in stages if job.output.exists() for task in read_lines(job.output))
+    tasks = (task for job in stages for task in read_lines(job.output))
     return {tuple(task["goal"].split()) for task in tasks if "_row" in task["data"]}
 
 

@@ -3,6 +3,7 @@
 import filecmp
 import shlex
 import shutil
+from copy import copy
 from pathlib import Path
 
 from turnlab.config.keys import Settings, require
@@ -59,6 +60,7 @@ def make(graph: Graph, key: str, request: Request) -> dict[str, str]:
             raise StageFailed
         placement = Placement(graph, request.store, present, request.redo)
         verdict = _verdict(placement, request)
+    unplaced = copy(graph)
     graph.place(folders := placement.folders())
     check_launcher(request, graph.stages.values())  # a refusal leaves nothing behind
     request.workspace()
@@ -66,6 +68,9 @@ def make(graph: Graph, key: str, request: Request) -> dict[str, str]:
     warn(*placement.lacking())
     if not launch(graph.stages.values(), request, notes, [folders[key]]):
         raise StageFailed
+    if Placement(unplaced, request.store, present, request.redo).has_other_held_out():  # another command ran it first
+        graph.stages = unplaced.stages
+        return make(graph, key, request)
     return folders
 
 
